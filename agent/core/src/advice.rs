@@ -1,0 +1,80 @@
+//! Settings that are the operator's to choose, but will hurt as they are.
+
+use crate::finding::Finding;
+use crate::host::{Os, Version};
+use crate::settings::{self, Settings, comparable};
+use crate::spec::{Provider, Spec};
+
+pub fn unsupported_os(os: &Os) -> Option<Finding> {
+    (!os.has_authenticator()).then(|| {
+        Finding::new(
+            "os-too-old",
+            format!("Bottlerocket {} ({})", os.version_id, os.variant_id),
+            "it has no aws-iam-authenticator, so it cannot join by either provider",
+            format!("update it to {} or later", Version::FIRST_HYBRID),
+        )
+    })
+}
+
+pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
+    let mut advice = Vec::new();
+    let mut advise = |hurts: bool, code, key: &str, cause: &str, remedy: &str| {
+        if hurts {
+            advice.push(Finding::new(code, format!("settings.{key}"), cause, remedy));
+        }
+    };
+    for key in [settings::API_SERVER, settings::CLUSTER_CERTIFICATE] {
+        advise(
+            !live.has(key),
+            "cluster-incomplete",
+            key,
+            "it is not set, so kubelet cannot reach the cluster",
+            "take it from `aws eks describe-cluster`",
+        );
+    }
+    advise(
+        live.text(settings::AUTHENTICATION_MODE) == Some("tls"),
+        "authentication-mode",
+        settings::AUTHENTICATION_MODE,
+        "kubelet will not use AWS credentials",
+        "set it to \"aws\"",
+    );
+    advise(
+        live.is_true("kubernetes.standalone-mode"),
+        "standalone-mode",
+        "kubernetes.standalone-mode",
+        "kubelet will not join any cluster",
+        "set it to false",
+    );
+    advise(
+        live.get(settings::CLOUD_PROVIDER)
+            .is_some_and(|value| comparable(value) != [""]),
+        "cloud-provider",
+        settings::CLOUD_PROVIDER,
+        "the Node will stay tainted as uninitialised, waiting for a cloud controller",
+        "set it to \"\"",
+    );
+    advise(
+        !live.has(settings::CLUSTER_DNS),
+        "no-cluster-dns",
+        settings::CLUSTER_DNS,
+        "it is not set, so pods get no cluster DNS",
+        "set it to address 10 of the service CIDR, such as 172.16.0.10",
+    );
+    advise(
+        live.get(settings::SERVER_TLS_BOOTSTRAP) == Some(&false.into())
+            && !live.has("kubernetes.server-certificate"),
+        "no-serving-certificate",
+        settings::SERVER_TLS_BOOTSTRAP,
+        "kubelet gets no serving certificate from the cluster, so `kubectl logs` and `exec` fail",
+        "set it to true",
+    );
+    advise(
+        spec.provider == Provider::Ssm && !live.is_true(settings::CONTROL_ENABLED),
+        "control-disabled",
+        settings::CONTROL_ENABLED,
+        "the control container is disabled, and it is what talks to SSM",
+        "set it to true",
+    );
+    advice
+}

@@ -1,0 +1,86 @@
+//! Problems, each with a code for scripts and a place, cause and remedy for people.
+
+use serde::Serialize;
+use std::fmt;
+
+/// More than anyone reads, and a bound on the memory that hostile input can claim.
+const MOST_OF_A_KIND: usize = 200;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub code: &'static str,
+    pub place: String,
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl Finding {
+    pub fn new(
+        code: &'static str,
+        place: impl fmt::Display,
+        cause: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        Self {
+            code,
+            place: place.to_string(),
+            cause: cause.into(),
+            remedy: remedy.into(),
+        }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            code,
+            place,
+            cause,
+            remedy,
+        } = self;
+        write!(f, "{code}: {place}: {cause}; {remedy}")
+    }
+}
+
+impl std::error::Error for Finding {}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Findings {
+    pub errors: Vec<Finding>,
+    pub warnings: Vec<Finding>,
+}
+
+impl Findings {
+    pub fn error(&mut self, finding: Finding) {
+        add(&mut self.errors, finding);
+    }
+
+    pub fn warn(&mut self, finding: Finding) {
+        add(&mut self.warnings, finding);
+    }
+
+    /// Notes a failure and lets the caller go on to find the next.
+    pub fn keep<T>(&mut self, result: Result<T, Finding>) -> Option<T> {
+        result.map_err(|finding| self.error(finding)).ok()
+    }
+
+    pub fn absorb(&mut self, other: Findings) {
+        other.errors.into_iter().for_each(|f| self.error(f));
+        other.warnings.into_iter().for_each(|f| self.warn(f));
+    }
+}
+
+fn add(list: &mut Vec<Finding>, finding: Finding) {
+    if list.len() < MOST_OF_A_KIND {
+        if !list.contains(&finding) {
+            list.push(finding);
+        }
+    } else if list.len() == MOST_OF_A_KIND {
+        list.push(Finding::new(
+            "too-many-findings",
+            finding.place,
+            format!("only the first {MOST_OF_A_KIND} findings are listed"),
+            "mend those and check again",
+        ));
+    }
+}

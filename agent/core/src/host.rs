@@ -1,0 +1,135 @@
+//! What the core may know about a host.
+
+use crate::kubelet::Process;
+use crate::path::HostPath;
+use crate::secret::Secret;
+use crate::settings::Settings;
+use jiff::Timestamp;
+use serde::Deserialize;
+use std::{fmt, str::FromStr};
+
+/// A read-only view of the host's files and processes.
+pub trait HostView {
+    /// Follows links, inside the host's root.
+    fn file(&self, path: &HostPath) -> Seen;
+    /// As [`HostView::file`], and a later change to the file starts another pass.
+    fn watched_file(&self, path: &HostPath) -> Seen;
+    /// Whether the path's last name is a symbolic link.
+    fn is_link(&self, path: &HostPath) -> bool;
+    /// Where a write to `path` would land, once links among its directories are followed.
+    fn destination(&self, path: &HostPath) -> HostPath;
+    fn kubelets(&self) -> Vec<Process>;
+}
+
+pub struct Observed<'a> {
+    pub settings: &'a Settings,
+    pub os: &'a Os,
+    pub host: &'a dyn HostView,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Seen {
+    Missing,
+    /// It is there, but is no regular file or cannot be read.
+    Unreadable(String),
+    File(FileData, Timestamp),
+}
+
+impl Seen {
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Seen::File(data, _) => data.content.expose(),
+            _ => &[],
+        }
+    }
+
+    /// Empty unless the file is there and is text.
+    pub fn text(&self) -> &str {
+        str::from_utf8(self.bytes()).unwrap_or_default()
+    }
+
+    pub fn modified(&self) -> Option<Timestamp> {
+        match self {
+            Seen::File(_, modified) => Some(*modified),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileData {
+    pub content: Secret<Vec<u8>>,
+    pub mode: u32,
+    pub owner: Owner,
+}
+
+impl FileData {
+    /// Owned by root.
+    pub fn new(content: impl Into<Vec<u8>>, mode: u32) -> Self {
+        Self {
+            content: Secret::new(content.into()),
+            mode,
+            owner: Owner::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Owner {
+    pub user: u32,
+    pub group: u32,
+}
+
+/// The API's answer to `GET /os`.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Os {
+    pub variant_id: String,
+    pub version_id: String,
+}
+
+impl Os {
+    pub fn version(&self) -> Option<Version> {
+        self.version_id.parse().ok()
+    }
+
+    /// `credential_process` needs `sh`.
+    pub fn has_shell(&self) -> bool {
+        self.version().is_none_or(|v| v >= Version::FIRST_HYBRID)
+    }
+
+    /// VMware variants got `aws-iam-authenticator` in the release that brought `sh`.
+    pub fn has_authenticator(&self) -> bool {
+        self.has_shell() || self.is_ec2()
+    }
+
+    pub fn is_ec2(&self) -> bool {
+        self.variant_id.starts_with("aws-")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u32, pub u32, pub u32);
+
+impl Version {
+    pub const FIRST_HYBRID: Version = Version(1, 37, 0);
+}
+
+impl FromStr for Version {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let release = text.trim_start_matches('v').split(['-', '+']).next();
+        let numbers = release.unwrap_or_default().split('.').map(str::parse);
+        match numbers.collect::<Result<Vec<u32>, _>>().as_deref() {
+            Ok(&[major, minor]) => Ok(Self(major, minor, 0)),
+            Ok(&[major, minor, patch]) => Ok(Self(major, minor, patch)),
+            _ => Err("give a Bottlerocket version, such as 1.50.0"),
+        }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.0, self.1, self.2)
+    }
+}

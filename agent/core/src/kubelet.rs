@@ -1,0 +1,94 @@
+//! Whether kubelet's rendered files, and the kubelet that runs, carry the node's settings.
+
+use crate::host::HostView;
+use crate::path::HostPath;
+use crate::settings::{self, Settings, comparable};
+use jiff::{SignedDuration, Timestamp};
+use std::collections::BTreeSet;
+
+const UNIT: &str = "/etc/systemd/system/kubelet.service.d/exec-start.conf";
+const CONFIG: &str = "/etc/kubernetes/kubelet/config";
+const ENV: &str = "/etc/kubernetes/kubelet/env";
+
+/// A start time is worked out from two readings that each count hundredths of a second.
+const START_TIME_ERROR: SignedDuration = SignedDuration::from_millis(25);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Process {
+    /// Process ID and start tick: a later kubelet has another.
+    pub id: String,
+    pub arguments: Vec<String>,
+    pub started_at: Option<Timestamp>,
+}
+
+impl Process {
+    /// The provider ID is not among the arguments, so only the start time can vouch for it.
+    pub fn predates(&self, rendered_at: Timestamp, settings: &Settings) -> bool {
+        let arguments = || self.arguments.iter().map(String::as_str);
+        let labels = flag(arguments(), "--node-labels");
+        flag(arguments(), "--hostname-override") != settings.text(settings::NODE_NAME)
+            || labels.is_some_and(|labels| !lists(labels, settings, settings::LABELS))
+            || self
+                .started_at
+                .is_some_and(|at| rendered_at.duration_since(at) > START_TIME_ERROR)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Rendered {
+    /// They carry the settings, and were last written at this time.
+    Current(Timestamp),
+    Behind,
+    /// Unreadable, being rewritten, or laid out by an OS newer than we know.
+    Unrecognised,
+}
+
+pub fn rendered_at(host: &dyn HostView) -> Option<Timestamp> {
+    host.file(&HostPath::known(CONFIG)).modified()
+}
+
+pub fn rendered(host: &dyn HostView, settings: &Settings) -> Rendered {
+    let [unit, config, env] = [UNIT, CONFIG, ENV].map(|p| host.watched_file(&HostPath::known(p)));
+    let name = unit.text().contains("/kubelet").then(|| {
+        let name = flag(unit.text().split_whitespace(), "--hostname-override");
+        name == settings.text(settings::NODE_NAME)
+    });
+    let provider_id = (config.text().contains("KubeletConfiguration"))
+        .then(|| line_value(config.text(), "providerID:") == settings.text(settings::PROVIDER_ID));
+    let labels = line_value(env.text(), "NODE_LABELS=").map(|labels| {
+        let taints = line_value(env.text(), "NODE_TAINTS=").unwrap_or_default();
+        lists(labels, settings, settings::LABELS) && lists(taints, settings, settings::TAINTS)
+    });
+    let verdicts = [name, provider_id, labels];
+    let modified = [unit, config, env]
+        .iter()
+        .filter_map(|f| f.modified())
+        .max();
+    match modified {
+        _ if verdicts.contains(&Some(false)) => Rendered::Behind,
+        Some(modified) if !verdicts.contains(&None) => Rendered::Current(modified),
+        _ => Rendered::Unrecognised,
+    }
+}
+
+pub fn line_value<'a>(file: &'a str, prefix: &str) -> Option<&'a str> {
+    let value = file.lines().find_map(|line| line.strip_prefix(prefix))?;
+    Some(value.trim().trim_matches('"'))
+}
+
+fn flag<'a>(mut words: impl Iterator<Item = &'a str>, name: &str) -> Option<&'a str> {
+    let rest = words.find_map(|word| word.strip_prefix(name))?;
+    let value = rest.strip_prefix('=').or_else(|| words.next())?;
+    Some(value.trim_matches('"'))
+}
+
+/// Whether a list such as `a=1,b=2` has every label or taint of a settings table.
+fn lists(list: &str, settings: &Settings, table: &str) -> bool {
+    // A taint without a value may be written `key:Effect` or `key=:Effect`.
+    let listed: BTreeSet<String> = list.split(',').map(|i| i.replace("=:", ":")).collect();
+    settings.table(table).all(|(key, values)| {
+        let is_listed =
+            |value: &String| listed.contains(&format!("{key}={value}").replace("=:", ":"));
+        comparable(values).iter().all(is_listed)
+    })
+}

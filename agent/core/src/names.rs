@@ -1,0 +1,66 @@
+//! The forms that Bottlerocket, Kubernetes and AWS demand of names.
+
+pub const NODE_NAME_FORM: &str =
+    "at most 64 lower-case letters, digits, `-` and `.`, with a letter or digit at each end";
+
+/// Letters, digits and `extra`, of a length in `lengths`.
+pub fn made_of(text: &str, extra: &str, lengths: std::ops::RangeInclusive<usize>) -> bool {
+    lengths.contains(&text.len())
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
+}
+
+fn has_plain_ends(text: &str) -> bool {
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(plain) && text.ends_with(plain)
+}
+
+fn is_lower_case(text: &str) -> bool {
+    !text.contains(|c: char| c.is_ascii_uppercase())
+}
+
+/// What Bottlerocket's API accepts as a host name.
+pub fn is_hostname(text: &str) -> bool {
+    let part = |part: &str| made_of(part, "-", 1..=63) && !part.starts_with('-');
+    text.len() <= 253 && is_lower_case(text) && text.split('.').all(part)
+}
+
+/// A host name that the kernel, Kubernetes and an AWS session name can all carry.
+pub fn is_node_name(text: &str) -> bool {
+    is_hostname(text) && text.len() <= 64 && text.split('.').all(has_plain_ends)
+}
+
+pub fn is_instance_id(text: &str) -> bool {
+    text.strip_prefix("mi-").is_some_and(|digits| {
+        digits.len() == 17 && is_lower_case(digits) && digits.chars().all(|c| c.is_ascii_hexdigit())
+    })
+}
+
+pub fn is_region(text: &str) -> bool {
+    let parts: Vec<&str> = text.splitn(6, '-').collect();
+    made_of(text, "-", 1..=32)
+        && is_lower_case(text)
+        && parts.len() >= 3
+        && parts.last().is_some_and(|last| last.parse::<u8>().is_ok())
+}
+
+pub fn is_cluster_name(text: &str) -> bool {
+    made_of(text, "-_.", 1..=100) && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+}
+
+pub fn is_label_value(text: &str) -> bool {
+    text.is_empty() || (made_of(text, "-_.", 1..=63) && has_plain_ends(text))
+}
+
+pub fn is_container_name(text: &str) -> bool {
+    made_of(text, "-", 1..=76)
+}
+
+pub fn arn_region(arn: &str) -> Option<&str> {
+    arn.split(':').nth(3).filter(|region| is_region(region))
+}
+
+pub fn provider_id(region: &str, cluster: &str, node: &str) -> String {
+    format!("eks-hybrid:///{region}/{cluster}/{node}")
+}

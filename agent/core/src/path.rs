@@ -1,0 +1,132 @@
+//! Paths on the host, and which of them users may write.
+
+use crate::finding::Finding;
+use crate::text::shown;
+use std::fmt;
+
+const WRITABLE: [&str; 8] = [
+    "/etc",
+    "/var",
+    "/opt",
+    "/mnt",
+    "/local",
+    "/run",
+    "/tmp",
+    "/root/.aws",
+];
+
+const RESERVED: [(&str, &str); 7] = [
+    ("/var/lib/bottlerocket", "is the settings datastore"),
+    ("/local/var/lib/bottlerocket", "is the settings datastore"),
+    (AWS_CONFIG, "is rendered from settings.aws.config"),
+    (AWS_CREDENTIALS, "is rendered from settings.aws.credentials"),
+    (API_SOCKET, "is Bottlerocket's API"),
+    ("/run/host-containerd", "holds the running host containers"),
+    (CONTROL_SSM_DIR, "is the SSM agent's own state"),
+];
+
+pub const AWS_CONFIG: &str = "/root/.aws/config";
+pub const AWS_CREDENTIALS: &str = "/root/.aws/credentials";
+pub const API_SOCKET: &str = "/run/api.sock";
+pub const CONTROL_SSM_DIR: &str = "/local/host-containers/control/ssm";
+const HOST_CONTAINERS: &str = "/local/host-containers";
+
+/// An absolute path as the host sees it, with no `.`, `..` or control characters.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostPath(String);
+
+impl HostPath {
+    /// For the program's own paths, which are already in normal form.
+    pub fn known(path: &str) -> Self {
+        Self(path.into())
+    }
+
+    /// A host container's persistent directory.
+    pub fn of_container(name: &str) -> Self {
+        Self::known(HOST_CONTAINERS).join(name)
+    }
+
+    pub fn parse(text: &str, place: impl fmt::Display) -> Result<Self, Finding> {
+        let parts = text.split('/').filter(|part| !matches!(*part, "" | "."));
+        let parts: Vec<&str> = parts.take(4096).collect();
+        let cause = if !text.starts_with('/') {
+            "is not an absolute path"
+        } else if text.contains(char::is_control) {
+            "holds a line break or another control character"
+        } else if parts.contains(&"..") {
+            "holds `..`"
+        } else if text.ends_with('/') || text.ends_with("/.") {
+            "names a directory"
+        } else if text.len() > 1024 || parts.iter().any(|part| part.len() > 255) {
+            "is past the limit of 1024 bytes, or 255 for one name"
+        } else {
+            return Ok(Self(format!("/{}", parts.join("/"))));
+        };
+        Err(Finding::new(
+            "bad-path",
+            place,
+            format!("`{}` {cause}", shown(text)),
+            "give a file's full path, such as /var/lib/site/rack",
+        ))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn join(&self, name: &str) -> Self {
+        Self(format!("{}/{name}", self.0.trim_end_matches('/')))
+    }
+
+    /// The directory and the last name. The root has neither.
+    pub fn split(&self) -> Option<(HostPath, &str)> {
+        match self.0.rsplit_once('/')? {
+            (_, "") => None,
+            ("", name) => Some((Self::known("/"), name)),
+            (directory, name) => Some((Self::known(directory), name)),
+        }
+    }
+
+    pub fn is_inside(&self, directory: &str) -> bool {
+        self.0
+            .strip_prefix(directory)
+            .is_some_and(|rest| rest.starts_with('/'))
+    }
+
+    /// Why users' content may not go here.
+    pub fn refusal(&self) -> Option<String> {
+        if !WRITABLE.iter().any(|directory| self.is_inside(directory)) {
+            return Some(format!("{self} is read-only on Bottlerocket"));
+        }
+        // A container's user-data and the agent's state lie directly in its directory.
+        let container_file = self.split().is_some_and(|(directory, name)| {
+            let in_container = |(parent, _): (HostPath, &str)| parent.0 == HOST_CONTAINERS;
+            directory.split().is_some_and(in_container) && crate::stored::FILES.contains(&name)
+        });
+        if container_file {
+            return Some(format!("{self} belongs to a host container"));
+        }
+        RESERVED
+            .iter()
+            .find(|(path, _)| self.0 == *path || self.is_inside(path))
+            .map(|(path, why)| format!("{self} may not be written: {path} {why}"))
+    }
+
+    pub fn writable(self, place: impl fmt::Display) -> Result<Self, Finding> {
+        match self.refusal() {
+            None => Ok(self),
+            Some(cause) => Err(forbidden(place, cause)),
+        }
+    }
+}
+
+pub fn forbidden(place: impl fmt::Display, cause: String) -> Finding {
+    let remedy = format!("choose another path under {}", WRITABLE.join(", "));
+    Finding::new("forbidden-path", place, cause, remedy)
+}
+
+impl fmt::Display for HostPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(shown(&self.0))
+    }
+}

@@ -1,0 +1,250 @@
+//! A Roles Anywhere certificate and its key, read from PEM as people paste it.
+
+use crate::finding::{Finding, Findings};
+use crate::secret::Secret;
+use crate::text;
+use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair, RsaKeyPair};
+use jiff::Timestamp;
+use pem::{EncodeConfig, LineEnding, Pem};
+use x509_parser::{certificate::X509Certificate, parse_x509_certificate};
+
+/// The most that Roles Anywhere takes in its chain header.
+const MAX_INTERMEDIATES: usize = 5;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Certificate {
+    pub der: Vec<u8>,
+    pub common_name: Option<String>,
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
+    pub is_ca: bool,
+    pub may_sign: bool,
+    pub self_issued: bool,
+    public_key: Vec<u8>,
+}
+
+impl Certificate {
+    fn from_der(der: &[u8]) -> Option<Self> {
+        let (_, parsed): (_, X509Certificate) = parse_x509_certificate(der).ok()?;
+        let common_name = parsed.subject().iter_common_name().next();
+        let validity = parsed.validity();
+        // "No expiry" is written as the last second of 9999, a day more than a Timestamp holds.
+        let moment = |seconds| Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX);
+        let usage = parsed.key_usage().ok().flatten();
+        Some(Self {
+            der: der.to_vec(),
+            common_name: common_name.and_then(|cn| Some(cn.as_str().ok()?.to_owned())),
+            not_before: moment(validity.not_before.timestamp()),
+            not_after: moment(validity.not_after.timestamp()),
+            is_ca: parsed.is_ca(),
+            may_sign: usage.is_some_and(|usage| usage.value.digital_signature()),
+            self_issued: parsed.subject() == parsed.issuer(),
+            public_key: parsed.public_key().subject_public_key.data.to_vec(),
+        })
+    }
+}
+
+/// Every certificate in `content`; at least one.
+pub fn certificates(content: &[u8], place: &str) -> Result<Vec<Certificate>, Finding> {
+    let mut found = Vec::new();
+    for block in blocks(content, place)? {
+        if block.tag() == "CERTIFICATE" {
+            let certificate = Certificate::from_der(block.contents());
+            found.push(certificate.ok_or_else(|| not_pem(place, "a PEM certificate is damaged"))?);
+        }
+    }
+    if found.is_empty() {
+        return Err(not_pem(place, "there is no PEM certificate here"));
+    }
+    Ok(found)
+}
+
+pub fn certificates_pem(certificates: &[Certificate]) -> String {
+    let block = |certificate: &Certificate| strict_pem("CERTIFICATE", &certificate.der);
+    certificates.iter().map(block).collect()
+}
+
+pub fn holds_private_key(content: &[u8]) -> bool {
+    String::from_utf8_lossy(content).contains("PRIVATE KEY-----")
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PrivateKey {
+    label: String,
+    der: Secret<Vec<u8>>,
+    public_key: Vec<u8>,
+}
+
+enum Signer {
+    Rsa(RsaKeyPair),
+    Ec(EcdsaKeyPair),
+}
+
+impl Signer {
+    /// Takes PKCS#1, SEC1 and PKCS#8, and gives the PEM label that fits.
+    fn from_der(der: &[u8]) -> Option<(Self, &'static str)> {
+        if let Ok(key) = RsaKeyPair::from_pkcs8(der) {
+            return Some((Self::Rsa(key), "PRIVATE KEY"));
+        }
+        if let Ok(key) = RsaKeyPair::from_der(der) {
+            return Some((Self::Rsa(key), "RSA PRIVATE KEY"));
+        }
+        let curves = [
+            &signature::ECDSA_P256_SHA256_ASN1_SIGNING,
+            &signature::ECDSA_P384_SHA384_ASN1_SIGNING,
+            &signature::ECDSA_P521_SHA512_ASN1_SIGNING,
+        ];
+        curves.into_iter().find_map(|curve| {
+            let pkcs8 = EcdsaKeyPair::from_pkcs8(curve, der).map(|key| (key, "PRIVATE KEY"));
+            let sec1 = |_| {
+                EcdsaKeyPair::from_private_key_der(curve, der).map(|key| (key, "EC PRIVATE KEY"))
+            };
+            let (key, label) = pkcs8.or_else(sec1).ok()?;
+            Some((Self::Ec(key), label))
+        })
+    }
+
+    fn public_key(&self) -> &[u8] {
+        match self {
+            Self::Rsa(key) => key.public_key().as_ref(),
+            Self::Ec(key) => key.public_key().as_ref(),
+        }
+    }
+}
+
+impl PrivateKey {
+    fn read(content: &[u8], place: &str) -> Result<Self, Finding> {
+        let refuse = |code, cause: &str, remedy: &str| Finding::new(code, place, cause, remedy);
+        let text = String::from_utf8_lossy(content);
+        if text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("4,ENCRYPTED") {
+            let remedy = "remove its password: `openssl pkey -in OLD -out NEW`";
+            return Err(refuse("key-encrypted", "the key is encrypted", remedy));
+        }
+        let mut keys = blocks(content, place)?;
+        keys.retain(|block| block.tag().ends_with("PRIVATE KEY"));
+        let block = match &keys[..] {
+            [block] => block,
+            [] => return Err(not_pem(place, "there is no PEM private key here")),
+            _ => return Err(refuse("bad-key", "there are several keys here", "keep one")),
+        };
+        let (signer, label) = Signer::from_der(block.contents()).ok_or_else(|| {
+            let cause = "the key is damaged, or of a kind that Roles Anywhere does not take";
+            let remedy = "use RSA of 2048 to 8192 bits, or EC on P-256, P-384 or P-521";
+            refuse("bad-key", cause, remedy)
+        })?;
+        Ok(Self {
+            label: label.into(),
+            der: Secret::new(block.contents().to_vec()),
+            public_key: signer.public_key().to_vec(),
+        })
+    }
+
+    pub fn pem(&self) -> Secret {
+        Secret::new(strict_pem(&self.label, self.der.expose()))
+    }
+}
+
+/// A certificate, the key that belongs to it, and any chain that came with it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pair {
+    pub leaf: Certificate,
+    pub chain: Vec<Certificate>,
+    pub key: PrivateKey,
+}
+
+impl Pair {
+    /// Each argument is a file's content and its place.
+    pub fn read(
+        certificate: (&[u8], &str),
+        key: (&[u8], &str),
+        findings: &mut Findings,
+    ) -> Option<Self> {
+        let chain = findings.keep(certificates(certificate.0, certificate.1));
+        let private_key = findings.keep(PrivateKey::read(key.0, key.1));
+        let (mut chain, private_key) = (chain?, private_key?);
+        let belongs = |candidate: &Certificate| candidate.public_key == private_key.public_key;
+        let leaf = findings.keep(chain.iter().position(belongs).ok_or_else(|| {
+            let cause = "the key does not match the certificate";
+            let remedy = "supply the key that this certificate was issued for";
+            Finding::new("key-mismatch", key.1, cause, remedy)
+        }))?;
+        let leaf = chain.remove(leaf);
+        // The root is the trust anchor, which AWS already has.
+        chain.retain(|certificate| !certificate.self_issued && *certificate != leaf);
+        if chain.len() > MAX_INTERMEDIATES {
+            let cause = format!("the chain is past the limit of {MAX_INTERMEDIATES} intermediates");
+            let remedy = "keep only those between the certificate and the trust anchor";
+            findings.error(Finding::new("limit", certificate.1, cause, remedy));
+            return None;
+        }
+        Some(Self {
+            leaf,
+            chain,
+            key: private_key,
+        })
+    }
+
+    pub fn expired(&self, now: Timestamp, place: &str) -> Option<Finding> {
+        (now > self.leaf.not_after).then(|| {
+            let cause = format!("the certificate expired at {}", self.leaf.not_after);
+            let remedy = "supply a new certificate, or correct the clock";
+            Finding::new("certificate-expired", place, cause, remedy)
+        })
+    }
+
+    pub fn not_yet_valid(&self, now: Timestamp, place: &str) -> Option<Finding> {
+        (now < self.leaf.not_before).then(|| {
+            let cause = format!(
+                "the certificate is not valid until {}",
+                self.leaf.not_before
+            );
+            let remedy = "wait, or check the clock and settings.ntp.time-servers";
+            Finding::new("certificate-not-yet-valid", place, cause, remedy)
+        })
+    }
+
+    /// What may make AWS refuse the pair. The role's trust policy has the last word.
+    pub fn doubts(&self, node_name: &str, place: &str) -> Vec<Finding> {
+        let mut doubts = Vec::new();
+        let common_name = self.leaf.common_name.as_deref().unwrap_or_default();
+        if common_name != node_name {
+            let common_name = text::shown(common_name);
+            doubts.push(Finding::new(
+                "cn-mismatch",
+                place,
+                format!("the certificate's CN is `{common_name}`, but the node is {node_name}"),
+                "the usual trust policy needs them equal: issue a certificate for this node",
+            ));
+        }
+        if self.leaf.is_ca || !self.leaf.may_sign {
+            doubts.push(Finding::new(
+                "certificate-usage",
+                place,
+                "Roles Anywhere refuses a CA, and a certificate without the digitalSignature key usage",
+                "issue it with basicConstraints=CA:FALSE and keyUsage=digitalSignature",
+            ));
+        }
+        doubts
+    }
+}
+
+fn not_pem(place: &str, cause: &str) -> Finding {
+    let remedy = "paste the whole block, from -----BEGIN to -----END, in place of any placeholder";
+    Finding::new("bad-pem", place, cause, remedy)
+}
+
+fn blocks(content: &[u8], place: &str) -> Result<Vec<Pem>, Finding> {
+    let text = text::decode(content).ok_or_else(|| not_pem(place, "this is binary, not PEM"))?;
+    // One line, since a blank one would read as the end of PEM headers.
+    let unescaped = text.replace("\\r", " ").replace("\\n", " ");
+    let flat = unescaped.replace(char::is_whitespace, " ");
+    match pem::parse_many(&flat) {
+        Ok(blocks) if blocks.len() == flat.matches("-----BEGIN ").count() => Ok(blocks),
+        _ => Err(not_pem(place, "a PEM block is damaged or cut short")),
+    }
+}
+
+fn strict_pem(label: &str, der: &[u8]) -> String {
+    let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    pem::encode_config(&Pem::new(label, der), config)
+}

@@ -1,0 +1,137 @@
+//! A commit is only stored. Its apply may be late or lost and is never reported, so the host's
+//! files are the proof.
+
+use super::Step;
+use super::pass::{Pass, Topic};
+use crate::aws_files::{self, Keys};
+use crate::finding::Finding;
+use crate::helper::CREDENTIAL_PROCESS;
+use crate::host::Seen;
+use crate::kubelet::{self, Rendered};
+use crate::path::{AWS_CONFIG, AWS_CREDENTIALS, HostPath};
+use crate::settings::{CONFIG, CREDENTIALS, HOSTNAME, NODE_NAME};
+use crate::status::State;
+use crate::stored::AwaitedRender;
+use std::time::Duration;
+
+const UNRECOGNISED_PATIENCE: Duration = Duration::from_secs(30);
+const QUICKEST_POLL: Duration = Duration::from_millis(5);
+
+/// One wording for every stage of an apply, so that the console gets one line.
+fn pending() -> Finding {
+    Finding::new(
+        "apply-pending",
+        "the host",
+        "its files or kubelet have yet to follow the committed settings",
+        "the agent repeats a lost apply; if this lasts, look for thar-be-settings in the journal",
+    )
+}
+
+/// Waits for the apply of `key`, and repeats it when it seems lost. A `routine` one, such as a
+/// rotation's, leaves the state alone unless it is overdue.
+fn await_apply(pass: &mut Pass, key: &'static str, routine: bool) -> Duration {
+    let waited = pass.wait(Topic::Apply(key));
+    if waited.due {
+        pass.step(Step::Reapply(key));
+    }
+    pass.plan.settling = true;
+    if waited.overdue || !routine {
+        pass.report(State::Waiting, pending());
+    }
+    waited.duration
+}
+
+/// Notes the host as it is before a commit of kubelet's settings.
+pub fn expect_kubelet_render(pass: &mut Pass) {
+    pass.memory.stored.awaited_render = Some(AwaitedRender {
+        rendered_at: kubelet::rendered_at(pass.host),
+        kubelets: pass.host.kubelets().into_iter().map(|k| k.id).collect(),
+    });
+}
+
+/// Whether a kubelet that got credentials now would register as the settings say.
+pub fn kubelet_is_current(pass: &mut Pass, has_credentials: bool) -> bool {
+    let awaited = pass.memory.stored.awaited_render.clone();
+    // Nothing of ours is on its way, and no first credentials are held back.
+    let routine = has_credentials && awaited.is_none();
+    let current = match kubelet::rendered(pass.host, pass.settings) {
+        Rendered::Behind => false,
+        Rendered::Unrecognised => return outwait_unrecognised(pass, routine),
+        Rendered::Current(_) if routine => true,
+        Rendered::Current(at) => {
+            let (before, old_kubelets) = match awaited {
+                Some(awaited) => (awaited.rendered_at, awaited.kubelets),
+                None => (None, Vec::new()),
+            };
+            let is_old = |kubelet: &kubelet::Process| {
+                old_kubelets.contains(&kubelet.id) || kubelet.predates(at, pass.settings)
+            };
+            kubelet::rendered_at(pass.host) != before && !pass.host.kubelets().iter().any(is_old)
+        }
+    };
+    if current {
+        pass.memory.stored.awaited_render = None;
+    } else {
+        let waited = await_apply(pass, NODE_NAME, routine);
+        // No file changes when a process ends.
+        pass.recheck_in((waited / 8).max(QUICKEST_POLL));
+    }
+    current
+}
+
+fn outwait_unrecognised(pass: &mut Pass, routine: bool) -> bool {
+    let waited = pass.wait(Topic::RecognisableKubeletFiles).duration;
+    let finding = Finding::new(
+        "kubelet-files-unrecognised",
+        "/etc/kubernetes/kubelet",
+        "kubelet's files cannot be read or recognised, so its identity is unconfirmed",
+        "the agent went on after 30 s: check the Node's name and provider ID",
+    );
+    if waited >= UNRECOGNISED_PATIENCE {
+        pass.memory.stored.awaited_render = None;
+        pass.warn(finding);
+        return true;
+    }
+    if !routine {
+        pass.plan.settling = true;
+        pass.report(State::Waiting, pending());
+    }
+    pass.recheck_in(UNRECOGNISED_PATIENCE - waited);
+    false
+}
+
+pub fn confirm_hostname(pass: &mut Pass) {
+    let file = pass
+        .host
+        .watched_file(&HostPath::known("/etc/network/hostname.env"));
+    let rendered = kubelet::line_value(file.text(), "HOSTNAME=");
+    if rendered.is_some() && rendered != pass.settings.text(HOSTNAME) {
+        await_apply(pass, HOSTNAME, true);
+    }
+}
+
+/// One apply rewrites both files in `/root/.aws`.
+pub fn confirm_aws_files(pass: &mut Pass) {
+    let credentials = pass.host.watched_file(&HostPath::known(AWS_CREDENTIALS));
+    let config = pass.host.watched_file(&HostPath::known(AWS_CONFIG));
+    for file in [&credentials, &config] {
+        if let Seen::Unreadable(why) = file {
+            let cause = format!("its files cannot be read ({why}), so applies are unconfirmed");
+            let remedy = "check that the Node is Ready";
+            return pass.warn(Finding::new(
+                "aws-files-unreadable",
+                "/root/.aws",
+                cause,
+                remedy,
+            ));
+        }
+    }
+    let wanted = pass.settings.decoded(CREDENTIALS);
+    let same_keys = Keys::read(credentials.text()) == Keys::read(wanted.expose())
+        && aws_files::has_keys(credentials.text()) == aws_files::has_keys(wanted.expose());
+    let same_process = aws_files::get(config.text(), CREDENTIAL_PROCESS)
+        == aws_files::get(pass.settings.decoded(CONFIG).expose(), CREDENTIAL_PROCESS);
+    if !(same_keys && same_process) {
+        await_apply(pass, CREDENTIALS, true);
+    }
+}

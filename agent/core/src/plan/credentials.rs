@@ -1,0 +1,124 @@
+//! Static keys in `settings.aws.credentials`.
+
+use super::identity::{self, Access, Gate};
+use super::pass::Pass;
+use super::{Step, applies};
+use crate::aws_files::{self, Keys};
+use crate::finding::Finding;
+use crate::path::{AWS_CREDENTIALS, HostPath};
+use crate::secret::Secret;
+use crate::settings::{CREDENTIALS, Settings};
+use crate::ssm::Issued;
+use crate::status::State;
+use crate::stored::Lease;
+use crate::text::to_base64;
+use jiff::Timestamp;
+
+/// AWS's bootstrap script makes the file a link into the control container. An apply would write
+/// through it and spoil the SSM agent's own copy.
+pub fn is_linked(pass: &Pass) -> bool {
+    pass.host.is_link(&HostPath::known(AWS_CREDENTIALS))
+}
+
+pub fn access(pass: &Pass) -> Access {
+    if is_linked(pass) {
+        Access::Foreign
+    } else if aws_files::has_keys(pass.settings.decoded(CREDENTIALS).expose()) {
+        Access::Ours
+    } else if rendered_has_keys(pass) {
+        Access::Lingering
+    } else {
+        Access::None
+    }
+}
+
+fn rendered_has_keys(pass: &Pass) -> bool {
+    aws_files::has_keys(pass.host.file(&HostPath::known(AWS_CREDENTIALS)).text())
+}
+
+fn commit(pass: &mut Pass, file: Secret) {
+    let changes = Settings::of(CREDENTIALS, to_base64(file.expose()));
+    pass.step(Step::Commit(changes));
+}
+
+pub fn blank(pass: &mut Pass) {
+    if access(pass) == Access::Ours {
+        let file = aws_files::without_keys(pass.settings.decoded(CREDENTIALS).expose());
+        commit(pass, file);
+    }
+}
+
+/// The times of the keys in the settings, if they are keys that we delivered.
+pub fn lease(pass: &Pass) -> Option<Lease> {
+    let keys = Keys::read(pass.settings.decoded(CREDENTIALS).expose())?;
+    pass.memory.stored.lease.clone().filter(|l| l.covers(&keys))
+}
+
+/// Brings the identity, then the keys, to the host. Gives the expiry of those now there.
+pub fn deliver(
+    pass: &mut Pass,
+    name: &str,
+    region: Option<&str>,
+    issued: Option<&Issued>,
+) -> Result<Option<Timestamp>, Finding> {
+    let access = access(pass);
+    let file = pass.settings.decoded(CREDENTIALS);
+    let on_host = Keys::read(file.expose());
+    let delivered = issued.filter(|issued| Some(&issued.keys) == on_host.as_ref());
+    if let Some(issued) = delivered {
+        pass.memory.stored.lease = Some(Lease::of(issued));
+    }
+    let lease = lease(pass);
+    let now = pass.now.wall;
+    let usable = issued.filter(|issued| issued.expires_at > now);
+    match identity::converge(pass, name, region, access)? {
+        // The old identity may as well work until the new one can.
+        Gate::Revoke if usable.is_some() => blank(pass),
+        Gate::Revoke => return Ok(None),
+        Gate::Open if access != Access::Foreign && delivered.is_none() => {
+            let is_newer = |issued: &&Issued| {
+                lease.as_ref().is_none_or(|lease| {
+                    issued.expires_at > lease.expires_at || issued.retrieved_at > lease.retrieved_at
+                })
+            };
+            if let Some(issued) = usable.filter(is_newer) {
+                commit(pass, issued.keys.written_into(file.expose()));
+            }
+        }
+        Gate::Open | Gate::Closed => {}
+    }
+    if access == Access::Foreign {
+        pass.warn(Finding::new(
+            "credentials-linked",
+            AWS_CREDENTIALS,
+            "this is a symlink, so AWS's bootstrap script is in charge and the agent leaves the credentials alone",
+            "to hand over, set that bootstrap container's mode to \"off\" and reboot",
+        ));
+        return Ok(issued.map(|issued| issued.expires_at));
+    }
+    Ok(lease.map(|lease| lease.expires_at))
+}
+
+/// Puts the expiry in the status. `source` names what the keys should come from.
+pub fn report(pass: &mut Pass, expires_at: Option<Timestamp>, source: &str, remedy: &str) {
+    pass.plan.status.credentials_expire_at = expires_at;
+    let finding = |code, cause: String| Finding::new(code, source, cause, remedy);
+    match expires_at {
+        None if pass.plan.status.state > State::Configured => {}
+        None => {
+            let cause = "it has yet to supply whole, unexpired credentials".into();
+            pass.report(State::Waiting, finding("no-credentials", cause));
+        }
+        Some(at) if at <= pass.now.wall => {
+            let cause = format!("the node's credentials expired at {at}");
+            pass.report(State::Degraded, finding("credentials-expired", cause));
+        }
+        Some(at) => pass.recheck_at(at),
+    }
+}
+
+pub fn confirm(pass: &mut Pass) {
+    if !is_linked(pass) {
+        applies::confirm_aws_files(pass);
+    }
+}

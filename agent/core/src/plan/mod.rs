@@ -1,0 +1,103 @@
+//! One pass of the loop: what is wanted and what is there give what to do next.
+
+mod applies;
+mod credentials;
+mod files;
+mod identity;
+mod pass;
+mod roles_anywhere;
+mod ssm;
+
+use crate::host::{FileData, Observed};
+use crate::path::HostPath;
+use crate::settings::Settings;
+use crate::spec::{Provider, Spec};
+use crate::status::{State, Status};
+use crate::stored::Stored;
+use jiff::Timestamp;
+use pass::{Pass, Topic, Wait};
+use std::{collections::BTreeMap, time::Duration};
+
+/// The safety net under inotify.
+pub const IDLE_RECHECK: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub wall: Timestamp,
+    /// Since the agent started. Waits count on this, so a stepped clock cannot stretch them.
+    pub elapsed: Duration,
+    /// A random number from 0 to 1, which spreads a fleet's retries.
+    pub jitter: f64,
+}
+
+/// The delay after failure number `attempt`, from 0: doubling up to `most`, plus up to a fifth.
+pub fn backoff(first: Duration, most: Duration, attempt: u32, jitter: f64) -> Duration {
+    let doubled = first.saturating_mul(1 << attempt.min(20)).min(most);
+    doubled.mul_f64(1.0 + jitter / 5.0)
+}
+
+/// The steps of one plan do not depend on each other: one that fails does not stop the next.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// All are staged before any is renamed.
+    Write(Vec<(HostPath, FileData)>),
+    /// A write that may happen only once [`Memory::stored`] is on disk.
+    Append(HostPath, FileData),
+    /// One private transaction, committed and applied.
+    Commit(Settings),
+    /// Runs the applier again for this key.
+    Reapply(&'static str),
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// True of the host once there are no steps.
+    pub status: Status,
+    /// An apply of ours is on its way.
+    pub settling: bool,
+    pub recheck: Duration,
+}
+
+/// What one pass hands to the next.
+#[derive(Debug, Default)]
+pub struct Memory {
+    pub stored: Stored,
+    waits: BTreeMap<Topic, Wait>,
+    /// The last commit that restarted something, to notice one that does not stay.
+    last_restarting_commit: Option<Settings>,
+}
+
+impl Memory {
+    pub fn new(stored: Stored) -> Self {
+        Self {
+            stored,
+            ..Self::default()
+        }
+    }
+
+    pub fn succeeded(&mut self, step: &Step) {
+        if let Step::Commit(changes) = step
+            && changes.keys().any(|key| !key.starts_with("aws."))
+        {
+            self.last_restarting_commit = Some(changes.clone());
+        }
+    }
+}
+
+pub fn plan(spec: &Spec, seen: &Observed, memory: &mut Memory, now: Now) -> Plan {
+    let mut pass = Pass::new(spec, seen, memory, now);
+    files::plan(&mut pass);
+    let outcome = match (crate::advice::unsupported_os(seen.os), spec.provider) {
+        (Some(finding), _) => Err(finding),
+        (None, Provider::Ssm) => ssm::plan(&mut pass),
+        (None, Provider::RolesAnywhere) => roles_anywhere::plan(&mut pass),
+    };
+    if let Err(finding) = outcome {
+        pass.report(State::Degraded, finding);
+    }
+    for finding in crate::advice::on_settings(spec, seen.settings) {
+        pass.warn(finding);
+    }
+    pass.finish()
+}

@@ -1,0 +1,45 @@
+//! A node whose name and credentials come from the control container.
+
+use super::credentials;
+use super::pass::Pass;
+use crate::finding::Finding;
+use crate::settings::{CONTROL_ENABLED, NODE_NAME};
+use crate::ssm::{self, Registration};
+use crate::status::State;
+
+const CONTROL: &str = "the control container";
+const REMEDY: &str =
+    "check the clock, and that it runs and can reach SSM: its errors are on the console";
+
+pub fn plan(pass: &mut Pass) -> Result<(), Finding> {
+    let expires_at = match Registration::read(pass.host) {
+        Some(Registration {
+            instance_id,
+            region,
+        }) => {
+            let issued = ssm::credentials(pass.host, &instance_id);
+            credentials::deliver(pass, &instance_id, Some(&region), issued.as_ref())?
+        }
+        None => {
+            let lease = credentials::lease(pass);
+            if lease.is_some() {
+                pass.plan.status.node_name = pass.settings.text(NODE_NAME).map(Into::into);
+            }
+            pass.report(State::Waiting, unregistered(pass));
+            lease.map(|lease| lease.expires_at)
+        }
+    };
+    credentials::confirm(pass);
+    credentials::report(pass, expires_at, CONTROL, REMEDY);
+    Ok(())
+}
+
+fn unregistered(pass: &Pass) -> Finding {
+    let remedy = if pass.settings.is_true(CONTROL_ENABLED) {
+        "if this lasts, check its activation's ID, code, region, expiry and limit: its errors are on the console"
+    } else {
+        "it is disabled: set settings.host-containers.control.enabled to true"
+    };
+    let cause = "it has yet to register with its SSM activation";
+    Finding::new("not-registered", CONTROL, cause, remedy)
+}

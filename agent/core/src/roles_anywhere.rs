@@ -1,0 +1,122 @@
+//! Where a Roles Anywhere node's pair lives, what the node is called, and how the helper is run.
+
+use crate::aws_files;
+use crate::finding::Finding;
+use crate::helper::{self, Helper};
+use crate::names;
+use crate::path::HostPath;
+use crate::pki::Pair;
+use crate::settings::{self, Settings};
+use crate::spec::{PairPaths, Spec};
+use crate::text::shown;
+
+pub struct Setup {
+    pub helper: Option<Helper>,
+    pub paths: PairPaths,
+    pub region: Option<String>,
+}
+
+impl Setup {
+    pub fn new(_spec: &Spec, live: &Settings) -> Result<Self, Finding> {
+        let helper = Helper::configured(live)?;
+        let paths = match &helper {
+            Some(helper) => helper.pair_paths()?,
+            None => PairPaths::in_directory(&HostPath::known(PairPaths::DEFAULT_DIRECTORY)),
+        };
+        let config = live.decoded(settings::CONFIG);
+        let anchor = helper.as_ref().and_then(|h| h.value(helper::TRUST_ANCHOR));
+        let region = live
+            .text(settings::REGION)
+            .or(aws_files::get(config.expose(), "region"))
+            .or(anchor.and_then(names::arn_region));
+        Ok(Self {
+            region: region.map(Into::into),
+            helper,
+            paths,
+        })
+    }
+
+    fn flag(&self, flag: &str) -> Option<&str> {
+        self.helper.as_ref()?.value(flag)
+    }
+
+    pub fn node_name(&self, live: &Settings, pair: Option<&Pair>) -> Result<String, Finding> {
+        let common_name = pair.and_then(|pair| pair.leaf.common_name.as_deref());
+        let sources = [
+            (self.flag(helper::SESSION_NAME), helper::PLACE),
+            (
+                live.text(settings::NODE_NAME),
+                "settings.kubernetes.hostname-override",
+            ),
+            (common_name, "the certificate's CN"),
+        ];
+        let first = sources
+            .into_iter()
+            .find_map(|(name, place)| Some((name?, place)));
+        let (name, place) = first.unwrap_or(("", helper::PLACE));
+        if names::is_node_name(name) {
+            return Ok(name.into());
+        }
+        let cause = format!("`{}` cannot be the node's name", shown(name));
+        let remedy = format!("give --role-session-name {}", names::NODE_NAME_FORM);
+        Err(Finding::new("bad-node-name", place, cause, remedy))
+    }
+
+    /// The operator's `--intermediates`, unless user-data fills that file itself.
+    pub fn chain_path(&self, spec: &Spec) -> HostPath {
+        let named = self
+            .helper
+            .as_ref()
+            .and_then(|h| h.path(helper::INTERMEDIATES).ok());
+        let is_free = |path: &HostPath| {
+            let taken = spec.files.iter().map(|file| &file.path);
+            let mut taken = taken.chain([&self.paths.certificate, &self.paths.key]);
+            !taken.any(|other| other == path)
+        };
+        named.filter(is_free).unwrap_or_else(|| self.paths.chain())
+    }
+
+    /// The helper's command, with the flags that the pair and the host call for.
+    pub fn command(&self, spec: &Spec, live: &Settings, pair: &Pair) -> Result<Helper, Finding> {
+        let mut command = self.helper.clone().ok_or_else(no_helper)?;
+        for flag in [helper::TRUST_ANCHOR, helper::PROFILE, helper::ROLE] {
+            command.required(flag)?;
+        }
+        let named = command.path(helper::INTERMEDIATES).ok();
+        if spec.pair.is_some() && !pair.chain.is_empty() {
+            let chain = self.chain_path(spec);
+            if named.as_ref() != Some(&chain) {
+                command = command.without(helper::INTERMEDIATES);
+                command = command.with(&[helper::INTERMEDIATES, chain.as_str()]);
+            }
+        } else if spec.pair.is_some() && named == Some(self.paths.chain()) {
+            command = command.without(helper::INTERMEDIATES);
+        }
+        if live.has(settings::PROXY) && !command.has(helper::WITH_PROXY) {
+            command = command.with(&[helper::WITH_PROXY]);
+        }
+        Ok(command)
+    }
+
+    pub fn doubts(&self, node_name: &str) -> Vec<Finding> {
+        let mut doubts = Vec::new();
+        if self.helper.is_some() && self.flag(helper::SESSION_NAME).is_none() {
+            doubts.push(Finding::new(
+                "session-name",
+                helper::PLACE,
+                "with no session name AWS uses the certificate's serial, and EKS refuses a node of any other name",
+                format!("add --role-session-name {node_name}"),
+            ));
+        }
+        doubts
+    }
+}
+
+fn no_helper() -> Finding {
+    Finding::new(
+        "no-helper",
+        "settings.aws.config",
+        "its [default] profile has no credential_process, so kubelet cannot use the certificate",
+        "add one that runs `aws_signing_helper credential-process`",
+    )
+}

@@ -1,0 +1,33 @@
+//! Values that must never be shown.
+
+use std::fmt;
+
+/// Has no `Display` and a blank `Debug`, so each use is a visible call to [`Secret::expose`].
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Secret<T = String>(T);
+
+impl<T> Secret<T> {
+    pub fn new(value: T) -> Self {
+        Self(value)
+    }
+
+    pub fn expose(&self) -> &T {
+        &self.0
+    }
+
+    pub fn into_exposed(self) -> T {
+        self.0
+    }
+}
+
+impl<T> fmt::Debug for Secret<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[secret]")
+    }
+}
+
+/// Hex SHA-256, for recognising a value later without keeping it.
+pub fn fingerprint(bytes: impl AsRef<[u8]>) -> String {
+    use aws_lc_rs::digest::{SHA256, digest};
+    hex::encode(digest(&SHA256, bytes.as_ref()))
+}

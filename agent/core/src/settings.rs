@@ -1,0 +1,162 @@
+//! Bottlerocket settings as a flat map, keyed as the API spells keys, less `settings.`.
+
+use crate::secret::Secret;
+use crate::text::from_strict_base64;
+use serde_json::{Map, Value};
+use std::{collections::BTreeMap, fmt};
+
+pub const API_SERVER: &str = "kubernetes.api-server";
+pub const AUTHENTICATION_MODE: &str = "kubernetes.authentication-mode";
+pub const CLOUD_PROVIDER: &str = "kubernetes.cloud-provider";
+pub const CLUSTER_CERTIFICATE: &str = "kubernetes.cluster-certificate";
+pub const CLUSTER_DNS: &str = "kubernetes.cluster-dns-ip";
+pub const CLUSTER_NAME: &str = "kubernetes.cluster-name";
+pub const CONFIG: &str = "aws.config";
+pub const CONTROL_ENABLED: &str = "host-containers.control.enabled";
+pub const CONTROL_USER_DATA: &str = "host-containers.control.user-data";
+pub const CREDENTIALS: &str = "aws.credentials";
+pub const HOSTNAME: &str = "network.hostname";
+pub const LABELS: &str = "kubernetes.node-labels";
+pub const NODE_NAME: &str = "kubernetes.hostname-override";
+pub const PROVIDER_ID: &str = "kubernetes.provider-id";
+pub const PROXY: &str = "network.https-proxy";
+pub const REGION: &str = "aws.region";
+pub const SERVER_TLS_BOOTSTRAP: &str = "kubernetes.server-tls-bootstrap";
+pub const TAINTS: &str = "kubernetes.node-taints";
+
+/// The key of `name` in `table`; a name with dots is quoted.
+pub fn key(table: &str, name: &str) -> String {
+    let quote = if name.contains('.') { "\"" } else { "" };
+    let dot = if table.is_empty() { "" } else { "." };
+    format!("{table}{dot}{quote}{name}{quote}")
+}
+
+pub fn segments(key: &str) -> Vec<&str> {
+    let mut quoted = false;
+    let parts = key.split(|c| {
+        quoted ^= c == '"';
+        c == '.' && !quoted
+    });
+    parts.map(|part| part.trim_matches('"')).collect()
+}
+
+/// Some values are secrets, so `Debug` shows only keys.
+#[derive(Clone, Default, PartialEq)]
+pub struct Settings(BTreeMap<String, Value>);
+
+impl Settings {
+    pub fn from_nested(nested: Value) -> Self {
+        let mut settings = Self::default();
+        settings.set("", nested);
+        settings
+    }
+
+    pub fn of(key: &str, value: impl Into<Value>) -> Self {
+        let mut settings = Self::default();
+        settings.set(key, value);
+        settings
+    }
+
+    pub fn to_nested(&self) -> Secret<Value> {
+        let mut nested = Value::Object(Map::new());
+        for (key, value) in &self.0 {
+            let mut slot = &mut nested;
+            for segment in segments(key) {
+                if !slot.is_object() {
+                    *slot = Value::Object(Map::new());
+                }
+                slot = &mut slot[segment];
+            }
+            *slot = value.clone();
+        }
+        Secret::new(nested)
+    }
+
+    /// A table merges entry by entry, as in the API.
+    pub fn set(&mut self, at: &str, value: impl Into<Value>) {
+        match value.into() {
+            Value::Null => {}
+            Value::Object(table) => {
+                for (name, value) in table {
+                    self.set(&key(at, &name), value);
+                }
+            }
+            value => {
+                self.0.insert(at.into(), value);
+            }
+        }
+    }
+
+    pub fn overlay(&mut self, other: &Settings) {
+        self.0.extend(other.0.clone());
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.0.get(key)
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|value| value != "")
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.get(key)?.as_str().filter(|text| !text.is_empty())
+    }
+
+    pub fn is_true(&self, key: &str) -> bool {
+        self.get(key) == Some(&Value::Bool(true))
+    }
+
+    /// A base64 setting's text; empty if it is unset.
+    pub fn decoded(&self, key: &str) -> Secret {
+        let bytes = self.text(key).and_then(from_strict_base64);
+        Secret::new(String::from_utf8_lossy(&bytes.unwrap_or_default()).into())
+    }
+
+    /// The entries of a table of plain values, such as the labels.
+    pub fn table<'a>(&'a self, table: &'a str) -> impl Iterator<Item = (&'a str, &'a Value)> {
+        self.0.iter().filter_map(move |(key, value)| {
+            let name = key.strip_prefix(table)?.strip_prefix('.')?;
+            Some((name.trim_matches('"'), value))
+        })
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.0.retain(|key, _| keep(key));
+    }
+
+    /// Those of these settings that `live` lacks. The API counts an equal value as a change and
+    /// restarts kubelet for it.
+    pub fn differing_from(&self, live: &Settings) -> Settings {
+        let differs = |(key, wanted): &(&String, &Value)| {
+            live.get(key).map(comparable) != Some(comparable(wanted))
+        };
+        let differing = self.0.iter().filter(differs);
+        Self(differing.map(|(k, v)| (k.clone(), v.clone())).collect())
+    }
+}
+
+/// A value as a list of words. The API reads an empty `cloud-provider` back as two quotes and one
+/// taint as a list, and it keeps `80` and `"80"` apart though they mean the same.
+pub fn comparable(value: &Value) -> Vec<String> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(comparable).collect(),
+        Value::String(text) if text == "\"\"" => vec![String::new()],
+        Value::String(text) => vec![text.clone()],
+        other => vec![other.to_string()],
+    }
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.keys()).finish()
+    }
+}

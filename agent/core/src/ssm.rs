@@ -1,0 +1,68 @@
+//! What the SSM agent leaves in the control container. It rewrites every file in place, so any
+//! read may be torn.
+
+use crate::aws_files::Keys;
+use crate::host::HostView;
+use crate::names;
+use crate::path::{CONTROL_SSM_DIR, HostPath};
+use jiff::Timestamp;
+use serde::Deserialize;
+
+pub const CONTROL_ROOT: &str =
+    "/run/host-containerd/io.containerd.runtime.v2.task/default/control/rootfs";
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Registration {
+    #[serde(rename = "ManagedInstanceID")]
+    pub instance_id: String,
+    #[serde(rename = "Region")]
+    pub region: String,
+}
+
+impl Registration {
+    pub fn read(host: &dyn HostView) -> Option<Self> {
+        let file = host.watched_file(&HostPath::known(CONTROL_SSM_DIR).join("registration"));
+        let found: Self = serde_json::from_slice(file.bytes()).ok()?;
+        (names::is_instance_id(&found.instance_id) && names::is_region(&found.region))
+            .then_some(found)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct IdentityConfig {
+    instance_id: String,
+    credentials_expires_at: Timestamp,
+    credentials_retrieved_at: Timestamp,
+}
+
+/// Credentials, and when they were issued and will end.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Issued {
+    pub keys: Keys,
+    pub retrieved_at: Timestamp,
+    pub expires_at: Timestamp,
+}
+
+/// The control container's credentials, if they are whole and belong to `instance_id`.
+pub fn credentials(host: &dyn HostView, instance_id: &str) -> Option<Issued> {
+    // The times are written after the keys and read before them, so a race can only understate.
+    let config_path = HostPath::known(CONTROL_SSM_DIR).join("runtimeconfig/identity_config.json");
+    let config: IdentityConfig =
+        serde_json::from_slice(host.watched_file(&config_path).bytes()).ok()?;
+    // Until its first fetch the SSM agent records the year 1.
+    let fetched = config.credentials_expires_at > Timestamp::UNIX_EPOCH;
+
+    let path = HostPath::known(CONTROL_ROOT).join("root/.aws/credentials");
+    let file = host.file(&path);
+    // A cut-off token still parses.
+    let whole = file.text().ends_with('\n') && file.bytes() == host.file(&path).bytes();
+    if !(whole && fetched && config.instance_id == instance_id) {
+        return None;
+    }
+    Some(Issued {
+        keys: Keys::read(file.text())?,
+        retrieved_at: config.credentials_retrieved_at,
+        expires_at: config.credentials_expires_at,
+    })
+}

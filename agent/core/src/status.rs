@@ -1,0 +1,85 @@
+//! What a pass found, as `hybrid-agent status` reports it.
+
+use crate::finding::Finding;
+use crate::spec::Provider;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Configured,
+    Waiting,
+    Degraded,
+    Invalid,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            State::Configured => "configured",
+            State::Waiting => "waiting",
+            State::Degraded => "degraded",
+            State::Invalid => "invalid",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub state: State,
+    /// One line for each cause of the state.
+    pub reason: String,
+    pub provider: Option<Provider>,
+    pub node_name: Option<String>,
+    pub credentials_expire_at: Option<Timestamp>,
+    pub certificate_expires_at: Option<Timestamp>,
+    pub warnings: Vec<String>,
+}
+
+impl Default for Status {
+    fn default() -> Self {
+        Self {
+            state: State::Configured,
+            reason: "the node's name and credentials are in place".into(),
+            provider: None,
+            node_name: None,
+            credentials_expire_at: None,
+            certificate_expires_at: None,
+            warnings: Vec::new(),
+        }
+    }
+}
+
+impl Status {
+    /// The worst state wins, with all of its reasons.
+    pub fn report(&mut self, state: State, finding: &Finding) {
+        let line = finding.to_string();
+        if state > self.state {
+            self.state = state;
+            self.reason = line;
+        } else if state == self.state && !self.reason.contains(&line) {
+            self.reason = format!("{}\n{line}", self.reason);
+        }
+    }
+
+    pub fn warn(&mut self, finding: &Finding) {
+        let warning = finding.to_string();
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// What was last known of the node, without the verdict.
+    pub fn facts(&self) -> Self {
+        let Self { state, reason, .. } = Self::default();
+        Self {
+            state,
+            reason,
+            ..self.clone()
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Users' bytes as text, and users' text in messages.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use std::borrow::Cow;
+
+/// UTF-8, or what a byte-order mark says.
+pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!malformed).then_some(text)
+}
+
+pub fn to_base64(bytes: impl AsRef<[u8]>) -> String {
+    BASE64_STANDARD.encode(bytes)
+}
+
+/// Base64 as Bottlerocket's API takes it: padded, with no line breaks.
+pub fn from_strict_base64(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text).ok()
+}
+
+/// Base64 as tools print it, wrapped or not.
+pub fn from_base64(text: &str) -> Option<Vec<u8>> {
+    let joined: String = text.split_whitespace().collect();
+    base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT
+        .decode(joined)
+        .ok()
+}
+
+/// A user's name or path, fit for a message. One slip of indentation turns a line of a key into
+/// a name, so whatever looks like key material is withheld.
+pub fn shown(text: &str) -> &str {
+    let looks_random = |word: &str| {
+        let upper = word.bytes().filter(u8::is_ascii_uppercase).count();
+        let digits = word.bytes().filter(u8::is_ascii_digit).count();
+        let dense = upper * 10 > word.len() * 3 || (upper > 0 && (upper + digits) * 3 > word.len());
+        word.len() >= 16 && (dense || word.contains(['+', '=', ':']))
+    };
+    if text.len() > 255 || text.contains(char::is_control) || text.split(' ').any(looks_random) {
+        "(not shown)"
+    } else {
+        text
+    }
+}
+
+/// The known name that `given` is most likely a typo of.
+pub fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let fold = |name: &str| name.to_lowercase().replace(['-', '_'], "");
+    let given = fold(shown(given));
+    known
+        .into_iter()
+        .map(|name| (strsim::osa_distance(&given, &fold(name)), name))
+        .min_by_key(|(distance, _)| *distance)
+        .filter(|(distance, _)| *distance <= given.len().div_ceil(3))
+        .map(|(_, name)| name)
+}

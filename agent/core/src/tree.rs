@@ -1,0 +1,198 @@
+//! A parsed document in which every value knows its place and keeps its spelling.
+//!
+//! Deriving `Deserialize` would stop at the first problem, quote the bad value in the error, and
+//! turn the label `010` into a number.
+
+use crate::finding::{Finding, Findings};
+use crate::secret::Secret;
+use crate::text::{nearest, shown};
+use std::{fmt, rc::Rc};
+
+#[derive(Clone, Debug)]
+pub struct Place(Rc<Link>);
+
+#[derive(Debug)]
+struct Link {
+    parent: Option<Place>,
+    name: String,
+    line: Option<u64>,
+}
+
+impl Place {
+    pub fn root(origin: &str) -> Self {
+        Self(Rc::new(Link {
+            parent: None,
+            name: origin.into(),
+            line: None,
+        }))
+    }
+
+    pub fn key(&self, key: &str, line: Option<u64>) -> Self {
+        self.child(format!(".{}", shown(key)), line)
+    }
+
+    pub fn item(&self, index: usize, line: Option<u64>) -> Self {
+        self.child(format!("[{index}]"), line)
+    }
+
+    fn child(&self, name: String, line: Option<u64>) -> Self {
+        Self(Rc::new(Link {
+            parent: Some(self.clone()),
+            name,
+            line: line.or(self.0.line),
+        }))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut path = String::new();
+        let mut link = &self.0;
+        while let Some(parent) = &link.parent {
+            path.insert_str(0, &link.name);
+            link = &parent.0;
+        }
+        f.write_str(&link.name)?;
+        if let Some(line) = self.0.line {
+            write!(f, " line {line}")?;
+        }
+        match path.strip_prefix('.').unwrap_or(&path) {
+            "" => Ok(()),
+            path => write!(f, ", {path}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub place: Place,
+    pub value: Value,
+}
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    Null,
+    Scalar(Secret, Spelling),
+    List(Vec<Node>),
+    Map(Vec<(String, Node)>),
+}
+
+/// What the document's own syntax makes of a scalar.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Spelling {
+    Text,
+    Number,
+    Boolean,
+    Binary,
+}
+
+impl Node {
+    pub fn finding(
+        &self,
+        code: &'static str,
+        cause: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Finding {
+        Finding::new(code, &self.place, cause, remedy)
+    }
+
+    pub fn expected(&self, what: &str) -> Finding {
+        let cause = match self.value {
+            Value::Null => "this is empty",
+            Value::Scalar(..) => "this value is not of the right form",
+            Value::List(_) => "this is a list",
+            Value::Map(_) => "this is a map",
+        };
+        self.finding("bad-value", cause, format!("give {what}"))
+    }
+
+    pub fn spelling(&self) -> Option<Spelling> {
+        match self.value {
+            Value::Scalar(_, spelling) => Some(spelling),
+            _ => None,
+        }
+    }
+
+    pub fn text(&self) -> Result<&str, Finding> {
+        match &self.value {
+            Value::Scalar(text, _) => Ok(text.expose()),
+            _ => Err(self.expected("text, in quotes if it holds `: ` or brackets")),
+        }
+    }
+
+    /// The scalar as `read` understands it, or a finding that asks for `what`.
+    pub fn parsed<T>(
+        &self,
+        what: &str,
+        read: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<T, Finding> {
+        let value = self.text().ok().and_then(|text| read(text.trim()));
+        value.ok_or_else(|| self.expected(what))
+    }
+
+    /// The scalar, if it is `valid`.
+    pub fn checked(&self, what: &str, valid: impl Fn(&str) -> bool) -> Result<String, Finding> {
+        self.parsed(what, |text| valid(text).then(|| text.to_owned()))
+    }
+
+    pub fn boolean(&self) -> Result<bool, Finding> {
+        self.parsed("true or false", |text| match &*text.to_lowercase() {
+            "true" | "yes" | "on" => Some(true),
+            "false" | "no" | "off" => Some(false),
+            _ => None,
+        })
+    }
+
+    pub fn items(&self, findings: &mut Findings) -> &[Node] {
+        match &self.value {
+            Value::List(items) => return items,
+            Value::Null => {}
+            _ => findings.error(self.expected("a list, each item starting with `- `")),
+        }
+        &[]
+    }
+
+    pub fn entries(&self, findings: &mut Findings) -> &[(String, Node)] {
+        match &self.value {
+            Value::Map(entries) => return entries,
+            Value::Null => {}
+            _ => findings.error(self.expected("a map of `key: value` lines")),
+        }
+        &[]
+    }
+
+    /// Reports a node that is no map, and each key that is not `known`.
+    pub fn allow_keys(&self, known: &[&str], findings: &mut Findings) {
+        for (key, node) in self.entries(findings) {
+            if !known.contains(&key.as_str()) {
+                findings.error(node.unknown_key(key, known));
+            }
+        }
+    }
+
+    pub fn unknown_key(&self, key: &str, known: &[&str]) -> Finding {
+        let remedy = match nearest(key, known.iter().copied()) {
+            Some(name) => format!("did you mean `{name}`?"),
+            None => format!("check its indentation, or use one of {}", known.join(", ")),
+        };
+        self.finding("unknown-key", "this key is not known here", remedy)
+    }
+
+    /// A key with no value counts as absent.
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        let Value::Map(entries) = &self.value else {
+            return None;
+        };
+        let (_, node) = entries.iter().find(|(name, _)| name == key)?;
+        (!matches!(node.value, Value::Null)).then_some(node)
+    }
+
+    pub fn require(&self, key: &str) -> Result<&Node, Finding> {
+        self.get(key)
+            .ok_or_else(|| self.finding("missing-key", format!("`{key}` is missing"), "add it"))
+    }
+
+    pub fn flag(&self, key: &str, findings: &mut Findings) -> Option<bool> {
+        findings.keep(self.get(key)?.boolean())
+    }
+}

@@ -1,0 +1,78 @@
+//! Which user-data a node runs on: the current one if it is valid, else the last that was.
+
+use super::{Checked, Context, read};
+use crate::finding::{Finding, Findings};
+use crate::secret::Secret;
+use crate::spec::Spec;
+use crate::status::{State, Status};
+
+pub struct Sources {
+    /// Empty if none was ever set.
+    pub current: Result<Secret<Vec<u8>>, Finding>,
+    pub last_valid: Option<Secret<Vec<u8>>>,
+}
+
+pub struct Adopted {
+    pub spec: Option<Spec>,
+    pub findings: Findings,
+    /// User-data to store as the last valid copy.
+    pub to_keep: Option<Secret<Vec<u8>>>,
+}
+
+impl Sources {
+    pub fn adopt(&self, context: Context) -> Adopted {
+        let in_use = self.current.as_ref().ok() == self.last_valid.as_ref();
+        let Checked { spec, mut findings } = match &self.current {
+            Ok(bytes) => read(bytes.expose(), &Context { in_use, ..context }),
+            Err(finding) => Checked::refused(finding.clone()),
+        };
+        if spec.is_some() {
+            let to_keep = self.current.clone().ok().filter(|_| !in_use);
+            return Adopted {
+                spec,
+                findings,
+                to_keep,
+            };
+        }
+        let context = Context {
+            in_use: true,
+            ..context
+        };
+        let spec = self
+            .last_valid
+            .as_ref()
+            .and_then(|old| read(old.expose(), &context).spec);
+        if spec.is_some() {
+            findings.warn(Finding::new(
+                "using-last-valid",
+                context.origin,
+                "it is invalid, so the agent carries on with the last valid copy",
+                "set corrected user-data",
+            ));
+        }
+        Adopted {
+            spec,
+            findings,
+            to_keep: None,
+        }
+    }
+}
+
+impl Adopted {
+    pub fn report_errors(&self, status: &mut Status) {
+        for error in &self.findings.errors {
+            status.report(State::Invalid, error);
+        }
+    }
+
+    pub fn report(&self, status: &mut Status) {
+        // Being invalid must not hide trouble with the copy in use.
+        if !self.findings.errors.is_empty() && status.state > State::Configured {
+            status
+                .warnings
+                .extend(status.reason.lines().map(String::from));
+        }
+        self.report_errors(status);
+        self.findings.warnings.iter().for_each(|w| status.warn(w));
+    }
+}

@@ -1,0 +1,199 @@
+//! One pass: observe, plan, act.
+
+use crate::api::Api;
+use crate::host::Host;
+use crate::store::{Store, write_failed};
+use hybrid_core::finding::Finding;
+use hybrid_core::host::{FileData, Observed, Os};
+use hybrid_core::path::HostPath;
+use hybrid_core::plan::{self, IDLE_RECHECK, Memory, Now, Step};
+use hybrid_core::settings::Settings;
+use hybrid_core::status::{State, Status};
+use hybrid_core::stored::{self, Stored};
+use hybrid_core::userdata::{Adopted, Context, Sources};
+use jiff::Timestamp;
+use std::time::{Duration, Instant};
+
+pub struct Agent<'a> {
+    host: &'a Host,
+    store: &'a Store<'a>,
+    api: Api,
+    started: Instant,
+    /// Read once: a change restarts the container, and the file is torn just before that.
+    sources: Sources,
+    adopted: Option<Adopted>,
+    os: Option<Os>,
+    memory: Memory,
+    saved: Stored,
+    /// Supplies the facts while the host cannot be asked.
+    last_planned: Status,
+}
+
+pub struct Outcome {
+    pub status: Status,
+    /// A step succeeded, so the status is already out of date.
+    pub progressed: bool,
+    pub failed: bool,
+    pub settling: bool,
+    pub recheck: Duration,
+}
+
+impl Outcome {
+    fn idle(status: Status) -> Self {
+        Self {
+            status,
+            progressed: false,
+            failed: false,
+            settling: false,
+            recheck: IDLE_RECHECK,
+        }
+    }
+}
+
+pub fn sources(store: &Store) -> Sources {
+    Sources {
+        current: store
+            .user_data(stored::USER_DATA)
+            .map(Option::unwrap_or_default),
+        last_valid: store.user_data(stored::LAST_VALID).ok().flatten(),
+    }
+}
+
+pub fn adopt(sources: &Sources, host: &Host, settings: &Settings) -> Adopted {
+    sources.adopt(Context {
+        origin: "user-data",
+        settings,
+        host: Some(host),
+        now: Timestamp::now(),
+        in_use: false,
+    })
+}
+
+impl<'a> Agent<'a> {
+    pub fn new(host: &'a Host, store: &'a Store<'a>) -> anyhow::Result<Self> {
+        let saved: Stored = store.load(stored::STATE).unwrap_or_default();
+        Ok(Self {
+            host,
+            store,
+            api: Api::new(host)?,
+            started: Instant::now(),
+            sources: sources(store),
+            adopted: None,
+            os: None,
+            memory: Memory::new(saved.clone()),
+            saved,
+            last_planned: Status::default(),
+        })
+    }
+
+    pub async fn pass(&mut self) -> Outcome {
+        self.host.watcher.drain();
+        let mut outcome = match self.observe().await {
+            Ok((os, settings)) => self.converge(&os, &settings).await,
+            Err(finding) => {
+                let mut status = self.last_planned.facts();
+                status.report(State::Waiting, &finding);
+                Outcome {
+                    failed: true,
+                    ..Outcome::idle(status)
+                }
+            }
+        };
+        match &self.adopted {
+            Some(adopted) => adopted.report(&mut outcome.status),
+            // Most mistakes show without the host's settings.
+            None => adopt(&self.sources, self.host, &Settings::default())
+                .report_errors(&mut outcome.status),
+        }
+        outcome
+    }
+
+    async fn observe(&mut self) -> Result<(Os, Settings), Finding> {
+        let os = match &self.os {
+            Some(os) => os.clone(),
+            None => self.os.insert(self.api.os().await?).clone(),
+        };
+        Ok((os, self.api.settings().await?))
+    }
+
+    async fn converge(&mut self, os: &Os, settings: &Settings) -> Outcome {
+        let host = self.host;
+        let adopted = self
+            .adopted
+            .get_or_insert_with(|| adopt(&self.sources, host, settings));
+        let Some(spec) = &adopted.spec else {
+            return Outcome::idle(Status::default());
+        };
+        let seen = Observed { settings, os, host };
+        let now = Now {
+            wall: Timestamp::now(),
+            elapsed: self.started.elapsed(),
+            jitter: fastrand::f64(),
+        };
+        let plan = host
+            .watcher
+            .renewing(|| plan::plan(spec, &seen, &mut self.memory, now));
+        self.last_planned = plan.status.clone();
+        let mut outcome = Outcome {
+            settling: plan.settling,
+            recheck: plan.recheck,
+            ..Outcome::idle(plan.status)
+        };
+        // A full disk must not stop credentials, so most steps go ahead without it.
+        let saved = self.save();
+        for step in &plan.steps {
+            match self.execute(step, &saved).await {
+                Ok(()) => {
+                    self.memory.succeeded(step);
+                    outcome.progressed = true;
+                }
+                Err(finding) => {
+                    outcome.status.report(State::Degraded, &finding);
+                    outcome.failed = true;
+                }
+            }
+        }
+        if let Err(finding) = saved {
+            outcome.status.warn(&finding);
+        }
+        if !outcome.progressed {
+            // If this fails, the next pass tries again.
+            let _ = self.api.drop_leftovers().await;
+        }
+        outcome
+    }
+
+    fn save(&mut self) -> Result<(), Finding> {
+        if let Some(adopted) = &mut self.adopted
+            && let Some(bytes) = &adopted.to_keep
+        {
+            self.store
+                .save_bytes(stored::LAST_VALID, bytes.expose().clone())?;
+            adopted.to_keep = None;
+        }
+        if self.saved != self.memory.stored {
+            self.store.save(stored::STATE, &self.memory.stored)?;
+            self.saved = self.memory.stored.clone();
+        }
+        Ok(())
+    }
+
+    async fn execute(&self, step: &Step, saved: &Result<(), Finding>) -> Result<(), Finding> {
+        match step {
+            Step::Write(files) => self.write(files),
+            Step::Append(path, data) => {
+                saved.clone()?;
+                self.write(&[(path.clone(), data.clone())])
+            }
+            Step::Commit(changes) => self.api.commit(changes).await,
+            Step::Reapply(key) => self.api.reapply(key).await,
+        }
+    }
+
+    fn write(&self, files: &[(HostPath, FileData)]) -> Result<(), Finding> {
+        match (self.host.write_all(files), files.last()) {
+            (Err(error), Some((path, _))) => Err(write_failed(path, &error)),
+            _ => Ok(()),
+        }
+    }
+}

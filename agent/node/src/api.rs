@@ -1,0 +1,126 @@
+//! Bottlerocket's API, over HTTP on its Unix socket.
+//!
+//! The server echoes rejected values, so no reply's body ever goes into an error.
+
+use crate::host::Host;
+use hybrid_core::finding::Finding;
+use hybrid_core::host::Os;
+use hybrid_core::path::API_SOCKET;
+use hybrid_core::settings::Settings;
+use reqwest::{Client, Method, RequestBuilder, Response};
+use serde::de::DeserializeOwned;
+use std::{cell::Cell, error::Error, time::Duration};
+
+const DEADLINE: Duration = Duration::from_secs(5);
+const TRANSACTION_PREFIX: &str = "hybrid-agent-";
+
+pub struct Api {
+    client: Client,
+    /// A kill or a failure may have left a transaction of ours pending.
+    may_have_leftovers: Cell<bool>,
+}
+
+impl Api {
+    pub fn new(host: &Host) -> reqwest::Result<Self> {
+        let client = Client::builder()
+            .unix_socket(host.outside_path(API_SOCKET))
+            .tls_certs_only([])
+            .no_proxy()
+            // A new connection for each call finds a restarted server's new socket.
+            .pool_max_idle_per_host(0)
+            .timeout(DEADLINE)
+            .build()?;
+        Ok(Self {
+            client,
+            may_have_leftovers: Cell::new(true),
+        })
+    }
+
+    pub async fn os(&self) -> Result<Os, Finding> {
+        self.get("/os").await
+    }
+
+    pub async fn settings(&self) -> Result<Settings, Finding> {
+        self.get("/settings").await.map(Settings::from_nested)
+    }
+
+    /// A new name each time: a request that timed out may still arrive, and must not join a later
+    /// transaction.
+    pub async fn commit(&self, changes: &Settings) -> Result<(), Finding> {
+        let name = format!("{TRANSACTION_PREFIX}{:016x}", fastrand::u64(..));
+        let query = [("tx", &name)];
+        let keys: Vec<&str> = changes.keys().collect();
+        let what = format!("a change to {}", keys.join(", "));
+        let had_leftovers = self.may_have_leftovers.replace(true);
+        let patch = self.request(Method::PATCH, "/settings").query(&query);
+        send(patch.json(changes.to_nested().expose()), &what).await?;
+        let commit = self.request(Method::POST, "/tx/commit_and_apply");
+        send(commit.query(&query), &what).await?;
+        self.may_have_leftovers.set(had_leftovers);
+        Ok(())
+    }
+
+    /// Always with a key: with none, the applier restarts every service and host container.
+    pub async fn reapply(&self, key: &str) -> Result<(), Finding> {
+        let request = self.request(Method::POST, "/tx/apply");
+        let request = request.query(&[("keys", format!("settings.{key}"))]);
+        send(request, "a repeated apply").await.map(drop)
+    }
+
+    /// Drops our own abandoned transactions, which may hold credentials.
+    pub async fn drop_leftovers(&self) -> Result<(), Finding> {
+        if self.may_have_leftovers.get() {
+            let names: Vec<String> = self.get("/tx/list").await?;
+            for name in names.iter().filter(|n| n.starts_with(TRANSACTION_PREFIX)) {
+                let request = self.request(Method::DELETE, "/tx").query(&[("tx", name)]);
+                send(request, "DELETE /tx").await?;
+            }
+            self.may_have_leftovers.set(false);
+        }
+        Ok(())
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client
+            .request(method, format!("http://localhost{path}"))
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Finding> {
+        let response = send(self.request(Method::GET, path), &format!("GET {path}")).await?;
+        response.json().await.map_err(|error| unreachable(&error))
+    }
+}
+
+async fn send(request: RequestBuilder, what: &str) -> Result<Response, Finding> {
+    let response = request.send().await.map_err(|error| unreachable(&error))?;
+    if response.status().is_success() {
+        return Ok(response);
+    }
+    Err(Finding::new(
+        "api-refused",
+        API_SOCKET,
+        format!(
+            "Bottlerocket's API answered {} to {what}",
+            response.status()
+        ),
+        "the agent tries again; if this lasts, check that this OS version takes these settings",
+    ))
+}
+
+fn unreachable(error: &reqwest::Error) -> Finding {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    let why = match causes
+        .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
+        .last()
+    {
+        _ if error.is_timeout() => format!("no answer in {} s", DEADLINE.as_secs()),
+        Some(cause) => cause.to_string(),
+        None => "the reply is cut short or unreadable".into(),
+    };
+    Finding::new(
+        "api-unreachable",
+        API_SOCKET,
+        format!("Bottlerocket's API is not answering ({why})"),
+        "the agent keeps trying; if this lasts, reboot the node",
+    )
+}

@@ -1,0 +1,128 @@
+//! The one way in which a host file is written.
+
+use super::Host;
+use hybrid_core::host::{FileData, HostView};
+use hybrid_core::path::HostPath;
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, openat, renameat};
+use nix::sys::stat::{Mode, SFlag, fstatat, mkdirat};
+use nix::unistd::{UnlinkatFlags, fsync, unlinkat};
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{PermissionsExt, fchown};
+
+/// A complete sibling of its target, which goes away unless it is renamed.
+struct Staged {
+    directory: OwnedFd,
+    temporary: String,
+    name: String,
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        let _ = unlinkat(
+            &self.directory,
+            &*self.temporary,
+            UnlinkatFlags::NoRemoveDir,
+        );
+    }
+}
+
+impl Host {
+    /// Writes at paths that users chose. All are staged before any is renamed.
+    pub fn write_all(&self, files: &[(HostPath, FileData)]) -> io::Result<()> {
+        let mut staged = Vec::new();
+        for (path, data) in files {
+            let destination = self.destination(path);
+            if let Some(refusal) = destination.refusal() {
+                return Err(io::Error::other(refusal));
+            }
+            staged.push(self.stage(&destination, data)?);
+        }
+        staged.iter().try_for_each(Staged::rename)
+    }
+
+    /// Writes one of the agent's own files.
+    pub fn write_own(&self, path: &HostPath, data: &FileData) -> io::Result<()> {
+        self.stage(&self.destination(path), data)?.rename()
+    }
+
+    /// Opens one of the agent's own files in place, creating it if need be.
+    pub fn open_own(&self, path: &HostPath) -> io::Result<File> {
+        let (directory, name) = self.directory_for(&self.destination(path))?;
+        let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        Ok(openat(directory, &*name, flags, Mode::from_bits_truncate(0o600))?.into())
+    }
+
+    pub fn open_existing(&self, path: &HostPath) -> io::Result<File> {
+        Ok(self.open_in_root(path, OFlag::O_RDONLY)?.into())
+    }
+
+    /// Makes the missing directories of a resolved path. A link that has appeared among them since
+    /// is an error.
+    fn directory_for(&self, resolved: &HostPath) -> io::Result<(OwnedFd, String)> {
+        let (path, name) = resolved.split().ok_or(Errno::EISDIR)?;
+        let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        let mut directory = openat(&self.root, ".", flags, Mode::empty())?;
+        for part in path.as_str().split('/').filter(|part| !part.is_empty()) {
+            directory = match openat(&directory, part, flags, Mode::empty()) {
+                Err(Errno::ENOENT) => {
+                    mkdirat(&directory, part, Mode::from_bits_truncate(0o755))?;
+                    fsync(&directory)?;
+                    openat(&directory, part, flags, Mode::empty())?
+                }
+                opened => opened?,
+            };
+        }
+        Ok((directory, name.into()))
+    }
+
+    fn stage(&self, resolved: &HostPath, data: &FileData) -> io::Result<Staged> {
+        let (directory, name) = self.directory_for(resolved)?;
+        if let Ok(existing) = fstatat(&directory, &*name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+            let kind = SFlag::from_bits_truncate(existing.st_mode) & SFlag::S_IFMT;
+            if kind != SFlag::S_IFREG && kind != SFlag::S_IFLNK {
+                return Err(io::Error::other(
+                    "a directory or a special file is in the way",
+                ));
+            }
+        }
+        // The same name each time, so that the next write clears what a kill left.
+        let temporary = format!(
+            ".hybrid-agent-{:.16}",
+            hybrid_core::secret::fingerprint(&name)
+        );
+        let _ = unlinkat(&directory, &*temporary, UnlinkatFlags::NoRemoveDir);
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        let mut file = File::from(openat(&directory, &*temporary, flags, Mode::S_IRUSR)?);
+        let staged = Staged {
+            directory,
+            temporary,
+            name,
+        };
+        file.write_all(data.content.expose())?;
+        // The owner first, since changing it clears a set-user-ID bit.
+        let or_superuser = |id, superuser| Some(if id == 0 { superuser } else { id });
+        fchown(
+            &file,
+            or_superuser(data.owner.user, self.superuser.user),
+            or_superuser(data.owner.group, self.superuser.group),
+        )?;
+        file.set_permissions(Permissions::from_mode(data.mode))?;
+        file.sync_all()?;
+        Ok(staged)
+    }
+}
+
+impl Staged {
+    fn rename(&self) -> io::Result<()> {
+        renameat(
+            &self.directory,
+            &*self.temporary,
+            &self.directory,
+            &*self.name,
+        )?;
+        Ok(fsync(&self.directory)?)
+    }
+}

@@ -1,0 +1,97 @@
+//! `hybrid-agent`: looks at the host, asks `hybrid-core` what to do, and does it.
+#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod agent;
+mod api;
+mod console;
+mod container;
+mod host;
+mod run;
+mod status;
+mod store;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+use host::Host;
+use hybrid_core::names::is_container_name;
+use std::{path::PathBuf, process::ExitCode};
+use store::Store;
+
+const DEFAULT_NAME: &str = "hybrid-setup";
+const EXIT_WAITING: u8 = 75;
+const EXIT_INVALID: u8 = 78;
+
+/// Joins this Bottlerocket machine to Amazon EKS as a hybrid node, and keeps it one.
+#[derive(Parser)]
+#[command(version, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// The same as `run --once`
+    #[arg(long)]
+    once: bool,
+    /// Treat DIR as the host's /, and touch nothing outside it
+    #[arg(long, global = true, value_name = "DIR")]
+    host_root: Option<PathBuf>,
+    /// This host container's name [default: found from its mounts, else hybrid-setup]
+    #[arg(long, global = true, value_parser = container_name)]
+    name: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Join the node and keep it joined (the default)
+    Run {
+        /// Do what can be done now, then exit 0 (configured), 75 (waiting or degraded) or 78 (invalid)
+        #[arg(long)]
+        once: bool,
+    },
+    /// Show what the last pass found; exits 0 when the node is configured
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+fn container_name(name: &str) -> Result<String, &'static str> {
+    is_container_name(name)
+        .then(|| name.into())
+        .ok_or("use at most 76 letters, digits and hyphens")
+}
+
+fn main() -> ExitCode {
+    console::start();
+    execute(Cli::parse()).unwrap_or_else(|error| {
+        tracing::error!("{error:#}");
+        ExitCode::from(EXIT_INVALID)
+    })
+}
+
+fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
+    let command = cli.command.unwrap_or(Command::Run { once: false });
+    let (root, found_name) = match cli.host_root {
+        Some(root) => (root, None),
+        None => {
+            let name = container::superpowered_name()?;
+            if matches!(command, Command::Run { .. }) {
+                container::release_host_mounts();
+            }
+            (container::HOST_ROOT.into(), name)
+        }
+    };
+    let host = Host::open(&root)
+        .with_context(|| format!("cannot open the host's root at {}", root.display()))?;
+    let name = cli.name.or(found_name).unwrap_or(DEFAULT_NAME.into());
+    let store = Store::new(&host, &name);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = match command {
+        Command::Run { once } => runtime.block_on(run::run(&host, &store, once || cli.once)),
+        Command::Status { json } => Ok(status::show(&store, json)),
+    };
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,51 @@
+//! A simulated Bottlerocket host, and what tests need around it.
+//!
+//! Nothing here uses code from `agent/`: the simulator is the second opinion.
+
+pub mod binaries;
+pub mod cloud;
+pub mod http;
+pub mod pki;
+pub mod settings_file;
+pub mod sim;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// Generous, so that a busy machine fails no test. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .unwrap()
+        .into()
+}
+
+pub fn fixture_path(name: &str) -> PathBuf {
+    repository().join("e2e/fixtures").join(name)
+}
+
+pub fn fixture(name: &str) -> String {
+    std::fs::read_to_string(fixture_path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+}
+
+pub fn base64(bytes: impl AsRef<[u8]>) -> String {
+    BASE64_STANDARD.encode(bytes)
+}
+
+pub fn unbase64(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text).ok()
+}
+
+/// Asks until there is an answer, or patience runs out.
+pub fn poll<T>(mut ask: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match ask() {
+            None if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
+            answer => return answer,
+        }
+    }
+}

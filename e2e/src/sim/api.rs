@@ -1,0 +1,84 @@
+//! The API server's socket, and the ways in which it fails.
+
+use super::world::{Shared, World};
+use crate::http::{self, Request, Response, Server};
+use nix::sys::socket::{Shutdown, shutdown};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::{Arc, Mutex, Weak};
+
+const BODY_LIMIT: usize = 2_097_152;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ApiFault {
+    /// Takes requests and never answers.
+    Hang,
+    /// Refuses every PATCH, and echoes it.
+    RefusePatches,
+    /// Carries a request out, then hangs up without an answer.
+    LoseReplies,
+}
+
+/// Kills the agent when the API gets its request with this number, from 1.
+#[derive(Clone, Copy, Debug)]
+pub struct KillPoint {
+    pub request: usize,
+    /// Counts only requests that change something.
+    pub writes_only: bool,
+    pub carried_out: bool,
+}
+
+/// Each start makes a new socket inode, as the real server's does.
+pub fn listen(world: &World, shared: Weak<Mutex<World>>) -> Server {
+    let path = world.path("/run/api.sock");
+    let _ = std::fs::remove_file(&path);
+    let listener = Arc::new(UnixListener::bind(path).unwrap());
+    let same = listener.clone();
+    Server::start(
+        move || listener.accept().map(|(stream, _)| stream),
+        move || _ = shutdown(same.as_raw_fd(), Shutdown::Both),
+        move |stream| _ = shared.upgrade().and_then(|shared| serve(stream, &shared)),
+    )
+}
+
+fn serve(mut stream: UnixStream, shared: &Shared) -> Option<()> {
+    let head = Request::read_head(&mut stream)?;
+    if head.length() > BODY_LIMIT {
+        Response::text(413, "JSON payload is larger than allowed").send(&mut stream);
+        return None;
+    }
+    let request = head.read_body(&mut stream)?;
+    let mut world = shared.lock().unwrap();
+    world
+        .requests
+        .push(format!("{} {}", request.method, request.path()));
+    let killed = world.kill_point.take_if(|point| {
+        point.request -= usize::from(!point.writes_only || request.method != "GET");
+        point.request == 0
+    });
+    if let Some(point) = killed {
+        world.agent.kill();
+        if !point.carried_out {
+            return None;
+        }
+    }
+    let response = match world.api_fault {
+        Some(ApiFault::Hang) => {
+            drop(world);
+            http::hang(&mut stream);
+            return None;
+        }
+        Some(ApiFault::RefusePatches) if request.method == "PATCH" => {
+            let echo = String::from_utf8_lossy(&request.body);
+            Response::text(400, format!("Json deserialize error: invalid input {echo}"))
+        }
+        Some(ApiFault::LoseReplies) if request.method != "GET" => {
+            world.answer(&request);
+            return None;
+        }
+        _ => world.answer(&request),
+    };
+    drop(world);
+    response.send(&mut stream);
+    Some(())
+}

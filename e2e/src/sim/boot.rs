@@ -1,0 +1,90 @@
+//! Power on and off.
+
+use super::render::Service;
+use super::world::World;
+use crate::base64;
+use serde_json::{Value, json};
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::time::Instant;
+
+/// Loopback, so that it is an address of any machine that the tests run on.
+pub const NODE_ADDRESS: &str = "127.0.0.1";
+
+const IN_MEMORY: [&str; 5] = ["/etc", "/run", "/tmp", "/root/.aws", "/proc"];
+const ON_DISK: [&str; 6] = [
+    "/var/lib/bottlerocket",
+    "/opt",
+    "/mnt",
+    "/local",
+    "/usr/bin",
+    "/usr/local/bin",
+];
+
+impl World {
+    /// Takes one source of first-boot user-data. A bad one stops the boot.
+    pub fn read_user_data(&mut self, toml: &str) -> Result<(), String> {
+        let file: Value = toml::from_str(toml).map_err(|error| error.to_string())?;
+        let settings = file.get("settings").ok_or("no settings table")?;
+        let accepted = self.store.os.accept(settings)?;
+        self.store.live.extend(accepted);
+        Ok(())
+    }
+
+    pub fn power_on(&mut self) -> Result<(), String> {
+        for directory in IN_MEMORY.iter().chain(&ON_DISK) {
+            fs::create_dir_all(self.path(directory)).unwrap();
+        }
+        // One of the real host's absolute links.
+        let _ = symlink("/run/lock", self.path("/var/lock"));
+        self.generate()?;
+        self.render(Service::ALL)
+            .ok_or("a template failed")?
+            .finish();
+        self.hostname = self.store.text("network.hostname").unwrap().into();
+        for name in self.store.table("host-containers").keys() {
+            self.reset_container(name);
+        }
+        self.booted_at = Some(Instant::now());
+        self.last_pid = 0;
+        self.add_process(&["/sbin/init".into()]);
+        Ok(())
+    }
+
+    pub fn power_off(&mut self) {
+        self.booted_at = None;
+        self.agent.kill();
+        self.api = None;
+        self.applier.abandon();
+        self.store.pending.clear();
+        self.stop_control();
+        self.stop_kubelet();
+        for directory in IN_MEMORY {
+            let _ = fs::remove_dir_all(self.path(directory));
+        }
+    }
+
+    /// Fills in what is unset, once: the results are stored.
+    fn generate(&mut self) -> Result<(), String> {
+        let image = |name: &str| json!({"source": format!("public.ecr.aws/bottlerocket/bottlerocket-{name}:v0.8.0")});
+        let mut generated = json!({
+            "network": {"hostname": "dhcp-10.site.example"},
+            "aws": {"config": base64("[default]\nuse_fips_endpoint=false\n")},
+            "kubernetes": {"node-ip": NODE_ADDRESS},
+            "host-containers": {"admin": image("admin"), "control": image("control")},
+        });
+        if self.store.os.is_ec2() {
+            if self.store.get("kubernetes.hostname-override").is_none() {
+                return Err(
+                    "pluto cannot look up the host name without an instance profile".into(),
+                );
+            }
+            generated["kubernetes"]["provider-id"] = json!("aws:///us-west-2a/i-0123456789abcdef0");
+            generated["kubernetes"]["cluster-dns-ip"] = json!("10.100.0.10");
+        }
+        for (key, value) in self.store.os.accept(&generated)? {
+            self.store.live.entry(key).or_insert(value);
+        }
+        Ok(())
+    }
+}

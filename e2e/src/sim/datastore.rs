@@ -1,0 +1,176 @@
+//! The API's routes over live and pending settings.
+
+use super::model::{Flat, Key, Os, full_name, nest, parse_key};
+use crate::fixture;
+use crate::http::{Request, Response};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+pub struct Datastore {
+    pub os: Os,
+    pub live: Flat,
+    pub pending: BTreeMap<String, Flat>,
+    /// Every commit since first boot.
+    pub commits: Vec<Flat>,
+    /// Applies that were asked for and that the applier has yet to take. No keys means all.
+    pub requested_applies: Vec<Vec<Key>>,
+}
+
+impl Datastore {
+    /// The variant's defaults, before any generator has run.
+    pub fn new(os: Os) -> Self {
+        let transcript = fixture("recorded/apiserver-transcript.jsonl");
+        let first: Value = serde_json::from_str(transcript.lines().next().unwrap()).unwrap();
+        let defaults = serde_json::from_str(first["response"].as_str().unwrap()).unwrap();
+        let mut live = os.accept(&defaults).unwrap();
+        if os.is_ec2() {
+            let ec2 = json!({
+                "aws": {"region": "us-west-2"},
+                "kubernetes": {"authentication-mode": "aws", "server-tls-bootstrap": true},
+                "host-containers": {"control": {"enabled": true}},
+            });
+            live.extend(os.accept(&ec2).unwrap());
+        }
+        Self {
+            os,
+            live,
+            pending: BTreeMap::new(),
+            commits: Vec::new(),
+            requested_applies: Vec::new(),
+        }
+    }
+
+    pub fn get(&self, dotted: &str) -> Option<&Value> {
+        self.live.get(&parse_key(dotted))
+    }
+
+    pub fn text(&self, dotted: &str) -> Option<&str> {
+        self.get(dotted)?.as_str()
+    }
+
+    pub fn decoded(&self, dotted: &str) -> Option<Vec<u8>> {
+        crate::unbase64(self.text(dotted)?)
+    }
+
+    pub fn is_true(&self, dotted: &str) -> bool {
+        self.get(dotted) == Some(&json!(true))
+    }
+
+    pub fn table(&self, dotted: &str) -> serde_json::Map<String, Value> {
+        let nested = nest(&self.live);
+        let table = parse_key(dotted)
+            .iter()
+            .fold(&nested, |table, name| &table[name]);
+        table.as_object().cloned().unwrap_or_default()
+    }
+
+    pub fn answer(&mut self, request: &Request) -> Response {
+        let query = request.query();
+        if let Some(name) = ["keys", "prefix"]
+            .iter()
+            .find(|n| query.get(**n).is_some_and(String::is_empty))
+        {
+            return Response::text(400, format!("Input '{name}' cannot be empty"));
+        }
+        let transaction = query.get("tx").map_or("default", String::as_str);
+        let prefix = query.get("prefix").map_or("", String::as_str);
+        let names = |flat: &Flat| flat.keys().map(full_name).collect::<Value>();
+        let body = match (request.method.as_str(), request.path()) {
+            ("GET", "/os") => self.release(prefix),
+            ("GET", "/settings") => match query.get("keys") {
+                Some(keys) => return self.named_settings(keys),
+                None => {
+                    let prefix = format!("settings.{}", prefix.trim_start_matches("settings."));
+                    nest(
+                        self.live
+                            .iter()
+                            .filter(|(key, _)| full_name(key).starts_with(&prefix)),
+                    )
+                }
+            },
+            ("PATCH", "/settings") => return self.stage(transaction, request),
+            ("GET", "/tx") => nest(self.pending.get(transaction).into_iter().flatten()),
+            ("GET", "/tx/list") => self.pending.keys().cloned().collect(),
+            ("DELETE", "/tx") => names(&self.pending.remove(transaction).unwrap_or_default()),
+            ("POST", path @ ("/tx/commit" | "/tx/commit_and_apply")) => {
+                let Some(changes) = self.pending.remove(transaction) else {
+                    return Response::text(422, "Tried to commit with no pending changes");
+                };
+                if path.ends_with("apply") {
+                    self.requested_applies
+                        .push(changes.keys().cloned().collect());
+                }
+                self.live.extend(changes.clone());
+                self.commits.push(changes.clone());
+                names(&changes)
+            }
+            ("POST", "/tx/apply") => {
+                let keys = query
+                    .get("keys")
+                    .into_iter()
+                    .flat_map(|keys| keys.split(','));
+                // A key without its prefix affects no service.
+                let key = |name: &str| parse_key(name.strip_prefix("settings.").unwrap_or("none"));
+                self.requested_applies.push(keys.map(key).collect());
+                return Response::text(204, "");
+            }
+            _ => return Response::text(404, ""),
+        };
+        Response::json(200, body)
+    }
+
+    fn release(&self, prefix: &str) -> Value {
+        let Os { variant, version } = &self.os;
+        let mut release = json!({
+            "arch": "x86_64",
+            "build_id": "80378023",
+            "pretty_name": format!("Bottlerocket OS {version} ({variant})"),
+            "variant_id": variant,
+            "version_id": version,
+        });
+        release
+            .as_object_mut()
+            .unwrap()
+            .retain(|name, _| name.starts_with(prefix));
+        release
+    }
+
+    fn named_settings(&self, names: &str) -> Response {
+        let mut found = Vec::new();
+        for name in names.split(',') {
+            let key = parse_key(name);
+            if key.iter().any(String::is_empty) {
+                return Response::text(400, format!("Unable to make data key '{name}'"));
+            }
+            let Some(key) = key.strip_prefix(&["settings".to_owned()]) else {
+                continue;
+            };
+            if self
+                .live
+                .keys()
+                .any(|live| live.len() > key.len() && live.starts_with(key))
+            {
+                return Response::text(500, format!("Reading key '{name}' failed: Is a directory"));
+            }
+            found.extend(self.live.get_key_value(key));
+        }
+        Response::json(200, nest(found))
+    }
+
+    fn stage(&mut self, transaction: &str, request: &Request) -> Response {
+        if request.header("content-type") != "application/json" {
+            return Response::text(400, "Content type error");
+        }
+        let body = serde_json::from_slice(&request.body).map_err(|error| error.to_string());
+        match body.and_then(|body| self.os.accept(&body)) {
+            Ok(changes) if changes.is_empty() => {}
+            Ok(changes) => self
+                .pending
+                .entry(transaction.into())
+                .or_default()
+                .extend(changes),
+            Err(why) => return Response::text(400, format!("Json deserialize error: {why}")),
+        }
+        Response::text(204, "")
+    }
+}

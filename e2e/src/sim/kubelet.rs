@@ -1,0 +1,112 @@
+//! Kubelet: it reads its files when it starts, and asks for credentials until they work.
+
+use super::render::{KUBECONFIG, KUBELET_CONFIG, KUBELET_ENV, KUBELET_UNIT};
+use super::world::World;
+use crate::cloud::Node;
+use serde_json::Value;
+use std::fs;
+
+pub struct Kubelet {
+    pid: u32,
+    pub node: Node,
+    /// Its kubeconfig names a server, and the AWS authenticator.
+    can_ask: bool,
+    registered: bool,
+}
+
+/// The unit's command, with systemd's variables filled in.
+pub fn command_line(unit: &str, environment: &str) -> Option<Vec<String>> {
+    let mut command = unit.rsplit_once("ExecStart=")?.1.replace("\\\n", " ");
+    for (name, value) in environment.lines().filter_map(|line| line.split_once('=')) {
+        command = command.replace(&format!("${{{name}}}"), value);
+    }
+    shlex::split(&command)
+}
+
+impl World {
+    pub(super) fn tick_kubelet(&mut self) {
+        match &self.kubelet {
+            None => self.kubelet = self.start_kubelet(),
+            Some(kubelet) if kubelet.can_ask && !kubelet.registered && self.cloud.reachable => {
+                if let Ok(session_name) = self.authenticate() {
+                    let kubelet = self.kubelet.as_mut().unwrap();
+                    kubelet.registered = self.cloud.register_node(&session_name, &kubelet.node);
+                }
+            }
+            Some(_) => {}
+        }
+    }
+
+    pub fn stop_kubelet(&mut self) {
+        if let Some(kubelet) = self.kubelet.take() {
+            let _ = fs::remove_dir_all(self.path(&format!("/proc/{}", kubelet.pid)));
+        }
+    }
+
+    /// Whether the running kubelet could reach the cluster as its own Node right now.
+    pub fn kubelet_works(&self) -> bool {
+        self.kubelet.as_ref().is_some_and(|kubelet| {
+            kubelet.registered && self.authenticate().as_ref() == Ok(&kubelet.node.name)
+        })
+    }
+
+    fn start_kubelet(&mut self) -> Option<Kubelet> {
+        let arguments = command_line(&self.read(KUBELET_UNIT)?, &self.read(KUBELET_ENV)?)?;
+        let flag = |name: &str| {
+            arguments
+                .iter()
+                .skip_while(|word| *word != name)
+                .nth(1)
+                .cloned()
+        };
+        let list = |name| {
+            let items = flag(name).unwrap_or_default();
+            items
+                .split_terminator(',')
+                .map(String::from)
+                .collect::<Vec<_>>()
+        };
+        let config = self.read(KUBELET_CONFIG)?;
+        let provider_id = config
+            .lines()
+            .find_map(|line| line.strip_prefix("providerID: "));
+        let kubeconfig: Value = serde_json::from_str(&self.read(KUBECONFIG)?).ok()?;
+        let label = |item: &String| item.split_once('=').map(|(k, v)| (k.into(), v.into()));
+        let node = Node {
+            name: flag("--hostname-override").unwrap_or(self.hostname.clone()),
+            provider_id: provider_id.map(Into::into),
+            labels: list("--node-labels").iter().filter_map(label).collect(),
+            taints: list("--register-with-taints").into_iter().collect(),
+            address: flag("--node-ip")?,
+        };
+        let effects = [":NoSchedule", ":PreferNoSchedule", ":NoExecute"];
+        let bad_taint = |taint: &String| !effects.iter().any(|effect| taint.ends_with(effect));
+        let bad_label = |name: &String| name.starts_with("node-role.kubernetes.io/");
+        if node.taints.iter().any(bad_taint) || node.labels.keys().any(bad_label) {
+            return None;
+        }
+        Some(Kubelet {
+            pid: self.add_process(&arguments),
+            node,
+            can_ask: kubeconfig["clusters"][0]["cluster"]["server"].is_string()
+                && kubeconfig["users"][0]["user"]["exec"].is_object(),
+            registered: false,
+        })
+    }
+
+    pub(super) fn add_process(&mut self, arguments: &[String]) -> u32 {
+        self.last_pid += 1;
+        let pid = self.last_pid;
+        let name = arguments[0].rsplit('/').next().unwrap();
+        let ticks = self.uptime().as_millis() / 10;
+        let stat = format!("{pid} ({name}) S 1 {} {ticks} 0 0\n", ["0"; 17].join(" "));
+        // A process appears all at once.
+        let staging = self.path("/proc/new");
+        fs::create_dir_all(&staging).unwrap();
+        fs::write(staging.join("comm"), format!("{name}\n")).unwrap();
+        fs::write(staging.join("cmdline"), arguments.join("\0") + "\0").unwrap();
+        fs::write(staging.join("stat"), stat).unwrap();
+        fs::rename(staging, self.path(&format!("/proc/{pid}"))).unwrap();
+        pid
+    }
+}

@@ -1,0 +1,263 @@
+//! A simulated host as a test or an operator sees it.
+
+use super::model::Os;
+use super::render::AWS_CREDENTIALS;
+use super::world::{Shared, Unit, World};
+use super::writes::write_now;
+use crate::cloud::{Node, SECRET_MARKER, Session};
+use crate::{base64, http, poll};
+use serde_json::Value;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::Output;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use tempfile::TempDir;
+
+const TICK: Duration = Duration::from_millis(2);
+
+/// When it is dropped, a violation or a secret on its console fails the test.
+pub struct Machine {
+    shared: Shared,
+    _directory: TempDir,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        Self::new("vmware-k8s-1.33", "1.50.0")
+    }
+}
+
+impl Machine {
+    /// A machine that has never been powered on.
+    pub fn new(variant: &str, version: &str) -> Self {
+        // The first call may compile, which must not count against a wait.
+        crate::binaries::path("hybrid-agent");
+        let directory = TempDir::new().unwrap();
+        let os = Os {
+            variant: variant.into(),
+            version: version.into(),
+        };
+        let shared = Arc::new(Mutex::new(World::new(directory.path(), os)));
+        let weak = Arc::downgrade(&shared);
+        std::thread::spawn(move || {
+            while let Some(shared) = weak.upgrade() {
+                let Ok(mut world) = shared.lock() else { break };
+                world.tick(&shared);
+                drop(world);
+                std::thread::sleep(TICK);
+            }
+        });
+        Self {
+            shared,
+            _directory: directory,
+        }
+    }
+
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn holding(self, units: &[Unit]) -> Self {
+        self.world().held.extend(units);
+        self
+    }
+
+    pub fn release(&self, unit: Unit) {
+        self.world().held.remove(&unit);
+    }
+
+    /// The first boot, from the text of a `settings.toml`.
+    pub fn boot(&self, settings: &str) {
+        let mut world = self.world();
+        world.read_user_data(settings).unwrap();
+        world.power_on().unwrap();
+    }
+
+    pub fn reboot(&self) {
+        let mut world = self.world();
+        world.power_off();
+        world.power_on().unwrap();
+    }
+
+    pub fn path(&self, host_path: &str) -> PathBuf {
+        self.world().path(host_path)
+    }
+
+    pub fn read(&self, host_path: &str) -> Option<String> {
+        self.world().read(host_path)
+    }
+
+    pub fn write(&self, host_path: &str, content: impl AsRef<[u8]>) {
+        write_now(&self.path(host_path), 0o600, content.as_ref());
+    }
+
+    pub fn mode(&self, host_path: &str) -> u32 {
+        self.path(host_path)
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o7777
+    }
+
+    pub fn setting(&self, key: &str) -> Value {
+        self.world().store.get(key).cloned().unwrap_or_default()
+    }
+
+    pub fn commit_count(&self) -> usize {
+        self.world().store.commits.len()
+    }
+
+    pub fn console(&self) -> String {
+        std::fs::read_to_string(&self.world().console).unwrap_or_default()
+    }
+
+    pub fn connect(&self) -> UnixStream {
+        let path = self.path("/run/api.sock");
+        poll(|| UnixStream::connect(&path).ok()).expect("the API is up")
+    }
+
+    pub fn call(&self, method: &str, target: &str, body: &str) -> (u16, String) {
+        http::call(
+            self.connect(),
+            method,
+            target,
+            Some("application/json"),
+            body,
+        )
+        .unwrap()
+    }
+
+    /// As `apiclient apply` would. Returns when the apply is over.
+    pub fn apply(&self, settings: &Value) {
+        assert_eq!(
+            self.call("PATCH", "/settings?tx=operator", &settings.to_string()),
+            (204, "".into())
+        );
+        assert_eq!(
+            self.call("POST", "/tx/commit_and_apply?tx=operator", "").0,
+            200
+        );
+        self.until("the apply ends", |world| world.applier.is_idle());
+    }
+
+    /// As `apiclient exec` would.
+    pub fn exec(&self, arguments: &[&str]) -> Output {
+        let mut command = self.world().agent_command();
+        let output = command.args(arguments).output().unwrap();
+        assert_no_secret(&String::from_utf8_lossy(
+            &[&*output.stdout, &output.stderr].concat(),
+        ));
+        output
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_slice(&self.exec(&["status", "--json"]).stdout).unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait<T>(&self, what: &str, ask: impl FnMut() -> Option<T>) -> T {
+        match poll(ask) {
+            Some(answer) => answer,
+            None => panic!(
+                "timed out until {what}\n{}\n{:#}",
+                self.console(),
+                self.status()
+            ),
+        }
+    }
+
+    #[track_caller]
+    pub fn until(&self, what: &str, holds: impl Fn(&World) -> bool) {
+        self.wait(what, || holds(&self.world()).then_some(()));
+    }
+
+    /// Waits for a running agent's status to satisfy `holds`.
+    #[track_caller]
+    pub fn until_status(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        self.wait(what, || {
+            std::thread::sleep(Duration::from_millis(20));
+            Some(self.status()).filter(|status| status["running"] == true && holds(status))
+        })
+    }
+
+    #[track_caller]
+    pub fn until_state(&self, state: &str, reason: &str) -> Value {
+        self.until_status(&format!("the state is {state} ({reason})"), |status| {
+            status["state"] == state && status["reason"].as_str().unwrap().contains(reason)
+        })
+    }
+
+    /// Waits until kubelet works and the agent is content. Gives the Node.
+    #[track_caller]
+    pub fn joined(&self) -> Node {
+        self.until("kubelet works", World::kubelet_works);
+        self.until_state("configured", "");
+        self.wait("the host is at rest", || {
+            let world = self.world();
+            let at_rest = world.applier.is_idle() && world.kubelet_works();
+            at_rest.then(|| world.cloud.nodes[&world.kubelet.as_ref().unwrap().node.name].clone())
+        })
+    }
+
+    #[track_caller]
+    pub fn until_host_has(&self, session: &Session) {
+        self.until("the host has the credentials", |world| {
+            let file = world.read(AWS_CREDENTIALS).unwrap_or_default();
+            file.ends_with('\n') && world.session_in(&file) == Some(session)
+        });
+    }
+
+    /// Has SSM rotate, and waits for the host to follow.
+    #[track_caller]
+    pub fn rotate(&self) -> Session {
+        self.until("control is at rest", |world| world.control.writes.is_done());
+        let session = self.world().fetch_credentials().expect("SSM answers");
+        self.until_host_has(&session);
+        session
+    }
+
+    /// Stops the agent, and has a fresh one do all that it can. Gives its exit code.
+    pub fn run_once(&self) -> i32 {
+        self.world().held.insert(Unit::Agent);
+        self.world().agent.terminate();
+        self.exec(&["run", "--once"]).status.code().unwrap()
+    }
+}
+
+/// The forms in which `secret` can show: as it is, and inside base64 at each alignment.
+pub fn disguises(secret: &str) -> Vec<String> {
+    let encoded = (0..3).map(|shift| {
+        let whole_groups = (secret.len() - shift) / 3 * 3;
+        base64(&secret.as_bytes()[shift..shift + whole_groups])
+    });
+    encoded.chain([secret.into()]).collect()
+}
+
+#[track_caller]
+pub fn assert_no_secret(output: &str) {
+    let secrets = [
+        SECRET_MARKER,
+        crate::settings_file::ACTIVATION_CODE,
+        "PRIVATE KEY-----",
+    ];
+    for form in secrets.into_iter().flat_map(disguises) {
+        assert!(
+            !output.contains(&form),
+            "a secret shows as {form} in:\n{output}"
+        );
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        self.world().power_off();
+        if !std::thread::panicking() {
+            assert_no_secret(&self.console());
+            let world = self.world();
+            assert!(world.violations.is_empty(), "{:?}", world.violations);
+        }
+    }
+}

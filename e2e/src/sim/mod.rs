@@ -1,0 +1,20 @@
+//! A Bottlerocket host in a temporary directory, with the built agent running on it.
+
+mod agent;
+mod api;
+mod applier;
+mod authenticator;
+mod boot;
+pub mod control;
+mod datastore;
+mod kubelet;
+mod machine;
+pub mod model;
+pub mod render;
+mod world;
+mod writes;
+
+pub use api::{ApiFault, KillPoint};
+pub use authenticator::default_profile;
+pub use machine::{Machine, assert_no_secret, disguises};
+pub use world::{Unit, World};

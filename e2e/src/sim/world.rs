@@ -1,0 +1,200 @@
+//! The whole simulated machine, which one thread moves on tick by tick.
+
+use super::agent::AgentProcess;
+use super::api::{self, ApiFault, KillPoint};
+use super::applier::Applier;
+use super::control::Control;
+use super::datastore::Datastore;
+use super::kubelet::Kubelet;
+use super::model::{Os, parse_key};
+use super::writes::write_now;
+use crate::cloud::Cloud;
+use crate::http::{Request, Response, Server};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+pub type Shared = Arc<Mutex<World>>;
+
+/// What starts at boot, in no set order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unit {
+    Api,
+    Control,
+    Agent,
+    Kubelet,
+}
+
+pub struct World {
+    pub root: PathBuf,
+    pub console: PathBuf,
+    pub cloud: Cloud,
+    pub store: Datastore,
+    pub applier: Applier,
+    pub control: Control,
+    pub kubelet: Option<Kubelet>,
+    pub agent: AgentProcess,
+    /// Units that may not start yet.
+    pub held: BTreeSet<Unit>,
+    pub api: Option<Server>,
+    pub api_fault: Option<ApiFault>,
+    pub kill_point: Option<KillPoint>,
+    /// The method and path of every API request.
+    pub requests: Vec<String>,
+    pub kubelet_restarts: usize,
+    pub container_restarts: BTreeMap<String, usize>,
+    /// What no agent may ever do. Any entry fails the test.
+    pub violations: BTreeSet<String>,
+    pub hostname: String,
+    pub booted_at: Option<Instant>,
+    pub(super) last_pid: u32,
+    /// As the container units were last configured: only an apply changes these.
+    pub(super) enabled_containers: BTreeSet<String>,
+    published_uptime: u128,
+}
+
+impl World {
+    pub fn new(directory: &Path, os: Os) -> Self {
+        Self {
+            root: directory.join("host"),
+            console: directory.join("console"),
+            cloud: Cloud::default(),
+            store: Datastore::new(os),
+            applier: Applier::default(),
+            control: Control::default(),
+            kubelet: None,
+            agent: AgentProcess::default(),
+            held: BTreeSet::new(),
+            api: None,
+            api_fault: None,
+            kill_point: None,
+            requests: Vec::new(),
+            kubelet_restarts: 0,
+            container_restarts: BTreeMap::new(),
+            violations: BTreeSet::new(),
+            hostname: String::new(),
+            booted_at: None,
+            last_pid: 0,
+            enabled_containers: BTreeSet::new(),
+            published_uptime: 0,
+        }
+    }
+
+    pub fn path(&self, host_path: &str) -> PathBuf {
+        self.root.join(host_path.trim_start_matches('/'))
+    }
+
+    pub fn read(&self, host_path: &str) -> Option<String> {
+        fs::read_to_string(self.path(host_path)).ok()
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.booted_at.map_or(Duration::ZERO, |at| at.elapsed())
+    }
+
+    pub fn tick(&mut self, shared: &Shared) {
+        if self.booted_at.is_none() {
+            return;
+        }
+        self.publish_uptime();
+        if self.api.is_none() && !self.held.contains(&Unit::Api) {
+            self.api = Some(api::listen(self, Arc::downgrade(shared)));
+        }
+        self.tick_applier();
+        if !self.held.contains(&Unit::Kubelet) {
+            self.tick_kubelet();
+        }
+        if !self.held.contains(&Unit::Control) && self.enabled_containers.contains("control") {
+            self.tick_control();
+        }
+        if !self.held.contains(&Unit::Agent) && self.enabled_containers.contains(&self.agent_name())
+        {
+            let mut agent = std::mem::take(&mut self.agent);
+            if let Some(status) = agent.keep_running(|| self.agent_command(), &self.console) {
+                self.violations
+                    .insert(format!("the agent ended by itself: {status}"));
+            }
+            self.agent = agent;
+        }
+    }
+
+    fn publish_uptime(&mut self) {
+        let hundredths = self.uptime().as_millis() / 10;
+        if std::mem::replace(&mut self.published_uptime, hundredths) != hundredths {
+            let text = format!("{}.{:02} 0.00\n", hundredths / 100, hundredths % 100);
+            fs::write(self.path("/proc/uptime.new"), text).unwrap();
+            fs::rename(self.path("/proc/uptime.new"), self.path("/proc/uptime")).unwrap();
+        }
+    }
+
+    /// The host container that is not one of Bottlerocket's own.
+    pub fn agent_name(&self) -> String {
+        let names = self
+            .store
+            .live
+            .keys()
+            .filter(|key| key[0] == "host-containers");
+        let mut ours = names
+            .map(|key| &key[1])
+            .filter(|name| *name != "admin" && *name != "control");
+        ours.next().cloned().unwrap_or_default()
+    }
+
+    pub fn agent_command(&self) -> Command {
+        let mut command = Command::new(crate::binaries::path("hybrid-agent"));
+        command.env_clear().stdin(std::process::Stdio::null());
+        command.arg("--host-root").arg(&self.root);
+        command.args(["--name", &self.agent_name()]);
+        command
+    }
+
+    /// What `host-containers` does: the user-data is rewritten under the running container.
+    pub fn reset_container(&mut self, name: &str) {
+        let directory = self.path("/local/host-containers").join(name);
+        fs::create_dir_all(&directory).unwrap();
+        if let Some(user_data) = self
+            .store
+            .decoded(&format!("host-containers.{name}.user-data"))
+        {
+            write_now(&directory.join("user-data"), 0o644, &user_data);
+        }
+        if name == "control" {
+            self.stop_control();
+        } else if name == self.agent_name() {
+            self.agent.terminate();
+        }
+        if self
+            .store
+            .is_true(&format!("host-containers.{name}.enabled"))
+        {
+            self.enabled_containers.insert(name.into());
+        } else {
+            self.enabled_containers.remove(name);
+        }
+    }
+
+    pub fn answer(&mut self, request: &Request) -> Response {
+        let commits = self.store.commits.len();
+        let response = self.store.answer(request);
+        for keys in std::mem::take(&mut self.store.requested_applies) {
+            self.applier.launch(keys);
+        }
+        let credentials = parse_key("aws.credentials");
+        if self.store.commits[commits..]
+            .iter()
+            .any(|c| c.contains_key(&credentials))
+        {
+            let file = self.store.decoded("aws.credentials").unwrap_or_default();
+            let file = String::from_utf8_lossy(&file);
+            let has_keys = !super::default_profile(&file).is_empty();
+            if has_keys && self.session_in(&file).is_none() {
+                self.violations
+                    .insert("torn credentials were committed".into());
+            }
+        }
+        response
+    }
+}

@@ -1,0 +1,124 @@
+//! The table of user-data cases in `fixtures/cases`.
+
+use crate::support::*;
+use hybrid_e2e::{fixture_path, pki::strict_blocks};
+
+struct Case {
+    file: String,
+    accepted: bool,
+    items: Vec<String>,
+}
+
+fn cases() -> Vec<Case> {
+    let case = |row: &str| {
+        let columns: Vec<&str> = row.split('\t').collect();
+        Case {
+            file: columns[0].into(),
+            accepted: columns[1] == "accept",
+            items: columns[2].split("; ").map(Into::into).collect(),
+        }
+    };
+    fixture("cases/expected.tsv")
+        .lines()
+        .skip(1)
+        .map(case)
+        .collect()
+}
+
+impl Case {
+    fn item(&self, name: &str) -> Option<&str> {
+        self.items.iter().find_map(|item| item.strip_prefix(name))
+    }
+
+    /// The host that the table assumes.
+    fn settings(&self) -> SettingsFile {
+        let user_data = std::fs::read(fixture_path(&format!("cases/{}", self.file))).unwrap();
+        let is_node_config = String::from_utf8_lossy(&user_data).contains("kind: NodeConfig");
+        let host = json!({"network": {"hostname": "node-01"}});
+        let settings = SettingsFile::cluster().with(host).with_user_data(user_data);
+        match self.item("provider=") {
+            Some("ssm") if self.item("activation-id=").is_none() => settings.with_activation(),
+            Some("ssm") => settings,
+            _ if is_node_config => settings,
+            _ if self.item("file=/root").is_some() => {
+                settings.with_helper("/root/.aws/node.crt", "/root/.aws/node.key")
+            }
+            _ => settings.with_helper(CERTIFICATE, KEY),
+        }
+    }
+}
+
+fn assert_file(machine: &Machine, path: &str, mode_and_content: &str) {
+    let (mode, content) = mode_and_content.split_once(',').unwrap();
+    let found = machine
+        .read(path)
+        .unwrap_or_else(|| panic!("{path} is missing"));
+    assert_eq!(format!("{:04o}", machine.mode(path)), mode, "{path}");
+    match content.strip_prefix('@') {
+        Some(name) => {
+            let expected = pem::parse_many(fixture(&format!("cases/{name}"))).unwrap();
+            assert!(
+                strict_blocks(&found) == Some(expected),
+                "{path} is not {name}"
+            );
+        }
+        None => assert_eq!(found, serde_json::from_str::<String>(content).unwrap()),
+    }
+}
+
+fn assert_no_files(machine: &Machine) {
+    for directory in ["/var/lib/site", "/etc/roles-anywhere", PKI] {
+        assert!(!machine.path(directory).exists(), "{directory}");
+    }
+}
+
+fn assert_item(machine: &Machine, item: &str) {
+    let status = machine.status();
+    let (name, value) = item.split_once('=').unwrap();
+    match name {
+        "provider" => assert_joins(machine, value),
+        "node" => assert!(
+            status["node_name"]
+                .as_str()
+                .unwrap()
+                .starts_with(value.trim_end_matches('*'))
+        ),
+        "files" => assert_no_files(machine),
+        "file" => {
+            let (path, rest) = value.split_once(',').unwrap();
+            assert_file(machine, path, rest);
+        }
+        _ => panic!("unknown item {item}"),
+    }
+}
+
+#[test]
+fn every_row_holds() {
+    let mut cases = cases();
+    cases.retain(|case| case.file.starts_with("prototype-"));
+    assert_eq!(cases.len(), 3);
+    for case in cases {
+        println!("{}", case.file);
+        assert!(case.accepted);
+        let machine = booted(case.settings());
+        machine.joined();
+        case.items
+            .iter()
+            .for_each(|item| assert_item(&machine, item));
+        assert_at_rest(&machine);
+    }
+}
+
+#[test]
+fn the_prototypes_settings_files_join_as_they_are() {
+    for (file, provider) in [
+        ("prototype-ssm.toml", "ssm"),
+        ("prototype-iamra.toml", "iam-ra"),
+    ] {
+        let machine = Machine::default();
+        machine.boot(&fixture(&format!("cases/settings/{file}")));
+        assert_joins(&machine, provider);
+        assert!(has_warning(&machine.status(), "no-cluster-dns"));
+        assert_eq!(machine.world().kubelet_restarts, 1);
+    }
+}

@@ -69,12 +69,22 @@ pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
         "kubelet gets no serving certificate from the cluster, so `kubectl logs` and `exec` fail",
         "set it to true",
     );
-    advise(
-        spec.provider == Provider::Ssm && !live.is_true(settings::CONTROL_ENABLED),
-        "control-disabled",
-        settings::CONTROL_ENABLED,
-        "the control container is disabled, and it is what talks to SSM",
-        "set it to true",
-    );
+    // With an activation, the agent enables it.
+    if spec.provider == Provider::Ssm
+        && spec.activation.is_none()
+        && !live.is_true(settings::CONTROL_ENABLED)
+    {
+        advice.push(control_disabled());
+    }
     advice
+}
+
+pub fn control_disabled() -> Finding {
+    let cause = "the control container is disabled, and it is what talks to SSM";
+    Finding::new(
+        "control-disabled",
+        format!("settings.{}", settings::CONTROL_ENABLED),
+        cause,
+        "set it to true",
+    )
 }

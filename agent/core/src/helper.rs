@@ -5,7 +5,8 @@ use crate::finding::Finding;
 use crate::path::HostPath;
 use crate::secret::Secret;
 use crate::settings::{CONFIG, Settings};
-use crate::spec::PairPaths;
+use crate::spec::{PairPaths, Role};
+use crate::text::to_base64;
 
 pub const CREDENTIAL_PROCESS: &str = "credential_process";
 pub const PLACE: &str = "settings.aws.config, credential_process";
@@ -82,6 +83,33 @@ impl Helper {
         })
     }
 
+    /// Gives a flag this value, and leaves the command alone if it has it.
+    pub fn set(self, flag: &str, value: &str) -> Self {
+        match self.value(flag) == Some(value) {
+            true => self,
+            false => self.without(flag).with(&[flag, value]),
+        }
+    }
+
+    /// Flags that the role says nothing about stay as the operator has them.
+    pub fn of_role(role: &Role, live: &Settings) -> Self {
+        let bare = || Self(Secret::default()).with(&["aws_signing_helper", "credential-process"]);
+        (Self::configured(live).ok().flatten().unwrap_or_else(bare))
+            .set(CERTIFICATE, role.paths.certificate.as_str())
+            .set(PRIVATE_KEY, role.paths.key.as_str())
+            .set(TRUST_ANCHOR, &role.trust_anchor_arn)
+            .set(PROFILE, &role.profile_arn)
+            .set(ROLE, &role.role_arn)
+            .set(SESSION_NAME, &role.node_name)
+    }
+
+    /// `aws.config` with this command in it.
+    pub fn settings(&self, live: &Settings) -> Settings {
+        let (config, line) = (live.decoded(CONFIG), self.command_line());
+        let config = aws_files::set(config.expose(), CREDENTIAL_PROCESS, Some(line.expose()));
+        Settings::of(CONFIG, to_base64(config))
+    }
+
     pub fn with(self, extra: &[&str]) -> Self {
         let mut words = self.0.into_exposed();
         words.extend(extra.iter().map(|word| word.to_string()));
@@ -100,7 +128,7 @@ impl Helper {
     }
 
     /// One line, in which each word stays one argument.
-    pub fn command_line(&self) -> Secret {
+    fn command_line(&self) -> Secret {
         let words = self.0.expose().iter();
         let quoted = words.filter_map(|word| shlex::try_quote(word).ok());
         Secret::new(quoted.collect::<Vec<_>>().join(" "))

@@ -80,6 +80,9 @@ pub struct Owner {
     pub group: u32,
 }
 
+/// The name that the docs and `hybridctl render` give the agent's host container.
+pub const DEFAULT_CONTAINER: &str = "hybrid-setup";
+
 /// The API's answer to `GET /os`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Os {

@@ -4,12 +4,18 @@
 //! and says what to do next.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+pub mod activation;
 pub mod advice;
 pub mod aws_files;
+pub mod check;
+pub mod cluster;
 pub mod finding;
 pub mod helper;
 pub mod host;
+pub mod identity;
 pub mod kubelet;
+pub mod layers;
+pub mod model;
 pub mod names;
 pub mod path;
 pub mod pki;
@@ -22,6 +28,7 @@ pub mod ssm;
 pub mod status;
 pub mod stored;
 pub mod text;
+pub mod toml;
 pub mod tree;
 pub mod userdata;
 pub mod yaml;

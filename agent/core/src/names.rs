@@ -53,14 +53,65 @@ pub fn is_label_value(text: &str) -> bool {
     text.is_empty() || (made_of(text, "-_.", 1..=63) && has_plain_ends(text))
 }
 
+pub fn is_label_key(text: &str) -> bool {
+    let (domain, name) = text.split_once('/').unwrap_or(("a", text));
+    is_hostname(domain) && has_plain_ends(domain) && !name.is_empty() && is_label_value(name)
+}
+
+/// A label that kubelet may not give its own Node.
+pub fn is_reserved_label(key: &str) -> bool {
+    let Some((domain, name)) = key.split_once('/') else {
+        return false;
+    };
+    let under = |parent: &str| format!(".{domain}").ends_with(&format!(".{parent}"));
+    let well_known = matches!(
+        (domain.strip_suffix("kubernetes.io"), name),
+        (Some(""), "arch" | "hostname" | "os")
+            | (Some("beta."), "arch" | "instance-type" | "os")
+            | (
+                Some("topology." | "failure-domain.beta."),
+                "region" | "zone"
+            )
+    );
+    (under("kubernetes.io") || under("k8s.io"))
+        && !(well_known || under("node.kubernetes.io") || under("kubelet.kubernetes.io"))
+}
+
+/// `value:Effect`. The API takes any effect, and kubelet then stops on it.
+pub fn is_taint(text: &str) -> bool {
+    text.split_once(':').is_some_and(|(value, effect)| {
+        is_label_value(value) && matches!(effect, "NoSchedule" | "PreferNoSchedule" | "NoExecute")
+    })
+}
+
+pub fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text
+            .chars()
+            .all(|c| matches!(c, '-' | '0'..='9' | 'a'..='f'))
+}
+
+/// An ARN whose resource starts with `kind/`.
+pub fn is_arn(text: &str, service: &str, kind: &str) -> bool {
+    match text.splitn(6, ':').collect::<Vec<_>>()[..] {
+        ["arn", partition, its_service, region, account, resource] => {
+            partition.starts_with("aws")
+                && its_service == service
+                && (is_region(region) || service == "iam")
+                && account.len() == 12
+                && resource
+                    .split_once('/')
+                    .is_some_and(|(its_kind, _)| its_kind == kind)
+                && made_of(text, ":/+=,.@_-", 1..=1011)
+        }
+        _ => false,
+    }
+}
+
 pub fn is_container_name(text: &str) -> bool {
     made_of(text, "-", 1..=76)
 }
 
 pub fn arn_region(arn: &str) -> Option<&str> {
     arn.split(':').nth(3).filter(|region| is_region(region))
-}
-
-pub fn provider_id(region: &str, cluster: &str, node: &str) -> String {
-    format!("eks-hybrid:///{region}/{cluster}/{node}")
 }

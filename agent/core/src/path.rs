@@ -2,6 +2,7 @@
 
 use crate::finding::Finding;
 use crate::text::shown;
+use crate::tree::Node;
 use std::fmt;
 
 const WRITABLE: [&str; 8] = [
@@ -93,6 +94,11 @@ impl HostPath {
             .is_some_and(|rest| rest.starts_with('/'))
     }
 
+    pub fn survives_reboots(&self) -> bool {
+        let under_any = |directories: &[&str]| directories.iter().any(|d| self.is_inside(d));
+        under_any(&["/var", "/opt", "/mnt", "/local"]) && !under_any(&["/var/run", "/var/lock"])
+    }
+
     /// Why users' content may not go here.
     pub fn refusal(&self) -> Option<String> {
         if !WRITABLE.iter().any(|directory| self.is_inside(directory)) {
@@ -112,10 +118,15 @@ impl HostPath {
             .map(|(path, why)| format!("{self} may not be written: {path} {why}"))
     }
 
-    pub fn writable(self, place: impl fmt::Display) -> Result<Self, Finding> {
-        match self.refusal() {
-            None => Ok(self),
-            Some(cause) => Err(forbidden(place, cause)),
+    pub fn at(node: &Node) -> Result<Self, Finding> {
+        Self::parse(node.text()?.trim_matches(' '), &node.place)
+    }
+
+    pub fn writable_at(node: &Node) -> Result<Self, Finding> {
+        let path = Self::at(node)?;
+        match path.refusal() {
+            None => Ok(path),
+            Some(cause) => Err(forbidden(&node.place, cause)),
         }
     }
 }

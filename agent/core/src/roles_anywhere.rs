@@ -17,11 +17,15 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn new(_spec: &Spec, live: &Settings) -> Result<Self, Finding> {
-        let helper = Helper::configured(live)?;
+    pub fn new(spec: &Spec, live: &Settings) -> Result<Self, Finding> {
+        let live = &spec.over(live);
+        let helper = match &spec.role {
+            Some(role) => Some(Helper::of_role(role, live)),
+            None => Helper::configured(live)?,
+        };
         let paths = match &helper {
             Some(helper) => helper.pair_paths()?,
-            None => PairPaths::in_directory(&HostPath::known(PairPaths::DEFAULT_DIRECTORY)),
+            None => PairPaths::default(),
         };
         let config = live.decoded(settings::CONFIG);
         let anchor = helper.as_ref().and_then(|h| h.value(helper::TRUST_ANCHOR));
@@ -36,7 +40,7 @@ impl Setup {
         })
     }
 
-    fn flag(&self, flag: &str) -> Option<&str> {
+    pub fn flag(&self, flag: &str) -> Option<&str> {
         self.helper.as_ref()?.value(flag)
     }
 
@@ -77,18 +81,21 @@ impl Setup {
     }
 
     /// The helper's command, with the flags that the pair and the host call for.
-    pub fn command(&self, spec: &Spec, live: &Settings, pair: &Pair) -> Result<Helper, Finding> {
+    pub fn command(&self, spec: &Spec, live: &Settings) -> Result<Helper, Finding> {
         let mut command = self.helper.clone().ok_or_else(no_helper)?;
-        for flag in [helper::TRUST_ANCHOR, helper::PROFILE, helper::ROLE] {
-            command.required(flag)?;
-        }
+        command.required(helper::ROLE)?;
+        same_region(
+            command.required(helper::TRUST_ANCHOR)?,
+            command.required(helper::PROFILE)?,
+            helper::PLACE,
+        )?;
         let named = command.path(helper::INTERMEDIATES).ok();
-        if spec.pair.is_some() && !pair.chain.is_empty() {
-            let chain = self.chain_path(spec);
-            if named.as_ref() != Some(&chain) {
-                command = command.without(helper::INTERMEDIATES);
-                command = command.with(&[helper::INTERMEDIATES, chain.as_str()]);
-            }
+        if spec
+            .pair
+            .as_ref()
+            .is_some_and(|pair| !pair.chain.is_empty())
+        {
+            command = command.set(helper::INTERMEDIATES, self.chain_path(spec).as_str());
         } else if spec.pair.is_some() && named == Some(self.paths.chain()) {
             command = command.without(helper::INTERMEDIATES);
         }
@@ -108,8 +115,41 @@ impl Setup {
                 format!("add --role-session-name {node_name}"),
             ));
         }
+        let anchor = self.flag(helper::TRUST_ANCHOR).and_then(names::arn_region);
+        if let Some((anchor, region)) = anchor.zip(self.region.as_deref()).filter(|(a, b)| a != b) {
+            let cause = format!(
+                "the trust anchor is in {anchor}, and the cluster in {}",
+                shown(region)
+            );
+            doubts.push(Finding::new(
+                "region-mismatch",
+                helper::PLACE,
+                cause,
+                "check that both are meant",
+            ));
+        }
         doubts
     }
+}
+
+pub fn same_region(
+    trust_anchor: &str,
+    profile: &str,
+    place: impl std::fmt::Display,
+) -> Result<(), Finding> {
+    let cause = match [trust_anchor, profile].map(names::arn_region) {
+        [Some(anchor), Some(profile)] if anchor == profile => return Ok(()),
+        [Some(anchor), Some(profile)] => {
+            format!("the trust anchor is in {anchor}, and the profile in {profile}")
+        }
+        _ => "the trust anchor's or the profile's ARN names no region".into(),
+    };
+    Err(Finding::new(
+        "region-mismatch",
+        place,
+        cause,
+        "give the whole ARNs of two in one region",
+    ))
 }
 
 fn no_helper() -> Finding {

@@ -13,6 +13,7 @@ pub const CLUSTER_DNS: &str = "kubernetes.cluster-dns-ip";
 pub const CLUSTER_NAME: &str = "kubernetes.cluster-name";
 pub const CONFIG: &str = "aws.config";
 pub const CONTROL_ENABLED: &str = "host-containers.control.enabled";
+pub const CONTROL_SOURCE: &str = "host-containers.control.source";
 pub const CONTROL_USER_DATA: &str = "host-containers.control.user-data";
 pub const CREDENTIALS: &str = "aws.credentials";
 pub const HOSTNAME: &str = "network.hostname";

@@ -1,8 +1,10 @@
 //! What the operator asked for, checked, whichever way it was spelled.
 
+use crate::activation::Activation;
 use crate::host::FileData;
 use crate::path::HostPath;
 use crate::pki::Pair;
+use crate::settings::Settings;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -12,6 +14,49 @@ pub struct Spec {
     pub files: Vec<FileSpec>,
     /// `None` leaves the pair to whoever else keeps it on the host.
     pub pair: Option<Pair>,
+    pub activation: Option<Activation>,
+    /// Set when the agent, and not the operator, writes `credential_process`.
+    pub role: Option<Role>,
+    /// What a NodeConfig maps to.
+    pub settings: Option<Settings>,
+    pub options: Options,
+}
+
+impl Spec {
+    /// The host's settings, as they will be once the NodeConfig's are in place.
+    pub fn over(&self, live: &Settings) -> Settings {
+        let mut merged = live.clone();
+        if let Some(settings) = &self.settings {
+            merged.overlay(settings);
+        }
+        merged
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Role {
+    pub node_name: String,
+    pub trust_anchor_arn: String,
+    pub profile_arn: String,
+    pub role_arn: String,
+    pub paths: PairPaths,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Options {
+    pub pod_identity: bool,
+    pub restart_control: bool,
+    pub metrics_file: Option<HostPath>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            pod_identity: false,
+            restart_control: true,
+            metrics_file: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,14 +92,22 @@ pub struct PairPaths {
     pub key: HostPath,
 }
 
-impl PairPaths {
-    pub const DEFAULT_DIRECTORY: &str = "/var/lib/eks-hybrid/roles-anywhere/pki";
+impl Default for PairPaths {
+    fn default() -> Self {
+        Self::in_directory(&HostPath::known("/var/lib/eks-hybrid/roles-anywhere/pki"))
+    }
+}
 
+impl PairPaths {
     pub fn in_directory(directory: &HostPath) -> Self {
         Self {
             certificate: directory.join("node.crt"),
             key: directory.join("node.key"),
         }
+    }
+
+    pub fn survive_reboots(&self) -> bool {
+        self.certificate.survives_reboots() && self.key.survives_reboots()
     }
 
     /// Where the agent puts a chain that came with the certificate.

@@ -2,7 +2,7 @@
 //! read may be torn.
 
 use crate::aws_files::Keys;
-use crate::host::HostView;
+use crate::host::{HostView, Seen};
 use crate::names;
 use crate::path::{CONTROL_SSM_DIR, HostPath};
 use jiff::Timestamp;
@@ -10,6 +10,11 @@ use serde::Deserialize;
 
 pub const CONTROL_ROOT: &str =
     "/run/host-containerd/io.containerd.runtime.v2.task/default/control/rootfs";
+
+/// Its root filesystem is there from the end of its image's pull until it stops.
+pub fn control_exists(host: &dyn HostView) -> bool {
+    host.file(&HostPath::known(CONTROL_ROOT)) != Seen::Missing
+}
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Registration {

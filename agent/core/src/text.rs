@@ -1,5 +1,6 @@
 //! Users' bytes as text, and users' text in messages.
 
+use crate::finding::Finding;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use std::borrow::Cow;
 
@@ -7,6 +8,15 @@ use std::borrow::Cow;
 pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     (!malformed).then_some(text)
+}
+
+pub fn not_text(origin: &str) -> Finding {
+    Finding::new(
+        "not-text",
+        origin,
+        "this is not UTF-8 text",
+        "save it as UTF-8",
+    )
 }
 
 pub fn to_base64(bytes: impl AsRef<[u8]>) -> String {

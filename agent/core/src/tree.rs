@@ -6,7 +6,7 @@
 use crate::finding::{Finding, Findings};
 use crate::secret::Secret;
 use crate::text::{nearest, shown};
-use std::{fmt, rc::Rc};
+use std::{collections::BTreeMap, fmt, rc::Rc};
 
 #[derive(Clone, Debug)]
 pub struct Place(Rc<Link>);
@@ -87,6 +87,43 @@ pub enum Spelling {
 }
 
 impl Node {
+    /// A value that was cut out of this one's text, such as a flag's.
+    pub fn derived(&self, text: &str) -> Node {
+        self.holding(Value::Scalar(Secret::new(text.into()), Spelling::Text))
+    }
+
+    pub fn holding(&self, value: Value) -> Node {
+        let place = self.place.clone();
+        Node { place, value }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        match &self.value {
+            Value::Null => true,
+            Value::Scalar(text, _) => text.expose().is_empty(),
+            Value::List(items) => items.is_empty(),
+            Value::Map(entries) => entries.iter().all(|(_, node)| node.is_empty()),
+        }
+    }
+
+    /// Maps merge key by key. Any other value replaces this one, unless it is null.
+    pub fn merge(&mut self, later: &Node) {
+        match (&mut self.value, &later.value) {
+            (_, Value::Null) => {}
+            (Value::Map(entries), Value::Map(more)) => {
+                let keys = entries.iter().map(|(key, _)| key.clone());
+                let positions: BTreeMap<String, usize> = keys.zip(0..).collect();
+                for (key, node) in more {
+                    match positions.get(key) {
+                        Some(at) => entries[*at].1.merge(node),
+                        None => entries.push((key.clone(), node.clone())),
+                    }
+                }
+            }
+            _ => *self = later.clone(),
+        }
+    }
+
     pub fn finding(
         &self,
         code: &'static str,

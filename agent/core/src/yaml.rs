@@ -17,6 +17,13 @@ pub struct Allowance {
     bytes: usize,
 }
 
+/// Enough for any user-data within its limits.
+impl Default for Allowance {
+    fn default() -> Self {
+        Self::new(50_000, crate::layers::MAX_EXPANDED_BYTES)
+    }
+}
+
 impl Allowance {
     pub fn new(values: usize, bytes: usize) -> Self {
         Self {

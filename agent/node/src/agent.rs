@@ -59,11 +59,13 @@ pub fn sources(store: &Store) -> Sources {
     }
 }
 
-pub fn adopt(sources: &Sources, host: &Host, settings: &Settings) -> Adopted {
+pub fn adopt(sources: &Sources, store: &Store, settings: &Settings, os: Option<&Os>) -> Adopted {
     sources.adopt(Context {
         origin: "user-data",
+        container: store.container,
         settings,
-        host: Some(host),
+        os_version: os.and_then(Os::version),
+        host: Some(store.host),
         now: Timestamp::now(),
         in_use: false,
     })
@@ -102,7 +104,7 @@ impl<'a> Agent<'a> {
         match &self.adopted {
             Some(adopted) => adopted.report(&mut outcome.status),
             // Most mistakes show without the host's settings.
-            None => adopt(&self.sources, self.host, &Settings::default())
+            None => adopt(&self.sources, self.store, &Settings::default(), None)
                 .report_errors(&mut outcome.status),
         }
         outcome
@@ -120,7 +122,7 @@ impl<'a> Agent<'a> {
         let host = self.host;
         let adopted = self
             .adopted
-            .get_or_insert_with(|| adopt(&self.sources, host, settings));
+            .get_or_insert_with(|| adopt(&self.sources, self.store, settings, Some(os)));
         let Some(spec) = &adopted.spec else {
             return Outcome::idle(Status::default());
         };

@@ -13,11 +13,11 @@ mod store;
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 use host::Host;
+use hybrid_core::host::DEFAULT_CONTAINER;
 use hybrid_core::names::is_container_name;
 use std::{path::PathBuf, process::ExitCode};
 use store::Store;
 
-const DEFAULT_NAME: &str = "hybrid-setup";
 const EXIT_WAITING: u8 = 75;
 const EXIT_INVALID: u8 = 78;
 
@@ -82,7 +82,7 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
     };
     let host = Host::open(&root)
         .with_context(|| format!("cannot open the host's root at {}", root.display()))?;
-    let name = cli.name.or(found_name).unwrap_or(DEFAULT_NAME.into());
+    let name = cli.name.or(found_name).unwrap_or(DEFAULT_CONTAINER.into());
     let store = Store::new(&host, &name);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

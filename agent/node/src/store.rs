@@ -5,27 +5,32 @@ use hybrid_core::finding::Finding;
 use hybrid_core::host::{FileData, HostView};
 use hybrid_core::path::HostPath;
 use hybrid_core::secret::Secret;
-use hybrid_core::{stored, userdata};
+use hybrid_core::{layers, stored};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use serde::{Serialize, de::DeserializeOwned};
 use std::{fs::File, io};
 
 pub struct Store<'a> {
-    host: &'a Host,
+    pub host: &'a Host,
+    pub container: &'a str,
     pub directory: HostPath,
 }
 
 impl<'a> Store<'a> {
-    pub fn new(host: &'a Host, container: &str) -> Self {
+    pub fn new(host: &'a Host, container: &'a str) -> Self {
         let directory = HostPath::of_container(container);
-        Self { host, directory }
+        Self {
+            host,
+            container,
+            directory,
+        }
     }
 
     /// `None` if there is no such file.
     pub fn user_data(&self, name: &str) -> Result<Option<Secret<Vec<u8>>>, Finding> {
         let path = self.directory.join(name);
-        match self.host.read(&path, userdata::MAX_BYTES) {
+        match self.host.read(&path, layers::MAX_BYTES) {
             Ok((data, _)) => Ok(Some(data.content)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(Finding::new(
@@ -50,7 +55,7 @@ impl<'a> Store<'a> {
         let (path, data) = (self.directory.join(name), FileData::new(bytes, 0o600));
         if self
             .host
-            .read(&path, userdata::MAX_BYTES)
+            .read(&path, layers::MAX_BYTES)
             .is_ok_and(|(old, _)| old == data)
         {
             return Ok(());

@@ -9,12 +9,16 @@ use crate::helper::CREDENTIAL_PROCESS;
 use crate::host::Seen;
 use crate::kubelet::{self, Rendered};
 use crate::path::{AWS_CONFIG, AWS_CREDENTIALS, HostPath};
-use crate::settings::{CONFIG, CREDENTIALS, HOSTNAME, NODE_NAME};
+use crate::settings::{
+    CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, CREDENTIALS, HOSTNAME, NODE_NAME,
+};
+use crate::ssm;
 use crate::status::State;
-use crate::stored::AwaitedRender;
+use crate::stored::{AwaitedRender, USER_DATA};
 use std::time::Duration;
 
 const UNRECOGNISED_PATIENCE: Duration = Duration::from_secs(30);
+const PULL_PATIENCE: Duration = Duration::from_secs(5 * 60);
 const QUICKEST_POLL: Duration = Duration::from_millis(5);
 
 /// One wording for every stage of an apply, so that the console gets one line.
@@ -107,6 +111,21 @@ pub fn confirm_hostname(pass: &mut Pass) {
     let rendered = kubelet::line_value(file.text(), "HOSTNAME=");
     if rendered.is_some() && rendered != pass.settings.text(HOSTNAME) {
         await_apply(pass, HOSTNAME, true);
+    }
+}
+
+pub fn confirm_control(pass: &mut Pass) {
+    let file = pass
+        .host
+        .watched_file(&HostPath::of_container("control").join(USER_DATA));
+    if file.text() != pass.settings.decoded(CONTROL_USER_DATA).expose() {
+        await_apply(pass, CONTROL_ENABLED, false);
+    } else if !ssm::control_exists(pass.host) {
+        // A repeat would cut short the pull of its image.
+        let waited = pass.wait(Topic::ControlToStart);
+        if waited.due && waited.duration >= PULL_PATIENCE {
+            pass.step(Step::Reapply(CONTROL_ENABLED));
+        }
     }
 }
 

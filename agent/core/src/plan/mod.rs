@@ -96,7 +96,7 @@ pub fn plan(spec: &Spec, seen: &Observed, memory: &mut Memory, now: Now) -> Plan
     if let Err(finding) = outcome {
         pass.report(State::Degraded, finding);
     }
-    for finding in crate::advice::on_settings(spec, seen.settings) {
+    for finding in crate::advice::on_settings(spec, &spec.over(seen.settings)) {
         pass.warn(finding);
     }
     pass.finish()

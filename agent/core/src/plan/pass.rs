@@ -18,6 +18,7 @@ pub enum Topic {
     Apply(&'static str),
     RecognisableKubeletFiles,
     CommitToStay,
+    ControlToStart,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -3,16 +3,13 @@
 use super::identity::{self, Access, Gate};
 use super::pass::Pass;
 use super::{Step, credentials, files};
-use crate::aws_files;
 use crate::finding::{Finding, Findings};
-use crate::helper::{self, CREDENTIAL_PROCESS, Helper};
+use crate::helper::{self, Helper};
 use crate::host::{FileData, Seen, Version};
 use crate::path::HostPath;
 use crate::pki::{Pair, certificates_pem};
 use crate::roles_anywhere::Setup;
-use crate::settings::{CONFIG, Settings};
 use crate::status::State;
-use crate::text::to_base64;
 
 pub fn plan(pass: &mut Pass) -> Result<(), Finding> {
     if !pass.os.has_shell() {
@@ -60,7 +57,13 @@ pub fn plan(pass: &mut Pass) -> Result<(), Finding> {
 
 fn through_helper(pass: &mut Pass, setup: &Setup, pair: &Pair, name: &str) -> Result<(), Finding> {
     let owns_pair = pass.spec.pair.is_some();
-    let has_key = !pass.host.watched_file(&setup.paths.key).bytes().is_empty();
+    let named_key = Helper::configured(pass.settings)
+        .ok()
+        .flatten()
+        .and_then(|h| h.path(helper::PRIVATE_KEY).ok());
+    // A key is no credential until the helper is pointed at it.
+    let has_key = named_key.as_ref() == Some(&setup.paths.key)
+        && !pass.host.watched_file(&setup.paths.key).bytes().is_empty();
     let access = match credentials::access(pass) {
         Access::None if has_key && owns_pair => Access::Ours,
         Access::None if has_key => Access::Foreign,
@@ -78,7 +81,7 @@ fn through_helper(pass: &mut Pass, setup: &Setup, pair: &Pair, name: &str) -> Re
         Gate::Open => {
             let in_place = !owns_pair || write_pair(pass, setup, pair);
             // Static keys outrank the helper, so they go once it can take over.
-            if in_place && configure_helper(pass, setup, pair)? {
+            if in_place && configure_helper(pass, setup)? {
                 credentials::blank(pass);
             }
         }
@@ -113,14 +116,11 @@ fn write_pair(pass: &mut Pass, setup: &Setup, pair: &Pair) -> bool {
 }
 
 /// Whether `aws.config` already runs the helper as it should.
-fn configure_helper(pass: &mut Pass, setup: &Setup, pair: &Pair) -> Result<bool, Finding> {
-    let helper = setup.command(pass.spec, pass.settings, pair)?;
+fn configure_helper(pass: &mut Pass, setup: &Setup) -> Result<bool, Finding> {
+    let helper = setup.command(pass.spec, pass.settings)?;
     let configured = Helper::configured(pass.settings).ok().flatten().as_ref() == Some(&helper);
     if !configured && !credentials::is_linked(pass) {
-        let config = pass.settings.decoded(CONFIG);
-        let line = helper.command_line();
-        let config = aws_files::set(config.expose(), CREDENTIAL_PROCESS, Some(line.expose()));
-        pass.step(Step::Commit(Settings::of(CONFIG, to_base64(config))));
+        pass.step(Step::Commit(helper.settings(pass.settings)));
     }
     Ok(configured)
 }

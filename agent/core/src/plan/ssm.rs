@@ -1,7 +1,8 @@
 //! A node whose name and credentials come from the control container.
 
-use super::credentials;
 use super::pass::Pass;
+use super::{applies, credentials};
+use crate::activation::Activation;
 use crate::finding::Finding;
 use crate::settings::{CONTROL_ENABLED, NODE_NAME};
 use crate::ssm::{self, Registration};
@@ -17,6 +18,9 @@ pub fn plan(pass: &mut Pass) -> Result<(), Finding> {
             instance_id,
             region,
         }) => {
+            if pass.spec.activation.is_some() && !pass.settings.is_true(CONTROL_ENABLED) {
+                pass.warn(crate::advice::control_disabled());
+            }
             let issued = ssm::credentials(pass.host, &instance_id);
             credentials::deliver(pass, &instance_id, Some(&region), issued.as_ref())?
         }
@@ -24,6 +28,9 @@ pub fn plan(pass: &mut Pass) -> Result<(), Finding> {
             let lease = credentials::lease(pass);
             if lease.is_some() {
                 pass.plan.status.node_name = pass.settings.text(NODE_NAME).map(Into::into);
+            }
+            if let Some(activation) = &pass.spec.activation {
+                activate(pass, activation)?;
             }
             pass.report(State::Waiting, unregistered(pass));
             lease.map(|lease| lease.expires_at)
@@ -34,8 +41,21 @@ pub fn plan(pass: &mut Pass) -> Result<(), Finding> {
     Ok(())
 }
 
+/// In a transaction of its own: beside any other key, it would restart every host container.
+fn activate(pass: &mut Pass, activation: &Activation) -> Result<(), Finding> {
+    let changes = activation
+        .settings(pass.settings)?
+        .differing_from(pass.settings);
+    if changes.is_empty() {
+        applies::confirm_control(pass);
+    } else {
+        pass.commit_restarting(changes);
+    }
+    Ok(())
+}
+
 fn unregistered(pass: &Pass) -> Finding {
-    let remedy = if pass.settings.is_true(CONTROL_ENABLED) {
+    let remedy = if pass.settings.is_true(CONTROL_ENABLED) || pass.spec.activation.is_some() {
         "if this lasts, check its activation's ID, code, region, expiry and limit: its errors are on the console"
     } else {
         "it is disabled: set settings.host-containers.control.enabled to true"

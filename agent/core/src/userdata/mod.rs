@@ -1,31 +1,39 @@
 //! User-data, in any spelling, as one checked [`Spec`].
 
 mod adopt;
+mod command_line;
+mod containerd;
+mod draft;
+pub mod kubelet;
+mod mime;
 mod native;
+mod node_config;
 mod pair;
 mod write_files;
 
 pub use adopt::{Adopted, Sources};
 
 use crate::finding::{Finding, Findings};
-use crate::host::HostView;
-use crate::path::forbidden;
+use crate::host::{HostView, Version};
+use crate::layers;
 use crate::settings::Settings;
-use crate::spec::{Provider, Spec};
+use crate::spec::Spec;
+use crate::tree::Node;
 use crate::{text, yaml};
+use draft::Draft;
 use jiff::Timestamp;
 
-pub const MAX_BYTES: usize = 2 << 20;
-pub const MAX_EXPANDED_BYTES: usize = 16 << 20;
 pub const MAX_FILES: usize = 1000;
-const MAX_YAML_VALUES: usize = 50_000;
 
 /// What is known of the host that the user-data is for.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     /// What messages call the input.
     pub origin: &'a str,
+    /// The name of the agent's host container.
+    pub container: &'a str,
     pub settings: &'a Settings,
+    pub os_version: Option<Version>,
     pub host: Option<&'a dyn HostView>,
     pub now: Timestamp,
     /// It was accepted before, so its pair is not new and may since have expired.
@@ -50,57 +58,75 @@ impl Checked {
     }
 }
 
-/// What the documents read so far have asked for.
-#[derive(Default)]
-struct Draft {
-    iamra: Option<bool>,
-    files: write_files::Files,
-    findings: Findings,
-}
-
 pub fn read(bytes: &[u8], context: &Context) -> Checked {
-    let mut draft = Draft::default();
-    if let Err(finding) = gather(bytes, context.origin, &mut draft) {
-        draft.findings.error(finding);
+    if let Err(finding) = layers::check_size(bytes, context.origin) {
+        return Checked::refused(finding);
     }
+    let mut draft = Draft::default();
+    gather(bytes, context.origin, 0, &mut draft);
     draft.finish(context)
 }
 
-fn gather(bytes: &[u8], origin: &str, draft: &mut Draft) -> Result<(), Finding> {
-    if bytes.len() > MAX_BYTES {
-        let cause = "this is past the limit of 2 MiB";
-        return Err(Finding::new("limit", origin, cause, "make it smaller"));
+/// For documents that were parsed as part of another file, and keep their places in it.
+pub fn read_documents(documents: &[Node], context: &Context) -> Checked {
+    let mut draft = Draft::default();
+    documents
+        .iter()
+        .for_each(|document| gather_document(document, &mut draft));
+    draft.finish(context)
+}
+
+/// `depth` counts the MIME archives around `bytes`.
+fn gather(bytes: &[u8], origin: &str, depth: usize, draft: &mut Draft) {
+    if let Err(finding) = try_gather(bytes, origin, depth, draft) {
+        draft.findings.error(finding);
     }
-    let text = text::decode(bytes)
-        .ok_or_else(|| Finding::new("not-text", origin, "this is not UTF-8", "save it as UTF-8"))?;
-    let mut allowance = yaml::Allowance::new(MAX_YAML_VALUES, MAX_EXPANDED_BYTES);
-    for document in yaml::parse(&text, origin, &mut allowance)? {
-        native::read(&document, draft);
+}
+
+fn try_gather(bytes: &[u8], origin: &str, depth: usize, draft: &mut Draft) -> Result<(), Finding> {
+    let bytes = draft.unpacker.peel(bytes, origin)?;
+    let text = text::decode(&bytes).filter(|text| !text.contains('\0'));
+    // An archive may have binary parts.
+    let archive = text
+        .as_deref()
+        .map_or(&*bytes, str::as_bytes)
+        .trim_ascii_start();
+    if mime::is_archive(archive) {
+        return mime::read(archive, origin, depth, draft);
+    }
+    let text = text.ok_or_else(|| text::not_text(origin))?;
+    if let Some(command) = command_line::find(&text) {
+        command_line::read(command, origin, draft)?;
+    } else if let Some(finding) = native::not_a_document(&text, origin) {
+        draft.unsupported.error(finding);
+    } else if is_settings_file(&text) {
+        let cause = "this is a Bottlerocket settings file, not the agent's user-data";
+        let remedy = "give it to the machine, and give the agent a NodeConfig or `write_files`";
+        return Err(Finding::new("wrong-file", origin, cause, remedy));
+    } else {
+        let documents = yaml::parse(&text, origin, &mut draft.allowance)?;
+        drop(text);
+        drop(bytes);
+        documents
+            .iter()
+            .for_each(|document| gather_document(document, draft));
     }
     Ok(())
 }
 
-impl Draft {
-    fn finish(mut self, context: &Context) -> Checked {
-        let mut spec = Spec::default();
-        if self.iamra == Some(true) {
-            spec.provider = Provider::RolesAnywhere;
-            spec.pair = pair::take(&mut self, context);
-        } else {
-            pair::warn_if_unused(&mut self, context);
-        }
-        let mut findings = self.findings;
-        for (file, place) in self.files.finish(&mut findings) {
-            let lands_at = context.host.map(|host| host.destination(&file.path));
-            if let Some(cause) = lands_at.and_then(|path| path.refusal()) {
-                let cause = format!("a link leads {} elsewhere, and {cause}", file.path);
-                findings.error(forbidden(place, cause));
-            }
-            spec.files.push(file);
-        }
-        Checked {
-            spec: findings.errors.is_empty().then_some(spec),
-            findings,
-        }
+fn gather_document(document: &Node, draft: &mut Draft) {
+    if node_config::is_one(document) {
+        node_config::gather(document, draft);
+    } else {
+        native::read(document, draft);
     }
+}
+
+pub fn is_settings_file(text: &str) -> bool {
+    let mut lines = text.lines().map(str::trim);
+    let first = lines.find(|line| !line.is_empty() && !line.starts_with('#'));
+    let name = first
+        .unwrap_or_default()
+        .trim_start_matches(['[', ' ', '"']);
+    name.starts_with("settings") && !name.starts_with("settings:")
 }

@@ -1,15 +1,108 @@
-//! The agent's own form of user-data.
+//! The agent's own form of user-data, of which cloud-config is a spelling.
 
 use super::Draft;
-use crate::tree::Node;
+use crate::finding::Finding;
+use crate::path::HostPath;
+use crate::spec::Provider;
+use crate::tree::{Node, Value};
 
-const KEYS: [&str; 2] = ["iamra", "write_files"];
+/// `merge_how` asks for what always happens here: the lists of several documents add up.
+const KEYS: [&str; 4] = ["iamra", "write_files", "agent", "merge_how"];
+const OPTIONS: [&str; 4] = [
+    "pod_identity",
+    "restart_control",
+    "metrics_file",
+    "ignore_unsupported",
+];
+
+pub const NO_SHELL: &str =
+    "give the agent the NodeConfig itself, and move other commands to a bootstrap container";
+
+/// cloud-init's other modules, and what does their work on Bottlerocket.
+const MODULES: [(&str, &str); 8] = [
+    ("runcmd bootcmd power_state phone_home", NO_SHELL),
+    (
+        "packages package_update package_upgrade package_reboot_if_required apt yum_repos snap repo_update repo_upgrade",
+        "run the software in a host container or a DaemonSet",
+    ),
+    (
+        "users user groups ssh_authorized_keys ssh_keys ssh_pwauth ssh_deletekeys chpasswd password disable_root",
+        "give SSH keys to the admin container in first-boot settings",
+    ),
+    (
+        "hostname fqdn preserve_hostname manage_etc_hosts prefer_fqdn_over_hostname",
+        "remove it: the agent sets the host name to the node's name",
+    ),
+    ("ntp", "set settings.ntp.time-servers"),
+    ("ca_certs ca-certs", "set settings.pki"),
+    ("resolv_conf manage_resolv_conf", "set settings.dns"),
+    (
+        "mounts disk_setup fs_setup growpart resize_rootfs swap timezone locale keyboard final_message output rsyslog network cloud_final_modules",
+        "remove it",
+    ),
+];
 
 pub fn read(document: &Node, draft: &mut Draft) {
-    let findings = &mut draft.findings;
-    document.allow_keys(&KEYS, findings);
-    draft.iamra = document.flag("iamra", findings).or(draft.iamra);
-    if let Some(list) = document.get("write_files") {
-        draft.files.read(list, findings);
+    if !matches!(document.value, Value::Map(_)) {
+        let forms = "a NodeConfig, `iamra` and `write_files`, MIME, or one of AWS's command lines";
+        return draft.findings.error(document.expected(forms));
     }
+    for (key, node) in document.entries(&mut draft.findings) {
+        let module = MODULES
+            .iter()
+            .find(|(names, _)| names.split(' ').any(|name| name == key));
+        if let Some((_, way_out)) = module {
+            let cause = format!("Bottlerocket has no cloud-init to carry out `{key}`");
+            draft
+                .unsupported
+                .error(node.finding("unsupported", cause, *way_out));
+        } else if !KEYS.contains(&key.as_str()) {
+            draft.findings.error(node.unknown_key(key, &KEYS[..3]));
+        }
+    }
+    match document.flag("iamra", &mut draft.findings) {
+        Some(true) => draft.choose(Provider::RolesAnywhere, "`iamra: true`", &document.place),
+        Some(false) => draft.choose(Provider::Ssm, "`iamra: false`", &document.place),
+        None => {}
+    }
+    if let Some(list) = document.get("write_files") {
+        super::write_files::read(list, draft);
+    }
+    if let Some(options) = document.get("agent") {
+        read_options(options, draft);
+    }
+}
+
+fn read_options(given: &Node, draft: &mut Draft) {
+    let (options, findings) = (&mut draft.spec.options, &mut draft.findings);
+    given.allow_keys(&OPTIONS, findings);
+    for (key, option) in [
+        ("pod_identity", &mut options.pod_identity),
+        ("restart_control", &mut options.restart_control),
+        ("ignore_unsupported", &mut draft.ignore_unsupported),
+    ] {
+        *option = given.flag(key, findings).unwrap_or(*option);
+    }
+    if let Some(node) = given.get("metrics_file") {
+        options.metrics_file = findings.keep(HostPath::writable_at(node));
+    }
+}
+
+/// cloud-init's other kinds of input. YAML would take their first line for a comment.
+pub fn not_a_document(text: &str, origin: &str) -> Option<Finding> {
+    let kinds = [
+        ("#!", "a shell script", NO_SHELL),
+        ("#cloud-boothook", "a boothook", NO_SHELL),
+        ("#part-handler", "a part handler", NO_SHELL),
+        (
+            "#include",
+            "an #include list",
+            "put what it names in the user-data itself",
+        ),
+        ("## template:", "a template", "render it first"),
+    ];
+    let starts = |(start, ..): &(&str, _, _)| text.trim_start().starts_with(start);
+    let (_, kind, way_out) = kinds.into_iter().find(starts)?;
+    let cause = format!("this is {kind}, which nothing on Bottlerocket runs");
+    Some(Finding::new("unsupported", origin, cause, way_out))
 }

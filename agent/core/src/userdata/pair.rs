@@ -9,8 +9,6 @@ use crate::path::{HostPath, forbidden};
 use crate::pki::{self, Pair};
 use crate::spec::PairPaths;
 
-const USUAL_DIRECTORIES: [&str; 2] = ["/etc/roles-anywhere/pki", PairPaths::DEFAULT_DIRECTORY];
-
 fn helper_paths(context: &Context) -> Option<PairPaths> {
     Helper::configured(context.settings)
         .ok()??
@@ -19,19 +17,30 @@ fn helper_paths(context: &Context) -> Option<PairPaths> {
 }
 
 /// The places at which entries count as the pair, best first.
-fn candidates(context: &Context) -> Vec<PairPaths> {
-    let usual = USUAL_DIRECTORIES.map(|d| PairPaths::in_directory(&HostPath::known(d)));
-    helper_paths(context).into_iter().chain(usual).collect()
+fn candidates(draft: &Draft, context: &Context) -> Vec<PairPaths> {
+    let named = draft.spec.role.as_ref().map(|role| role.paths.clone());
+    let usual = [
+        PairPaths::in_directory(&HostPath::known("/etc/roles-anywhere/pki")),
+        PairPaths::default(),
+    ];
+    named
+        .into_iter()
+        .chain(helper_paths(context))
+        .chain(usual)
+        .collect()
 }
 
 /// Takes the pair out of the files, since it is written where the helper looks.
-pub fn take(draft: &mut Draft, context: &Context) -> Option<Pair> {
-    let candidates = candidates(context);
+pub fn take(draft: &mut Draft, context: &Context) {
+    let candidates = candidates(draft, context);
     let files = &mut draft.files.by_path;
     let findings = &mut draft.findings;
-    let paths = candidates
-        .into_iter()
-        .find(|paths| files.contains_key(&paths.certificate) || files.contains_key(&paths.key))?;
+    let given = |paths: &PairPaths| {
+        files.contains_key(&paths.certificate) || files.contains_key(&paths.key)
+    };
+    let Some(paths) = candidates.into_iter().find(given) else {
+        return;
+    };
     let half = |present: &Entry, what: &str, path: &HostPath| {
         let remedy = format!("add a write_files entry for {path}");
         Finding::new(
@@ -41,7 +50,7 @@ pub fn take(draft: &mut Draft, context: &Context) -> Option<Pair> {
             remedy,
         )
     };
-    let pair = match (files.get(&paths.certificate), files.get(&paths.key)) {
+    draft.spec.pair = match (files.get(&paths.certificate), files.get(&paths.key)) {
         (Some(certificate), Some(key)) => read(certificate, key, context, findings),
         (Some(certificate), None) => {
             findings.keep(Err(half(certificate, "private key", &paths.key)))
@@ -52,8 +61,16 @@ pub fn take(draft: &mut Draft, context: &Context) -> Option<Pair> {
     files.remove(&paths.certificate);
     files.remove(&paths.key);
 
-    let default = PairPaths::in_directory(&HostPath::known(PairPaths::DEFAULT_DIRECTORY));
-    let target = helper_paths(context).unwrap_or(default);
+    let target = match &mut draft.spec.role {
+        Some(role) => {
+            if !role.paths.survive_reboots() {
+                role.paths =
+                    PairPaths::in_directory(&HostPath::of_container(context.container).join("pki"));
+            }
+            role.paths.clone()
+        }
+        None => helper_paths(context).unwrap_or_default(),
+    };
     for path in [&target.certificate, &target.key, &target.chain()] {
         let lands_at = context.host.map(|host| host.destination(path));
         if let Some(cause) = lands_at.as_ref().unwrap_or(path).refusal() {
@@ -64,7 +81,6 @@ pub fn take(draft: &mut Draft, context: &Context) -> Option<Pair> {
             findings.error(Finding::new("bad-path", &entry.place, cause, "keep one"));
         }
     }
-    pair
 }
 
 fn read(
@@ -113,7 +129,7 @@ fn is_on_host(pair: &Pair, context: &Context) -> bool {
 
 /// A forgotten `iamra: true` would leave the node waiting for SSM for good.
 pub fn warn_if_unused(draft: &mut Draft, context: &Context) {
-    let candidates = candidates(context);
+    let candidates = candidates(draft, context);
     let mut keys = candidates.iter().map(|paths| &paths.key);
     if let Some(entry) = keys.find_map(|key| draft.files.by_path.get(key)) {
         draft.findings.warn(Finding::new(

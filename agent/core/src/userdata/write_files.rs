@@ -1,16 +1,27 @@
 //! cloud-init's `write_files`.
 
-use super::MAX_FILES;
+use super::{Draft, MAX_FILES};
 use crate::finding::{Finding, Findings};
 use crate::host::{FileData, Owner};
+use crate::layers::{MAX_EXPANDED_BYTES, Unpacker, too_large};
 use crate::path::HostPath;
 use crate::pki::holds_private_key;
 use crate::secret::Secret;
 use crate::spec::FileSpec;
+use crate::text::from_base64;
 use crate::tree::{Node, Place, Spelling};
 use std::collections::BTreeMap;
 
-const KEYS: [&str; 3] = ["path", "content", "permissions"];
+const KEYS: [&str; 8] = [
+    "path",
+    "content",
+    "encoding",
+    "owner",
+    "permissions",
+    "append",
+    "defer",
+    "source",
+];
 
 /// What JSON generators write for the usual modes. Any other number is read as octal.
 const DECIMAL_MODES: [u32; 12] = [256, 288, 292, 320, 365, 384, 416, 420, 448, 488, 493, 511];
@@ -24,37 +35,94 @@ pub struct Entry {
     pub append: bool,
 }
 
+impl Entry {
+    pub fn of(node: &Node) -> Self {
+        Self {
+            place: node.place.clone(),
+            content: node.text().ok().map(Vec::from),
+            mode: None,
+            owner: None,
+            append: false,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Files {
+    /// Filled by [`Files::settle`].
     pub by_path: BTreeMap<HostPath, Entry>,
+    /// Each with its `defer`.
+    pub listed: Vec<(bool, HostPath, Entry)>,
     count: usize,
+    bytes: usize,
+}
+
+pub fn read(list: &Node, draft: &mut Draft) {
+    let Draft {
+        files,
+        findings,
+        unsupported,
+        unpacker,
+        ..
+    } = draft;
+    let items = list.items(findings);
+    files.count += items.len();
+    if files.count > MAX_FILES {
+        let cause = format!("this is past the limit of {MAX_FILES} files");
+        return findings.error(list.finding("limit", cause, "write fewer"));
+    }
+    for item in items {
+        item.allow_keys(&KEYS, findings);
+        if let Some(source) = item.get("source") {
+            let cause = "the agent downloads no file from a `source`";
+            unsupported.error(source.finding("unsupported", cause, "give the file as `content`"));
+            // cloud-init falls back to the content, if there is any.
+            if item.get("content").is_none() {
+                continue;
+            }
+        }
+        let path = findings.keep(item.require("path").and_then(HostPath::writable_at));
+        let entry = Entry {
+            place: item.place.clone(),
+            content: findings.keep(content(item, unpacker)),
+            mode: item.get("permissions").and_then(|n| findings.keep(mode(n))),
+            owner: item.get("owner").and_then(|n| unsupported.keep(owner(n))),
+            append: item.flag("append", findings).unwrap_or(false),
+        };
+        files.bytes += entry.content.as_ref().map_or(0, Vec::len);
+        if files.bytes > MAX_EXPANDED_BYTES {
+            return findings.error(too_large(&item.place));
+        }
+        let deferred = item.flag("defer", findings).unwrap_or(false);
+        files
+            .listed
+            .extend(path.map(|path| (deferred, path, entry)));
+    }
 }
 
 impl Files {
-    pub fn read(&mut self, list: &Node, findings: &mut Findings) {
-        let items = list.items(findings);
-        self.count += items.len();
-        if self.count > MAX_FILES {
-            let cause = format!("this is past the limit of {MAX_FILES} files");
-            return findings.error(list.finding("limit", cause, "write fewer"));
-        }
-        for item in items {
-            item.allow_keys(&KEYS, findings);
-            let path = item.require("path").and_then(|node| {
-                HostPath::parse(node.text()?.trim_matches(' '), &node.place)?.writable(&node.place)
-            });
-            let path = findings.keep(path);
-            let content = item.get("content").map_or(Ok(""), Node::text);
-            let entry = Entry {
-                place: item.place.clone(),
-                content: findings.keep(content).map(Vec::from),
-                mode: item.get("permissions").and_then(|n| findings.keep(mode(n))),
-                owner: None,
-                append: false,
-            };
-            if let Some(path) = path {
-                self.by_path.insert(path, entry);
+    /// Plays the entries in cloud-init's order, which leaves one for each path.
+    pub fn settle(&mut self, findings: &mut Findings) {
+        self.listed.sort_by_key(|(deferred, ..)| *deferred);
+        for (_, path, mut entry) in self.listed.drain(..) {
+            match self.by_path.remove(&path) {
+                Some(earlier) if entry.append => {
+                    entry.content = earlier.content.zip(entry.content).map(|(mut all, more)| {
+                        all.extend(more);
+                        all
+                    });
+                    entry.mode = entry.mode.or(earlier.mode);
+                    entry.owner = entry.owner.or(earlier.owner);
+                    entry.append = earlier.append;
+                }
+                Some(earlier) => {
+                    let cause = format!("a later entry replaces {path}");
+                    let remedy = "keep one, or give the later one `append: true`";
+                    findings.warn(Finding::new("overridden", earlier.place, cause, remedy));
+                }
+                None => {}
             }
+            self.by_path.insert(path, entry);
         }
     }
 
@@ -97,4 +165,54 @@ fn mode(node: &Node) -> Result<u32, Finding> {
         let octal = u32::from_str_radix(digits, 8).ok();
         decimal.or(octal.filter(|mode| *mode <= 0o7777 && !digits.starts_with('+')))
     })
+}
+
+fn content(item: &Node, unpacker: &mut Unpacker) -> Result<Vec<u8>, Finding> {
+    let steps = |name: &str| match &*name.to_lowercase() {
+        "" | "text/plain" => Some((false, false)),
+        "b64" | "base64" => Some((true, false)),
+        "gz" | "gzip" => Some((false, true)),
+        "gz+b64" | "gz+base64" | "gzip+b64" | "gzip+base64" => Some((true, true)),
+        _ => None,
+    };
+    let (is_base64, is_gzip) = match item.get("encoding") {
+        Some(node) => node.parsed("one of b64, gzip, gz+b64 and text/plain", steps)?,
+        None => (false, false),
+    };
+    let Some(node) = item.get("content") else {
+        return Ok(Vec::new());
+    };
+    let mut bytes = Vec::from(node.text()?);
+    let is_binary = node.spelling() == Some(Spelling::Binary);
+    for _ in 0..usize::from(is_binary) + usize::from(is_base64) {
+        bytes = str::from_utf8(&bytes)
+            .ok()
+            .and_then(from_base64)
+            .ok_or_else(|| {
+                node.finding(
+                    "bad-encoding",
+                    "this is not base64",
+                    "encode it, or remove `encoding`",
+                )
+            })?;
+    }
+    match is_gzip {
+        true => unpacker.gunzip(&bytes, &node.place),
+        false => Ok(bytes),
+    }
+}
+
+fn owner(node: &Node) -> Result<Owner, Finding> {
+    let id = |name: &str| match name.trim() {
+        "" | "root" | "none" | "-1" => Some(0),
+        number => number.parse().ok().filter(|id| *id != u32::MAX),
+    };
+    let text = node.text()?;
+    let (user, group) = text.split_once(':').unwrap_or((text, ""));
+    let ids = id(user).zip(id(group));
+    ids.map(|(user, group)| Owner { user, group })
+        .ok_or_else(|| {
+            let cause = "this owner is not root, and Bottlerocket has no accounts for people";
+            node.finding("unsupported", cause, "give numbers, such as '1000:1000'")
+        })
 }

@@ -2,5 +2,10 @@
 
 mod aws_files;
 mod bench;
+mod formats;
+mod input;
+mod kubelet;
+mod limits;
+mod properties;
 mod stored;
 mod timers;

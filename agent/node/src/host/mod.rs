@@ -21,7 +21,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// No file that the agent compares is larger than the most that user-data expands to.
-const LARGEST_FILE: usize = hybrid_core::userdata::MAX_EXPANDED_BYTES;
+const LARGEST_FILE: usize = hybrid_core::layers::MAX_EXPANDED_BYTES;
 /// The kernel's own limit.
 const MOST_LINKS: usize = 40;
 

@@ -1,0 +1,158 @@
+//! `hybridctl check`: what would go wrong on a node, found before a machine is spent on it.
+
+mod containers;
+mod node;
+mod summary;
+
+use crate::finding::{Finding, Findings};
+use crate::host::{DEFAULT_CONTAINER, Version};
+use crate::layers::{self, Unpacker};
+use crate::model::Reader;
+use crate::settings::Settings;
+use crate::userdata::{self, Context};
+use crate::{text, toml};
+use jiff::Timestamp;
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub os_version: Option<Version>,
+    pub allow_unknown: bool,
+    pub now: Timestamp,
+}
+
+impl Options {
+    pub fn context<'a>(&self, origin: &'a str, settings: &'a Settings) -> Context<'a> {
+        Context {
+            origin,
+            container: DEFAULT_CONTAINER,
+            settings,
+            os_version: self.os_version,
+            host: None,
+            now: self.now,
+            in_use: false,
+        }
+    }
+
+    pub fn reader(&self) -> Reader {
+        Reader {
+            os_version: self.os_version,
+            allow_unknown: self.allow_unknown,
+            strict_types: false,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub findings: Findings,
+    /// What the node will do. Empty if there are errors.
+    pub summary: Vec<String>,
+}
+
+/// A `settings.toml`, even as guestinfo carries it, or bare user-data.
+pub fn file(bytes: &[u8], origin: &str, options: &Options) -> Report {
+    let mut report = Report::default();
+    if let Some(version) = options
+        .os_version
+        .filter(|version| *version < Version::FIRST_HYBRID)
+    {
+        let remedy = format!("use {} or later", Version::FIRST_HYBRID);
+        let cause = "only the aws-k8s variants of this version can join";
+        report.findings.warn(Finding::new(
+            "os-too-old",
+            format!("Bottlerocket {version}"),
+            cause,
+            remedy,
+        ));
+    }
+    match settings_text(bytes, origin) {
+        Ok(Some(text)) => settings_file(&text, origin, options, &mut report),
+        Ok(None) => {
+            let unknown = Settings::default();
+            node::check(
+                bytes,
+                &options.context(origin, &unknown),
+                false,
+                &mut report,
+            );
+        }
+        Err(finding) => report.findings.error(finding),
+    }
+    if !report.findings.errors.is_empty() {
+        report.summary.clear();
+    }
+    report
+}
+
+/// `None` for bare user-data.
+fn settings_text(bytes: &[u8], origin: &str) -> Result<Option<String>, Finding> {
+    layers::check_size(bytes, origin)?;
+    let content = Unpacker::default().peel(bytes, origin)?;
+    let named_so = origin.to_lowercase().ends_with(".toml");
+    if !named_so && !text::decode(&content).is_some_and(|text| userdata::is_settings_file(&text)) {
+        return Ok(None);
+    }
+    layers::check_size(&content, origin)?;
+    // Unlike the agent, Bottlerocket reads no UTF-16.
+    String::from_utf8(content.into_owned())
+        .map(Some)
+        .map_err(|_| text::not_text(origin))
+}
+
+fn settings_file(text: &str, origin: &str, options: &Options, report: &mut Report) {
+    let findings = &mut report.findings;
+    let Some(root) = findings.keep(toml::parse(text, origin)) else {
+        return;
+    };
+    root.allow_keys(&["settings"], findings);
+    let reader = Reader {
+        strict_types: true,
+        ..options.reader()
+    };
+    let table = findings.keep(root.require("settings"));
+    let Some(nested) = table.and_then(|table| reader.read("", table, findings)) else {
+        return;
+    };
+    // A value that was refused has been reported, and should not be called missing as well.
+    let refused: Vec<String> = findings
+        .errors
+        .iter()
+        .map(|error| error.place.clone())
+        .collect();
+    let mut parts = settings(&Settings::from_nested(nested), options);
+    let is_news = |finding: &Finding| !refused.iter().any(|place| place.ends_with(&finding.place));
+    parts.findings.errors.retain(is_news);
+    parts.findings.warnings.retain(is_news);
+    report.findings.absorb(parts.findings);
+    report.summary = parts.summary;
+}
+
+/// Compares the parts of settings whose values are each valid.
+pub fn settings(given: &Settings, options: &Options) -> Report {
+    let mut report = Report::default();
+    let Some(name) = report.findings.keep(containers::agent(given)) else {
+        return report;
+    };
+    let table = format!("host-containers.{name}");
+    let [source, user_data] = ["source", "user-data"].map(|key| format!("{table}.{key}"));
+    let is_update = given.keys().all(|key| key == source || key == user_data);
+    if is_update {
+        report
+            .summary
+            .push("only an update for a running node: it cannot boot one".into());
+    }
+    containers::check(given, &table, is_update, &mut report.findings);
+    let bytes = given.text(&user_data).and_then(text::from_strict_base64);
+    let origin = format!("settings.{user_data}");
+    let context = Context {
+        container: &name,
+        ..options.context(&origin, given)
+    };
+    node::check(
+        &bytes.unwrap_or_default(),
+        &context,
+        !is_update,
+        &mut report,
+    );
+    report
+}

@@ -1,0 +1,152 @@
+//! The agent's own rules, applied to user-data and to the settings around it.
+
+use super::{Report, containers, summary};
+use crate::finding::{Finding, Findings};
+use crate::roles_anywhere::Setup;
+use crate::settings::{self, Settings};
+use crate::spec::{Provider, Spec};
+use crate::text::shown;
+use crate::userdata::{self, Context};
+use crate::{advice, helper, identity};
+
+/// `is_whole` says that the context's settings are all that the machine will get.
+pub fn check(user_data: &[u8], context: &Context, is_whole: bool, report: &mut Report) {
+    let checked = userdata::read(user_data, context);
+    let findings = &mut report.findings;
+    findings.absorb(checked.findings);
+    let Some(spec) = checked.spec else {
+        return;
+    };
+    let given = context.settings;
+    let (mut name, mut region) = (None, None);
+    if spec.provider == Provider::RolesAnywhere
+        && let Some(setup) = findings.keep(Setup::new(&spec, given))
+    {
+        name = roles_anywhere(&spec, &setup, context, is_whole, findings);
+        region = setup.region;
+    }
+    if let Some(activation) = &spec.activation {
+        containers::compare_region(activation, &spec.over(given), context.origin, findings);
+    }
+    if is_whole {
+        containers::check_beside(&spec, given, findings);
+        cluster(&spec, given, findings);
+        provider_id(&spec, given, name.as_deref(), region.as_deref(), findings);
+    }
+    report
+        .summary
+        .extend(summary::of(&spec, given, name.as_deref()));
+}
+
+/// Gives the node's name, if it can be told.
+fn roles_anywhere(
+    spec: &Spec,
+    setup: &Setup,
+    context: &Context,
+    is_whole: bool,
+    findings: &mut Findings,
+) -> Option<String> {
+    let given = context.settings;
+    if is_whole || setup.helper.is_some() {
+        findings.keep(setup.command(spec, given));
+    }
+    if spec.pair.is_none() {
+        let cause = format!(
+            "there is no certificate and key here, so the node waits for {}",
+            setup.paths.key
+        );
+        let remedy = "add them to write_files at the paths that the helper or NodeConfig names, unless something else puts them on the host";
+        findings.warn(Finding::new("no-pair", context.origin, cause, remedy));
+    } else if !setup.paths.survive_reboots() {
+        let cause = "a reboot empties the pair's directory, so the node stays out until the agent's image is pulled";
+        findings.warn(Finding::new(
+            "pair-in-memory",
+            helper::PLACE,
+            cause,
+            "name paths under /var/lib",
+        ));
+    }
+    let name = setup.node_name(given, spec.pair.as_ref());
+    // The name may come with a pair that is not here, or with settings that are not.
+    let is_certain =
+        setup.flag(helper::SESSION_NAME).is_some() || (is_whole && spec.pair.is_some());
+    let name = if is_certain {
+        findings.keep(name)?
+    } else {
+        name.ok()?
+    };
+    let of_pair = spec.pair.iter().flat_map(|pair| {
+        pair.doubts(&name, context.origin)
+            .into_iter()
+            .chain(pair.not_yet_valid(context.now, context.origin))
+    });
+    of_pair
+        .chain(setup.doubts(&name))
+        .for_each(|doubt| findings.warn(doubt));
+    if let Some(other) = given
+        .text(settings::NODE_NAME)
+        .filter(|other| *other != name)
+    {
+        let cause = format!(
+            "the agent replaces `{}` with the session name, {name}",
+            shown(other)
+        );
+        let place = format!("settings.{}", settings::NODE_NAME);
+        findings.warn(Finding::new(
+            "name-mismatch",
+            place,
+            cause,
+            "make them equal",
+        ));
+    }
+    Some(name)
+}
+
+/// What is unset has the default of the VMware variants.
+fn cluster(spec: &Spec, given: &Settings, findings: &mut Findings) {
+    let mut known = Settings::of(settings::AUTHENTICATION_MODE, "tls");
+    known.set(settings::CLOUD_PROVIDER, "external");
+    known.set(settings::SERVER_TLS_BOOTSTRAP, false);
+    known.overlay(&spec.over(given));
+    for finding in advice::on_settings(spec, &known) {
+        match finding.code {
+            "cluster-incomplete" | "control-disabled" | "standalone-mode" => {
+                findings.error(finding)
+            }
+            _ => findings.warn(finding),
+        }
+    }
+}
+
+fn provider_id(
+    spec: &Spec,
+    given: &Settings,
+    name: Option<&str>,
+    region: Option<&str>,
+    findings: &mut Findings,
+) {
+    let known = spec.over(given);
+    let usual = identity::usual_provider_id(&known, name.unwrap_or_default(), region);
+    let cause = match (spec.provider, known.text(settings::PROVIDER_ID), usual) {
+        // Under SSM, the registration supplies a missing region.
+        (provider, _, Err(missing))
+            if provider != Provider::Ssm || !missing.place.ends_with(settings::REGION) =>
+        {
+            return findings.error(missing);
+        }
+        (Provider::Ssm, Some(_), _) => {
+            "the agent replaces this with one that ends in the mi- ID".into()
+        }
+        (_, Some(id), Ok(usual)) if id != usual && name.is_some() => {
+            format!("EKS expects {usual}, and a Node keeps its provider ID for good")
+        }
+        _ => return,
+    };
+    let place = format!("settings.{}", settings::PROVIDER_ID);
+    findings.warn(Finding::new(
+        "provider-id",
+        place,
+        cause,
+        "remove it, and the agent sets it",
+    ));
+}

@@ -1,0 +1,63 @@
+//! What a node will do with valid input, in a few lines.
+
+use crate::roles_anywhere::Setup;
+use crate::settings::{CLUSTER_NAME, REGION, Settings};
+use crate::spec::{Provider, Spec};
+
+const MOST_NAMED: usize = 5;
+
+pub fn of(spec: &Spec, given: &Settings, name: Option<&str>) -> Vec<String> {
+    let known = spec.over(given);
+    let cluster = known.text(CLUSTER_NAME).unwrap_or("the host's cluster");
+    let region = known
+        .text(REGION)
+        .map_or(String::new(), |region| format!(" in {region}"));
+    let (provider, unknown_name) = match spec.provider {
+        Provider::Ssm => ("SSM", "its mi- ID"),
+        Provider::RolesAnywhere => ("IAM Roles Anywhere", "its session name"),
+    };
+    let mut lines = vec![format!(
+        "joins {cluster}{region} by {provider}, as {}",
+        name.unwrap_or(unknown_name)
+    )];
+    if let Some(activation) = &spec.activation {
+        lines.push(format!("registers with activation {}", activation.id));
+    }
+    if let (Some(pair), Ok(setup)) = (&spec.pair, Setup::new(spec, given)) {
+        let place = match setup.helper {
+            Some(_) => format!("at {}", setup.paths.certificate),
+            None => "where credential_process looks".into(),
+        };
+        lines.push(format!(
+            "keeps a certificate {place}, valid until {}",
+            pair.leaf.not_after
+        ));
+    }
+    let changes = spec
+        .settings
+        .clone()
+        .unwrap_or_default()
+        .differing_from(given);
+    lines.extend(listing("sets", changes.keys().map(Into::into).collect()));
+    lines.extend(listing(
+        "writes",
+        spec.files
+            .iter()
+            .map(|file| file.path.to_string())
+            .collect(),
+    ));
+    if spec.options.pod_identity {
+        lines.push("keeps credentials fresh for Pod Identity".into());
+    }
+    lines
+}
+
+fn listing(verb: &str, mut names: Vec<String>) -> Option<String> {
+    let more = match names.len() {
+        0 => return None,
+        1..=MOST_NAMED => String::new(),
+        count => format!(" and {} more", count - MOST_NAMED),
+    };
+    names.truncate(MOST_NAMED);
+    Some(format!("{verb} {}{more}", names.join(", ")))
+}

@@ -1,0 +1,96 @@
+//! The settings that make a machine one particular hybrid node.
+
+use crate::finding::Finding;
+use crate::host::Os;
+use crate::settings::{self, Settings};
+use crate::spec::{Provider, Spec};
+use crate::{cluster, names};
+
+pub fn hybrid_labels(provider: Provider) -> [(&'static str, &'static str); 2] {
+    [
+        ("eks.amazonaws.com/compute-type", "hybrid"),
+        (
+            "eks.amazonaws.com/hybrid-credential-provider",
+            provider.label(),
+        ),
+    ]
+}
+
+/// All that does not depend on the node's name. The OS labels are what Pod Identity looks for.
+pub fn common(spec: &Spec, live: &Settings, os: Option<&Os>) -> Settings {
+    let mut wanted = Settings::default();
+    if let Some(mapped) = &spec.settings {
+        wanted.overlay(&cluster::ecr_provider(&spec.over(live)));
+        wanted.overlay(mapped);
+    }
+    let os_labels = os.into_iter().flat_map(|os| {
+        [
+            ("os.bottlerocket.aws/variant", &*os.variant_id),
+            ("os.bottlerocket.aws/version", &*os.version_id),
+        ]
+    });
+    for (label, value) in os_labels.chain(hybrid_labels(spec.provider)) {
+        if names::is_label_value(value) {
+            wanted.set(&settings::key(settings::LABELS, label), value);
+        }
+    }
+    wanted
+}
+
+/// `region` serves if no setting has one.
+pub fn named(
+    spec: &Spec,
+    live: &Settings,
+    name: &str,
+    region: Option<&str>,
+) -> Result<Settings, Finding> {
+    let mut wanted = Settings::of(settings::NODE_NAME, name);
+    wanted.set(settings::HOSTNAME, name);
+    let mapped = spec
+        .settings
+        .as_ref()
+        .and_then(|mapped| mapped.text(settings::PROVIDER_ID));
+    let chosen = mapped.or_else(|| chosen_provider_id(live, name));
+    let id = match chosen.filter(|_| spec.provider == Provider::RolesAnywhere) {
+        Some(chosen) => chosen.into(),
+        None => usual_provider_id(&spec.over(live), name, region)?,
+    };
+    wanted.set(settings::PROVIDER_ID, id);
+    Ok(wanted)
+}
+
+pub fn usual_provider_id(
+    known: &Settings,
+    name: &str,
+    region: Option<&str>,
+) -> Result<String, Finding> {
+    let missing = |key: &str| {
+        let cause = "it is not set or not valid, and the provider ID is made from it";
+        Finding::new(
+            "cluster-incomplete",
+            format!("settings.{key}"),
+            cause,
+            "set it",
+        )
+    };
+    let cluster = known
+        .text(settings::CLUSTER_NAME)
+        .filter(|c| names::is_cluster_name(c));
+    let cluster = cluster.ok_or_else(|| missing(settings::CLUSTER_NAME))?;
+    let region = known
+        .text(settings::REGION)
+        .or(region)
+        .filter(|r| names::is_region(r));
+    let region = region.ok_or_else(|| missing(settings::REGION))?;
+    Ok(format!("eks-hybrid:///{region}/{cluster}/{name}"))
+}
+
+/// The provider ID, unless EC2's boot generated it or it only repeats a name that is going away.
+fn chosen_provider_id<'a>(live: &'a Settings, name: &str) -> Option<&'a str> {
+    let id = live.text(settings::PROVIDER_ID)?;
+    let old_name = live.text(settings::NODE_NAME).filter(|old| *old != name);
+    let follows_old_name = id.starts_with("eks-hybrid:///") && id.rsplit('/').next() == old_name;
+    // The API lets a line break through, and kubelet's YAML takes the value unquoted.
+    let one_word = !id.contains(char::is_whitespace);
+    (one_word && !id.starts_with("aws://") && !follows_old_name).then_some(id)
+}

@@ -1,0 +1,70 @@
+//! The base64 and gzip that tools wrap user-data in.
+
+use crate::finding::Finding;
+use crate::text;
+use std::{borrow::Cow, fmt, io::Read};
+
+pub const MAX_BYTES: usize = 2 << 20;
+pub const MAX_EXPANDED_BYTES: usize = 16 << 20;
+const MAX_LAYERS: usize = 4;
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+
+pub fn check_size(bytes: &[u8], origin: &str) -> Result<(), Finding> {
+    if bytes.len() > MAX_BYTES {
+        let cause = "this is past the limit of 2 MiB";
+        return Err(Finding::new("limit", origin, cause, "make it smaller"));
+    }
+    Ok(())
+}
+
+pub fn too_large(place: impl fmt::Display) -> Finding {
+    let cause = "in all, the input is past the limit of 16 MiB after decompression";
+    Finding::new("limit", place, cause, "make it smaller")
+}
+
+/// Counts what it decompresses, so that many small bombs fare no better than one large.
+#[derive(Default)]
+pub struct Unpacker {
+    produced: usize,
+}
+
+impl Unpacker {
+    pub fn gunzip(&mut self, bytes: &[u8], place: impl fmt::Display) -> Result<Vec<u8>, Finding> {
+        let room = (MAX_EXPANDED_BYTES + 1).saturating_sub(self.produced);
+        let mut content = Vec::new();
+        let read = flate2::read::MultiGzDecoder::new(bytes)
+            .take(room as u64)
+            .read_to_end(&mut content);
+        self.produced += content.len();
+        if self.produced > MAX_EXPANDED_BYTES {
+            return Err(too_large(place));
+        }
+        read.map(|_| content).map_err(|_| {
+            let cause = "this is not gzip, or is damaged or cut short";
+            Finding::new("bad-encoding", place, cause, "compress and encode it again")
+        })
+    }
+
+    /// What is inside any base64 and gzip.
+    pub fn peel<'a>(&mut self, bytes: &'a [u8], origin: &str) -> Result<Cow<'a, [u8]>, Finding> {
+        let mut content = Cow::Borrowed(bytes);
+        for _ in 0..=MAX_LAYERS {
+            content = Cow::Owned(if content.starts_with(GZIP_MAGIC) {
+                self.gunzip(&content, origin)?
+            } else if let Some(inner) = inside_base64(&content) {
+                inner
+            } else {
+                return Ok(content);
+            });
+        }
+        let cause = format!("this is past the limit of {MAX_LAYERS} layers of base64 and gzip");
+        Err(Finding::new("limit", origin, cause, "encode it once"))
+    }
+}
+
+/// No document is base64 by chance: each needs a `:`, a `#` or a `-`.
+fn inside_base64(bytes: &[u8]) -> Option<Vec<u8>> {
+    let text = text::decode(bytes).filter(|text| !text.contains([':', '#', '-']))?;
+    let inner = text::from_base64(&text).filter(|inner| !inner.is_empty())?;
+    (inner.starts_with(GZIP_MAGIC) || text::decode(&inner).is_some()).then_some(inner)
+}

@@ -1,0 +1,208 @@
+//! Bottlerocket's settings: which keys exist, since when, and what each takes.
+//!
+//! In `settings.tsv`, `*` is a name that the user chooses and `[]` a list of tables.
+
+mod kinds;
+mod rules;
+
+use crate::finding::{Finding, Findings};
+use crate::host::Version;
+use crate::settings::segments;
+use crate::text::nearest;
+use crate::tree::{self, Node, Spelling};
+use serde_json::{Map, Value};
+use std::sync::LazyLock;
+
+/// The last release that `settings.tsv` covers.
+pub const NEWEST: Version = Version(1, 68, 0);
+
+struct Row {
+    pattern: Vec<&'static str>,
+    kind: &'static str,
+    since: Option<Version>,
+}
+
+static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
+    let row = |line: &'static str| {
+        let mut columns = line.split('\t');
+        let names = segments(columns.next()?).into_iter();
+        let pattern = names.flat_map(|name| match name.strip_suffix("[]") {
+            Some(list) => vec![list, "[]"],
+            None => vec![name],
+        });
+        Some(Row {
+            pattern: pattern.collect(),
+            kind: columns.next()?,
+            since: columns.next().and_then(|since| since.parse().ok()),
+        })
+    };
+    include_str!("settings.tsv")
+        .lines()
+        .skip(1)
+        .filter_map(row)
+        .collect()
+});
+
+fn rows_below<'r>(rows: &[&'r Row], depth: usize, name: &str) -> Vec<&'r Row> {
+    let named = |name: &str| {
+        let rows = rows
+            .iter()
+            .filter(|row| row.pattern.get(depth) == Some(&name));
+        rows.copied().collect::<Vec<_>>()
+    };
+    match named(name) {
+        exact if exact.is_empty() && name != "[]" => named("*"),
+        exact => exact,
+    }
+}
+
+/// Turns a document's values into settings.
+#[derive(Clone, Copy, Default)]
+pub struct Reader {
+    /// `None` for the newest.
+    pub os_version: Option<Version>,
+    pub allow_unknown: bool,
+    /// Bottlerocket itself will read the document, so `1` is no string and `"1"` no number.
+    pub strict_types: bool,
+}
+
+impl Reader {
+    /// What is valid of the value or table for `key`. An empty key stands for all settings.
+    pub fn read(&self, key: &str, node: &Node, findings: &mut Findings) -> Option<Value> {
+        let mut path = segments(key);
+        path.retain(|name| !name.is_empty());
+        let mut rows: Vec<&Row> = ROWS.iter().collect();
+        for (depth, name) in path.iter().enumerate() {
+            rows = rows_below(&rows, depth, name);
+        }
+        self.walk(&rows, &path, node, findings)
+    }
+
+    fn walk(
+        &self,
+        rows: &[&Row],
+        path: &[&str],
+        node: &Node,
+        findings: &mut Findings,
+    ) -> Option<Value> {
+        if let Some(row) = rows.iter().find(|row| row.pattern.len() == path.len()) {
+            return findings.keep(self.leaf(row, path, node));
+        }
+        let listed = rows_below(rows, path.len(), "[]");
+        let only_listed = listed.len() == rows.len();
+        if !listed.is_empty() && (only_listed || matches!(node.value, tree::Value::List(_))) {
+            let path = [path, &["[]"]].concat();
+            let items = node.items(findings).iter();
+            return Some(
+                items
+                    .filter_map(|item| self.walk(&listed, &path, item, findings))
+                    .collect(),
+            );
+        }
+        let mut table = Map::new();
+        for (name, child) in node.entries(findings) {
+            let below = rows_below(rows, path.len(), name);
+            let value = if let Some(form) = rules::name(path, name) {
+                findings.keep(Err(child.finding(
+                    "bad-name",
+                    "this name is not allowed",
+                    format!("use {form}"),
+                )))
+            } else if below.is_empty() || name == "[]" {
+                self.unknown(rows, path.len(), name, child, findings)
+            } else {
+                self.walk(&below, &[path, &[name]].concat(), child, findings)
+            };
+            table.extend(value.map(|value| (name.clone(), value)));
+        }
+        for key in rules::required(path) {
+            findings.keep(node.require(key));
+        }
+        for [one, other] in rules::SYNONYMS {
+            if table.contains_key(one) && table.contains_key(other) {
+                let cause = format!("`{one}` and `{other}` are one setting");
+                findings.error(node.finding("bad-value", cause, "keep one"));
+            }
+        }
+        Some(table.into())
+    }
+
+    fn leaf(&self, row: &Row, path: &[&str], node: &Node) -> Result<Value, Finding> {
+        let expected = || node.expected(&kinds::describe(row.kind));
+        let value = kinds::read(row.kind, node, self.strict_types).ok_or_else(expected)?;
+        if let Some(form) = rules::value(path, &value) {
+            return Err(node.expected(form));
+        }
+        match row
+            .since
+            .max(rules::value_since(path, &value))
+            .zip(self.os_version)
+        {
+            Some((since, version)) if version < since => Err(node.finding(
+                "setting-too-new",
+                format!(
+                    "Bottlerocket {version} does not know settings.{}",
+                    path.join(".")
+                ),
+                format!("remove it, or use {since} or later"),
+            )),
+            _ => Ok(rules::stored_form(path, value)),
+        }
+    }
+
+    fn unknown(
+        &self,
+        rows: &[&Row],
+        depth: usize,
+        name: &str,
+        node: &Node,
+        findings: &mut Findings,
+    ) -> Option<Value> {
+        let siblings = rows
+            .iter()
+            .filter_map(|row| row.pattern.get(depth).copied());
+        let elsewhere = || {
+            ROWS.iter()
+                .find(|row| row.pattern.last() == Some(&name) && name != "*")
+        };
+        let remedy = match (nearest(name, siblings), elsewhere()) {
+            (Some(known), _) => format!("did you mean `{known}`?"),
+            (None, Some(row)) => format!("did you mean settings.{}?", row.pattern.join(".")),
+            (None, None) => "remove it".into(),
+        };
+        let cause = format!("Bottlerocket up to {NEWEST} has no such setting");
+        let finding = node.finding("unknown-key", cause, remedy);
+        if !self.allow_unknown {
+            return findings.keep(Err(finding));
+        }
+        findings.warn(finding);
+        Some(as_typed(node))
+    }
+}
+
+/// A value whose type only its spelling can tell.
+fn as_typed(node: &Node) -> Value {
+    match &node.value {
+        tree::Value::Null => Value::Null,
+        tree::Value::Scalar(text, Spelling::Number | Spelling::Boolean) => {
+            serde_json::from_str(text.expose()).unwrap_or_else(|_| text.expose().as_str().into())
+        }
+        tree::Value::Scalar(text, _) => text.expose().as_str().into(),
+        tree::Value::List(items) => items.iter().map(as_typed).collect(),
+        tree::Value::Map(entries) => Value::Object(
+            entries
+                .iter()
+                .map(|(key, node)| (key.clone(), as_typed(node)))
+                .collect(),
+        ),
+    }
+}
+
+/// The keys that the API wants in any change to `key`, changed or not.
+pub fn companions(key: &str) -> Vec<String> {
+    let path = segments(key);
+    let table = path.get(..3).unwrap_or_default();
+    let keys = rules::required(table).iter();
+    keys.map(|name| format!("{}.{name}", table.join(".")))
+        .collect()
+}

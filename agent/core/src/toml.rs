@@ -1,0 +1,82 @@
+//! TOML text as a [`Node`] tree.
+
+use crate::finding::Finding;
+use crate::secret::Secret;
+use crate::text::shown;
+use crate::tree::{Node, Place, Spelling, Value};
+use std::ops::Range;
+use toml_edit::{ImDocument, Item, TableLike};
+
+/// The parser spends hundreds of bytes on each value.
+const MAX_SEPARATORS: usize = 100_000;
+
+pub fn parse(text: &str, origin: &str) -> Result<Node, Finding> {
+    if text.bytes().filter(|b| b",=[.".contains(b)).count() > MAX_SEPARATORS {
+        let cause = format!("this is past the limit of {MAX_SEPARATORS} keys and values");
+        return Err(Finding::new("limit", origin, cause, "make it smaller"));
+    }
+    let lines = Lines(text.match_indices('\n').map(|(at, _)| at).collect());
+    let document = ImDocument::parse(text).map_err(|error| {
+        let line = lines.of(error.span()).unwrap_or(1);
+        let why = error.message().replace('\n', ", ");
+        Finding::new(
+            "bad-toml",
+            format!("{origin} line {line}"),
+            format!("this is not valid TOML ({})", shown(&why)),
+            "use straight quotes and plain spaces, start comments with #, and give each key once",
+        )
+    })?;
+    Ok(lines.table(document.as_table(), Place::root(origin)))
+}
+
+/// The offsets of the line breaks.
+struct Lines(Vec<usize>);
+
+impl Lines {
+    fn of(&self, span: Option<Range<usize>>) -> Option<u64> {
+        let start = span?.start;
+        Some(self.0.partition_point(|at| *at < start) as u64 + 1)
+    }
+
+    fn table(&self, table: &dyn TableLike, place: Place) -> Node {
+        let entry = |(key, item): (&str, &Item)| {
+            let line = self.of(table.key(key).and_then(|key| key.span()));
+            (key.to_owned(), self.item(item, place.key(key, line)))
+        };
+        let value = Value::Map(table.iter().map(entry).collect());
+        Node { place, value }
+    }
+
+    fn item(&self, item: &Item, place: Place) -> Node {
+        let value = match item {
+            Item::None => Value::Null,
+            Item::Value(value) => return self.value(value, place),
+            Item::Table(table) => return self.table(table, place),
+            Item::ArrayOfTables(tables) => {
+                let tables = tables.iter().enumerate();
+                let nodes = tables.map(|(i, t)| self.table(t, place.item(i, self.of(t.span()))));
+                Value::List(nodes.collect())
+            }
+        };
+        Node { place, value }
+    }
+
+    fn value(&self, value: &toml_edit::Value, place: Place) -> Node {
+        use toml_edit::Value as Toml;
+        let scalar = |text: String, spelling| Value::Scalar(Secret::new(text), spelling);
+        let value = match value {
+            Toml::String(text) => scalar(text.value().clone(), Spelling::Text),
+            Toml::Integer(number) => scalar(number.value().to_string(), Spelling::Number),
+            Toml::Float(number) => scalar(format!("{:?}", number.value()), Spelling::Number),
+            Toml::Datetime(moment) => scalar(moment.value().to_string(), Spelling::Number),
+            Toml::Boolean(truth) => scalar(truth.value().to_string(), Spelling::Boolean),
+            Toml::InlineTable(table) => return self.table(table, place),
+            Toml::Array(items) => {
+                let items = items.iter().enumerate();
+                let nodes = items.map(|(i, v)| self.value(v, place.item(i, self.of(v.span()))));
+                Value::List(nodes.collect())
+            }
+        };
+        Node { place, value }
+    }
+}

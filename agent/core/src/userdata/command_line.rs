@@ -1,0 +1,109 @@
+//! The two command lines of AWS's bootstrap container. They are parsed and never run.
+
+use super::Draft;
+use super::write_files::Entry;
+use crate::activation::Activation;
+use crate::finding::Finding;
+use crate::spec::{PairPaths, Provider};
+use crate::tree::{Node, Place, Value};
+
+const SSM: &str = "eks-hybrid-ssm-setup";
+const ROLES_ANYWHERE: &str = "eks-hybrid-iam-ra-setup";
+const POD_IDENTITY: &str = "--enable-credentials-file";
+const SSM_FLAGS: [&str; 4] = [
+    "--activation-id",
+    "--activation-code",
+    "--region",
+    POD_IDENTITY,
+];
+const ROLES_ANYWHERE_FLAGS: [&str; 4] = ["--certificate", "--key", "--dry-run", POD_IDENTITY];
+const MAX_BYTES: usize = 64 << 10;
+
+/// The text from the command on, if only comments and `set` lines come before it.
+pub fn find(text: &str) -> Option<&str> {
+    let mut rest = text.trim_start();
+    while rest.starts_with('#') || rest.starts_with("set -") {
+        rest = rest.split_once('\n')?.1.trim_start();
+    }
+    let program = rest.split_whitespace().next()?.rsplit('/').next()?;
+    [SSM, ROLES_ANYWHERE].contains(&program).then_some(rest)
+}
+
+pub fn read(command: &str, origin: &str, draft: &mut Draft) -> Result<(), Finding> {
+    let (program, flags) = parse(command, origin)?;
+    let findings = &mut draft.findings;
+    draft.spec.options.pod_identity |= flags.flag(POD_IDENTITY, findings).unwrap_or(false);
+    if program.ends_with(SSM) {
+        flags.allow_keys(&SSM_FLAGS, findings);
+        let [id, code, region, _] = SSM_FLAGS.map(|flag| flags.require(flag));
+        draft.spec.activation = Activation::read([id, code, region], findings);
+        draft.choose(Provider::Ssm, SSM, &flags.place);
+        return Ok(());
+    }
+    flags.allow_keys(&ROLES_ANYWHERE_FLAGS, findings);
+    if flags.flag("--dry-run", findings) == Some(true) {
+        let remedy = "remove --dry-run, and try the file with `hybridctl check`";
+        findings.error(flags.finding("unsupported", "the agent has no dry run", remedy));
+    }
+    let paths = PairPaths::default();
+    for (flag, path) in [("--certificate", paths.certificate), ("--key", paths.key)] {
+        if let Some(node) = findings.keep(flags.require(flag)) {
+            draft.files.listed.push((false, path, Entry::of(node)));
+        }
+    }
+    draft.choose(Provider::RolesAnywhere, ROLES_ANYWHERE, &flags.place);
+    Ok(())
+}
+
+/// The program, and its flags as a map.
+fn parse(command: &str, origin: &str) -> Result<(String, Node), Finding> {
+    if command.len() > MAX_BYTES {
+        return Err(Finding::new(
+            "limit",
+            origin,
+            "the command is past the limit of 64 KiB",
+            "shorten it",
+        ));
+    }
+    let refuse = |cause| {
+        let remedy =
+            "give one command, with each value written out and in quotes: no shell runs it";
+        Finding::new("bad-command", origin, cause, remedy)
+    };
+    // Blanks after a continuation's backslash are invisible, and never meant.
+    let lines: Vec<&str> = command.lines().map(str::trim_end).collect();
+    let words = shlex::split(&lines.join("\n")).ok_or_else(|| refuse("a quote is not closed"))?;
+    let mut words = words.into_iter().filter(|word| !word.is_empty()).peekable();
+    let program = words.next().unwrap_or_default();
+    let root = Node {
+        place: Place::root(origin),
+        value: Value::Null,
+    };
+    let is_flag = |word: &str| word.starts_with("--") && !word.starts_with("---");
+    let mut flags = Vec::new();
+    while let Some(word) = words.next() {
+        if !is_flag(&word) {
+            return Err(refuse("there is more here than the command and its flags"));
+        }
+        let (name, value) = match word.split_once('=') {
+            Some((name, value)) => (name, value.into()),
+            None => (
+                &*word,
+                words
+                    .next_if(|next| !is_flag(next))
+                    .unwrap_or("true".into()),
+            ),
+        };
+        let place = root.place.key(name, None);
+        // As in the scripts, the last of a repeated flag wins, and a map's first entry is found.
+        flags.push((
+            name.to_owned(),
+            Node {
+                place,
+                ..root.derived(&value)
+            },
+        ));
+    }
+    flags.reverse();
+    Ok((program, root.holding(Value::Map(flags))))
+}

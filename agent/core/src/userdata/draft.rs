@@ -1,0 +1,79 @@
+//! What the documents read so far have asked for.
+
+use super::{Checked, Context, node_config, pair, write_files};
+use crate::finding::{Finding, Findings};
+use crate::layers::Unpacker;
+use crate::path::forbidden;
+use crate::spec::{Provider, Spec};
+use crate::tree::Place;
+use crate::yaml::Allowance;
+
+#[derive(Default)]
+pub struct Draft {
+    pub spec: Spec,
+    pub files: write_files::Files,
+    pub node_config: Option<node_config::Fields>,
+    pub findings: Findings,
+    /// What Bottlerocket cannot do: errors, unless `ignore_unsupported` turns up somewhere.
+    pub unsupported: Findings,
+    pub ignore_unsupported: bool,
+    pub unpacker: Unpacker,
+    pub allowance: Allowance,
+    /// What first chose the provider.
+    pub chosen_by: Option<&'static str>,
+}
+
+impl Draft {
+    pub fn choose(&mut self, provider: Provider, by: &'static str, place: &Place) {
+        match self.chosen_by {
+            None => (self.spec.provider, self.chosen_by) = (provider, Some(by)),
+            Some(earlier) if self.spec.provider != provider => {
+                let cause = format!("{earlier} and {by} ask for different providers");
+                self.findings
+                    .error(Finding::new("both-providers", place, cause, "keep one"));
+            }
+            Some(_) => {}
+        }
+    }
+
+    pub fn finish(mut self, context: &Context) -> Checked {
+        self.files.settle(&mut self.findings);
+        if let Some(fields) = self.node_config.take() {
+            node_config::read(&fields, &mut self, context);
+        }
+        match self.spec.provider {
+            Provider::RolesAnywhere => pair::take(&mut self, context),
+            Provider::Ssm => pair::warn_if_unused(&mut self, context),
+        }
+        let Self {
+            mut spec,
+            mut findings,
+            ..
+        } = self;
+        for (file, place) in self.files.finish(&mut findings) {
+            let lands_at = context.host.map(|host| host.destination(&file.path));
+            if let Some(cause) = lands_at.and_then(|path| path.refusal()) {
+                let cause = format!("a link leads {} elsewhere, and {cause}", file.path);
+                findings.error(forbidden(&place, cause));
+            }
+            if spec.options.metrics_file.as_ref() == Some(&file.path) {
+                let cause = "agent.metrics_file has the same path";
+                findings.error(Finding::new("bad-path", place, cause, "keep one"));
+            }
+            spec.files.push(file);
+        }
+        for mut finding in self.unsupported.errors {
+            if self.ignore_unsupported {
+                finding.cause += ", so it is ignored";
+                findings.warn(finding);
+            } else {
+                finding.remedy += " (`agent: {ignore_unsupported: true}` goes on without it)";
+                findings.error(finding);
+            }
+        }
+        Checked {
+            spec: findings.errors.is_empty().then_some(spec),
+            findings,
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Kubelet's flags, recast in the shape of its config file.
+
+use super::table::{Form, ROWS, Row};
+use super::{Given, refuse_unknown};
+use crate::tree::{Node, Value};
+use crate::userdata::node_config::Mapper;
+
+/// As in kubelet, a flag replaces its config key. Repeated lists and tables add up; of any other
+/// flag the last wins.
+pub fn read(flags: &Node, given: &mut Given, mapper: &mut Mapper) {
+    let mut from_flags = Given::new();
+    for (name, node) in named_values(flags, mapper) {
+        let row = ROWS
+            .iter()
+            .position(|Row(_, flag, ..)| !name.is_empty() && *flag == name);
+        let Some(row) = row else {
+            if name == "hostname-override" {
+                let cause =
+                    "--hostname-override is refused, since the credentials decide the node's name";
+                let remedy = "remove it; under Roles Anywhere, give nodeName";
+                mapper
+                    .draft
+                    .findings
+                    .error(node.finding("bad-value", cause, remedy));
+            } else {
+                refuse_unknown(&name, "--", ROWS.iter().map(|row| row.1), &node, mapper);
+            }
+            continue;
+        };
+        let form = ROWS[row].2;
+        let Some(value) = mapper
+            .draft
+            .findings
+            .keep(node.parsed(example(form), |text| recast(form, text, &node)))
+        else {
+            continue;
+        };
+        match (
+            from_flags.get_mut(&row).map(|earlier| &mut earlier.value),
+            value,
+        ) {
+            (Some(Value::Map(all)), Value::Map(more)) => all.extend(more),
+            (Some(Value::List(all)), Value::List(more)) if form != Form::Taints => all.extend(more),
+            (_, value) => replace(&mut from_flags, row, node.holding(value), mapper),
+        }
+    }
+    for (row, node) in from_flags {
+        replace(given, row, node, mapper);
+    }
+}
+
+/// That a later number wins surprises nobody. That a list or table is lost does.
+fn replace(given: &mut Given, row: usize, later: Node, mapper: &mut Mapper) {
+    if let Some(earlier) = given
+        .insert(row, later)
+        .filter(|node| node.spelling().is_none() && !node.is_empty())
+    {
+        let cause = format!(
+            "--{} replaces all of this, as it does in kubelet",
+            ROWS[row].1
+        );
+        mapper
+            .draft
+            .findings
+            .warn(earlier.finding("overridden", cause, "give it in one place"));
+    }
+}
+
+/// nodeadm joins the items into one command line, so an item may hold several flags, or half of one.
+fn named_values(flags: &Node, mapper: &mut Mapper) -> Vec<(String, Node)> {
+    let findings = &mut mapper.draft.findings;
+    let mut words = Vec::new();
+    for item in flags.items(findings) {
+        let split = item.parsed(
+            "flags such as --max-pods=64, with every quote closed",
+            |text| shlex::split(text).filter(|_| text.len() <= 64 << 10),
+        );
+        words.extend(
+            findings
+                .keep(split)
+                .into_iter()
+                .flatten()
+                .map(|word| (word, item)),
+        );
+    }
+    let mut words = words.into_iter().peekable();
+    let mut named = Vec::new();
+    while let Some((word, item)) = words.next() {
+        if !word.starts_with('-') {
+            findings.error(item.expected("flags such as --max-pods=64, with no blank in a value"));
+            continue;
+        }
+        let flag = word.trim_start_matches('-');
+        let (name, node) = match flag.split_once('=') {
+            Some((name, value)) => (name, item.derived(value)),
+            None => match words.next_if(|(next, _)| !next.starts_with('-')) {
+                Some((value, _)) => (flag, item.derived(&value)),
+                None if is_switch(flag) => (flag, item.derived("true")),
+                None => (flag, item.holding(Value::Null)),
+            },
+        };
+        named.push((name.replace('_', "-"), node));
+    }
+    named
+}
+
+fn is_switch(flag: &str) -> bool {
+    let is_fixed_switch =
+        |Row(_, name, _, value): &Row| *name == flag && matches!(*value, "true" | "false");
+    matches!(
+        flag,
+        "cpu-cfs-quota" | "seccomp-default" | "rotate-server-certificates"
+    ) || ROWS.iter().any(is_fixed_switch)
+}
+
+fn example(form: Form) -> &'static str {
+    match form {
+        Form::Table | Form::Switches => "name=value pairs between commas",
+        Form::Taints => "taints such as key=value:NoSchedule between commas",
+        Form::ReservedMemory => "reservations such as 0:memory=1Gi between semicolons",
+        _ => "a value after `=`",
+    }
+}
+
+fn recast(form: Form, text: &str, at: &Node) -> Option<Value> {
+    let items = |separator| {
+        text.split(separator)
+            .map(str::trim)
+            .filter(|item| !item.is_empty())
+    };
+    let map = |entries: Vec<(&str, Node)>| {
+        at.holding(Value::Map(
+            entries
+                .into_iter()
+                .map(|(key, node)| (key.into(), node))
+                .collect(),
+        ))
+    };
+    let list = |nodes: Option<Vec<Node>>| nodes.map(Value::List);
+    match form {
+        Form::List => list(items(',').map(|item| Some(at.derived(item))).collect()),
+        Form::Table | Form::Switches => {
+            let pair = |item: &str| {
+                let (name, value) = item.split_once(['=', '<'])?;
+                let place = at.place.key(name, None);
+                Some((
+                    name.to_owned(),
+                    Node {
+                        place,
+                        ..at.derived(value)
+                    },
+                ))
+            };
+            items(',').map(pair).collect::<Option<_>>().map(Value::Map)
+        }
+        Form::Taints => {
+            let taint = |item: &str| {
+                let (rest, effect) = item.rsplit_once(':')?;
+                let (key, value) = rest.split_once('=').unwrap_or((rest, ""));
+                let fields = [("key", key), ("value", value), ("effect", effect)];
+                Some(map(fields
+                    .map(|(name, text)| (name, at.derived(text)))
+                    .into()))
+            };
+            list(items(',').map(taint).collect())
+        }
+        Form::ReservedMemory => {
+            let reservation = |item: &str| {
+                let (numa_node, limits) = item.split_once(':')?;
+                let limits = at.holding(recast(Form::Table, limits, at)?);
+                Some(map(vec![
+                    ("numaNode", at.derived(numa_node)),
+                    ("limits", limits),
+                ]))
+            };
+            list(items(';').map(reservation).collect())
+        }
+        _ => Some(at.derived(text).value),
+    }
+}

@@ -1,0 +1,346 @@
+//! nodeadm's NodeConfig.
+
+use super::{Context, Draft, containerd, kubelet};
+use crate::activation::{Activation, control_user_data};
+use crate::finding::{Finding, Findings};
+use crate::model::Reader;
+use crate::path::{AWS_CONFIG, HostPath};
+use crate::settings::{self, Settings};
+use crate::spec::{PairPaths, Provider, Role};
+use crate::tree::{Node, Place, Value};
+use crate::{cluster, names, pki, roles_anywhere, text};
+use std::collections::BTreeMap;
+
+pub const API_VERSION: &str = "node.eks.aws/v1alpha1";
+const DEFAULT_AWS_CONFIG: &str = "/etc/aws/hybrid/config";
+const LOCAL_STORAGE: &str =
+    "set it in first-boot settings, as `hybridctl render` does: it is unsafe once kubelet runs";
+
+const FIELDS: [&str; 18] = [
+    "cluster.name",
+    "cluster.region",
+    "cluster.apiServerEndpoint",
+    "cluster.certificateAuthority",
+    "cluster.cidr",
+    "containerd.config",
+    "kubelet.config",
+    "kubelet.flags",
+    "hybrid.enableCredentialsFile",
+    "hybrid.ssm.activationId",
+    "hybrid.ssm.activationCode",
+    "hybrid.iamRolesAnywhere.nodeName",
+    "hybrid.iamRolesAnywhere.trustAnchorArn",
+    "hybrid.iamRolesAnywhere.profileArn",
+    "hybrid.iamRolesAnywhere.roleArn",
+    "hybrid.iamRolesAnywhere.certificatePath",
+    "hybrid.iamRolesAnywhere.privateKeyPath",
+    "hybrid.iamRolesAnywhere.awsConfigPath",
+];
+
+/// Each with its way out. All but the first three are only in nodeadm for EC2.
+const UNSUPPORTED: [(&str, &str); 10] = [
+    (
+        "cluster.enableOutpost",
+        "remove it: hybrid nodes cannot join a cluster on Outposts",
+    ),
+    ("cluster.id", "remove it: only Outposts use it"),
+    ("instance.localStorage.strategy", LOCAL_STORAGE),
+    ("instance.localStorage.mountPath", LOCAL_STORAGE),
+    ("instance.localStorage.disabledMounts", LOCAL_STORAGE),
+    (
+        "instance.environment",
+        "for a proxy, set settings.network.https-proxy at first boot",
+    ),
+    (
+        "instance.network",
+        "set settings.dns or settings.network at first boot",
+    ),
+    ("featureGates", "remove it"),
+    ("kubelet.maxPodsExpression", "give kubelet.config.maxPods"),
+    (
+        "containerd.baseRuntimeSpec",
+        "set settings.oci-defaults at first boot",
+    ),
+];
+
+/// The `spec` of every NodeConfig so far, merged, by dotted name.
+pub struct Fields {
+    place: Place,
+    values: BTreeMap<&'static str, Node>,
+}
+
+pub fn is_one(document: &Node) -> bool {
+    let is_marker = |key: &str| ["apiversion", "kind", "spec"].contains(&&*key.to_lowercase());
+    matches!(&document.value, Value::Map(entries) if entries.iter().any(|(key, _)| is_marker(key)))
+}
+
+pub fn gather(document: &Node, draft: &mut Draft) {
+    let findings = &mut draft.findings;
+    let fields = draft.node_config.get_or_insert_with(|| Fields {
+        place: document.place.clone(),
+        values: BTreeMap::new(),
+    });
+    for (key, node) in document.entries(findings) {
+        match &*key.to_lowercase() {
+            "apiversion" => drop(findings.keep(node.checked(API_VERSION, |v| v == API_VERSION))),
+            "kind" => drop(findings.keep(node.checked("NodeConfig", |v| v == "NodeConfig"))),
+            "metadata" => {}
+            "spec" => fields.merge("", node, findings),
+            "iamra" | "write_files" | "agent" => {
+                let remedy = "put a `---` line before it, to start another document";
+                findings.error(node.finding(
+                    "unknown-key",
+                    "this is no part of a NodeConfig",
+                    remedy,
+                ));
+            }
+            _ => findings.error(node.unknown_key(key, &["apiVersion", "kind", "metadata", "spec"])),
+        }
+    }
+}
+
+impl Fields {
+    /// As in nodeadm, the case of a key does not matter.
+    fn merge(&mut self, prefix: &str, table: &Node, findings: &mut Findings) {
+        let all = || FIELDS.into_iter().chain(UNSUPPORTED.map(|(name, _)| name));
+        let mut names: Vec<&str> = all()
+            .filter_map(|name| name.strip_prefix(prefix)?.split('.').next())
+            .collect();
+        names.sort();
+        names.dedup();
+        for (key, node) in table.entries(findings) {
+            let Some(name) = names.iter().find(|name| name.eq_ignore_ascii_case(key)) else {
+                findings.error(node.unknown_key(key, &names));
+                continue;
+            };
+            let dotted = format!("{prefix}{name}");
+            match all().find(|field| *field == dotted) {
+                Some(field) => self.merge_field(field, node, findings),
+                None => self.merge(&format!("{dotted}."), node, findings),
+            }
+        }
+    }
+
+    fn merge_field(&mut self, field: &'static str, later: &Node, findings: &mut Findings) {
+        let is_switch = field.contains(".enable");
+        // An empty value cannot undo an earlier one.
+        if later.is_empty() && field != "kubelet.config"
+            || (is_switch && later.boolean() == Ok(false))
+        {
+            return;
+        }
+        let Some(earlier) = self.values.get_mut(field) else {
+            self.values.insert(field, later.clone());
+            return;
+        };
+        if field == "containerd.config" && earlier.text() != later.text() {
+            let cause = "a later NodeConfig replaces this whole text";
+            findings.warn(earlier.finding("overridden", cause, "put all of it in the last one"));
+        }
+        match (field, &mut earlier.value) {
+            ("kubelet.flags", Value::List(flags)) => flags.extend_from_slice(later.items(findings)),
+            ("kubelet.flags", _) => {}
+
+            _ => earlier.merge(later),
+        }
+    }
+
+    fn get(&self, field: &str) -> Option<&Node> {
+        self.values.get(field)
+    }
+
+    fn require(&self, field: &str) -> Result<&Node, Finding> {
+        self.get(field).ok_or_else(|| {
+            Finding::new(
+                "missing-key",
+                &self.place,
+                format!("spec.{field} is missing"),
+                "add it",
+            )
+        })
+    }
+
+    fn any_under(&self, table: &str) -> Option<&Node> {
+        self.values
+            .iter()
+            .find_map(|(name, node)| name.starts_with(table).then_some(node))
+    }
+}
+
+pub fn read(fields: &Fields, draft: &mut Draft, context: &Context) {
+    for (name, way_out) in UNSUPPORTED {
+        if let Some(node) = fields.get(name) {
+            let cause = format!("the agent cannot apply {name}");
+            draft
+                .unsupported
+                .error(node.finding("unsupported", cause, way_out));
+        }
+    }
+    read_provider(fields, draft, context);
+    let model = Reader {
+        os_version: context.os_version,
+        ..Reader::default()
+    };
+    let mut mapped = cluster::hybrid_defaults();
+    read_cluster(fields, &model, &mut mapped, &mut draft.findings);
+    let mut mapper = Mapper {
+        model,
+        draft,
+        mapped,
+    };
+    kubelet::read(
+        fields.get("kubelet.config"),
+        fields.get("kubelet.flags"),
+        &mut mapper,
+    );
+    if let Some(config) = fields.get("containerd.config") {
+        containerd::read(config, &mut mapper);
+    }
+    mapper.draft.spec.settings = Some(mapper.mapped);
+}
+
+/// Collects the settings that kubelet's and containerd's options map to.
+pub struct Mapper<'a> {
+    model: Reader,
+    pub draft: &'a mut Draft,
+    pub mapped: Settings,
+}
+
+impl Mapper<'_> {
+    pub fn set(&mut self, key: &str, node: &Node) {
+        let mut found = Findings::default();
+        self.mapped.set(key, self.model.read(key, node, &mut found));
+        for finding in found.errors {
+            match finding.code {
+                "setting-too-new" | "unknown-key" => self.draft.unsupported.error(finding),
+                _ => self.draft.findings.error(finding),
+            }
+        }
+    }
+
+    pub fn unsupported(&mut self, node: &Node, cause: String, way_out: &str) {
+        self.draft
+            .unsupported
+            .error(node.finding("unsupported", cause, way_out));
+    }
+}
+
+fn read_cluster(fields: &Fields, model: &Reader, mapped: &mut Settings, findings: &mut Findings) {
+    for (field, key) in [
+        ("cluster.name", settings::CLUSTER_NAME),
+        ("cluster.region", settings::REGION),
+    ] {
+        let node = findings.keep(fields.require(field));
+        mapped.set(key, node.and_then(|node| model.read(key, node, findings)));
+    }
+    let endpoint = fields.get("cluster.apiServerEndpoint").and_then(|node| {
+        findings.keep(node.checked("a URL that starts with https://", |url| {
+            url.starts_with("https://")
+        }))?;
+        model.read(settings::API_SERVER, node, findings)
+    });
+    mapped.set(settings::API_SERVER, endpoint);
+    if let Some(node) = fields.get("cluster.certificateAuthority") {
+        let what = "the CA's PEM in base64, as `aws eks describe-cluster` prints it";
+        mapped.set(
+            settings::CLUSTER_CERTIFICATE,
+            findings.keep(node.parsed(what, authority)),
+        );
+    }
+    if let Some(node) = fields.get("cluster.cidr") {
+        let what = "the service CIDR, such as 172.16.0.0/16";
+        mapped.set(
+            settings::CLUSTER_DNS,
+            findings.keep(node.parsed(what, cluster::dns_address)),
+        );
+    }
+}
+
+fn authority(given: &str) -> Option<String> {
+    let pem = text::from_base64(given).unwrap_or_else(|| given.into());
+    let certificates = pki::certificates(&pem, "").ok()?;
+    Some(text::to_base64(pki::certificates_pem(&certificates)))
+}
+
+fn read_provider(fields: &Fields, draft: &mut Draft, context: &Context) {
+    if let Some(node) = fields.get("hybrid.enableCredentialsFile") {
+        draft.spec.options.pod_identity |= draft.findings.keep(node.boolean()).unwrap_or(false);
+    }
+    if let Some(node) = fields.any_under("hybrid.ssm.") {
+        draft.choose(Provider::Ssm, "hybrid.ssm", &node.place);
+        let names = [
+            "hybrid.ssm.activationId",
+            "hybrid.ssm.activationCode",
+            "cluster.region",
+        ];
+        draft.spec.activation =
+            Activation::read(names.map(|name| fields.require(name)), &mut draft.findings);
+    }
+    if let Some(node) = fields.any_under("hybrid.iamRolesAnywhere.") {
+        draft.choose(
+            Provider::RolesAnywhere,
+            "hybrid.iamRolesAnywhere",
+            &node.place,
+        );
+        draft.spec.role = read_role(fields, &mut draft.findings);
+    }
+    let control_has_one =
+        control_user_data(context.settings).is_ok_and(|data| data.contains_key("ssm"));
+    if draft.chosen_by.is_none() && !control_has_one {
+        draft.findings.warn(Finding::new(
+            "no-provider",
+            &fields.place,
+            "spec.hybrid names no provider, so the node waits for the control container to register",
+            "add hybrid.ssm or hybrid.iamRolesAnywhere",
+        ));
+    }
+}
+
+fn read_role(fields: &Fields, findings: &mut Findings) -> Option<Role> {
+    let field = |name: &str| fields.require(&format!("hybrid.iamRolesAnywhere.{name}"));
+    let node_name =
+        field("nodeName").and_then(|node| node.checked(names::NODE_NAME_FORM, names::is_node_name));
+    let node_name = findings.keep(node_name);
+    let arns = [
+        ("trustAnchorArn", "rolesanywhere", "trust-anchor"),
+        ("profileArn", "rolesanywhere", "profile"),
+        ("roleArn", "iam", "role"),
+    ];
+    let [trust_anchor_arn, profile_arn, role_arn] = arns.map(|(name, service, kind)| {
+        let what = format!("an ARN of the form arn:aws:{service}:…:ACCOUNT:{kind}/…");
+        findings.keep(
+            field(name)
+                .and_then(|node| node.checked(&what, |arn| names::is_arn(arn, service, kind))),
+        )
+    });
+    let defaults = [
+        ("certificatePath", "/etc/iam/pki/server.pem"),
+        ("privateKeyPath", "/etc/iam/pki/server.key"),
+    ];
+    let [certificate, key] = defaults.map(|(name, default)| match field(name) {
+        Ok(node) => findings.keep(HostPath::at(node)),
+        Err(_) => Some(HostPath::known(default)),
+    });
+    if let Ok(node) = field("awsConfigPath")
+        && !matches!(node.text(), Ok(DEFAULT_AWS_CONFIG | AWS_CONFIG))
+    {
+        let cause = format!("Bottlerocket keeps AWS's config at {AWS_CONFIG} alone");
+        findings.warn(node.finding("overridden", cause, "remove it"));
+    }
+    let (trust_anchor_arn, profile_arn) = (trust_anchor_arn?, profile_arn?);
+    findings.keep(roles_anywhere::same_region(
+        &trust_anchor_arn,
+        &profile_arn,
+        &field("profileArn").ok()?.place,
+    ));
+    Some(Role {
+        node_name: node_name?,
+        trust_anchor_arn,
+        profile_arn,
+        role_arn: role_arn?,
+        paths: PairPaths {
+            certificate: certificate?,
+            key: key?,
+        },
+    })
+}

@@ -1,0 +1,66 @@
+//! Ways to make user-data, and to read it.
+
+use crate::bench::START;
+use hybrid_core::check::Options;
+use hybrid_core::settings::Settings;
+use hybrid_core::spec::Spec;
+use hybrid_core::userdata::{self, Checked};
+use std::io::Write;
+
+pub const OPTIONS: Options = Options {
+    os_version: None,
+    allow_unknown: false,
+    now: START,
+};
+pub const HEAD: &str = "kind: NodeConfig\nspec:\n  cluster: {name: lab, region: us-west-2}\n";
+
+pub fn repository_file(path: &str) -> String {
+    std::fs::read_to_string(format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+pub fn case(name: &str) -> String {
+    repository_file(&format!("e2e/fixtures/cases/{name}"))
+}
+
+pub fn read(bytes: impl AsRef<[u8]>) -> Checked {
+    userdata::read(
+        bytes.as_ref(),
+        &OPTIONS.context("input", &Settings::default()),
+    )
+}
+
+#[track_caller]
+pub fn accepted(bytes: impl AsRef<[u8]>) -> Spec {
+    let Checked { spec, findings } = read(bytes);
+    spec.unwrap_or_else(|| panic!("{findings:#?}"))
+}
+
+#[track_caller]
+pub fn assert_refused(bytes: impl AsRef<[u8]>, naming: &str) {
+    let errors: Vec<String> = read(bytes)
+        .findings
+        .errors
+        .iter()
+        .map(ToString::to_string)
+        .collect();
+    assert!(
+        errors.iter().any(|error| error.contains(naming)),
+        "{naming}: {errors:#?}"
+    );
+}
+
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// Each part is a media type, with any further headers, and a body.
+pub fn mime(boundary: &str, parts: &[(&str, &str)]) -> String {
+    let part =
+        |(kind, body): &(&str, &str)| format!("--{boundary}\nContent-Type: {kind}\n\n{body}\n");
+    let parts: String = parts.iter().map(part).collect();
+    format!(
+        "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"{boundary}\"\n\n{parts}--{boundary}--\n"
+    )
+}

@@ -88,24 +88,88 @@ fn assert_item(machine: &Machine, item: &str) {
             let (path, rest) = value.split_once(',').unwrap();
             assert_file(machine, path, rest);
         }
-        _ => panic!("unknown item {item}"),
+        "helper-cert" | "helper-key" | "intermediate" => {
+            let (flag, expected) = match name {
+                "helper-cert" => ("--certificate", value.into()),
+                "helper-key" => ("--private-key", value.into()),
+                _ => ("--intermediates", format!("0644,{value}")),
+            };
+            let path = machine.world().helper_flag(flag).unwrap();
+            assert_file(machine, &path, &expected);
+        }
+        "activation-id" | "activation-code" | "region" => {
+            let file = machine
+                .read("/local/host-containers/control/user-data")
+                .unwrap();
+            assert_eq!(
+                serde_json::from_str::<Value>(&file).unwrap()["ssm"][name],
+                value
+            );
+        }
+        "warn" => assert!(has_warning(&status, value), "{status}"),
+        "pod-identity" => {}
+        _ => {
+            let found = machine.setting(name.strip_prefix("set:").expect(item));
+            let expected = serde_json::from_str(value).unwrap_or(json!(value));
+            assert!(
+                found == expected || found == json!([expected]),
+                "{item}: {found}"
+            );
+        }
     }
 }
 
+/// `hybridctl check` on the bare file, and on the settings around it.
+fn verdicts(case: &Case) -> [(i32, String); 2] {
+    let bare = std::fs::read(fixture_path(&format!("cases/{}", case.file))).unwrap();
+    [
+        check("input", bare),
+        check("settings.toml", case.settings().to_toml()),
+    ]
+}
+
 #[test]
-fn every_row_holds() {
-    let mut cases = cases();
-    cases.retain(|case| case.file.starts_with("prototype-"));
-    assert_eq!(cases.len(), 3);
-    for case in cases {
+fn every_accepted_row_holds() {
+    let accepted: Vec<Case> = cases().into_iter().filter(|case| case.accepted).collect();
+    assert_eq!(accepted.len(), 18);
+    for case in accepted {
         println!("{}", case.file);
-        assert!(case.accepted);
-        let machine = booted(case.settings());
+        for (code, output) in verdicts(&case) {
+            assert_eq!(code, 0, "{output}");
+            assert!(
+                output.contains(case.item("warn=").unwrap_or("valid")),
+                "{output}"
+            );
+        }
+        let machine = Machine::default();
+        // A trust policy may leave the CN free, and then another CN is only a warning.
+        machine.world().cloud.session_name_must_be_cn = case.item("warn=").is_none();
+        machine.boot(&case.settings().to_toml());
         machine.joined();
         case.items
             .iter()
             .for_each(|item| assert_item(&machine, item));
+        assert_eq!(machine.world().kubelet_restarts, 1);
+        assert_eq!(machine.world().agent.starts, 1);
         assert_at_rest(&machine);
+    }
+}
+
+#[test]
+fn every_rejected_row_is_refused_by_name() {
+    let rejected: Vec<Case> = cases().into_iter().filter(|case| !case.accepted).collect();
+    assert_eq!(rejected.len(), 9);
+    for case in rejected {
+        let names_it = |text: &str| text.to_lowercase().contains(&case.items[0].to_lowercase());
+        for (code, output) in verdicts(&case) {
+            assert!(code == 78 && names_it(&output), "{}: {output}", case.file);
+        }
+        let machine = booted(case.settings());
+        let status = machine.until_state("invalid", "");
+        assert!(names_it(status["reason"].as_str().unwrap()), "{status}");
+        assert_eq!(machine.run_once(), 78);
+        assert_eq!(machine.commit_count(), 0);
+        assert_no_files(&machine);
     }
 }
 
@@ -115,8 +179,12 @@ fn the_prototypes_settings_files_join_as_they_are() {
         ("prototype-ssm.toml", "ssm"),
         ("prototype-iamra.toml", "iam-ra"),
     ] {
-        let machine = Machine::default();
-        machine.boot(&fixture(&format!("cases/settings/{file}")));
+        let (machine, settings) = (
+            Machine::default(),
+            fixture(&format!("cases/settings/{file}")),
+        );
+        assert_eq!(check(file, &settings).0, 0);
+        machine.boot(&settings);
         assert_joins(&machine, provider);
         assert!(has_warning(&machine.status(), "no-cluster-dns"));
         assert_eq!(machine.world().kubelet_restarts, 1);

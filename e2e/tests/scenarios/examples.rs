@@ -13,8 +13,10 @@ fn example(name: &str) -> String {
 
 /// Boots an example, and holds each base64 value to the readable file beside it.
 fn boots(name: &str, provider: &str, readable: &[(&str, &str)]) {
-    let machine = Machine::default();
-    machine.boot(&example(&format!("{name}.toml")));
+    let (machine, settings) = (Machine::default(), example(&format!("{name}.toml")));
+    let (code, output) = check("settings.toml", &settings);
+    assert!(code == 0 && !output.contains("warning"), "{output}");
+    machine.boot(&settings);
     assert_joins(&machine, provider);
     assert_eq!(machine.status()["warnings"], json!([]));
     for (key, suffix) in readable {
@@ -47,4 +49,10 @@ fn roles_anywhere() {
         "iam-ra",
         &[USER_DATA, ("aws.config", "aws-config.ini")],
     );
+}
+
+#[test]
+fn node_configs() {
+    boots("nodeconfig-ssm", "ssm", &[USER_DATA]);
+    boots("nodeconfig-iam-roles-anywhere", "iam-ra", &[USER_DATA]);
 }

@@ -2,11 +2,13 @@
 
 mod api_faults;
 mod cases;
+mod check;
 mod commands;
 mod examples;
 mod files;
 mod joining;
 mod kills;
+mod node_config;
 mod roles_anywhere;
 mod ssm;
 mod support;

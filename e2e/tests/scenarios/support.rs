@@ -104,3 +104,65 @@ pub fn after_a_pass(machine: &Machine) {
         });
     }
 }
+
+pub fn hybridctl(directory: &std::path::Path) -> std::process::Command {
+    let mut command = std::process::Command::new(hybrid_e2e::binaries::path("hybridctl"));
+    command
+        .env_clear()
+        .env("PATH", std::env::var_os("PATH").unwrap())
+        .current_dir(directory);
+    command
+}
+
+/// The exit code, and all output.
+pub fn outcome(command: &mut std::process::Command) -> (i32, String) {
+    let output = command.output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    hybrid_e2e::sim::assert_no_secret(&text);
+    (output.status.code().unwrap(), text)
+}
+
+pub fn check_with(name: &str, content: impl AsRef<[u8]>, flags: &[&str]) -> (i32, String) {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join(name), content).unwrap();
+    outcome(
+        hybridctl(directory.path())
+            .args(["check", name])
+            .args(flags),
+    )
+}
+
+pub fn check(name: &str, content: impl AsRef<[u8]>) -> (i32, String) {
+    check_with(name, content, &[])
+}
+
+/// A NodeConfig for the cluster `lab`, with `more` merged into its `spec`.
+pub fn node_config(more: Value) -> String {
+    let cluster = json!({
+        "name": "lab",
+        "region": "us-west-2",
+        "apiServerEndpoint": "https://0123abcd.gr7.us-west-2.eks.example",
+        "certificateAuthority": base64(fixture("cases/pki/cluster-ca.crt")),
+        "cidr": "172.16.0.0/16",
+    });
+    let spec = SettingsFile(json!({"cluster": cluster})).with(more).0;
+    json!({"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": spec}).to_string()
+}
+
+/// User-data in which a NodeConfig says everything.
+pub fn node_config_for(machine: &Machine, provider: &str, more: Value) -> String {
+    let (hybrid, files) = match provider {
+        "ssm" => (
+            json!({"ssm": {"activationId": ACTIVATION_ID, "activationCode": ACTIVATION_CODE}}),
+            String::new(),
+        ),
+        _ => (
+            json!({"iamRolesAnywhere": {"nodeName": "node-01", "trustAnchorArn": TRUST_ANCHOR, "profileArn": PROFILE, "roleArn": ROLE}}),
+            native_user_data(&identity(machine)),
+        ),
+    };
+    format!(
+        "{}\n---\n{files}",
+        node_config(SettingsFile(json!({"hybrid": hybrid})).with(more).0)
+    )
+}

@@ -19,6 +19,22 @@ pub fn not_text(origin: &str) -> Finding {
     )
 }
 
+/// What a paste from a web page or a chat left in the first `lines` lines, and is hard to see.
+pub fn oddity(text: &str, lines: u64) -> Option<String> {
+    text.lines().zip(1..=lines).find_map(|(line, number)| {
+        let what = match line.trim_start_matches(' ') {
+            line if line.starts_with('#') => return None,
+            line if line.starts_with("```") => "a Markdown fence",
+            line if line.starts_with("//") => "a // comment",
+            line if line.contains('\u{a0}') => "a no-break space",
+            line if line.contains(['“', '”', '‘', '’']) => "a curly quote",
+            line if line.starts_with('\t') && number == lines => "a tab in its indentation",
+            _ => return None,
+        };
+        Some(format!("line {number} has {what}"))
+    })
+}
+
 pub fn to_base64(bytes: impl AsRef<[u8]>) -> String {
     BASE64_STANDARD.encode(bytes)
 }

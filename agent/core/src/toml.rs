@@ -2,7 +2,7 @@
 
 use crate::finding::Finding;
 use crate::secret::Secret;
-use crate::text::shown;
+use crate::text::{oddity, shown};
 use crate::tree::{Node, Place, Spelling, Value};
 use std::ops::Range;
 use toml_edit::{ImDocument, Item, TableLike};
@@ -18,7 +18,7 @@ pub fn parse(text: &str, origin: &str) -> Result<Node, Finding> {
     let lines = Lines(text.match_indices('\n').map(|(at, _)| at).collect());
     let document = ImDocument::parse(text).map_err(|error| {
         let line = lines.of(error.span()).unwrap_or(1);
-        let why = error.message().replace('\n', ", ");
+        let why = oddity(text, line).unwrap_or_else(|| error.message().replace('\n', ", "));
         Finding::new(
             "bad-toml",
             format!("{origin} line {line}"),

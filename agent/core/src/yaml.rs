@@ -2,7 +2,7 @@
 
 use crate::finding::Finding;
 use crate::secret::Secret;
-use crate::text::shown;
+use crate::text::{oddity, shown};
 use crate::tree::{Node, Place, Spelling, Value};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Error, NonFiniteFloatPolicy, Spanned, Tagged, budget::BudgetBreach};
@@ -57,7 +57,14 @@ pub fn parse(text: &str, origin: &str, allowance: &mut Allowance) -> Result<Vec<
         },
     };
     let documents: Vec<Parsed> = serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| explain(&error, origin, allowance))?;
+        .map_err(|error| {
+            let mut finding = explain(&error, origin, allowance);
+            let oddity = error.location().and_then(|at| oddity(text, at.line()));
+            if let Some(oddity) = oddity.filter(|_| finding.code == "bad-yaml") {
+                finding.cause = format!("{}, and {oddity}", finding.cause);
+            }
+            finding
+        })?;
     let nodes = documents
         .into_iter()
         .map(|document| build(document, Place::root(origin), text, allowance));

@@ -40,6 +40,11 @@ pub fn read(kind: &str, node: &Node, strict: bool) -> Option<Value> {
         "bool" => node.boolean().ok().map(Into::into),
         // YAML readers disagree on whether 010 is ten or eight.
         "int" if text.len() > 1 && text.starts_with('0') => None,
+        "int" if !strict => text
+            .trim_end_matches(".0")
+            .parse::<i64>()
+            .ok()
+            .map(Into::into),
         "int" => text.parse::<i64>().ok().map(Into::into),
         "float" => serde_json::Number::from_f64(text.parse().ok()?).map(Into::into),
         _ => is_valid(kind, text).then(|| text.into()),

@@ -85,7 +85,12 @@ fn gather(bytes: &[u8], origin: &str, depth: usize, draft: &mut Draft) {
 
 fn try_gather(bytes: &[u8], origin: &str, depth: usize, draft: &mut Draft) -> Result<(), Finding> {
     let bytes = draft.unpacker.peel(bytes, origin)?;
-    let text = text::decode(&bytes).filter(|text| !text.contains('\0'));
+    let text = text::decode(&bytes)
+        .filter(|text| !text.contains('\0'))
+        .map(|text| match text.contains('\r') {
+            true => text.replace("\r\n", "\n").replace('\r', "\n").into(),
+            false => text,
+        });
     // An archive may have binary parts.
     let archive = text
         .as_deref()

@@ -17,6 +17,8 @@ fn scripts_and_cloud_inits_other_inputs_are_not_taken_for_comments() {
         ("write_files: [{path: /etc/../usr/a}]", "`..`"),
         ("[settings.kubernetes]\n", "settings file"),
         ("kind: Pod", "NodeConfig"),
+        ("iamra:\u{a0}true\nagent: {}", "line 1 has a no-break space"),
+        ("```yaml\niamra: true\n```", "line 1 has a Markdown fence"),
         (
             &mime("b", &[("text/x-shellscript", "echo")]),
             "text/x-shellscript",

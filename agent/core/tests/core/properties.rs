@@ -94,7 +94,7 @@ fn every_spelling_of_one_spec_gives_the_same_plan() {
                 ("text/cloud-config", &files),
             ],
         );
-        let spellings: [Vec<u8>; 9] = [
+        let spellings: [Vec<u8>; 10] = [
             format!(
                 "{HEAD}---\n{flags}\n---\n{}",
                 file("b64", &to_base64(&content), json!(416))
@@ -113,6 +113,7 @@ fn every_spelling_of_one_spec_gives_the_same_plan() {
             to_base64(&stream).into(),
             to_base64(gzip(&archive)).into(),
             archive.replace('\n', "\r\n").into(),
+            archive.replace('\n', "\r").into(),
             mime("outer", &[("text/plain", &archive)]).into(),
             mime(
                 "b",

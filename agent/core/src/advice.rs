@@ -17,6 +17,7 @@ pub fn unsupported_os(os: &Os) -> Option<Finding> {
 }
 
 pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
+    let discovers = spec.settings.is_some();
     let mut advice = Vec::new();
     let mut advise = |hurts: bool, code, key: &str, cause: &str, remedy: &str| {
         if hurts {
@@ -25,7 +26,7 @@ pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
     };
     for key in [settings::API_SERVER, settings::CLUSTER_CERTIFICATE] {
         advise(
-            !live.has(key),
+            !live.has(key) && !discovers,
             "cluster-incomplete",
             key,
             "it is not set, so kubelet cannot reach the cluster",
@@ -55,7 +56,7 @@ pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
         "set it to \"\"",
     );
     advise(
-        !live.has(settings::CLUSTER_DNS),
+        !live.has(settings::CLUSTER_DNS) && !discovers,
         "no-cluster-dns",
         settings::CLUSTER_DNS,
         "it is not set, so pods get no cluster DNS",

@@ -5,6 +5,8 @@
 
 use crate::secret::{Secret, fingerprint};
 
+use jiff::Timestamp;
+
 const KEY_FIELDS: [&str; 3] = [
     "aws_access_key_id",
     "aws_secret_access_key",
@@ -115,6 +117,14 @@ impl Keys {
     pub fn fingerprint(&self) -> String {
         fingerprint(self.written_into("").expose())
     }
+}
+
+/// Credentials, and when they were issued and will end.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Issued {
+    pub keys: Keys,
+    pub retrieved_at: Timestamp,
+    pub expires_at: Timestamp,
 }
 
 /// Any key ID counts, even without a token: it would outrank `credential_process`.

@@ -1,8 +1,11 @@
 //! What a hybrid node must know of its cluster, and what VMware variants do not default to.
 
-use crate::settings::{self, Settings};
+use crate::finding::Finding;
+use crate::names::made_of;
+use crate::settings::{self, Settings, items};
+use crate::{pki, text};
 use ipnet::IpNet;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 const ECR_PROVIDER: &str = "kubernetes.credential-providers.ecr-credential-provider";
@@ -15,6 +18,76 @@ pub fn dns_address(service_cidr: &str) -> Option<String> {
         IpAddr::V6(first) => Ipv6Addr::from_bits(first.to_bits() | 10).into(),
     };
     network.contains(&address).then(|| address.to_string())
+}
+
+/// A cluster, as `DescribeCluster` tells of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Described {
+    pub endpoint: String,
+    /// Base64 of PEM.
+    pub authority: String,
+    pub service_cidr: Option<String>,
+    pub node_networks: Vec<IpNet>,
+}
+
+impl Described {
+    pub fn read(cluster: &Value, place: impl std::fmt::Display) -> Result<Self, Finding> {
+        let endpoint = cluster["endpoint"].as_str().filter(|url| is_endpoint(url));
+        let authority = cluster["certificateAuthority"]["data"]
+            .as_str()
+            .and_then(authority);
+        let (endpoint, authority) = endpoint.zip(authority).ok_or_else(|| {
+            let cause = "the cluster's description has no valid endpoint and CA";
+            Finding::new(
+                "cluster-incomplete",
+                place,
+                cause,
+                "wait until the cluster is ACTIVE",
+            )
+        })?;
+        let network = &cluster["kubernetesNetworkConfig"];
+        let cidr = network["serviceIpv4Cidr"]
+            .as_str()
+            .or(network["serviceIpv6Cidr"].as_str());
+        let remote = items(&cluster["remoteNetworkConfig"]["remoteNodeNetworks"]);
+        let cidrs = remote.flat_map(|network| items(&network["cidrs"]));
+        Ok(Self {
+            endpoint: endpoint.into(),
+            authority,
+            service_cidr: cidr.map(Into::into),
+            node_networks: cidrs
+                .filter_map(|cidr| cidr.as_str()?.parse().ok())
+                .collect(),
+        })
+    }
+
+    pub fn settings(&self) -> Settings {
+        let mut found = Settings::of(settings::API_SERVER, &*self.endpoint);
+        found.set(settings::CLUSTER_CERTIFICATE, &*self.authority);
+        found.set(
+            settings::CLUSTER_DNS,
+            self.service_cidr.as_deref().and_then(dns_address),
+        );
+        found
+    }
+}
+
+/// It goes unquoted into kubelet's YAML.
+pub fn is_endpoint(url: &str) -> bool {
+    url.strip_prefix("https://")
+        .is_some_and(|rest| made_of(rest, ".-_:/[]", 1..=300) && !rest.ends_with(':'))
+}
+
+/// A CA as base64 of strict PEM, from base64 or from PEM itself.
+pub fn authority(given: &str) -> Option<String> {
+    let pem = text::from_base64(given).unwrap_or_else(|| given.into());
+    let certificates = pki::certificates(&pem, "").ok()?;
+    Some(text::to_base64(pki::certificates_pem(&certificates)))
+}
+
+/// Whether kubelet could not even find the cluster.
+pub fn is_unknown(known: &Settings) -> bool {
+    !(known.has(settings::API_SERVER) && known.has(settings::CLUSTER_CERTIFICATE))
 }
 
 pub fn hybrid_defaults() -> Settings {

@@ -6,20 +6,24 @@
 
 pub mod activation;
 pub mod advice;
+pub mod aws;
 pub mod aws_files;
 pub mod check;
 pub mod cluster;
+pub mod doctor;
 pub mod finding;
 pub mod helper;
 pub mod host;
 pub mod identity;
 pub mod kubelet;
 pub mod layers;
+pub mod metrics;
 pub mod model;
 pub mod names;
 pub mod path;
 pub mod pki;
 pub mod plan;
+pub mod registry;
 pub mod roles_anywhere;
 pub mod secret;
 pub mod settings;

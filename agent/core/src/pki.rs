@@ -4,7 +4,8 @@ use crate::finding::{Finding, Findings};
 use crate::secret::Secret;
 use crate::text;
 use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair, RsaKeyPair};
-use jiff::Timestamp;
+use aws_lc_rs::{digest, rand::SystemRandom};
+use jiff::{SignedDuration, Timestamp};
 use pem::{EncodeConfig, LineEnding, Pem};
 use x509_parser::{certificate::X509Certificate, parse_x509_certificate};
 
@@ -15,6 +16,8 @@ const MAX_INTERMEDIATES: usize = 5;
 pub struct Certificate {
     pub der: Vec<u8>,
     pub common_name: Option<String>,
+    /// In decimal.
+    pub serial: String,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
     pub is_ca: bool,
@@ -34,6 +37,7 @@ impl Certificate {
         Some(Self {
             der: der.to_vec(),
             common_name: common_name.and_then(|cn| Some(cn.as_str().ok()?.to_owned())),
+            serial: parsed.serial.to_string(),
             not_before: moment(validity.not_before.timestamp()),
             not_after: moment(validity.not_after.timestamp()),
             is_ca: parsed.is_ca(),
@@ -41,6 +45,15 @@ impl Certificate {
             self_issued: parsed.subject() == parsed.issuer(),
             public_key: parsed.public_key().subject_public_key.data.to_vec(),
         })
+    }
+
+    pub fn is_signed_by(&self, issuer: &Certificate) -> bool {
+        match [self, issuer].map(|certificate| parse_x509_certificate(&certificate.der)) {
+            [Ok((_, subject)), Ok((_, issuer))] => {
+                subject.verify_signature(Some(issuer.public_key())).is_ok()
+            }
+            _ => false,
+        }
     }
 }
 
@@ -77,7 +90,8 @@ pub struct PrivateKey {
 
 enum Signer {
     Rsa(RsaKeyPair),
-    Ec(EcdsaKeyPair),
+    /// With the digest that the library pairs with its curve.
+    Ec(EcdsaKeyPair, &'static digest::Algorithm),
 }
 
 impl Signer {
@@ -90,24 +104,24 @@ impl Signer {
             return Some((Self::Rsa(key), "RSA PRIVATE KEY"));
         }
         let curves = [
-            &signature::ECDSA_P256_SHA256_ASN1_SIGNING,
-            &signature::ECDSA_P384_SHA384_ASN1_SIGNING,
-            &signature::ECDSA_P521_SHA512_ASN1_SIGNING,
+            (&signature::ECDSA_P256_SHA256_ASN1_SIGNING, &digest::SHA256),
+            (&signature::ECDSA_P384_SHA384_ASN1_SIGNING, &digest::SHA384),
+            (&signature::ECDSA_P521_SHA256_ASN1_SIGNING, &digest::SHA256),
         ];
-        curves.into_iter().find_map(|curve| {
+        curves.into_iter().find_map(|(curve, digest)| {
             let pkcs8 = EcdsaKeyPair::from_pkcs8(curve, der).map(|key| (key, "PRIVATE KEY"));
             let sec1 = |_| {
                 EcdsaKeyPair::from_private_key_der(curve, der).map(|key| (key, "EC PRIVATE KEY"))
             };
             let (key, label) = pkcs8.or_else(sec1).ok()?;
-            Some((Self::Ec(key), label))
+            Some((Self::Ec(key, digest), label))
         })
     }
 
     fn public_key(&self) -> &[u8] {
         match self {
             Self::Rsa(key) => key.public_key().as_ref(),
-            Self::Ec(key) => key.public_key().as_ref(),
+            Self::Ec(key, _) => key.public_key().as_ref(),
         }
     }
 }
@@ -137,6 +151,37 @@ impl PrivateKey {
             der: Secret::new(block.contents().to_vec()),
             public_key: signer.public_key().to_vec(),
         })
+    }
+
+    pub fn is_rsa(&self) -> bool {
+        matches!(
+            Signer::from_der(self.der.expose()),
+            Some((Signer::Rsa(_), _))
+        )
+    }
+
+    /// PKCS#1 v1.5 or ECDSA, over SHA-256 whatever the curve.
+    pub fn sign_sha256(&self, message: &[u8]) -> Option<Vec<u8>> {
+        match Signer::from_der(self.der.expose())?.0 {
+            Signer::Rsa(key) => {
+                let mut signed = vec![0; key.public_modulus_len()];
+                key.sign(
+                    &signature::RSA_PKCS1_SHA256,
+                    &SystemRandom::new(),
+                    message,
+                    &mut signed,
+                )
+                .ok()?;
+                Some(signed)
+            }
+            Signer::Ec(key, paired) => {
+                // ECDSA signs the digest as a number, which leading zeros do not change.
+                let mut padded = vec![0; paired.output_len() - digest::SHA256_OUTPUT_LEN];
+                padded.extend(digest::digest(&digest::SHA256, message).as_ref());
+                let digest = digest::Digest::import_less_safe(&padded, paired).ok()?;
+                Some(key.sign_digest(&digest).ok()?.as_ref().into())
+            }
+        }
     }
 
     pub fn pem(&self) -> Secret {
@@ -189,6 +234,29 @@ impl Pair {
             let cause = format!("the certificate expired at {}", self.leaf.not_after);
             let remedy = "supply a new certificate, or correct the clock";
             Finding::new("certificate-expired", place, cause, remedy)
+        })
+    }
+
+    /// From 30 days ahead, or a third of a shorter life. The wording changes as the day nears, so
+    /// that the console says it again.
+    pub fn expiring(&self, now: Timestamp, place: &str) -> Option<Finding> {
+        let left = self.leaf.not_after.duration_since(now);
+        let life = self.leaf.not_after.duration_since(self.leaf.not_before);
+        let spans = [(1, "a day"), (7, "a week"), (30, "30 days")];
+        let (_, span) = spans
+            .into_iter()
+            .find(|(days, _)| left < SignedDuration::from_hours(days * 24))?;
+        (!left.is_negative() && left < life / 3).then(|| {
+            let cause = format!(
+                "the certificate expires within {span}, at {}",
+                self.leaf.not_after
+            );
+            Finding::new(
+                "certificate-expiring",
+                place,
+                cause,
+                "supply a new certificate",
+            )
         })
     }
 

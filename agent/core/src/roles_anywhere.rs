@@ -1,14 +1,19 @@
 //! Where a Roles Anywhere node's pair lives, what the node is called, and how the helper is run.
 
+use crate::aws::session::SessionRequest;
 use crate::aws_files;
-use crate::finding::Finding;
+use crate::finding::{Finding, Findings};
 use crate::helper::{self, Helper};
+use crate::host::{HostView, Observed, Seen};
 use crate::names;
 use crate::path::HostPath;
-use crate::pki::Pair;
+use crate::pki::{self, Pair};
 use crate::settings::{self, Settings};
 use crate::spec::{PairPaths, Spec};
+use crate::status::State;
 use crate::text::shown;
+
+const HELPERS_DEFAULT_SECONDS: u32 = 3600;
 
 pub struct Setup {
     pub helper: Option<Helper>,
@@ -103,6 +108,68 @@ impl Setup {
             command = command.with(&[helper::WITH_PROXY]);
         }
         Ok(command)
+    }
+
+    /// The pair where the helper looks, or the state that its absence or damage leaves the node in.
+    pub fn pair_on_host(&self, host: &dyn HostView) -> Result<Pair, (State, Finding)> {
+        let [certificate, key] = [&self.paths.certificate, &self.paths.key].map(|path| {
+            let cause = match host.watched_file(path) {
+                Seen::File(data, _) => return Ok(data.content),
+                Seen::Missing => {
+                    "user-data has no certificate and key, and this file is missing".into()
+                }
+                Seen::Unreadable(why) => format!("this cannot be read ({why})"),
+            };
+            let remedy =
+                "put the pair in write_files, or at the paths that credential_process names";
+            Err((State::Waiting, Finding::new("no-pair", path, cause, remedy)))
+        });
+        let mut findings = Findings::default();
+        let pair = Pair::read(
+            (certificate?.expose(), &self.paths.certificate.to_string()),
+            (key?.expose(), &self.paths.key.to_string()),
+            &mut findings,
+        );
+        pair.ok_or_else(|| (State::Degraded, findings.errors.swap_remove(0)))
+    }
+
+    /// What the helper would ask AWS for with this pair.
+    pub fn session_request(
+        &self,
+        spec: &Spec,
+        seen: &Observed,
+        pair: &Pair,
+    ) -> Result<SessionRequest, Finding> {
+        let command = self.command(spec, seen.settings)?;
+        let mut pair = pair.clone();
+        if spec.pair.as_ref() != Some(&pair) || pair.chain.is_empty() {
+            pair.chain = match command.path(helper::INTERMEDIATES) {
+                Ok(path) => {
+                    pki::certificates(seen.host.watched_file(&path).bytes(), &path.to_string())?
+                }
+                Err(_) => Vec::new(),
+            };
+        }
+        let trust_anchor_arn = command.required(helper::TRUST_ANCHOR)?;
+        let region = command
+            .value("--region")
+            .filter(|region| names::is_region(region));
+        let duration = command
+            .value("--session-duration")
+            .and_then(|seconds| seconds.parse().ok());
+        Ok(SessionRequest {
+            pair,
+            region: region
+                .or(names::arn_region(trust_anchor_arn))
+                .unwrap_or_default()
+                .into(),
+            endpoint: command.value("--endpoint").map(Into::into),
+            trust_anchor_arn: trust_anchor_arn.into(),
+            profile_arn: command.required(helper::PROFILE)?.into(),
+            role_arn: command.required(helper::ROLE)?.into(),
+            session_name: command.value(helper::SESSION_NAME).map(Into::into),
+            duration_seconds: duration.unwrap_or(HELPERS_DEFAULT_SECONDS),
+        })
     }
 
     pub fn doubts(&self, node_name: &str) -> Vec<Finding> {

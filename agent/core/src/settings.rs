@@ -18,7 +18,9 @@ pub const CONTROL_USER_DATA: &str = "host-containers.control.user-data";
 pub const CREDENTIALS: &str = "aws.credentials";
 pub const HOSTNAME: &str = "network.hostname";
 pub const LABELS: &str = "kubernetes.node-labels";
+pub const NODE_IP: &str = "kubernetes.node-ip";
 pub const NODE_NAME: &str = "kubernetes.hostname-override";
+pub const NO_PROXY: &str = "network.no-proxy";
 pub const PROVIDER_ID: &str = "kubernetes.provider-id";
 pub const PROXY: &str = "network.https-proxy";
 pub const REGION: &str = "aws.region";
@@ -143,6 +145,11 @@ impl Settings {
         let differing = self.0.iter().filter(differs);
         Self(differing.map(|(k, v)| (k.clone(), v.clone())).collect())
     }
+}
+
+/// Nothing, unless the value is a list.
+pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
 }
 
 /// A value as a list of words. The API reads an empty `cloud-provider` back as two quotes and one

@@ -1,7 +1,7 @@
 //! What the SSM agent leaves in the control container. It rewrites every file in place, so any
 //! read may be torn.
 
-use crate::aws_files::Keys;
+use crate::aws_files::{Issued, Keys};
 use crate::host::{HostView, Seen};
 use crate::names;
 use crate::path::{CONTROL_SSM_DIR, HostPath};
@@ -39,14 +39,6 @@ struct IdentityConfig {
     instance_id: String,
     credentials_expires_at: Timestamp,
     credentials_retrieved_at: Timestamp,
-}
-
-/// Credentials, and when they were issued and will end.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Issued {
-    pub keys: Keys,
-    pub retrieved_at: Timestamp,
-    pub expires_at: Timestamp,
 }
 
 /// The control container's credentials, if they are whole and belong to `instance_id`.

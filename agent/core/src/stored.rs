@@ -3,8 +3,7 @@
 //! Every later release must open these files: add fields with defaults, and change nothing else
 //! without raising [`FORMAT`] and migrating.
 
-use crate::aws_files::Keys;
-use crate::ssm::Issued;
+use crate::aws_files::{Issued, Keys};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::BTreeSet;
@@ -31,6 +30,11 @@ pub struct Stored {
     pub awaited_render: Option<AwaitedRender>,
     /// Fingerprints of the appends that were begun.
     pub appended: BTreeSet<String>,
+    /// The last Roles Anywhere session, and the fingerprint of the request for it.
+    pub session: Option<(Lease, String)>,
+    pub control_restarted_at: Option<Timestamp>,
+    /// The name that the node had before its last change, and the time of that change.
+    pub left_behind: Option<(String, Timestamp)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,17 +2,22 @@
 
 use crate::api::Api;
 use crate::host::Host;
+use crate::net::Net;
 use crate::store::{Store, write_failed};
 use hybrid_core::finding::Finding;
-use hybrid_core::host::{FileData, Observed, Os};
+use hybrid_core::host::{FileData, HostView, Observed, Os};
+use hybrid_core::metrics::Metrics;
 use hybrid_core::path::HostPath;
 use hybrid_core::plan::{self, IDLE_RECHECK, Memory, Now, Step};
-use hybrid_core::settings::Settings;
+use hybrid_core::settings::{CONTROL_ENABLED, Settings};
 use hybrid_core::status::{State, Status};
 use hybrid_core::stored::{self, Stored};
 use hybrid_core::userdata::{Adopted, Context, Sources};
 use jiff::Timestamp;
 use std::time::{Duration, Instant};
+
+const API_DEADLINE: Duration = Duration::from_secs(5);
+const NETWORK_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Agent<'a> {
     host: &'a Host,
@@ -27,6 +32,7 @@ pub struct Agent<'a> {
     saved: Stored,
     /// Supplies the facts while the host cannot be asked.
     last_planned: Status,
+    metrics: Metrics,
 }
 
 pub struct Outcome {
@@ -71,13 +77,22 @@ pub fn adopt(sources: &Sources, store: &Store, settings: &Settings, os: Option<&
     })
 }
 
+fn now(started: Instant) -> Now {
+    Now {
+        wall: Timestamp::now(),
+        elapsed: started.elapsed(),
+        jitter: fastrand::f64(),
+    }
+}
+
 impl<'a> Agent<'a> {
-    pub fn new(host: &'a Host, store: &'a Store<'a>) -> anyhow::Result<Self> {
+    pub fn new(store: &'a Store<'a>) -> anyhow::Result<Self> {
+        let host = store.host;
         let saved: Stored = store.load(stored::STATE).unwrap_or_default();
         Ok(Self {
             host,
             store,
-            api: Api::new(host)?,
+            api: Api::new(host, API_DEADLINE)?,
             started: Instant::now(),
             sources: sources(store),
             adopted: None,
@@ -85,6 +100,7 @@ impl<'a> Agent<'a> {
             memory: Memory::new(saved.clone()),
             saved,
             last_planned: Status::default(),
+            metrics: Metrics::default(),
         })
     }
 
@@ -101,6 +117,7 @@ impl<'a> Agent<'a> {
                 }
             }
         };
+        self.metrics.failures += u64::from(outcome.failed);
         match &self.adopted {
             Some(adopted) => adopted.report(&mut outcome.status),
             // Most mistakes show without the host's settings.
@@ -127,11 +144,7 @@ impl<'a> Agent<'a> {
             return Outcome::idle(Status::default());
         };
         let seen = Observed { settings, os, host };
-        let now = Now {
-            wall: Timestamp::now(),
-            elapsed: self.started.elapsed(),
-            jitter: fastrand::f64(),
-        };
+        let now = now(self.started);
         let plan = host
             .watcher
             .renewing(|| plan::plan(spec, &seen, &mut self.memory, now));
@@ -144,7 +157,7 @@ impl<'a> Agent<'a> {
         // A full disk must not stop credentials, so most steps go ahead without it.
         let saved = self.save();
         for step in &plan.steps {
-            match self.execute(step, &saved).await {
+            match self.execute(step, settings, &saved).await {
                 Ok(()) => {
                     self.memory.succeeded(step);
                     outcome.progressed = true;
@@ -180,7 +193,12 @@ impl<'a> Agent<'a> {
         Ok(())
     }
 
-    async fn execute(&self, step: &Step, saved: &Result<(), Finding>) -> Result<(), Finding> {
+    async fn execute(
+        &mut self,
+        step: &Step,
+        settings: &Settings,
+        saved: &Result<(), Finding>,
+    ) -> Result<(), Finding> {
         match step {
             Step::Write(files) => self.write(files),
             Step::Append(path, data) => {
@@ -189,6 +207,38 @@ impl<'a> Agent<'a> {
             }
             Step::Commit(changes) => self.api.commit(changes).await,
             Step::Reapply(key) => self.api.reapply(key).await,
+            Step::RestartControl => {
+                saved.clone()?;
+                self.api.reapply(CONTROL_ENABLED).await
+            }
+            Step::Unlink(path) => self
+                .host
+                .remove_link(path)
+                .map_err(|error| write_failed(path, &error)),
+            Step::Ask(question) => {
+                let answer = Net::new(settings, self.host, NETWORK_DEADLINE)
+                    .answer(question)
+                    .await;
+                self.metrics.failures += u64::from(answer.is_failure());
+                self.memory.answered(answer, now(self.started));
+                Ok(())
+            }
+        }
+    }
+
+    pub fn write_metrics(&mut self, status: &mut Status) {
+        let spec = self
+            .adopted
+            .as_ref()
+            .and_then(|adopted| adopted.spec.as_ref());
+        let Some(path) = spec.and_then(|spec| spec.options.metrics_file.clone()) else {
+            return;
+        };
+        let text = self.metrics.text(status);
+        if self.host.file(&path).text() != text
+            && let Err(finding) = self.write(&[(path, FileData::new(text, 0o644))])
+        {
+            status.warn(&finding);
         }
     }
 

@@ -11,7 +11,6 @@ use reqwest::{Client, Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use std::{cell::Cell, error::Error, time::Duration};
 
-const DEADLINE: Duration = Duration::from_secs(5);
 const TRANSACTION_PREFIX: &str = "hybrid-agent-";
 
 pub struct Api {
@@ -21,14 +20,14 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(host: &Host) -> reqwest::Result<Self> {
+    pub fn new(host: &Host, deadline: Duration) -> reqwest::Result<Self> {
         let client = Client::builder()
             .unix_socket(host.outside_path(API_SOCKET))
             .tls_certs_only([])
             .no_proxy()
             // A new connection for each call finds a restarted server's new socket.
             .pool_max_idle_per_host(0)
-            .timeout(DEADLINE)
+            .timeout(deadline)
             .build()?;
         Ok(Self {
             client,
@@ -113,7 +112,7 @@ fn unreachable(error: &reqwest::Error) -> Finding {
         .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
         .last()
     {
-        _ if error.is_timeout() => format!("no answer in {} s", DEADLINE.as_secs()),
+        _ if error.is_timeout() => "no answer in time".into(),
         Some(cause) => cause.to_string(),
         None => "the reply is cut short or unreadable".into(),
     };

@@ -5,7 +5,9 @@ mod agent;
 mod api;
 mod console;
 mod container;
+mod doctor;
 mod host;
+mod net;
 mod run;
 mod status;
 mod store;
@@ -52,6 +54,12 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Find out why the node has not joined; exits 0 when no check fails
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
 }
 
 fn container_name(name: &str) -> Result<String, &'static str> {
@@ -70,8 +78,8 @@ fn main() -> ExitCode {
 
 fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
     let command = cli.command.unwrap_or(Command::Run { once: false });
-    let (root, found_name) = match cli.host_root {
-        Some(root) => (root, None),
+    let (root, found_name) = match &cli.host_root {
+        Some(root) => (root.clone(), None),
         None => {
             let name = container::superpowered_name()?;
             if matches!(command, Command::Run { .. }) {
@@ -88,7 +96,10 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
         .enable_all()
         .build()?;
     let outcome = match command {
-        Command::Run { once } => runtime.block_on(run::run(&host, &store, once || cli.once)),
+        Command::Run { once } => {
+            runtime.block_on(run::run(&store, once || cli.once, cli.host_root.as_deref()))
+        }
+        Command::Doctor { json } => runtime.block_on(doctor::run(&store, json)),
         Command::Status { json } => Ok(status::show(&store, json)),
     };
     // A name lookup that hangs must not hold up the exit.

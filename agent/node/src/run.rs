@@ -1,12 +1,12 @@
 //! `hybrid-agent run`: passes, and the waits between them.
 
 use crate::agent::{Agent, Outcome};
-use crate::{EXIT_INVALID, EXIT_WAITING, console, host::Host, store::Store};
+use crate::{EXIT_INVALID, EXIT_WAITING, console, doctor, store::Store};
 use hybrid_core::finding::Finding;
 use hybrid_core::plan::backoff;
 use hybrid_core::status::{State, Status};
 use hybrid_core::stored;
-use std::{fs::File, process::ExitCode, time::Duration};
+use std::{fs::File, path::Path, process::ExitCode, time::Duration};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
@@ -14,33 +14,45 @@ const ONCE_PATIENCE: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(15);
 /// A join takes about half as many. More means that something undoes the steps.
-const MOST_BUSY_PASSES: u32 = 12;
+const MOST_BUSY_PASSES: u32 = 20;
 
-pub async fn run(host: &Host, store: &Store<'_>, once: bool) -> anyhow::Result<ExitCode> {
+pub async fn run(
+    store: &Store<'_>,
+    once: bool,
+    host_root: Option<&Path>,
+) -> anyhow::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let stopped = ExitCode::from(if once { EXIT_WAITING } else { 0 });
+    let explain = async {
+        if !once {
+            doctor::unasked::until_joined(store, host_root).await;
+        }
+        std::future::pending().await
+    };
     // Any step may be cut short: the next start is just another pass.
     tokio::select! {
-        state = passes(host, store, once) => Ok(ExitCode::from(match state? {
-            State::Configured => 0,
-            State::Waiting | State::Degraded => EXIT_WAITING,
-            State::Invalid => EXIT_INVALID,
-        })),
-        _ = terminate.recv() => Ok(stopped),
-        _ = interrupt.recv() => Ok(stopped),
-    }
+           never = explain => never,
+    state = passes(store, once) => Ok(ExitCode::from(match state? {
+               State::Configured => 0,
+               State::Waiting | State::Degraded => EXIT_WAITING,
+               State::Invalid => EXIT_INVALID,
+           })),
+           _ = terminate.recv() => Ok(stopped),
+           _ = interrupt.recv() => Ok(stopped),
+       }
 }
 
 /// Returns only under `once`.
-async fn passes(host: &Host, store: &Store<'_>, once: bool) -> anyhow::Result<State> {
+async fn passes(store: &Store<'_>, once: bool) -> anyhow::Result<State> {
+    let host = store.host;
     let Some(_lock) = exclude_others(store, once).await else {
         return Ok(State::Waiting);
     };
     if let Err(error) = host.watcher.start() {
         tracing::warn!("hybrid-agent: no inotify ({error}); changes are noticed within a minute");
     }
-    let mut agent = Agent::new(host, store)?;
+    let mut agent = Agent::new(store)?;
     let mut published = Published::default();
     let give_up = Instant::now() + ONCE_PATIENCE;
     let (mut busy_passes, mut failures) = (0, 0);
@@ -59,6 +71,7 @@ async fn passes(host: &Host, store: &Store<'_>, once: bool) -> anyhow::Result<St
         let patient = outcome.settling && (!once || Instant::now() < give_up);
         // A routine apply is no change of state, and what it brings is not yet true.
         if !(patient && outcome.status.state == State::Configured) {
+            agent.write_metrics(&mut outcome.status);
             published.update(store, &outcome.status);
         }
         if once && !patient {

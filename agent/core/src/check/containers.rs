@@ -7,7 +7,7 @@ use crate::settings::{
     CONTROL_ENABLED, CONTROL_SOURCE, CONTROL_USER_DATA, REGION, Settings, segments,
 };
 use crate::spec::{Provider, Spec};
-use crate::yaml;
+use crate::{registry, yaml};
 use std::collections::BTreeSet;
 
 /// The name of the agent's container.
@@ -66,10 +66,7 @@ pub fn check(given: &Settings, table: &str, is_update: bool, findings: &mut Find
         );
     }
     for key in [&source, CONTROL_SOURCE] {
-        let registry = given
-            .text(key)
-            .and_then(|image| image.split('/').next())
-            .unwrap_or_default();
+        let registry = registry::host(given.text(key).unwrap_or_default());
         require(
             !registry.contains(".dkr.ecr") && !registry.contains(".dkr-ecr"),
             "private-ecr",

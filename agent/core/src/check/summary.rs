@@ -1,7 +1,8 @@
 //! What a node will do with valid input, in a few lines.
 
+use crate::cluster;
 use crate::roles_anywhere::Setup;
-use crate::settings::{CLUSTER_NAME, REGION, Settings};
+use crate::settings::{CLUSTER_DNS, CLUSTER_NAME, REGION, Settings};
 use crate::spec::{Provider, Spec};
 
 const MOST_NAMED: usize = 5;
@@ -32,6 +33,9 @@ pub fn of(spec: &Spec, given: &Settings, name: Option<&str>) -> Vec<String> {
             "keeps a certificate {place}, valid until {}",
             pair.leaf.not_after
         ));
+    }
+    if spec.settings.is_some() && (cluster::is_unknown(&known) || !known.has(CLUSTER_DNS)) {
+        lines.push("asks DescribeCluster for any endpoint, CA or CIDR that the host lacks".into());
     }
     let changes = spec
         .settings

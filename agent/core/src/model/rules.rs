@@ -4,7 +4,7 @@
 
 use crate::host::Version;
 use crate::names::{self, made_of};
-use crate::settings::comparable;
+use crate::settings::{comparable, items};
 use crate::{pki, text};
 use serde_json::Value;
 
@@ -71,7 +71,7 @@ pub fn value(key: &[&str], value: &Value) -> Option<&'static str> {
     let within = |low: i64, high: i64| all(&|n| n.parse().is_ok_and(|n| (low..=high).contains(&n)));
     let decoded = || text::from_strict_base64(text).unwrap_or_default();
     let is_pem = || pki::certificates(&decoded(), "").is_ok();
-    let lists = || value.as_array().into_iter().flatten();
+    let lists = || items(value);
     let (valid, form) = match key {
         ["aws", "config" | "credentials"] => {
             let plain = |file: &str| !file.starts_with('\u{feff}');

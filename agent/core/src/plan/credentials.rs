@@ -2,13 +2,12 @@
 
 use super::identity::{self, Access, Gate};
 use super::pass::Pass;
-use super::{Step, applies};
-use crate::aws_files::{self, Keys};
+use super::{Step, applies, pod_identity};
+use crate::aws_files::{self, Issued, Keys};
 use crate::finding::Finding;
 use crate::path::{AWS_CREDENTIALS, HostPath};
 use crate::secret::Secret;
 use crate::settings::{CREDENTIALS, Settings};
-use crate::ssm::Issued;
 use crate::status::State;
 use crate::stored::Lease;
 use crate::text::to_base64;
@@ -54,13 +53,14 @@ pub fn lease(pass: &Pass) -> Option<Lease> {
     pass.memory.stored.lease.clone().filter(|l| l.covers(&keys))
 }
 
-/// Brings the identity, then the keys, to the host. Gives the expiry of those now there.
+/// Brings the identity, then the keys, to the host. Gives the expiry of those now there,
+/// and whether the identity is in place.
 pub fn deliver(
     pass: &mut Pass,
     name: &str,
     region: Option<&str>,
     issued: Option<&Issued>,
-) -> Result<Option<Timestamp>, Finding> {
+) -> Result<(Option<Timestamp>, bool), Finding> {
     let access = access(pass);
     let file = pass.settings.decoded(CREDENTIALS);
     let on_host = Keys::read(file.expose());
@@ -71,10 +71,11 @@ pub fn deliver(
     let lease = lease(pass);
     let now = pass.now.wall;
     let usable = issued.filter(|issued| issued.expires_at > now);
-    match identity::converge(pass, name, region, access)? {
+    let gate = identity::converge(pass, name, region, access, issued)?;
+    match gate {
         // The old identity may as well work until the new one can.
         Gate::Revoke if usable.is_some() => blank(pass),
-        Gate::Revoke => return Ok(None),
+        Gate::Revoke => return Ok((None, false)),
         Gate::Open if access != Access::Foreign && delivered.is_none() => {
             let is_newer = |issued: &&Issued| {
                 lease.as_ref().is_none_or(|lease| {
@@ -87,6 +88,9 @@ pub fn deliver(
         }
         Gate::Open | Gate::Closed => {}
     }
+    if let Some(keys) = on_host.filter(|_| lease.is_some()) {
+        pod_identity::keep(pass, &keys);
+    }
     if access == Access::Foreign {
         pass.warn(Finding::new(
             "credentials-linked",
@@ -94,9 +98,9 @@ pub fn deliver(
             "this is a symlink, so AWS's bootstrap script is in charge and the agent leaves the credentials alone",
             "to hand over, set that bootstrap container's mode to \"off\" and reboot",
         ));
-        return Ok(issued.map(|issued| issued.expires_at));
+        return Ok((issued.map(|issued| issued.expires_at), gate == Gate::Open));
     }
-    Ok(lease.map(|lease| lease.expires_at))
+    Ok((lease.map(|lease| lease.expires_at), gate == Gate::Open))
 }
 
 /// Puts the expiry in the status. `source` names what the keys should come from.

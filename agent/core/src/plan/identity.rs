@@ -2,10 +2,14 @@
 //! kubelet before any credentials do.
 
 use super::pass::Pass;
-use super::{applies, credentials};
+use super::{applies, credentials, discovery};
+use crate::aws_files::Issued;
 use crate::finding::Finding;
 use crate::settings::{self, Settings};
-use crate::{identity, model};
+use crate::{identity, model, names};
+use jiff::SignedDuration;
+
+const LEFT_BEHIND_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// The credentials that kubelet can get at.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,12 +36,20 @@ pub fn converge(
     name: &str,
     region: Option<&str>,
     access: Access,
+    issued: Option<&Issued>,
 ) -> Result<Gate, Finding> {
     pass.plan.status.node_name = Some(name.into());
-    let changes = changes(pass, name, region)?;
+    let discovered = discovery::find(pass, issued);
+    let can_commit = discovered.is_some();
+    let changes = changes(pass, name, region, discovered.unwrap_or_default())?;
     let renames = changes.has(settings::NODE_NAME) || changes.has(settings::PROVIDER_ID);
     let has_credentials = matches!(access, Access::Ours | Access::Foreign);
-    let open = if renames && matches!(access, Access::Ours | Access::Lingering) {
+    if changes.has(settings::NODE_NAME) {
+        note_left_behind(pass, access);
+    }
+    let open = if !can_commit {
+        has_credentials && !renames
+    } else if renames && matches!(access, Access::Ours | Access::Lingering) {
         return Ok(Gate::Revoke);
     } else if changes.is_empty() {
         pass.memory.last_restarting_commit = None;
@@ -53,8 +65,48 @@ pub fn converge(
     Ok(if open { Gate::Open } else { Gate::Closed })
 }
 
-fn changes(pass: &Pass, name: &str, region: Option<&str>) -> Result<Settings, Finding> {
-    let mut wanted = identity::common(pass.spec, pass.settings, Some(pass.os));
+/// A placeholder never had credentials, so it never became a Node.
+fn note_left_behind(pass: &mut Pass, access: Access) {
+    let old = pass.settings.text(settings::NODE_NAME);
+    let noted = &mut pass.memory.stored.left_behind;
+    if let Some(old) = old.filter(|old| names::is_instance_id(old) || access == Access::Ours)
+        && noted.as_ref().is_none_or(|(name, _)| name != old)
+    {
+        *noted = Some((old.into(), pass.now.wall));
+    }
+}
+
+pub fn mention_left_behind(pass: &mut Pass) {
+    let (now, current) = (pass.now.wall, pass.plan.status.node_name.as_ref());
+    let noted = &mut pass.memory.stored.left_behind;
+    noted.take_if(|(name, at)| {
+        now.duration_since(*at) > LEFT_BEHIND_WARNING || current == Some(name)
+    });
+    if let Some((name, at)) = noted.clone() {
+        let cause =
+            format!("this machine took a new name at {at:.0}, and that Node is left behind");
+        let deregister = if names::is_instance_id(&name) {
+            ", and deregister it from SSM"
+        } else {
+            ""
+        };
+        let remedy = format!("run `kubectl delete node {name}`{deregister}");
+        pass.warn(Finding::new(
+            "node-left-behind",
+            format!("Node {name}"),
+            cause,
+            remedy,
+        ));
+    }
+}
+
+fn changes(
+    pass: &Pass,
+    name: &str,
+    region: Option<&str>,
+    mut wanted: Settings,
+) -> Result<Settings, Finding> {
+    wanted.overlay(&identity::common(pass.spec, pass.settings, Some(pass.os)));
     wanted.overlay(&identity::named(pass.spec, pass.settings, name, region)?);
     if credentials::is_linked(pass) {
         wanted.retain(|key| !key.starts_with("aws."));

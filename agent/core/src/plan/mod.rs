@@ -2,18 +2,28 @@
 
 mod applies;
 mod credentials;
+mod discovery;
 mod files;
 mod identity;
+mod inquiry;
+mod outage;
 mod pass;
+mod pod_identity;
 mod roles_anywhere;
+mod session;
 mod ssm;
 
+pub use inquiry::{Answer, Question};
+
+use crate::aws_files::Issued;
+use crate::cluster::Described;
 use crate::host::{FileData, Observed};
 use crate::path::HostPath;
 use crate::settings::Settings;
 use crate::spec::{Provider, Spec};
 use crate::status::{State, Status};
 use crate::stored::Stored;
+use inquiry::Inquiry;
 use jiff::Timestamp;
 use pass::{Pass, Topic, Wait};
 use std::{collections::BTreeMap, time::Duration};
@@ -47,6 +57,12 @@ pub enum Step {
     Commit(Settings),
     /// Runs the applier again for this key.
     Reapply(&'static str),
+    /// May happen only once [`Memory::stored`] is on disk.
+    RestartControl,
+    /// Removes a symbolic link.
+    Unlink(HostPath),
+    /// The answer goes to [`Memory::answered`].
+    Ask(Question),
 }
 
 #[derive(Debug)]
@@ -66,6 +82,11 @@ pub struct Memory {
     waits: BTreeMap<Topic, Wait>,
     /// The last commit that restarted something, to notice one that does not stay.
     last_restarting_commit: Option<Settings>,
+    session: Inquiry<Issued>,
+    /// The fingerprint of the request that `session` answers.
+    session_request: String,
+    cluster: Inquiry<Described>,
+    reachable: Inquiry<()>,
 }
 
 impl Memory {
@@ -73,6 +94,14 @@ impl Memory {
         Self {
             stored,
             ..Self::default()
+        }
+    }
+
+    pub fn answered(&mut self, answer: Answer, now: Now) {
+        match answer {
+            Answer::Session(answer) => self.session.record(answer, now),
+            Answer::Cluster(answer) => self.cluster.record(answer, now),
+            Answer::Reachable(answer) => self.reachable.record(answer, now),
         }
     }
 
@@ -99,5 +128,6 @@ pub fn plan(spec: &Spec, seen: &Observed, memory: &mut Memory, now: Now) -> Plan
     for finding in crate::advice::on_settings(spec, &spec.over(seen.settings)) {
         pass.warn(finding);
     }
+    identity::mention_left_behind(&mut pass);
     pass.finish()
 }

@@ -1,6 +1,6 @@
 //! The plan under construction, and the timers that outlive it.
 
-use super::{IDLE_RECHECK, Memory, Now, Plan, Step, backoff};
+use super::{IDLE_RECHECK, Memory, Now, Plan, Question, Step, backoff};
 use crate::finding::Finding;
 use crate::host::{HostView, Observed, Os};
 use crate::settings::Settings;
@@ -19,6 +19,7 @@ pub enum Topic {
     RecognisableKubeletFiles,
     CommitToStay,
     ControlToStart,
+    ControlToFetch,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +95,25 @@ impl<'a> Pass<'a> {
     pub fn recheck_at(&mut self, moment: Timestamp) {
         if let Ok(delay) = Duration::try_from(moment.duration_since(self.now.wall)) {
             self.recheck_in(delay + Duration::from_millis(10));
+        }
+    }
+
+    /// Asks, unless it is too soon after the last time.
+    pub fn ask(&mut self, next: Duration, question: Question) {
+        match next
+            .checked_sub(self.now.elapsed)
+            .filter(|delay| !delay.is_zero())
+        {
+            Some(delay) => self.recheck_in(delay),
+            None => self.step(Step::Ask(question)),
+        }
+    }
+
+    pub fn seen(&self) -> Observed<'a> {
+        Observed {
+            settings: self.settings,
+            os: self.os,
+            host: self.host,
         }
     }
 

@@ -1,66 +1,122 @@
-//! A node that authenticates through the host's own signing helper.
+//! A node that authenticates with a certificate: through the host's own signing helper or, on a
+//! host that cannot run that, with sessions that the agent fetches.
 
 use super::identity::{self, Access, Gate};
 use super::pass::Pass;
-use super::{Step, credentials, files};
-use crate::finding::{Finding, Findings};
+use super::{Step, credentials, discovery, files, pod_identity, session};
+use crate::aws_files::Issued;
+use crate::finding::Finding;
 use crate::helper::{self, Helper};
-use crate::host::{FileData, Seen, Version};
-use crate::path::HostPath;
+use crate::host::FileData;
 use crate::pki::{Pair, certificates_pem};
 use crate::roles_anywhere::Setup;
 use crate::status::State;
 
 pub fn plan(pass: &mut Pass) -> Result<(), Finding> {
-    if !pass.os.has_shell() {
-        return Err(Finding::new(
-            "os-too-old",
-            format!("Bottlerocket {}", pass.os.version_id),
-            "it has no `sh` to run credential_process",
-            format!("update it to {} or later", Version::FIRST_HYBRID),
-        ));
-    }
     let setup = Setup::new(pass.spec, pass.settings)?;
-    let place = setup.paths.certificate.to_string();
-    let Some(pair) = pass
-        .spec
-        .pair
-        .clone()
-        .or_else(|| foreign_pair(pass, &setup))
-    else {
+    let Some(pair) = pair_in_use(pass, &setup) else {
         // The names can be in place before a pair arrives, unless they come from it.
-        if let Ok(name) = setup.node_name(pass.settings, None) {
-            identity::converge(pass, &name, setup.region.as_deref(), Access::Foreign)?;
+        if let (None, Ok(name)) = (&pass.spec.pair, setup.node_name(pass.settings, None)) {
+            identity::converge(pass, &name, setup.region.as_deref(), Access::Foreign, None)?;
         }
         return Ok(());
     };
     let name = setup.node_name(pass.settings, Some(&pair))?;
+    let (now, place) = (pass.now.wall, setup.paths.certificate.to_string());
     pass.plan.status.certificate_expires_at = Some(pair.leaf.not_after);
-    for doubt in pair
-        .doubts(&name, &place)
+    let doubts = [pair.doubts(&name, &place), setup.doubts(&name)].concat();
+    doubts
         .into_iter()
-        .chain(setup.doubts(&name))
-    {
-        pass.warn(doubt);
-    }
+        .chain(pair.expiring(now, &place))
+        .for_each(|doubt| pass.warn(doubt));
     pass.recheck_at(pair.leaf.not_after);
-    if let Some(expired) = pair.expired(pass.now.wall, &place) {
+    if let Some(expired) = pair.expired(now, &place) {
         pass.report(State::Degraded, expired);
     }
-    if let Some(early) = pair.not_yet_valid(pass.now.wall, &place) {
-        pass.recheck_at(pair.leaf.not_before);
-        pass.report(State::Waiting, early);
-        return Ok(());
+
+    let depends_on_session = !pass.os.has_shell() || pass.spec.options.pod_identity;
+    let mut issued = None;
+    if depends_on_session || discovery::is_needed(pass) {
+        match setup.session_request(pass.spec, &pass.seen(), &pair) {
+            Ok(request) => issued = session::keep_fresh(pass, request),
+            Err(finding) => pass.report(State::Degraded, finding),
+        }
     }
-    through_helper(pass, &setup, &pair, &name)
+    let expires_at = if pass.os.has_shell() {
+        through_helper(pass, &setup, &pair, &name, issued.as_ref())?
+    } else {
+        let (expires_at, open) =
+            credentials::deliver(pass, &name, setup.region.as_deref(), issued.as_ref())?;
+        // So that the helper works from the first moment of an updated OS.
+        if open {
+            equip_helper(pass, &setup, &pair)?;
+        }
+        expires_at
+    };
+    credentials::confirm(pass);
+    if depends_on_session {
+        match pass.memory.session.failure.clone() {
+            Some(failure) if expires_at.is_some_and(|at| at > now) => pass.warn(failure),
+            Some(failure) => pass.report(State::Degraded, failure),
+            None => {}
+        }
+        credentials::report(
+            pass,
+            expires_at,
+            "Roles Anywhere",
+            "ask `hybrid-agent doctor`",
+        );
+    }
+    Ok(())
 }
 
-fn through_helper(pass: &mut Pass, setup: &Setup, pair: &Pair, name: &str) -> Result<(), Finding> {
-    let owns_pair = pass.spec.pair.is_some();
-    let named_key = Helper::configured(pass.settings)
+/// User-data's pair or, while that is not yet valid, the one that it will replace. With none in
+/// user-data, the pair on the host is someone else's: it is checked, and never written.
+fn pair_in_use(pass: &mut Pass, setup: &Setup) -> Option<Pair> {
+    let (now, place) = (pass.now.wall, setup.paths.certificate.to_string());
+    let wanted = match &pass.spec.pair {
+        Some(pair) => pair.clone(),
+        None => foreign_pair(pass, setup)?,
+    };
+    let Some(early) = wanted.not_yet_valid(now, &place) else {
+        return Some(wanted);
+    };
+    pass.plan.status.certificate_expires_at = Some(wanted.leaf.not_after);
+    pass.recheck_at(wanted.leaf.not_before);
+    pass.report(State::Waiting, early);
+    setup
+        .pair_on_host(pass.host)
         .ok()
-        .flatten()
-        .and_then(|h| h.path(helper::PRIVATE_KEY).ok());
+        .filter(|old| old.not_yet_valid(now, &place).is_none())
+}
+
+fn foreign_pair(pass: &mut Pass, setup: &Setup) -> Option<Pair> {
+    let pair = setup
+        .pair_on_host(pass.host)
+        .map_err(|(state, finding)| pass.report(state, finding))
+        .ok()?;
+    if !pair.chain.is_empty() && setup.flag(helper::INTERMEDIATES).is_none() {
+        pass.warn(Finding::new(
+            "chain-unused",
+            &setup.paths.certificate,
+            "the signing helper ignores a chain that follows the certificate",
+            "keep the chain in a file of its own, and name it with --intermediates",
+        ));
+    }
+    Some(pair)
+}
+
+/// Gives the expiry of the session that Pod Identity has.
+fn through_helper(
+    pass: &mut Pass,
+    setup: &Setup,
+    pair: &Pair,
+    name: &str,
+    issued: Option<&Issued>,
+) -> Result<Option<jiff::Timestamp>, Finding> {
+    let owns_pair = pass.spec.pair.as_ref() == Some(pair);
+    let configured = Helper::configured(pass.settings).ok().flatten();
+    let named_key = configured.and_then(|helper| helper.path(helper::PRIVATE_KEY).ok());
     // A key is no credential until the helper is pointed at it.
     let has_key = named_key.as_ref() == Some(&setup.paths.key)
         && !pass.host.watched_file(&setup.paths.key).bytes().is_empty();
@@ -69,7 +125,7 @@ fn through_helper(pass: &mut Pass, setup: &Setup, pair: &Pair, name: &str) -> Re
         Access::None if has_key => Access::Foreign,
         static_keys => static_keys,
     };
-    match identity::converge(pass, name, setup.region.as_deref(), access)? {
+    match identity::converge(pass, name, setup.region.as_deref(), access, issued)? {
         Gate::Revoke => {
             credentials::blank(pass);
             if has_key && owns_pair {
@@ -79,15 +135,26 @@ fn through_helper(pass: &mut Pass, setup: &Setup, pair: &Pair, name: &str) -> Re
         }
         Gate::Closed => {}
         Gate::Open => {
-            let in_place = !owns_pair || write_pair(pass, setup, pair);
             // Static keys outrank the helper, so they go once it can take over.
-            if in_place && configure_helper(pass, setup)? {
+            if equip_helper(pass, setup, pair)? {
                 credentials::blank(pass);
+            }
+            if let Some(issued) = issued {
+                pod_identity::keep(pass, &issued.keys);
+                return Ok(Some(issued.expires_at));
             }
         }
     }
-    credentials::confirm(pass);
-    Ok(())
+    Ok(None)
+}
+
+/// Whether the helper has its pair and its command line already.
+fn equip_helper(pass: &mut Pass, setup: &Setup, pair: &Pair) -> Result<bool, Finding> {
+    match &pass.spec.pair {
+        Some(wanted) if wanted != pair => Ok(true),
+        Some(_) if !write_pair(pass, setup, pair) => Ok(false),
+        _ => configure_helper(pass, setup),
+    }
 }
 
 /// Whether the pair is on the host already.
@@ -123,47 +190,4 @@ fn configure_helper(pass: &mut Pass, setup: &Setup) -> Result<bool, Finding> {
         pass.step(Step::Commit(helper.settings(pass.settings)));
     }
     Ok(configured)
-}
-
-/// The pair that someone else keeps where the helper looks. It is checked, and never written.
-fn foreign_pair(pass: &mut Pass, setup: &Setup) -> Option<Pair> {
-    let paths = [&setup.paths.certificate, &setup.paths.key];
-    let [certificate, key] = paths.map(|path| pass.host.watched_file(path));
-    let absent = |(seen, path): (&Seen, &HostPath)| {
-        let cause = match seen {
-            Seen::Missing => {
-                "user-data has no certificate and key, and this file is missing".into()
-            }
-            Seen::Unreadable(why) => format!("this cannot be read ({why})"),
-            Seen::File(..) => return None,
-        };
-        let remedy = "put the pair in write_files, or at the paths that credential_process names";
-        Some(Finding::new("no-pair", path, cause, remedy))
-    };
-    if let Some(finding) = [&certificate, &key].into_iter().zip(paths).find_map(absent) {
-        pass.report(State::Waiting, finding);
-        return None;
-    }
-    let mut findings = Findings::default();
-    let pair = Pair::read(
-        (certificate.bytes(), &paths[0].to_string()),
-        (key.bytes(), &paths[1].to_string()),
-        &mut findings,
-    );
-    for finding in findings.errors {
-        pass.report(State::Degraded, finding);
-    }
-    let has_flag = setup
-        .helper
-        .as_ref()
-        .is_some_and(|h| h.has(helper::INTERMEDIATES));
-    if pair.as_ref().is_some_and(|pair| !pair.chain.is_empty()) && !has_flag {
-        pass.warn(Finding::new(
-            "chain-unused",
-            paths[0],
-            "the signing helper ignores a chain that follows the certificate",
-            "keep the chain in a file of its own, and name it with --intermediates",
-        ));
-    }
-    pair
 }

@@ -1,7 +1,7 @@
 //! A node whose name and credentials come from the control container.
 
 use super::pass::Pass;
-use super::{applies, credentials};
+use super::{applies, credentials, outage};
 use crate::activation::Activation;
 use crate::finding::Finding;
 use crate::settings::{CONTROL_ENABLED, NODE_NAME};
@@ -22,7 +22,11 @@ pub fn plan(pass: &mut Pass) -> Result<(), Finding> {
                 pass.warn(crate::advice::control_disabled());
             }
             let issued = ssm::credentials(pass.host, &instance_id);
-            credentials::deliver(pass, &instance_id, Some(&region), issued.as_ref())?
+            let (on_host, _) =
+                credentials::deliver(pass, &instance_id, Some(&region), issued.as_ref())?;
+            let latest = on_host.max(issued.map(|issued| issued.expires_at));
+            outage::recover(pass, latest.is_some_and(|at| at <= pass.now.wall), &region);
+            on_host
         }
         None => {
             let lease = credentials::lease(pass);

@@ -8,7 +8,7 @@ use crate::path::{AWS_CONFIG, HostPath};
 use crate::settings::{self, Settings};
 use crate::spec::{PairPaths, Provider, Role};
 use crate::tree::{Node, Place, Value};
-use crate::{cluster, names, pki, roles_anywhere, text};
+use crate::{cluster, names, roles_anywhere};
 use std::collections::BTreeMap;
 
 pub const API_VERSION: &str = "node.eks.aws/v1alpha1";
@@ -233,18 +233,18 @@ fn read_cluster(fields: &Fields, model: &Reader, mapped: &mut Settings, findings
         let node = findings.keep(fields.require(field));
         mapped.set(key, node.and_then(|node| model.read(key, node, findings)));
     }
-    let endpoint = fields.get("cluster.apiServerEndpoint").and_then(|node| {
-        findings.keep(node.checked("a URL that starts with https://", |url| {
-            url.starts_with("https://")
-        }))?;
-        model.read(settings::API_SERVER, node, findings)
-    });
-    mapped.set(settings::API_SERVER, endpoint);
+    if let Some(node) = fields.get("cluster.apiServerEndpoint") {
+        let what = "a URL that starts with https://";
+        mapped.set(
+            settings::API_SERVER,
+            findings.keep(node.checked(what, cluster::is_endpoint)),
+        );
+    }
     if let Some(node) = fields.get("cluster.certificateAuthority") {
         let what = "the CA's PEM in base64, as `aws eks describe-cluster` prints it";
         mapped.set(
             settings::CLUSTER_CERTIFICATE,
-            findings.keep(node.parsed(what, authority)),
+            findings.keep(node.parsed(what, cluster::authority)),
         );
     }
     if let Some(node) = fields.get("cluster.cidr") {
@@ -254,12 +254,6 @@ fn read_cluster(fields: &Fields, model: &Reader, mapped: &mut Settings, findings
             findings.keep(node.parsed(what, cluster::dns_address)),
         );
     }
-}
-
-fn authority(given: &str) -> Option<String> {
-    let pem = text::from_base64(given).unwrap_or_else(|| given.into());
-    let certificates = pki::certificates(&pem, "").ok()?;
-    Some(text::to_base64(pki::certificates_pem(&certificates)))
 }
 
 fn read_provider(fields: &Fields, draft: &mut Draft, context: &Context) {

@@ -3,7 +3,7 @@
 use hybrid_core::host::{FileData, HostView, Observed, Os, Seen};
 use hybrid_core::kubelet::Process;
 use hybrid_core::path::{CONTROL_SSM_DIR, HostPath};
-use hybrid_core::plan::{self, Memory, Now, Plan, Step};
+use hybrid_core::plan::{self, Answer, Memory, Now, Plan, Step};
 use hybrid_core::settings::{self, Settings, comparable};
 use hybrid_core::spec::Spec;
 use hybrid_core::ssm::CONTROL_ROOT;
@@ -175,12 +175,21 @@ impl Bench {
         START + Duration::from_secs(self.second)
     }
 
-    pub fn plan(&mut self) -> Plan {
-        let now = Now {
+    fn now(&self) -> Now {
+        Now {
             wall: self.wall(),
             elapsed: Duration::from_secs(self.second),
             jitter: 0.0,
-        };
+        }
+    }
+
+    pub fn answer(&mut self, answer: Answer) {
+        let now = self.now();
+        self.memory.answered(answer, now);
+    }
+
+    pub fn plan(&mut self) -> Plan {
+        let now = self.now();
         let seen = Observed {
             settings: &self.live,
             os: &self.os,

@@ -6,6 +6,8 @@ mod formats;
 mod input;
 mod kubelet;
 mod limits;
+mod outage;
 mod properties;
+mod sessions;
 mod stored;
 mod timers;

@@ -43,6 +43,11 @@ impl Host {
         staged.iter().try_for_each(Staged::rename)
     }
 
+    pub fn remove_link(&self, path: &HostPath) -> io::Result<()> {
+        let (directory, name) = self.directory_for(&self.destination(path))?;
+        Ok(unlinkat(directory, &*name, UnlinkatFlags::NoRemoveDir)?)
+    }
+
     /// Writes one of the agent's own files.
     pub fn write_own(&self, path: &HostPath, data: &FileData) -> io::Result<()> {
         self.stage(&self.destination(path), data)?.rename()

@@ -1,0 +1,169 @@
+//! Roles Anywhere's `CreateSession`, which no AWS SDK offers.
+
+use super::{Reply, Request, Service};
+use crate::aws_files::{Issued, Keys};
+use crate::finding::Finding;
+use crate::pki::Pair;
+use crate::secret::{Secret, fingerprint};
+use crate::text::to_base64;
+use jiff::Timestamp;
+use serde_json::json;
+use std::collections::BTreeMap;
+use url::{Position, Url, form_urlencoded};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SessionRequest {
+    pub pair: Pair,
+    pub region: String,
+    /// The helper's `--endpoint`.
+    pub endpoint: Option<String>,
+    pub trust_anchor_arn: String,
+    pub profile_arn: String,
+    pub role_arn: String,
+    pub session_name: Option<String>,
+    pub duration_seconds: u32,
+}
+
+pub struct Signed {
+    pub request: Request,
+    pub string_to_sign: String,
+}
+
+fn failed(cause: &str, remedy: &str) -> Finding {
+    Finding::new("aws-refused", Service::RolesAnywhere.name(), cause, remedy)
+}
+
+impl SessionRequest {
+    /// Differs whenever the session would.
+    pub fn fingerprint(&self) -> String {
+        // Debug shows all but the key, and the certificate stands for that.
+        fingerprint(format!("{self:?}"))
+    }
+
+    /// `headers` are further ones to send and sign, with names in lower case.
+    pub fn sign(
+        &self,
+        endpoint: &str,
+        now: Timestamp,
+        mut headers: BTreeMap<String, String>,
+    ) -> Result<Signed, Finding> {
+        let mut url =
+            Url::parse(&format!("{}/sessions", endpoint.trim_end_matches('/'))).map_err(|_| {
+                failed(
+                    "its endpoint is not a URL",
+                    "correct the helper's --endpoint",
+                )
+            })?;
+        let arns = [
+            ("profileArn", &self.profile_arn),
+            ("roleArn", &self.role_arn),
+            ("trustAnchorArn", &self.trust_anchor_arn),
+        ];
+        let form = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(arns)
+            .finish();
+        // A signature wants RFC 3986, which differs from a form's encoding in these three.
+        let query = form
+            .replace('+', "%20")
+            .replace('*', "%2A")
+            .replace("%7E", "~");
+        url.set_query(Some(&query));
+        let mut body = json!({"durationSeconds": self.duration_seconds});
+        if let Some(name) = &self.session_name {
+            body["roleSessionName"] = name.as_str().into();
+        }
+        let (body, date) = (body.to_string(), now.strftime("%Y%m%dT%H%M%SZ").to_string());
+
+        let chain: Vec<String> = self
+            .pair
+            .chain
+            .iter()
+            .map(|ca| to_base64(&ca.der))
+            .collect();
+        let ours = [
+            ("content-type", "application/json".into()),
+            (
+                "host",
+                url[Position::BeforeHost..Position::AfterPort].into(),
+            ),
+            ("x-amz-date", date.clone()),
+            ("x-amz-x509", to_base64(&self.pair.leaf.der)),
+            ("x-amz-x509-chain", chain.join(",")),
+        ];
+        headers.extend(
+            ours.into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(name, value)| (name.into(), value)),
+        );
+        let lines: String = headers
+            .iter()
+            .map(|(name, value)| format!("{name}:{value}\n"))
+            .collect();
+        let names = headers.keys().cloned().collect::<Vec<_>>().join(";");
+        let canonical = format!(
+            "POST\n{}\n{query}\n{lines}\n{names}\n{}",
+            url.path(),
+            fingerprint(&body)
+        );
+
+        let algorithm = format!(
+            "AWS4-X509-{}-SHA256",
+            if self.pair.key.is_rsa() {
+                "RSA"
+            } else {
+                "ECDSA"
+            }
+        );
+        let scope = format!(
+            "{}/{}/rolesanywhere/aws4_request",
+            now.strftime("%Y%m%d"),
+            self.region
+        );
+        let string_to_sign = format!("{algorithm}\n{date}\n{scope}\n{}", fingerprint(canonical));
+        let signature = self.pair.key.sign_sha256(string_to_sign.as_bytes());
+        let signature = hex::encode(
+            signature.ok_or_else(|| failed("the key cannot sign", "supply another pair"))?,
+        );
+        let serial = &self.pair.leaf.serial;
+        headers.insert(
+            "authorization".into(),
+            format!("{algorithm} Credential={serial}/{scope}, SignedHeaders={names}, Signature={signature}"),
+        );
+        let request = Request {
+            method: "POST",
+            url: url.into(),
+            headers: Secret::new(headers.into_iter().collect()),
+            body: body.into(),
+        };
+        Ok(Signed {
+            request,
+            string_to_sign,
+        })
+    }
+}
+
+pub fn read_reply(reply: Reply, now: Timestamp) -> Result<Issued, Finding> {
+    let json = reply.accepted(Service::RolesAnywhere)?.json();
+    let field = |name| {
+        json["credentialSet"][0]["credentials"][name]
+            .as_str()
+            .unwrap_or_default()
+    };
+    let keys = Keys::new(
+        field("accessKeyId"),
+        field("secretAccessKey"),
+        field("sessionToken"),
+    );
+    let expires_at = field("expiration").parse().ok().filter(|at| *at > now);
+    let issued = keys.zip(expires_at).map(|(keys, expires_at)| Issued {
+        keys,
+        retrieved_at: now,
+        expires_at,
+    });
+    issued.ok_or_else(|| {
+        failed(
+            "its answer holds no unexpired credentials",
+            "check the clock, and any proxy in between",
+        )
+    })
+}

@@ -1,0 +1,51 @@
+//! `hybrid-agent doctor`: from what the host and the network show, to the first thing that is wrong.
+//!
+//! [`Survey`] says what to ask, the node gathers the [`Evidence`], and [`diagnose`] judges it.
+
+mod aws;
+mod checks;
+mod cluster;
+mod network;
+mod survey;
+
+pub use checks::{Check, Verdict};
+pub use network::{Probe, Stage};
+pub use survey::{Survey, Target};
+
+use crate::aws::Reply;
+use crate::aws_files::Issued;
+use crate::cluster::Described;
+use crate::finding::Finding;
+use crate::status::Status;
+
+/// `None` where the question could not be asked.
+pub type Asked<T> = Option<Result<T, Finding>>;
+
+#[derive(Default)]
+pub struct Evidence {
+    /// One for each of the survey's targets.
+    pub probes: Vec<Probe>,
+    pub session: Asked<Issued>,
+    pub caller_arn: Asked<String>,
+    /// SSM's ping status, if it knows the instance.
+    pub ping: Asked<Option<String>>,
+    pub described: Asked<Described>,
+    pub self_review: Asked<Reply>,
+    pub node: Asked<Reply>,
+    pub server_version: Asked<Reply>,
+    /// The API server's addresses in the VPC, and whether each took a connection.
+    pub server_addresses: Vec<(String, bool)>,
+    /// The one that has the node's IP address.
+    pub interface: Option<String>,
+    /// `None` unless the agent is running.
+    pub agent: Option<Status>,
+}
+
+pub fn diagnose(survey: &Survey, evidence: &Evidence) -> Vec<Check> {
+    let mut checks = checks::Checks::default();
+    survey.check(&mut checks);
+    network::check(survey, evidence, &mut checks);
+    aws::check(survey, evidence, &mut checks);
+    cluster::check(survey, evidence, &mut checks);
+    checks.done
+}

@@ -1,0 +1,64 @@
+//! A Roles Anywhere session of the agent's own, kept fresh.
+
+use super::pass::Pass;
+use super::{Question, pod_identity};
+use crate::aws::session::SessionRequest;
+use crate::aws_files::{Issued, Keys};
+use crate::finding::Finding;
+use crate::settings::CREDENTIALS;
+use crate::stored::Lease;
+use jiff::SignedDuration;
+
+/// Half of it must outlast the 14 minutes for which kubelet keeps a token.
+const SHORTEST_SAFE_LIFE: SignedDuration = SignedDuration::from_secs(30 * 60 - 10);
+
+/// The latest session for this request, which may have expired.
+pub fn keep_fresh(pass: &mut Pass, request: SessionRequest) -> Option<Issued> {
+    let fingerprint = request.fingerprint();
+    if pass.memory.session_request != fingerprint {
+        pass.memory.session = Default::default();
+        pass.memory.session.value = from_before_restart(pass, &fingerprint);
+        pass.memory.session_request = fingerprint.clone();
+    }
+    let session = pass.memory.session.value.clone();
+    let mut is_fresh = false;
+    if let Some(session) = &session {
+        let lease = Lease::of(session);
+        let life = session.expires_at.duration_since(session.retrieved_at);
+        // From the keys, so that it is the same at each pass and differs across a fleet.
+        let jitter = u8::from_str_radix(&lease.fingerprint[..2], 16).unwrap_or(0);
+        let refresh_at = session.expires_at - life.mul_f64(0.51 + f64::from(jitter) / 255.0 * 0.04);
+        pass.memory.stored.session = Some((lease, fingerprint));
+        pass.recheck_at(refresh_at);
+        is_fresh = (session.retrieved_at..refresh_at).contains(&pass.now.wall);
+        if life < SHORTEST_SAFE_LIFE {
+            pass.warn(Finding::new(
+                "short-session",
+                "the Roles Anywhere profile",
+                "its sessions last under 30 minutes, and kubelet keeps a token for 14, so some requests may fail",
+                "raise the profile's session duration, and the helper's --session-duration",
+            ));
+        }
+    }
+    if !is_fresh {
+        pass.ask(pass.memory.session.next, Question::Session(request.into()));
+    }
+    session
+}
+
+fn from_before_restart(pass: &Pass, request: &str) -> Option<Issued> {
+    let (lease, _) = pass
+        .memory
+        .stored
+        .session
+        .as_ref()
+        .filter(|(_, its)| its == request)?;
+    let in_settings = Keys::read(pass.settings.decoded(CREDENTIALS).expose());
+    let mut candidates = in_settings.into_iter().chain(pod_identity::keys(pass));
+    let keys = candidates.find(|keys| lease.covers(keys))?;
+    Some(Issued {
+        keys,
+        retrieved_at: lease.retrieved_at,
+        expires_at: lease.expires_at,
+    })
+}

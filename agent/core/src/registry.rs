@@ -1,0 +1,42 @@
+//! Where the host would pull an image from.
+
+use crate::settings::{Settings, comparable, items};
+
+/// The mirrors' URLs, then the registry's own, which containerd falls back on.
+pub fn urls(image: &str, live: &Settings) -> Vec<String> {
+    let registry = host(image);
+    let mirrors = live
+        .get("container-registry.mirrors")
+        .into_iter()
+        .flat_map(items);
+    let mirrors =
+        mirrors.filter(|mirror| mirror["registry"] == registry || mirror["registry"] == "*");
+    let own = if registry == "docker.io" {
+        "registry-1.docker.io"
+    } else {
+        registry
+    };
+    let url = |endpoint: String| {
+        let scheme = if endpoint.contains("://") {
+            ""
+        } else {
+            "https://"
+        };
+        format!(
+            "{scheme}{}/v2/",
+            endpoint.trim_end_matches('/').trim_end_matches("/v2")
+        )
+    };
+    mirrors
+        .flat_map(|mirror| comparable(&mirror["endpoint"]))
+        .chain([own.into()])
+        .map(url)
+        .collect()
+}
+
+pub fn host(image: &str) -> &str {
+    let first = image.split_once('/').map(|(first, _)| first);
+    first
+        .filter(|first| first.contains(['.', ':']) || *first == "localhost")
+        .unwrap_or("docker.io")
+}

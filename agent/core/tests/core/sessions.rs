@@ -1,0 +1,125 @@
+use crate::bench::*;
+use crate::input::*;
+use hybrid_core::aws::{Service, session::SessionRequest};
+use hybrid_core::aws_files::{Issued, Keys};
+use hybrid_core::pki::Pair;
+use hybrid_core::plan::{Answer, Step};
+use jiff::SignedDuration;
+use serde_json::Value;
+use std::collections::BTreeSet;
+
+#[test]
+fn the_recorded_requests_are_reproduced() {
+    for name in [
+        "rsa2048",
+        "rsa2048-chain",
+        "p256",
+        "p256-chain",
+        "rsa2048-custom-endpoint",
+    ] {
+        let file = |file: &str| {
+            repository_file(&format!(
+                "e2e/fixtures/recorded/rolesanywhere/{name}/{file}"
+            ))
+        };
+        let input: Value = serde_json::from_str(&file("input.json")).unwrap();
+        let text = |key: &str| input[key].as_str().map(String::from);
+        let certificates = file("cert.pem")
+            + &if name.ends_with("chain") {
+                file("chain.pem")
+            } else {
+                String::new()
+            };
+        let request = SessionRequest {
+            pair: Pair::read(
+                (certificates.as_bytes(), ""),
+                (file("test-key.pem").as_bytes(), ""),
+                &mut Default::default(),
+            )
+            .unwrap(),
+            region: text("region").unwrap(),
+            endpoint: None,
+            trust_anchor_arn: text("trustAnchorArn").unwrap(),
+            profile_arn: text("profileArn").unwrap(),
+            role_arn: text("roleArn").unwrap(),
+            session_name: text("roleSessionName"),
+            duration_seconds: input["durationSeconds"].as_u64().unwrap() as u32,
+        };
+        let endpoint =
+            text("endpoint").unwrap_or(Service::RolesAnywhere.default_url(&request.region));
+        let extra = serde_json::from_value(input["extraSignedHeaders"].clone()).unwrap();
+        let signed = request
+            .sign(&endpoint, text("time").unwrap().parse().unwrap(), extra)
+            .unwrap();
+        assert_eq!(signed.string_to_sign, file("string-to-sign.txt"), "{name}");
+
+        let (_, authorization) = signed
+            .request
+            .headers
+            .expose()
+            .iter()
+            .find(|(name, _)| name == "authorization")
+            .unwrap();
+        let (claim, signature) = authorization.split_once("Signature=").unwrap();
+        assert!(
+            file("request.http").contains(if name.starts_with("rsa") {
+                authorization
+            } else {
+                claim
+            }),
+            "{name}"
+        );
+        if name.starts_with("p256") {
+            let (_, leaf) = x509_parser::parse_x509_certificate(&request.pair.leaf.der).unwrap();
+            let algorithm = &aws_lc_rs::signature::ECDSA_P256_SHA256_ASN1;
+            let key = aws_lc_rs::signature::UnparsedPublicKey::new(
+                algorithm,
+                &leaf.public_key().subject_public_key.data,
+            );
+            key.verify(
+                signed.string_to_sign.as_bytes(),
+                &hex::decode(signature).unwrap(),
+            )
+            .unwrap();
+        }
+    }
+}
+
+#[test]
+fn every_partition_has_its_domain() {
+    for (region, domain) in [
+        ("us-gov-west-1", "amazonaws.com"),
+        ("cn-north-1", "amazonaws.com.cn"),
+        ("eusc-de-east-1", "amazonaws.eu"),
+    ] {
+        assert_eq!(
+            Service::RolesAnywhere.default_url(region),
+            format!("https://rolesanywhere.{region}.{domain}")
+        );
+    }
+}
+
+#[test]
+fn a_refresh_comes_a_jittered_little_before_half_of_the_returned_life() {
+    let spec = accepted(case("nodeconfig-iamra-multidoc.yaml") + "agent: {pod_identity: true}");
+    let refreshed_at = |node: u32| {
+        let mut bench = Bench {
+            spec: spec.clone(),
+            ..Bench::ssm()
+        };
+        bench.plan();
+        let keys = Keys::new("id", &node.to_string(), "token").unwrap();
+        let issued = Issued {
+            keys,
+            retrieved_at: START,
+            expires_at: START + SignedDuration::from_secs(200),
+        };
+        bench.answer(Answer::Session(Ok(issued)));
+        bench.seconds_with(101, |step| matches!(step, Step::Ask(_)))[0]
+    };
+    let seconds: BTreeSet<u64> = (0..8).map(refreshed_at).collect();
+    assert!(
+        seconds.len() > 2 && seconds.iter().all(|second| (90..100).contains(second)),
+        "{seconds:?}"
+    );
+}

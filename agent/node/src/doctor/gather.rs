@@ -1,0 +1,180 @@
+//! Asks all that a survey calls for, as much of it at once as can be.
+
+use crate::net::{Net, get};
+use crate::store::Store;
+use futures_util::future::{OptionFuture, join_all};
+use hybrid_core::aws::{Reply, Request, Service};
+use hybrid_core::aws_files::Keys;
+use hybrid_core::doctor::{Asked, Evidence, Survey, Target};
+use hybrid_core::secret::Secret;
+use hybrid_core::settings::{API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, NODE_IP, items};
+use hybrid_core::stored;
+use serde_json::json;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+use tokio::{net::TcpStream, time::timeout};
+
+const CALL_DEADLINE: Duration = Duration::from_secs(3);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(1);
+
+struct Gatherer<'a> {
+    survey: &'a Survey<'a>,
+    aws: Net,
+    cluster: Net,
+}
+
+pub async fn evidence(survey: &Survey<'_>, store: &Store<'_>) -> Evidence {
+    let aws = Net::new(&survey.known, store.host, CALL_DEADLINE);
+    let cluster = aws.trusting(survey.known.decoded(CLUSTER_CERTIFICATE).expose());
+    let gatherer = Gatherer {
+        survey,
+        aws,
+        cluster,
+    };
+    let probes = survey.targets.iter().map(|target| match target {
+        Target::Aws(service, region) => {
+            let session = survey
+                .session
+                .as_ref()
+                .filter(|_| *service == Service::RolesAnywhere);
+            gatherer.aws.probe(Net::endpoint(
+                *service,
+                region,
+                session.and_then(|s| s.endpoint.as_deref()),
+            ))
+        }
+        Target::Cluster => gatherer.cluster.probe(gatherer.cluster_url("/livez")),
+    });
+    let (probes, answers) = tokio::join!(join_all(probes), gatherer.as_the_node());
+    Evidence {
+        probes,
+        interface: survey.known.text(NODE_IP).and_then(interface_with),
+        agent: store
+            .load(stored::STATUS)
+            .filter(|_| store.agent_is_running()),
+        ..answers
+    }
+}
+
+impl Gatherer<'_> {
+    async fn as_the_node(&self) -> Evidence {
+        let survey = self.survey;
+        let (Some(Target::Aws(provider, provider_region)), Some(region), Some(name)) =
+            (survey.targets.first(), &survey.region, &survey.node_name)
+        else {
+            return Evidence::default();
+        };
+        let session = OptionFuture::from(
+            survey
+                .session
+                .as_ref()
+                .map(|request| self.aws.create_session(request)),
+        )
+        .await;
+        let fresh = session
+            .as_ref()
+            .and_then(|session| Some(&session.as_ref().ok()?.keys));
+        // As for kubelet, static keys outrank the helper.
+        let Some(keys) = survey.keys.as_ref().or(fresh) else {
+            return Evidence {
+                session,
+                ..Evidence::default()
+            };
+        };
+        let cluster_name = survey.known.text(CLUSTER_NAME).unwrap_or_default();
+        let ping =
+            (*provider == Service::Ssm).then(|| self.aws.ping_status(name, provider_region, keys));
+        let (caller_arn, ping, described, from_cluster) = tokio::join!(
+            self.aws.caller_arn(region, keys),
+            OptionFuture::from(ping),
+            self.aws.describe_cluster(cluster_name, region, keys),
+            self.ask_cluster(cluster_name, region, name, keys),
+        );
+        Evidence {
+            caller_arn: Some(caller_arn),
+            ping,
+            described: Some(described),
+            session,
+            ..from_cluster
+        }
+    }
+
+    fn cluster_url(&self, path: &str) -> String {
+        let server = self.survey.known.text(API_SERVER).unwrap_or_default();
+        format!("{}{path}", server.trim_end_matches('/'))
+    }
+
+    async fn ask_cluster(&self, cluster: &str, region: &str, name: &str, keys: &Keys) -> Evidence {
+        let (true, Ok(token)) = (
+            self.survey.targets.contains(&Target::Cluster),
+            Net::cluster_token(cluster, region, keys),
+        ) else {
+            return Evidence::default();
+        };
+        let headers = [
+            ("authorization", format!("Bearer {}", token.expose())),
+            ("content-type", "application/json".into()),
+        ];
+        let headers = Secret::new(Vec::from(
+            headers.map(|(name, value)| (name.to_owned(), value)),
+        ));
+        let at = |path: &str| Request {
+            headers: headers.clone(),
+            ..get(self.cluster_url(path))
+        };
+        let send = async |request: Request| Some(self.cluster.send(&request).await);
+        // A review is a question: the cluster stores nothing.
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let (self_review, node, server_version, server_addresses) = tokio::join!(
+            send(Request {
+                method: "POST",
+                body: review.to_string().into(),
+                ..at("/apis/authentication.k8s.io/v1/selfsubjectreviews")
+            }),
+            send(at(&format!("/api/v1/nodes/{name}"))),
+            send(at("/version")),
+            async {
+                connect_to_each(send(at("/api/v1/namespaces/default/endpoints/kubernetes")).await)
+                    .await
+            },
+        );
+        Evidence {
+            self_review,
+            node,
+            server_version,
+            server_addresses,
+            ..Evidence::default()
+        }
+    }
+}
+
+async fn connect_to_each(endpoints: Asked<Reply>) -> Vec<(String, bool)> {
+    let endpoints = endpoints.and_then(Result::ok).unwrap_or_default().json();
+    let addresses = items(&endpoints["subsets"]).flat_map(|subset| {
+        let port = subset["ports"][0]["port"]
+            .as_u64()
+            .and_then(|port| u16::try_from(port).ok());
+        items(&subset["addresses"]).filter_map(move |address| {
+            Some(SocketAddr::new(
+                address["ip"].as_str()?.parse().ok()?,
+                port?,
+            ))
+        })
+    });
+    let connect = async |address: SocketAddr| {
+        let connected = timeout(CONNECT_DEADLINE, TcpStream::connect(address)).await;
+        (address.to_string(), matches!(connected, Ok(Ok(_))))
+    };
+    join_all(addresses.map(connect)).await
+}
+
+/// A host container shares the host's network.
+fn interface_with(address: &str) -> Option<String> {
+    let wanted: IpAddr = address.parse().ok()?;
+    nix::ifaddrs::getifaddrs().ok()?.find_map(|interface| {
+        let address = interface.address?;
+        let v4 = address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip()));
+        let found = v4.or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))?;
+        (found == wanted).then_some(interface.interface_name)
+    })
+}

@@ -1,0 +1,208 @@
+//! The few AWS calls that the agent makes, always with explicit credentials.
+
+use super::{Net, address, get};
+use aws_sdk_ssm::config::Credentials;
+use aws_sigv4::http_request::{
+    SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign,
+};
+use aws_sigv4::sign::v4::SigningParams;
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use futures_util::future::select_ok;
+use hybrid_core::aws::session::{self, SessionRequest};
+use hybrid_core::aws::{Reply, Request, Service};
+use hybrid_core::aws_files::{Issued, Keys};
+use hybrid_core::cluster::Described;
+use hybrid_core::finding::Finding;
+use hybrid_core::plan::{Answer, Question};
+use hybrid_core::secret::Secret;
+use jiff::Timestamp;
+use reqwest::Url;
+use std::time::{Duration, SystemTime};
+
+const CALLER_IDENTITY: &str = "Action=GetCallerIdentity&Version=2011-06-15";
+
+pub fn credentials(keys: &Keys) -> Credentials {
+    let token = Some(keys.token.expose().clone());
+    Credentials::new(keys.id.expose(), keys.secret.expose(), token, None, "node")
+}
+
+impl Net {
+    /// As in the SDKs, the environment has the first word.
+    pub fn endpoint(service: Service, region: &str, configured: Option<&str>) -> String {
+        let names = [
+            format!("AWS_ENDPOINT_URL_{}", service.name().to_uppercase()),
+            "AWS_ENDPOINT_URL".into(),
+        ];
+        let set = names
+            .iter()
+            .find_map(|name| std::env::var(name).ok().filter(|url| !url.is_empty()));
+        let url = set
+            .or(configured.map(Into::into))
+            .unwrap_or_else(|| service.default_url(region));
+        url.trim_end_matches('/').into()
+    }
+
+    pub async fn answer(&self, question: &Question) -> Answer {
+        match question {
+            Question::Session(request) => Answer::Session(self.create_session(request).await),
+            Question::Cluster { name, region, keys } => {
+                Answer::Cluster(self.describe_cluster(name, region, keys).await)
+            }
+            Question::Reachable { region, registries } => {
+                let any_registry = select_ok(
+                    registries
+                        .iter()
+                        .map(|url| Box::pin(self.answers(url.clone()))),
+                );
+                let both = tokio::try_join!(
+                    self.answers(Self::endpoint(Service::Ssm, region, None)),
+                    any_registry
+                );
+                Answer::Reachable(both.map(drop))
+            }
+        }
+    }
+
+    /// A refusal will do: it shows that the server is there.
+    async fn answers(&self, url: String) -> Result<(), Finding> {
+        match self.send(&get(url.clone())).await? {
+            reply if reply.status < 500 => Ok(()),
+            reply => Err(Finding::new(
+                "unreachable",
+                address(&url),
+                format!("it answers {}", reply.status),
+                "wait until it is back",
+            )),
+        }
+    }
+
+    pub async fn create_session(&self, request: &SessionRequest) -> Result<Issued, Finding> {
+        let endpoint = Self::endpoint(
+            Service::RolesAnywhere,
+            &request.region,
+            request.endpoint.as_deref(),
+        );
+        let signed = request.sign(&endpoint, Timestamp::now(), Default::default())?;
+        session::read_reply(self.send(&signed.request).await?, Timestamp::now())
+    }
+
+    pub async fn describe_cluster(
+        &self,
+        name: &str,
+        region: &str,
+        keys: &Keys,
+    ) -> Result<Described, Finding> {
+        let request = get(format!(
+            "{}/clusters/{name}",
+            Self::endpoint(Service::Eks, region, None)
+        ));
+        let reply = self.call(Service::Eks, region, keys, request).await?;
+        Described::read(&reply.json()["cluster"], Service::Eks.name())
+    }
+
+    pub async fn caller_arn(&self, region: &str, keys: &Keys) -> Result<String, Finding> {
+        let request = Request {
+            method: "POST",
+            url: Self::endpoint(Service::Sts, region, None) + "/",
+            headers: Secret::new(vec![(
+                "content-type".into(),
+                "application/x-www-form-urlencoded".into(),
+            )]),
+            body: CALLER_IDENTITY.into(),
+        };
+        let reply = self.call(Service::Sts, region, keys, request).await?;
+        let no_arn = || {
+            Finding::new(
+                "aws-refused",
+                "sts",
+                "its answer names no caller",
+                "check any proxy in between",
+            )
+        };
+        reply.element("Arn").map(Into::into).ok_or_else(no_arn)
+    }
+
+    async fn call(
+        &self,
+        service: Service,
+        region: &str,
+        keys: &Keys,
+        request: Request,
+    ) -> Result<Reply, Finding> {
+        let request = signed(service, region, keys, request, SigningSettings::default())?;
+        self.send(&request).await?.accepted(service)
+    }
+
+    /// What `aws-iam-authenticator token` would give kubelet.
+    pub fn cluster_token(cluster: &str, region: &str, keys: &Keys) -> Result<Secret, Finding> {
+        let request = Request {
+            headers: Secret::new(vec![("x-k8s-aws-id".into(), cluster.into())]),
+            ..get(format!(
+                "{}/?{CALLER_IDENTITY}",
+                Self::endpoint(Service::Sts, region, None)
+            ))
+        };
+        let mut settings = SigningSettings::default();
+        settings.signature_location = SignatureLocation::QueryParams;
+        settings.expires_in = Some(Duration::from_secs(60));
+        let url = signed(Service::Sts, region, keys, request, settings)?.url;
+        Ok(Secret::new(format!(
+            "k8s-aws-v1.{}",
+            BASE64_URL_SAFE_NO_PAD.encode(url)
+        )))
+    }
+}
+
+fn signed(
+    service: Service,
+    region: &str,
+    keys: &Keys,
+    request: Request,
+    settings: SigningSettings,
+) -> Result<Request, Finding> {
+    let identity = credentials(keys).into();
+    let with_signature = || {
+        let parameters = SigningParams::builder()
+            .identity(&identity)
+            .region(region)
+            .name(service.name());
+        let parameters = parameters
+            .time(SystemTime::now())
+            .settings(settings)
+            .build()
+            .ok()?;
+        let mut headers = request.headers.expose().clone();
+        let given = headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()));
+        let signable = SignableRequest::new(
+            request.method,
+            &request.url,
+            given,
+            SignableBody::Bytes(&request.body),
+        );
+        let (additions, _) = sign(signable.ok()?, &parameters.into()).ok()?.into_parts();
+        headers.extend(
+            additions
+                .headers()
+                .map(|(name, value)| (name.into(), value.into())),
+        );
+        let mut url = Url::parse(&request.url).ok()?;
+        for (name, value) in additions.params() {
+            url.query_pairs_mut().append_pair(name, value);
+        }
+        Some(Request {
+            url: url.into(),
+            headers: Secret::new(headers),
+            ..request.clone()
+        })
+    };
+    with_signature().ok_or_else(|| {
+        Finding::new(
+            "unreachable",
+            service.name(),
+            "its endpoint is not a URL",
+            "check the region and AWS_ENDPOINT_URL",
+        )
+    })
+}

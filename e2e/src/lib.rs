@@ -8,6 +8,7 @@ pub mod http;
 pub mod pki;
 pub mod settings_file;
 pub mod sim;
+pub mod tls;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use std::path::{Path, PathBuf};

@@ -81,6 +81,14 @@ impl Authority {
         )
     }
 
+    /// For a TLS server with these names or addresses.
+    pub fn issue_server(&self, names: &[&str]) -> Identity {
+        let mut parameters = parameters(names[0], valid_for(YEAR));
+        let names: Vec<String> = names.iter().map(|name| name.to_string()).collect();
+        parameters.subject_alt_names = CertificateParams::new(names).unwrap().subject_alt_names;
+        self.sign(parameters, KeyPair::generate().unwrap())
+    }
+
     fn sign(&self, parameters: CertificateParams, key: KeyPair) -> Identity {
         Identity {
             certificate: parameters.signed_by(&key, &self.issuer).unwrap().pem(),

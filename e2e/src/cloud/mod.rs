@@ -1,10 +1,18 @@
 //! What AWS and the cluster know: who was given which credentials, and which Nodes exist.
 
+mod aws;
+mod cluster;
+mod roles_anywhere;
+mod signatures;
+pub mod ssm;
+
+pub use signatures::OPERATOR;
+
+use crate::http::Response;
 use crate::settings_file::{ACTIVATION_CODE, ACTIVATION_ID};
 use crate::{fixture, pki::Authority};
 use jiff::{SignedDuration, Timestamp};
-use std::collections::{BTreeMap, BTreeSet};
-use x509_parser::{certificate::X509Certificate, parse_x509_certificate, time::ASN1Time};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// Every secret that the cloud issues holds this, so that tests can look for leaks.
 pub const SECRET_MARKER: &str = "s3cr3tmarker";
@@ -33,15 +41,26 @@ pub struct Cloud {
     pub trust_anchors: Vec<Vec<u8>>,
     /// The trust policy in the EKS guide.
     pub session_name_must_be_cn: bool,
-    /// ID and code.
-    pub activations: Vec<(String, String)>,
-    pub instances: BTreeSet<String>,
+    pub activations: Vec<ssm::Activation>,
+    /// Each instance's activation.
+    pub instances: BTreeMap<String, String>,
     pub sessions: Vec<Session>,
     pub session_life: SignedDuration,
     pub reachable: bool,
     pub nodes: BTreeMap<String, Node>,
     /// Names under which a kubelet tried to register with another name's credentials.
     pub refused_names: BTreeSet<String>,
+    /// How far AWS's clock is ahead of the machine's.
+    pub clock_offset: SignedDuration,
+    /// The names of the AWS calls so far.
+    pub calls: Vec<String>,
+    /// Each is given, in place of the real answer, to the next call of that name.
+    pub scripted: VecDeque<(&'static str, Response)>,
+    /// Calls that the node's role does not allow.
+    pub denied: BTreeSet<&'static str>,
+    pub cluster_authority: Authority,
+    pub cluster_url: String,
+    pub has_access_entry: bool,
 }
 
 impl Default for Cloud {
@@ -58,27 +77,27 @@ impl Default for Cloud {
                 .map(|root| pem::parse(root).unwrap().into_contents())
                 .into(),
             session_name_must_be_cn: true,
-            activations: vec![(ACTIVATION_ID.into(), ACTIVATION_CODE.into())],
-            instances: BTreeSet::new(),
+            activations: vec![ssm::Activation::new(ACTIVATION_ID, ACTIVATION_CODE)],
+            instances: BTreeMap::new(),
             sessions: Vec::new(),
             session_life: SignedDuration::from_hours(1),
             reachable: true,
             nodes: BTreeMap::new(),
             refused_names: BTreeSet::new(),
+            clock_offset: SignedDuration::ZERO,
+            calls: Vec::new(),
+            scripted: VecDeque::new(),
+            denied: BTreeSet::new(),
+            cluster_authority: Authority::root("kubernetes"),
+            cluster_url: String::new(),
+            has_access_entry: true,
         }
     }
 }
 
 impl Cloud {
-    pub fn register_instance(&mut self, activation_id: &str, code: &str) -> Option<String> {
-        let known = self
-            .activations
-            .contains(&(activation_id.into(), code.into()));
-        (known && self.reachable).then(|| {
-            let id = format!("mi-0{:016x}", fastrand::u64(..));
-            self.instances.insert(id.clone());
-            id
-        })
+    pub fn now(&self) -> Timestamp {
+        Timestamp::now() + self.clock_offset
     }
 
     pub fn open_session(&mut self, name: &str) -> Session {
@@ -88,7 +107,7 @@ impl Cloud {
             secret: format!("fake/{SECRET_MARKER}+key/{serial}"),
             token: format!("fake//{SECRET_MARKER}+token/{serial}=="),
             name: name.into(),
-            expires_at: Timestamp::now() + self.session_life,
+            expires_at: self.now() + self.session_life,
         };
         self.sessions.push(session.clone());
         session
@@ -100,55 +119,11 @@ impl Cloud {
         self.sessions.iter().rev().find(given)
     }
 
-    /// Roles Anywhere's verdict on a leaf and its intermediates, all DER. Gives the session name.
-    pub fn admit_certificate(
-        &self,
-        leaf: &[u8],
-        intermediates: &[Vec<u8>],
-        session_name: Option<&str>,
-    ) -> Result<String, String> {
-        fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
-            Some(parse_x509_certificate(der).ok()?.1)
-        }
-        let leaf = parse(leaf).ok_or("Malformed certificate")?;
-        let signs = leaf
-            .key_usage()
-            .ok()
-            .flatten()
-            .is_some_and(|u| u.value.digital_signature());
-        if leaf.is_ca() || !signs {
-            return Err("Untrusted certificate. Insufficient certificate".into());
-        }
-        let issued = |issuer: &X509Certificate, subject: &X509Certificate| {
-            issuer.is_ca()
-                && subject.validity().is_valid_at(ASN1Time::now())
-                && subject.verify_signature(Some(issuer.public_key())).is_ok()
-        };
-        let mut anchors = self.trust_anchors.iter().filter_map(|der| parse(der));
-        let mut path = vec![leaf.clone()];
-        let offered: Vec<_> = intermediates.iter().filter_map(|der| parse(der)).collect();
-        for _ in 0..offered.len().min(5) {
-            let parent = offered.iter().find(|ca| issued(ca, path.last().unwrap()));
-            path.extend(parent.cloned());
-        }
-        if !anchors.any(|anchor| path.iter().any(|subject| issued(&anchor, subject))) {
-            return Err("Untrusted signing certificate".into());
-        }
-        let name = session_name.map_or_else(|| format!("{:x}", leaf.serial), String::from);
-        let common_name = leaf.subject().iter_common_name().next();
-        if self.session_name_must_be_cn
-            && common_name.and_then(|cn| cn.as_str().ok()) != Some(&name)
-        {
-            return Err(format!(
-                "Unable to assume role for {}",
-                crate::settings_file::ROLE
-            ));
-        }
-        Ok(name)
-    }
-
     /// An identity may write only the Node of its own name, and a Node keeps what it began with.
     pub fn register_node(&mut self, session_name: &str, node: &Node) -> bool {
+        if !self.has_access_entry {
+            return false;
+        }
         if session_name != node.name {
             self.refused_names.insert(node.name.clone());
             return false;

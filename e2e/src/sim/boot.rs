@@ -2,6 +2,7 @@
 
 use super::render::Service;
 use super::world::World;
+use super::writes::write_now;
 use crate::base64;
 use serde_json::{Value, json};
 use std::fs;
@@ -37,6 +38,7 @@ impl World {
         }
         // One of the real host's absolute links.
         let _ = symlink("/run/lock", self.path("/var/lock"));
+        write_now(&self.path("/sys/class/net/lo/mtu"), 0o444, b"1500\n");
         self.generate()?;
         self.render(Service::ALL)
             .ok_or("a template failed")?
@@ -46,6 +48,7 @@ impl World {
             self.reset_container(name);
         }
         self.booted_at = Some(Instant::now());
+        self.publish_uptime();
         self.last_pid = 0;
         self.add_process(&["/sbin/init".into()]);
         Ok(())
@@ -66,7 +69,8 @@ impl World {
 
     /// Fills in what is unset, once: the results are stored.
     fn generate(&mut self) -> Result<(), String> {
-        let image = |name: &str| json!({"source": format!("public.ecr.aws/bottlerocket/bottlerocket-{name}:v0.8.0")});
+        let registry = self.network().registry.address;
+        let image = |name: &str| json!({"source": format!("{registry}/bottlerocket/bottlerocket-{name}:v0.8.0")});
         let mut generated = json!({
             "network": {"hostname": "dhcp-10.site.example"},
             "aws": {"config": base64("[default]\nuse_fips_endpoint=false\n")},

@@ -111,7 +111,8 @@ impl World {
     /// What the SSM agent does at its start, and at half life.
     pub fn fetch_credentials(&mut self) -> Option<Session> {
         let id = self.instance_id()?;
-        self.control.backing_off |= !(self.cloud.reachable && self.cloud.instances.contains(&id));
+        self.control.backing_off |=
+            !(self.cloud.reachable && self.cloud.instances.contains_key(&id));
         if self.control.backing_off {
             return None;
         }

@@ -14,6 +14,8 @@ pub struct Datastore {
     pub commits: Vec<Flat>,
     /// Applies that were asked for and that the applier has yet to take. No keys means all.
     pub requested_applies: Vec<Vec<Key>>,
+    /// The CAs that the OS ships with.
+    pub public_roots: String,
 }
 
 impl Datastore {
@@ -37,6 +39,7 @@ impl Datastore {
             pending: BTreeMap::new(),
             commits: Vec::new(),
             requested_applies: Vec::new(),
+            public_roots: String::new(),
         }
     }
 

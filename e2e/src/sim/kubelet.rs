@@ -2,6 +2,7 @@
 
 use super::render::{KUBECONFIG, KUBELET_CONFIG, KUBELET_ENV, KUBELET_UNIT};
 use super::world::World;
+use super::writes::write_now;
 use crate::cloud::Node;
 use serde_json::Value;
 use std::fs;
@@ -31,6 +32,15 @@ impl World {
                 if let Ok(session_name) = self.authenticate() {
                     let kubelet = self.kubelet.as_mut().unwrap();
                     kubelet.registered = self.cloud.register_node(&session_name, &kubelet.node);
+                    if kubelet.registered && self.store.is_true("kubernetes.server-tls-bootstrap") {
+                        let serving = self.cloud.cluster_authority.issue_server(&[&session_name]);
+                        let path = self.path("/var/lib/kubelet/pki/kubelet-server-current.pem");
+                        write_now(
+                            &path,
+                            0o600,
+                            (serving.certificate + &serving.key).as_bytes(),
+                        );
+                    }
                 }
             }
             Some(_) => {}

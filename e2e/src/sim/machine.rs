@@ -1,6 +1,7 @@
 //! A simulated host as a test or an operator sees it.
 
 use super::model::Os;
+use super::network::Network;
 use super::render::AWS_CREDENTIALS;
 use super::world::{Shared, Unit, World};
 use super::writes::write_now;
@@ -40,6 +41,8 @@ impl Machine {
             version: version.into(),
         };
         let shared = Arc::new(Mutex::new(World::new(directory.path(), os)));
+        let network = Network::start(&shared);
+        shared.lock().unwrap().network = Some(network);
         let weak = Arc::downgrade(&shared);
         std::thread::spawn(move || {
             while let Some(shared) = weak.upgrade() {

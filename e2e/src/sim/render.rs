@@ -76,7 +76,11 @@ impl Service {
                     .keys()
                     .filter(|name| store.is_true(&format!("pki.{name}.trusted")));
                 let bundle = trusted.flat_map(|name| decoded(&format!("pki.{name}.data")));
-                vec![(CA_BUNDLE, 0o644, bundle.collect())]
+                vec![(
+                    CA_BUNDLE,
+                    0o644,
+                    store.public_roots.bytes().chain(bundle).collect(),
+                )]
             }
         })
     }

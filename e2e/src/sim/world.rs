@@ -7,6 +7,7 @@ use super::control::Control;
 use super::datastore::Datastore;
 use super::kubelet::Kubelet;
 use super::model::{Os, parse_key};
+use super::network::Network;
 use super::writes::write_now;
 use crate::cloud::Cloud;
 use crate::http::{Request, Response, Server};
@@ -32,6 +33,9 @@ pub struct World {
     pub root: PathBuf,
     pub console: PathBuf,
     pub cloud: Cloud,
+    pub(super) network: Option<Network>,
+    /// The agent's.
+    pub environment: BTreeMap<String, String>,
     pub store: Datastore,
     pub applier: Applier,
     pub control: Control,
@@ -50,6 +54,8 @@ pub struct World {
     pub violations: BTreeSet<String>,
     pub hostname: String,
     pub booted_at: Option<Instant>,
+    /// Added to the uptime, for a machine that is to seem older than the test.
+    pub head_start: Duration,
     pub(super) last_pid: u32,
     /// As the container units were last configured: only an apply changes these.
     pub(super) enabled_containers: BTreeSet<String>,
@@ -62,6 +68,8 @@ impl World {
             root: directory.join("host"),
             console: directory.join("console"),
             cloud: Cloud::default(),
+            network: None,
+            environment: BTreeMap::new(),
             store: Datastore::new(os),
             applier: Applier::default(),
             control: Control::default(),
@@ -77,6 +85,7 @@ impl World {
             violations: BTreeSet::new(),
             hostname: String::new(),
             booted_at: None,
+            head_start: Duration::ZERO,
             last_pid: 0,
             enabled_containers: BTreeSet::new(),
             published_uptime: 0,
@@ -92,7 +101,8 @@ impl World {
     }
 
     pub fn uptime(&self) -> Duration {
-        self.booted_at.map_or(Duration::ZERO, |at| at.elapsed())
+        self.booted_at
+            .map_or(Duration::ZERO, |at| at.elapsed() + self.head_start)
     }
 
     pub fn tick(&mut self, shared: &Shared) {
@@ -121,7 +131,7 @@ impl World {
         }
     }
 
-    fn publish_uptime(&mut self) {
+    pub(super) fn publish_uptime(&mut self) {
         let hundredths = self.uptime().as_millis() / 10;
         if std::mem::replace(&mut self.published_uptime, hundredths) != hundredths {
             let text = format!("{}.{:02} 0.00\n", hundredths / 100, hundredths % 100);
@@ -145,7 +155,10 @@ impl World {
 
     pub fn agent_command(&self) -> Command {
         let mut command = Command::new(crate::binaries::path("hybrid-agent"));
-        command.env_clear().stdin(std::process::Stdio::null());
+        command
+            .env_clear()
+            .envs(&self.environment)
+            .stdin(std::process::Stdio::null());
         command.arg("--host-root").arg(&self.root);
         command.args(["--name", &self.agent_name()]);
         command

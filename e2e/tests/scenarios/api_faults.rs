@@ -17,7 +17,7 @@ fn rotation_survives(fault: ApiFault, state: &str, reason: &str) {
 
 #[test]
 fn hanging() {
-    rotation_survives(ApiFault::Hang, "waiting", "no answer in 5 s");
+    rotation_survives(ApiFault::Hang, "waiting", "no answer in time");
 }
 
 /// The refusal echoes the credentials, and the machine looks for them in all output.

@@ -107,7 +107,11 @@ fn assert_item(machine: &Machine, item: &str) {
             );
         }
         "warn" => assert!(has_warning(&status, value), "{status}"),
-        "pod-identity" => {}
+        "pod-identity" => machine.until("Pod Identity has credentials", |world| {
+            world
+                .session_in(&world.read(value).unwrap_or_default())
+                .is_some()
+        }),
         _ => {
             let found = machine.setting(name.strip_prefix("set:").expect(item));
             let expected = serde_json::from_str(value).unwrap_or(json!(value));

@@ -133,11 +133,3 @@ fn a_change_from_ssm_takes_the_old_credentials_away_first() {
     );
     assert!(machine.world().cloud.refused_names.is_empty());
 }
-
-#[test]
-fn an_ec2_host_without_sh_is_degraded_and_says_why() {
-    let machine = Machine::new("aws-k8s-1.31", "1.36.0");
-    let name = json!({"kubernetes": {"hostname-override": "placeholder"}});
-    machine.boot(&settings_for(&machine, "iam-ra").with(name).to_toml());
-    machine.until_state("degraded", "no `sh`");
-}

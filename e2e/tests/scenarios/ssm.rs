@@ -1,6 +1,5 @@
 use crate::support::*;
 use control::{CONTROL_ROOT, SSM_DIRECTORY, credentials_file, identity_config};
-use jiff::SignedDuration;
 
 fn source() -> String {
     format!("{CONTROL_ROOT}/root/.aws/credentials")

@@ -1,13 +1,16 @@
+pub use hybrid_e2e::http::Response;
 pub use hybrid_e2e::pki::{Identity, YEAR, valid_for};
 pub use hybrid_e2e::settings_file::*;
-pub use hybrid_e2e::sim::{ApiFault, Machine, Unit, World, control, render};
+pub use hybrid_e2e::sim::{ApiFault, Machine, Proxy, Unit, World, control, render};
 pub use hybrid_e2e::{base64, fixture};
+pub use jiff::SignedDuration;
 pub use serde_json::{Value, json};
 pub use std::time::Duration;
 
 pub const OWN: &str = "/local/host-containers/hybrid-setup";
 pub const CERTIFICATE: &str = "/var/lib/eks-hybrid/roles-anywhere/pki/node.crt";
 pub const KEY: &str = "/var/lib/eks-hybrid/roles-anywhere/pki/node.key";
+pub const POD_IDENTITY: &str = "/var/eks-hybrid/.aws/credentials";
 pub const PROVIDERS: [&str; 2] = ["ssm", "iam-ra"];
 
 pub fn identity(machine: &Machine) -> Identity {
@@ -165,4 +168,22 @@ pub fn node_config_for(machine: &Machine, provider: &str, more: Value) -> String
         "{}\n---\n{files}",
         node_config(SettingsFile(json!({"hybrid": hybrid})).with(more).0)
     )
+}
+
+pub fn calls(machine: &Machine, name: &str) -> usize {
+    machine
+        .world()
+        .cloud
+        .calls
+        .iter()
+        .filter(|call| *call == name)
+        .count()
+}
+
+/// Waits until Pod Identity's file holds the newest session.
+pub fn until_pods_have_the_newest(machine: &Machine) {
+    machine.until("Pod Identity has the newest session", |world| {
+        let found = world.session_in(&world.read(POD_IDENTITY).unwrap_or_default());
+        found.is_some() && found == world.cloud.sessions.last()
+    });
 }

@@ -1,0 +1,234 @@
+use crate::support::*;
+use hybrid_e2e::pki::Authority;
+
+fn boot(machine: &Machine, settings: SettingsFile) {
+    let cluster = machine.world().cluster_settings();
+    machine.boot(&settings.with(cluster).to_toml());
+    machine.until_status("the agent has made a pass", |status| {
+        !status["provider"].is_null()
+    });
+}
+
+fn healthy(provider: &str) -> Machine {
+    let machine = Machine::default();
+    boot(&machine, settings_for(&machine, provider));
+    assert_joins(&machine, provider);
+    machine
+}
+
+fn checks(machine: &Machine) -> Vec<Value> {
+    let output = machine.exec(&["doctor", "--json"]);
+    let checks: Vec<Value> = serde_json::from_value(
+        serde_json::from_slice::<Value>(&output.stdout).unwrap()["checks"].take(),
+    )
+    .unwrap();
+    assert_eq!(
+        output.status.code(),
+        Some(checks.iter().any(|check| check["result"] == "fail").into())
+    );
+    checks
+}
+
+#[track_caller]
+fn assert_first_failure(machine: &Machine, name: &str, saying: &str) {
+    let checks = checks(machine);
+    let first = checks.iter().find(|check| check["result"] == "fail");
+    let fits = |check: &Value| {
+        check["name"] == name && check["remedy"] != "" && check.to_string().contains(saying)
+    };
+    assert!(first.is_some_and(fits), "{first:?}");
+}
+
+#[test]
+fn every_check_passes_on_a_healthy_node_and_nothing_changes() {
+    for provider in PROVIDERS {
+        let machine = Machine::default();
+        let proxy = machine.world().proxy_settings();
+        boot(&machine, settings_for(&machine, provider).with(proxy));
+        assert_joins(&machine, provider);
+        let commits = machine.commit_count();
+        let checks = checks(&machine);
+        assert_eq!(checks.iter().find(|check| check["result"] != "pass"), None);
+        assert_eq!(checks.last().unwrap()["name"], "version-skew");
+        assert!(machine.world().network().tunnels > 0);
+        assert_eq!(machine.commit_count(), commits);
+        assert!(
+            String::from_utf8(machine.exec(&["doctor"]).stdout)
+                .unwrap()
+                .ends_with("No check fails.\n")
+        );
+    }
+}
+
+#[test]
+fn control_disabled_and_never_registered() {
+    let machine = Machine::default();
+    machine.world().cloud.activations.clear();
+    boot(&machine, SettingsFile::ssm());
+    assert_first_failure(&machine, "activation", "never registered");
+    let skipped = checks(&machine)
+        .into_iter()
+        .find(|check| check["name"] == "node")
+        .unwrap();
+    assert_eq!(
+        (&skipped["result"], &skipped["detail"]),
+        (&json!("skip"), &json!("the check `activation` failed"))
+    );
+    machine.apply(&json!({"host-containers": {"control": {"enabled": false}}}));
+    assert_first_failure(&machine, "settings", "control-disabled");
+}
+
+#[test]
+fn a_clock_ten_minutes_off() {
+    for (provider, minutes, side) in [
+        ("ssm", 10, "10 min behind"),
+        ("iam-ra", -10, "10 min ahead"),
+    ] {
+        let machine = healthy(provider);
+        machine.world().cloud.clock_offset = SignedDuration::from_mins(minutes);
+        assert_first_failure(&machine, "clock", side);
+    }
+}
+
+#[test]
+fn a_name_that_does_not_resolve() {
+    let machine = healthy("ssm");
+    // The label is too long to be sent, so no real resolver is asked.
+    let url = format!("https://{}.invalid", "a".repeat(64));
+    machine
+        .world()
+        .environment
+        .insert("AWS_ENDPOINT_URL_SSM".into(), url);
+    assert_first_failure(&machine, "dns", ".invalid:443");
+}
+
+#[test]
+fn a_proxy_that_refuses_hangs_or_inspects() {
+    let machine = healthy("ssm");
+    let proxy = machine.world().proxy_settings();
+    machine.apply(&proxy);
+    machine.joined();
+    for (mode, name, saying) in [
+        (Proxy::Refuses, "proxy", "tunnel"),
+        (Proxy::Hangs, "proxy", "no answer"),
+        (Proxy::Inspects, "tls-ssm", "settings.pki"),
+    ] {
+        machine.world().network().proxy_mode = mode;
+        assert_first_failure(&machine, name, saying);
+    }
+}
+
+#[test]
+fn everything_unreachable() {
+    let machine = healthy("iam-ra");
+    machine.world().cloud.reachable = false;
+    machine.world().network().drops_packets = true;
+    assert_first_failure(&machine, "tls-rolesanywhere", "no answer in 3 s");
+    machine.world().api_fault = Some(ApiFault::Hang);
+    assert_first_failure(&machine, "os-version", "api-unreachable");
+}
+
+#[test]
+fn an_expired_certificate_and_a_missing_intermediate() {
+    let machine = Machine::default();
+    boot(
+        &machine,
+        SettingsFile::cluster()
+            .with_helper(CERTIFICATE, KEY)
+            .with_user_data("iamra: true"),
+    );
+    let issuer = machine.world().cloud.authority.intermediate("Issuer");
+    for (life, name, saying) in [
+        (-60, "certificate", "expired"),
+        (YEAR, "certificate-chain", "intermediate"),
+    ] {
+        let identity =
+            issuer.issue_with("node-01", valid_for(life), &rcgen::PKCS_ECDSA_P256_SHA256);
+        machine.write(CERTIFICATE, identity.certificate);
+        machine.write(KEY, identity.key);
+        assert_first_failure(&machine, name, saying);
+    }
+}
+
+#[test]
+fn a_session_name_that_is_not_the_nodes() {
+    let machine = Machine::default();
+    machine.world().cloud.session_name_must_be_cn = false;
+    let config =
+        helper_config(CERTIFICATE, KEY, "node-01").replace(" --role-session-name node-01", "");
+    boot(
+        &machine,
+        settings_for(&machine, "iam-ra").with(json!({"aws": {"config": base64(config)}})),
+    );
+    machine.until_state("configured", "");
+    assert_first_failure(&machine, "identity", "--role-session-name node-01");
+}
+
+#[test]
+fn a_deregistered_instance_in_either_of_ssms_answers_but_not_throttling() {
+    let machine = healthy("ssm");
+    let script = |kind: &str, times| {
+        let error = Response::json(400, json!({"__type": format!("com.amazonaws.ssm#{kind}")}));
+        machine.world().cloud.scripted = vec![("DescribeInstanceInformation", error); times].into();
+    };
+    let ping = || {
+        checks(&machine)
+            .into_iter()
+            .find(|check| check["name"] == "ssm-ping")
+            .unwrap()["result"]
+            .take()
+    };
+    script("ThrottlingException", 2);
+    assert_eq!(ping(), "pass");
+    script("ThrottlingException", 3);
+    assert_eq!(ping(), "warn");
+    script("InvalidInstanceId", 1);
+    assert_first_failure(&machine, "ssm-ping", "not registered");
+    machine.world().cloud.instances.clear();
+    assert_first_failure(&machine, "ssm-ping", "not registered");
+}
+
+#[test]
+fn a_wrong_cluster_ca() {
+    let machine = healthy("ssm");
+    machine.apply(&json!({"kubernetes": {"cluster-certificate": base64(Authority::root("kubernetes").certificate)}}));
+    assert_first_failure(&machine, "tls-cluster", "cluster-certificate");
+}
+
+#[test]
+fn a_node_with_the_placeholder_provider_id_and_one_that_is_gone() {
+    let machine = healthy("iam-ra");
+    machine
+        .world()
+        .cloud
+        .nodes
+        .get_mut("node-01")
+        .unwrap()
+        .provider_id = Some("eks-hybrid:///us-west-2/lab/placeholder".into());
+    assert_first_failure(&machine, "provider-id", "kubectl delete node node-01");
+    machine.world().cloud.nodes.clear();
+    assert_first_failure(&machine, "node", "no Node");
+}
+
+#[test]
+fn a_stale_node_ip() {
+    let machine = healthy("ssm");
+    machine.apply(&json!({"kubernetes": {"node-ip": "192.0.2.7"}}));
+    assert_first_failure(&machine, "node-ip", "no longer an address");
+}
+
+#[test]
+fn no_access_entry_reaches_the_console_unasked() {
+    let machine = Machine::default();
+    machine.world().cloud.has_access_entry = false;
+    machine.world().head_start = Duration::from_secs(3 * 60);
+    boot(&machine, SettingsFile::ssm());
+    machine.until_state("configured", "");
+    assert_first_failure(&machine, "cluster-authentication", "HYBRID_LINUX");
+    machine.wait("the console says why", || {
+        machine
+            .console()
+            .contains("doctor: cluster-authentication")
+            .then_some(())
+    });
+}

@@ -114,14 +114,16 @@ pub fn call(
     mut stream: impl Read + Write,
     method: &str,
     target: &str,
-    content_type: Option<&str>,
+    headers: &[(&str, &str)],
     body: &str,
 ) -> io::Result<(u16, String)> {
-    let content_type = content_type.map_or(String::new(), |t| format!("content-type: {t}\r\n"));
+    let headers: String = headers
+        .iter()
+        .map(|(name, value)| format!("{name}: {value}\r\n"))
+        .collect();
     let length = body.len();
-    let request = format!(
-        "{method} {target} HTTP/1.1\r\n{content_type}content-length: {length}\r\n\r\n{body}"
-    );
+    let request =
+        format!("{method} {target} HTTP/1.1\r\n{headers}content-length: {length}\r\n\r\n{body}");
     stream.write_all(request.as_bytes())?;
     let mut reply = String::new();
     stream.read_to_string(&mut reply)?;

@@ -64,6 +64,10 @@ impl Authority {
         }
     }
 
+    pub fn key(&self) -> String {
+        self.issuer.key().serialize_pem()
+    }
+
     /// A P-256 identity, good for a year.
     pub fn issue(&self, name: &str) -> Identity {
         self.issue_with(name, valid_for(YEAR), &rcgen::PKCS_ECDSA_P256_SHA256)

@@ -65,7 +65,7 @@ impl Cloud {
             "status": "ACTIVE",
             "version": "1.34",
             "endpoint": self.cluster_url,
-            "certificateAuthority": {"data": base64(&self.cluster_authority.certificate)},
+            "certificateAuthority": {"data": base64(&self.cluster_certificate)},
             "kubernetesNetworkConfig": {"serviceIpv4Cidr": "172.16.0.0/16", "ipFamily": "ipv4"},
             "remoteNetworkConfig": {"remoteNodeNetworks": [{"cidrs": ["127.0.0.0/8", "10.80.0.0/16"]}]},
         }})
@@ -85,7 +85,10 @@ impl Cloud {
             }
         };
         let (arn, id) = (
-            format!("arn:aws:sts::111122223333:assumed-role/HybridNode/{name}"),
+            format!(
+                "arn:aws:sts::111122223333:assumed-role/{}/{name}",
+                self.role
+            ),
             format!("AROAEXAMPLE:{name}"),
         );
         if request.header("accept") == "application/json" {

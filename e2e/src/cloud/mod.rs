@@ -60,12 +60,17 @@ pub struct Cloud {
     pub denied: BTreeSet<&'static str>,
     pub cluster_authority: Authority,
     pub cluster_url: String,
+    /// PEM. A real cluster brings its own.
+    pub cluster_certificate: String,
+    /// The role that sessions belong to.
+    pub role: &'static str,
     pub has_access_entry: bool,
 }
 
 impl Default for Cloud {
     fn default() -> Self {
         let authority = Authority::root("Simulated Root");
+        let cluster_authority = Authority::root("kubernetes");
         let roots = [
             fixture("cases/pki/root.crt"),
             fixture("cases/pki/site-root.crt"),
@@ -88,7 +93,9 @@ impl Default for Cloud {
             calls: Vec::new(),
             scripted: VecDeque::new(),
             denied: BTreeSet::new(),
-            cluster_authority: Authority::root("kubernetes"),
+            cluster_certificate: cluster_authority.certificate.clone(),
+            cluster_authority,
+            role: "HybridNode",
             cluster_url: String::new(),
             has_access_entry: true,
         }

@@ -1,7 +1,7 @@
 //! Activations and managed instances.
 
-use super::Cloud;
 use super::aws::json_error;
+use super::{Cloud, SECRET_MARKER};
 use crate::http::Response;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -13,6 +13,8 @@ pub struct Activation {
     pub limit: u64,
     pub registrations: u64,
     pub expires_at: Timestamp,
+    /// The `CreateActivation` request.
+    pub request: Value,
 }
 
 impl Activation {
@@ -22,10 +24,29 @@ impl Activation {
             code: code.into(),
             limit: 1000,
             registrations: 0,
+            request: json!({"IamRole": "HybridNode"}),
             expires_at: Timestamp::now() + SignedDuration::from_hours(24),
         }
     }
+
+    fn describe(&self, now: Timestamp) -> Value {
+        json!({
+            "ActivationId": self.id,
+            "IamRole": self.request["IamRole"],
+            "Description": self.request["Description"],
+            "RegistrationLimit": self.limit,
+            "RegistrationsCount": self.registrations,
+            "ExpirationDate": self.expires_at.as_second(),
+            "Expired": self.expires_at <= now,
+        })
+    }
 }
+
+/// Bottlerocket's AMI for each architecture.
+pub const IMAGES: [(&str, &str); 2] = [
+    ("x86_64", "ami-0000000000000b001"),
+    ("arm64", "ami-0000000000000b002"),
+];
 
 /// As the real service may, it starts with an empty page, and fills none.
 fn page(list_name: &str, all: Vec<Value>, body: &Value) -> Response {
@@ -62,8 +83,69 @@ impl Cloud {
     pub(super) fn answer_as_ssm(&mut self, call: &str, body: &Value) -> Response {
         match call {
             "DescribeInstanceInformation" => self.describe_instances(body),
+            "CreateActivation" => self.create_activation(body),
+            "DescribeActivations" => page(
+                "ActivationList",
+                self.activations
+                    .iter()
+                    .map(|a| a.describe(self.now()))
+                    .collect(),
+                body,
+            ),
+            "DeleteActivation" => match self
+                .activations
+                .iter()
+                .position(|a| body["ActivationId"] == a.id)
+            {
+                Some(at) => {
+                    self.activations.remove(at);
+                    Response::json(200, json!({}))
+                }
+                None => json_error(400, "InvalidActivation", ""),
+            },
+            "DeregisterManagedInstance" => match self
+                .instances
+                .remove(body["InstanceId"].as_str().unwrap_or_default())
+            {
+                Some(_) => Response::json(200, json!({})),
+                None => json_error(400, "InvalidInstanceId", ""),
+            },
+            "GetParameter" => match IMAGES.iter().find(|(arch, _)| {
+                body["Name"]
+                    == format!("/aws/service/bottlerocket/aws-k8s-1.34/{arch}/latest/image_id")
+            }) {
+                Some((_, image)) => Response::json(200, json!({"Parameter": {"Value": image}})),
+                None => json_error(400, "ParameterNotFound", ""),
+            },
             _ => json_error(400, "UnknownOperationException", ""),
         }
+    }
+
+    fn create_activation(&mut self, body: &Value) -> Response {
+        let id = format!("0a1b2c3d-1111-4222-8333-{:012x}", fastrand::u64(..1 << 48));
+        let mut activation = Activation::new(
+            &id,
+            &format!("{SECRET_MARKER}/{:07}", fastrand::u32(..10_000_000)),
+        );
+        activation.limit = body["RegistrationLimit"].as_u64().unwrap_or(1);
+        activation.request = body.clone();
+        if let Some(seconds) = body["ExpirationDate"].as_f64() {
+            activation.expires_at = Timestamp::from_second(seconds as i64).unwrap();
+        }
+        if body["IamRole"] != self.role {
+            return json_error(400, "ValidationException", "Not existing role");
+        } else if !(1..=1000).contains(&activation.limit)
+            || activation.expires_at > self.now() + SignedDuration::from_hours(30 * 24)
+        {
+            return json_error(
+                400,
+                "ValidationException",
+                "The limit or the expiry is out of range",
+            );
+        }
+        let answer = json!({"ActivationId": id, "ActivationCode": activation.code});
+        self.activations.push(activation);
+        Response::json(200, answer)
     }
 
     fn describe_instances(&self, body: &Value) -> Response {

@@ -1,5 +1,7 @@
 //! Power on and off.
 
+use super::datastore::Datastore;
+use super::model::Os;
 use super::render::Service;
 use super::world::World;
 use super::writes::write_now;
@@ -8,9 +10,6 @@ use serde_json::{Value, json};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::time::Instant;
-
-/// Loopback, so that it is an address of any machine that the tests run on.
-pub const NODE_ADDRESS: &str = "127.0.0.1";
 
 const IN_MEMORY: [&str; 5] = ["/etc", "/run", "/tmp", "/root/.aws", "/proc"];
 const ON_DISK: [&str; 6] = [
@@ -48,6 +47,11 @@ impl World {
             self.reset_container(name);
         }
         self.booted_at = Some(Instant::now());
+        write_now(
+            &self.path("/proc/sys/kernel/random/boot_id"),
+            0o444,
+            format!("{:032x}", fastrand::u128(..)).as_bytes(),
+        );
         self.publish_uptime();
         self.last_pid = 0;
         self.add_process(&["/sbin/init".into()]);
@@ -67,6 +71,20 @@ impl World {
         }
     }
 
+    /// Makes this a machine that has never been on, in the same cloud.
+    pub fn replace_disk(&mut self, variant: &str, version: &str) {
+        self.power_off();
+        let _ = fs::remove_dir_all(&self.root);
+        let public_roots = std::mem::take(&mut self.store.public_roots);
+        self.store = Datastore::new(Os {
+            variant: variant.into(),
+            version: version.into(),
+        });
+        self.store.public_roots = public_roots;
+        self.enabled_containers.clear();
+        self.kubelet_restarts = 0;
+    }
+
     /// Fills in what is unset, once: the results are stored.
     fn generate(&mut self) -> Result<(), String> {
         let registry = self.network().registry.address;
@@ -74,7 +92,7 @@ impl World {
         let mut generated = json!({
             "network": {"hostname": "dhcp-10.site.example"},
             "aws": {"config": base64("[default]\nuse_fips_endpoint=false\n")},
-            "kubernetes": {"node-ip": NODE_ADDRESS},
+            "kubernetes": {"node-ip": self.node_address},
             "host-containers": {"admin": image("admin"), "control": image("control")},
         });
         if self.store.os.is_ec2() {

@@ -5,12 +5,16 @@ use super::world::World;
 use super::writes::write_now;
 use crate::cloud::Node;
 use serde_json::Value;
-use std::fs;
+use std::{fs, process::Child};
+
+/// Takes the command line.
+pub type Launcher = fn(&World, &[String]) -> Child;
 
 pub struct Kubelet {
+    pub process: Option<Child>,
     pid: u32,
     pub node: Node,
-    /// Its kubeconfig names a server, and the AWS authenticator.
+    /// Its kubeconfig names the AWS authenticator.
     can_ask: bool,
     registered: bool,
 }
@@ -26,13 +30,23 @@ pub fn command_line(unit: &str, environment: &str) -> Option<Vec<String>> {
 
 impl World {
     pub(super) fn tick_kubelet(&mut self) {
+        let process = self
+            .kubelet
+            .as_mut()
+            .and_then(|kubelet| kubelet.process.as_mut());
+        // Whatever ends a real one, systemd starts it again.
+        if process.is_some_and(|process| process.try_wait().unwrap().is_some()) {
+            self.stop_kubelet();
+        }
         match &self.kubelet {
             None => self.kubelet = self.start_kubelet(),
             Some(kubelet) if kubelet.can_ask && !kubelet.registered && self.cloud.reachable => {
                 if let Ok(session_name) = self.authenticate() {
                     let kubelet = self.kubelet.as_mut().unwrap();
                     kubelet.registered = self.cloud.register_node(&session_name, &kubelet.node);
-                    if kubelet.registered && self.store.is_true("kubernetes.server-tls-bootstrap") {
+                    // Nothing in the cluster rig approves a real kubelet's request.
+                    let is_served = kubelet.registered && kubelet.process.is_none();
+                    if is_served && self.store.is_true("kubernetes.server-tls-bootstrap") {
                         let serving = self.cloud.cluster_authority.issue_server(&[&session_name]);
                         let path = self.path("/var/lib/kubelet/pki/kubelet-server-current.pem");
                         write_now(
@@ -49,6 +63,10 @@ impl World {
 
     pub fn stop_kubelet(&mut self) {
         if let Some(kubelet) = self.kubelet.take() {
+            if let Some(mut process) = kubelet.process {
+                let _ = process.kill();
+                let _ = process.wait();
+            }
             let _ = fs::remove_dir_all(self.path(&format!("/proc/{}", kubelet.pid)));
         }
     }
@@ -95,11 +113,13 @@ impl World {
         if node.taints.iter().any(bad_taint) || node.labels.keys().any(bad_label) {
             return None;
         }
+        // With no server to ask, kubelet exits at once.
+        kubeconfig["clusters"][0]["cluster"]["server"].as_str()?;
         Some(Kubelet {
+            process: self.real_kubelet.map(|launch| launch(self, &arguments)),
             pid: self.add_process(&arguments),
             node,
-            can_ask: kubeconfig["clusters"][0]["cluster"]["server"].is_string()
-                && kubeconfig["users"][0]["user"]["exec"].is_object(),
+            can_ask: kubeconfig["users"][0]["user"]["exec"].is_object(),
             registered: false,
         })
     }

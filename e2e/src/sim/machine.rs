@@ -127,7 +127,7 @@ impl Machine {
             self.connect(),
             method,
             target,
-            Some("application/json"),
+            &[("content-type", "application/json")],
             body,
         )
         .unwrap()

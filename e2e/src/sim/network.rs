@@ -100,7 +100,7 @@ impl World {
 
     /// The settings that point at this machine's own cluster.
     pub fn cluster_settings(&self) -> Value {
-        let authority = base64(&self.cloud.cluster_authority.certificate);
+        let authority = base64(&self.cloud.cluster_certificate);
         json!({"kubernetes": {"api-server": self.cloud.cluster_url, "cluster-certificate": authority}})
     }
 

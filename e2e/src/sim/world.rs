@@ -5,7 +5,7 @@ use super::api::{self, ApiFault, KillPoint};
 use super::applier::Applier;
 use super::control::Control;
 use super::datastore::Datastore;
-use super::kubelet::Kubelet;
+use super::kubelet::{Kubelet, Launcher};
 use super::model::{Os, parse_key};
 use super::network::Network;
 use super::writes::write_now;
@@ -40,6 +40,10 @@ pub struct World {
     pub applier: Applier,
     pub control: Control,
     pub kubelet: Option<Kubelet>,
+    /// Starts a real kubelet beside each simulated one.
+    pub real_kubelet: Option<Launcher>,
+    /// Loopback by default, which any machine has. A real kubelet refuses that.
+    pub node_address: &'static str,
     pub agent: AgentProcess,
     /// Units that may not start yet.
     pub held: BTreeSet<Unit>,
@@ -74,6 +78,8 @@ impl World {
             applier: Applier::default(),
             control: Control::default(),
             kubelet: None,
+            real_kubelet: None,
+            node_address: "127.0.0.1",
             agent: AgentProcess::default(),
             held: BTreeSet::new(),
             api: None,

@@ -50,7 +50,7 @@ fn the_api_answers_as_the_real_one_did() {
             machine.connect(),
             text("method"),
             text("path"),
-            content_type,
+            content_type.map(|kind| ("content-type", kind)).as_slice(),
             text("body"),
         )
         .unwrap();

@@ -1,0 +1,59 @@
+//! The cluster, through the `kubectl` and current context of whoever runs the suite.
+
+use crate::account::OWNER;
+use anyhow::{Context, ensure};
+use serde_json::Value;
+
+pub async fn run(arguments: &[&str]) -> anyhow::Result<String> {
+    let mut command = tokio::process::Command::new("kubectl");
+    let output = command
+        .arg("--request-timeout=30s")
+        .args(arguments)
+        .kill_on_drop(true)
+        .output()
+        .await
+        .context("install kubectl")?;
+    ensure!(
+        output.status.success(),
+        "kubectl {}: {}",
+        arguments.join(" "),
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}
+
+pub async fn get(arguments: &[&str]) -> anyhow::Result<Value> {
+    Ok(serde_json::from_str(
+        &run(&[&["get", "-o", "json"], arguments].concat()).await?,
+    )?)
+}
+
+pub async fn delete_owned(prefix: &str) -> anyhow::Result<()> {
+    for kind in ["pod", "node"] {
+        let listed = get(&[kind, "--namespace=default", "-l", OWNER]).await?;
+        for metadata in listed["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|item| &item["metadata"])
+        {
+            if let (Some(owner), Some(name)) = (
+                metadata["labels"][OWNER].as_str(),
+                metadata["name"].as_str(),
+            ) && owner.starts_with(prefix)
+            {
+                eprintln!("deleting {kind} {name}");
+                run(&[
+                    "delete",
+                    kind,
+                    name,
+                    "--namespace=default",
+                    "--ignore-not-found",
+                    "--wait=false",
+                ])
+                .await?;
+            }
+        }
+    }
+    Ok(())
+}

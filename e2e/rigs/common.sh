@@ -1,0 +1,76 @@
+# shellcheck shell=bash
+# What the rigs share. Each is run from anywhere, as root, on Debian 12.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+
+TARGET=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+# Downloads and build caches, which outlive a run.
+CACHE=$TARGET/rig
+mkdir -p "$CACHE"
+
+lacks() {
+    echo "This needs $*." >&2
+    exit 1
+}
+
+apt_install() {
+    local package missing=()
+    for package in "$@"; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    [[ $EUID == 0 && -x /usr/bin/apt-get ]] || lacks "these Debian packages: ${missing[*]}"
+    (
+        # No daemon may start on the real machine.
+        if [[ ! -e /usr/sbin/policy-rc.d ]]; then
+            trap 'rm /usr/sbin/policy-rc.d' EXIT
+            install -m 755 <(printf '#!/bin/sh\nexit 101\n') /usr/sbin/policy-rc.d
+        fi
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    )
+}
+
+# conda_install NAME PACKAGE...
+conda_install() {
+    local prefix=$CACHE/$1
+    shift
+    if [[ $(cat "$prefix/.complete" 2>/dev/null) != "$*" ]]; then
+        command -v micromamba >/dev/null || lacks "micromamba, to install $*"
+        rm -rf "$prefix"
+        micromamba create -y -q -p "$prefix" -c conda-forge "$@"
+        echo "$*" >"$prefix/.complete"
+    fi
+}
+
+# pip_install NAME PACKAGE...
+pip_install() {
+    local prefix=$CACHE/$1
+    shift
+    if [[ $(cat "$prefix/.complete" 2>/dev/null) != "$*" ]]; then
+        python3 -m venv --clear "$prefix" || lacks "Python 3 with its venv module"
+        "$prefix/bin/pip" install -q "$@"
+        echo "$*" >"$prefix/.complete"
+    fi
+}
+
+kubernetes_install() {
+    apt_install containerd runc iproute2
+    conda_install kubernetes kubernetes-{server,node,client}=1.34.3 etcd aws-iam-authenticator
+}
+
+# Makes WORK, a scratch directory that goes when the script ends.
+make_work() {
+    ((EUID == 0)) || lacks "root, for namespaces and mounts"
+    WORK=$(mktemp -d /var/tmp/rig.XXXXXX)
+    trap 'rm -rf --one-file-system "$WORK"' EXIT
+}
+
+# Runs a command with loopback as its only network. Its mounts and processes end with it.
+isolated() {
+    # shellcheck disable=SC2016
+    env -i PATH="$CACHE/kubernetes/bin:$CACHE/moto/bin:$PATH" HOME="$WORK" TMPDIR="$WORK" \
+        HYBRID_BIN_DIR="${HYBRID_BIN_DIR:-$TARGET/debug}" AWS_EC2_METADATA_DISABLED=true \
+        unshare -mnpuif --mount-proc --kill-child \
+        bash -ec 'ip link set lo up; mount -t tmpfs run /run; "$@"; exit' isolated "$@"
+}

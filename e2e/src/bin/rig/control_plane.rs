@@ -1,0 +1,172 @@
+//! A real etcd, API server and authenticator, and a real kubelet for the simulated host.
+
+use crate::programs::{attempt, command, containerd, daemon, put, run, start, work};
+use hybrid_e2e::pki::Authority;
+use hybrid_e2e::settings_file::ROLE;
+use hybrid_e2e::sim::{Machine, World, render::KUBELET_CONFIG};
+use hybrid_e2e::tls::{self, Endpoint};
+use serde_json::{Value, json};
+use std::{fs, process::Child, sync::Arc};
+
+const SERVER: &str = "https://127.0.0.1:6443";
+
+/// With the mounts of `e2e/rigs/fence`, these keep kubelet's hands off the real machine.
+const FENCE: &str = "
+protectKernelDefaults: true
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+oomScoreAdj: 0
+failSwapOn: false
+failCgroupV1: false
+makeIPTablesUtilChains: false
+imageGCHighThresholdPercent: 100
+evictionHard: {memory.available: 0%, nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%, imagefs.inodesFree: 0%}
+localStorageCapacityIsolation: false
+address: 127.0.0.1
+nodeLeaseDurationSeconds: 8
+";
+
+pub struct ControlPlane {
+    pub machine: Arc<Machine>,
+    _sts: Endpoint,
+}
+
+impl ControlPlane {
+    pub fn start() -> Self {
+        let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
+        assert!(
+            mounts.contains(" /proc/sys ro,"),
+            "kubelet is not fenced in"
+        );
+        let machine = Arc::new(Machine::default());
+        let authority = Authority::root("Rig Root");
+        let (serving, sts) = (
+            authority.issue_server(&["127.0.0.1"]),
+            authority.issue_server(&["sts.amazonaws.com"]),
+        );
+        put("ca.crt", &authority.certificate);
+        put("server.crt", serving.certificate);
+        put("server.key", serving.key);
+        let mut world = machine.world();
+        world.cloud.cluster_url = SERVER.into();
+        world.cloud.cluster_certificate = authority.certificate.clone();
+        world.store.public_roots += &authority.certificate;
+        world.environment.insert(
+            "AWS_ENDPOINT_URL_STS".into(),
+            "https://sts.amazonaws.com".into(),
+        );
+        world.node_address = "10.80.0.7";
+        world.real_kubelet = Some(kubelet);
+        std::os::unix::fs::symlink(world.path("/etc/kubernetes"), "/etc/kubernetes").unwrap();
+        drop(world);
+        let weak = Arc::downgrade(&machine);
+        let _sts = Endpoint::listen("127.0.0.1:443", move |stream| {
+            tls::exchange(tls::accept(stream, &sts), |request| {
+                Some(weak.upgrade()?.world().cloud.answer_as_aws(request))
+            });
+        });
+        start_runtime();
+        start_servers();
+        Self { machine, _sts }
+    }
+}
+
+fn start_runtime() {
+    put(
+        "cni/loopback.conflist",
+        json!({"cniVersion": "1.0.0", "name": "lo", "plugins": [{"type": "loopback"}]}).to_string(),
+    );
+    let config = format!(
+        "disabled_plugins = ['io.containerd.internal.v1.opt']\n[plugins.'io.containerd.grpc.v1.cri']\n\
+         restrict_oom_score_adj = true\ncni = {{bin_dir = {0:?}, conf_dir = {0:?}}}\n",
+        work("cni")
+    );
+    containerd("/run/containerd", &config);
+}
+
+fn start_servers() {
+    let mapping = json!({"roleARN": ROLE, "username": "system:node:{{SessionName}}", "groups": ["system:nodes"]});
+    put(
+        "authenticator.json",
+        json!({"clusterID": "lab", "server": {"mapRoles": [mapping]}}).to_string(),
+    );
+    put(
+        "tokens.csv",
+        "fake-admin-token,admin,admin,system:masters\n",
+    );
+    let kubeconfig = json!({
+        "clusters": [{"name": "rig", "cluster": {"server": SERVER, "certificate-authority": work("ca.crt")}}],
+        "users": [{"name": "rig", "user": {"token": "fake-admin-token"}}],
+        "contexts": [{"name": "rig", "context": {"cluster": "rig", "user": "rig"}}],
+        "current-context": "rig",
+    });
+    put(".kube/config", kubeconfig.to_string());
+    daemon(
+        "etcd",
+        &mut command(
+            "etcd --data-dir /var/lib/etcd --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379",
+        ),
+    );
+    let mut authenticator = command(
+        "aws-iam-authenticator server -c authenticator.json --state-dir . --generate-kubeconfig webhook.yaml",
+    );
+    authenticator.envs([
+        ("AWS_REGION", "us-west-2"),
+        ("AWS_ACCESS_KEY_ID", "fake"),
+        ("AWS_SECRET_ACCESS_KEY", "fake"),
+    ]);
+    daemon(
+        "authenticator",
+        authenticator.env("SSL_CERT_FILE", work("ca.crt")),
+    );
+    hybrid_e2e::poll(|| std::net::TcpStream::connect("127.0.0.1:21362").ok())
+        .expect("the authenticator starts");
+    daemon(
+        "kube-apiserver",
+        &mut command(
+            "kube-apiserver --etcd-servers http://127.0.0.1:2379 --tls-cert-file server.crt --tls-private-key-file server.key
+            --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --endpoint-reconciler-type none
+            --service-cluster-ip-range 127.100.0.0/24 --service-account-key-file server.crt
+            --service-account-signing-key-file server.key --service-account-issuer https://localhost
+            --token-auth-file tokens.csv --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction
+            --authentication-token-webhook-config-file webhook.yaml --authentication-token-webhook-cache-ttl 2s",
+        ),
+    );
+    hybrid_e2e::poll(|| attempt("kubectl get --raw /readyz").ok())
+        .expect("the API server gets ready");
+}
+
+/// From the rendered unit, config and kubeconfig, with only the fence added.
+fn kubelet(world: &World, arguments: &[String]) -> Child {
+    let own = format!(
+        "volumePluginDir: {:?}\ncontainerRuntimeEndpoint: unix://{}\n",
+        work("plugins"),
+        work("containerd.sock").display()
+    );
+    put(
+        "kubelet.yaml",
+        world.read(KUBELET_CONFIG).unwrap() + FENCE + &own,
+    );
+    put(
+        "sysctl/boot_id",
+        world.read("/proc/sys/kernel/random/boot_id").unwrap(),
+    );
+    let mut kubelet = command("kubelet");
+    kubelet.args(
+        arguments[1..]
+            .iter()
+            .map(|word| word.replace(KUBELET_CONFIG, "kubelet.yaml")),
+    );
+    start("kubelet", kubelet.env("HOME", world.path("/root")))
+}
+
+pub fn get(what: &str) -> Value {
+    serde_json::from_str(&run(&format!("kubectl get {what} -o json"))).unwrap()
+}
+
+pub fn node_names() -> Vec<String> {
+    run("kubectl get nodes -o jsonpath={.items[*].metadata.name}")
+        .split_whitespace()
+        .map(Into::into)
+        .collect()
+}

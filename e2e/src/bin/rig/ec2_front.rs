@@ -1,0 +1,117 @@
+//! EC2 for the suite: moto keeps the records, and an instance is the simulated host. This adds the
+//! refusals that moto lacks, and sends every other service to the stand-ins.
+
+use crate::programs::{command, daemon};
+use hybrid_e2e::cloud::ssm::IMAGES;
+use hybrid_e2e::http::{self, Request, Response};
+use hybrid_e2e::sim::Machine;
+use hybrid_e2e::tls::{self, Endpoint};
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::net::TcpStream;
+use std::sync::{Arc, Mutex};
+
+const MOTO: &str = "127.0.0.1:5000";
+
+pub type Parameters = BTreeMap<String, String>;
+
+pub struct Front {
+    pub endpoint: Endpoint,
+    /// Each `RunInstances` that was carried out.
+    pub launches: Arc<Mutex<Vec<Parameters>>>,
+}
+
+impl Front {
+    pub fn start(machine: &Arc<Machine>) -> Self {
+        daemon("moto", &mut command("moto_server -H 127.0.0.1 -p 5000"));
+        hybrid_e2e::poll(|| TcpStream::connect(MOTO).ok()).expect("moto starts");
+        let launches = Arc::default();
+        let (weak, seen) = (Arc::downgrade(machine), Arc::clone(&launches));
+        let endpoint = Endpoint::listen("127.0.0.1:0", move |stream| {
+            tls::exchange(stream, |request| {
+                Some(answer(&*weak.upgrade()?, request, &seen))
+            });
+        });
+        Self { endpoint, launches }
+    }
+}
+
+pub fn moto(form: &str) -> Response {
+    let headers = [
+        ("host", MOTO),
+        ("content-type", "application/x-www-form-urlencoded"),
+        (
+            "authorization",
+            "AWS4-HMAC-SHA256 Credential=fake/20260101/us-west-2/ec2/aws4_request, SignedHeaders=host, Signature=0",
+        ),
+        ("connection", "close"),
+    ];
+    let (status, body) = http::call(
+        TcpStream::connect(MOTO).unwrap(),
+        "POST",
+        "/",
+        &headers,
+        form,
+    )
+    .unwrap();
+    Response::text(status, body)
+}
+
+fn refuse(code: &str) -> Response {
+    Response::text(
+        400,
+        format!(
+            "<Response><Errors><Error><Code>{code}</Code><Message>{code}</Message></Error></Errors></Response>"
+        ),
+    )
+}
+
+fn answer(machine: &Machine, request: &Request, launches: &Mutex<Vec<Parameters>>) -> Response {
+    if !request.header("authorization").contains("/ec2/") {
+        return machine.world().cloud.answer_as_aws(request);
+    } else if machine.world().cloud.signer(request, "ec2").is_err() {
+        return refuse("AuthFailure");
+    }
+    let parameters: Parameters = url::form_urlencoded::parse(&request.body)
+        .into_owned()
+        .collect();
+    match parameters["Action"].as_str() {
+        "RunInstances" => match launch(machine, &parameters) {
+            Ok(()) => launches.lock().unwrap().push(parameters),
+            Err(code) => return refuse(code),
+        },
+        "RebootInstances" => machine.reboot(),
+        "TerminateInstances" => machine.world().power_off(),
+        "GetConsoleOutput" => {
+            let output = hybrid_e2e::base64(machine.console());
+            return Response::text(
+                200,
+                format!(
+                    "<GetConsoleOutputResponse><output>{output}</output></GetConsoleOutputResponse>"
+                ),
+            );
+        }
+        _ => {}
+    }
+    moto(&String::from_utf8_lossy(&request.body))
+}
+
+fn launch(machine: &Machine, parameters: &Parameters) -> Result<(), &'static str> {
+    let (architecture, _) = IMAGES
+        .iter()
+        .find(|(_, image)| parameters["ImageId"] == *image)
+        .ok_or("InvalidAMIID.NotFound")?;
+    let family = parameters["InstanceType"].split('.').next().unwrap();
+    let sent = hybrid_e2e::unbase64(&parameters["UserData"]).ok_or("InvalidUserData.Malformed")?;
+    if sent.len() > 16 << 10 || family.ends_with('g') != (*architecture == "arm64") {
+        return Err("InvalidParameterValue");
+    }
+    let mut settings = String::new();
+    flate2::read::GzDecoder::new(&*sent)
+        .read_to_string(&mut settings)
+        .unwrap();
+    // The authenticator that can be had here has no credential_process, so the OS has no sh either.
+    machine.world().replace_disk("aws-k8s-1.34", "1.36.0");
+    machine.boot(&settings);
+    Ok(())
+}

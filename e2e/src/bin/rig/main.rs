@@ -1,0 +1,35 @@
+//! The scenarios of the rigs, which put real programs in the simulator's place. The scripts in
+//! `e2e/rigs` install those programs, and run this inside namespaces of their own.
+
+mod cluster;
+mod container;
+mod control_plane;
+mod ec2;
+mod ec2_front;
+mod programs;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let interfaces = nix::ifaddrs::getifaddrs().unwrap();
+    let isolated = interfaces
+        .into_iter()
+        .all(|interface| interface.interface_name == "lo");
+    let scenario = match std::env::args().nth(1).as_deref() {
+        _ if !isolated || std::os::unix::process::parent_id() != 1 => None,
+        Some("container") => Some(container::run as fn()),
+        Some("cluster") => Some(cluster::run as fn()),
+        Some("ec2") => Some(ec2::run as fn()),
+        _ => None,
+    };
+    let Some(scenario) = scenario else {
+        eprintln!("Run this through a script in e2e/rigs.");
+        return ExitCode::FAILURE;
+    };
+    if std::panic::catch_unwind(scenario).is_err() {
+        programs::print_logs();
+        return ExitCode::FAILURE;
+    }
+    println!("passed");
+    ExitCode::SUCCESS
+}

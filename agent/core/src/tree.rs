@@ -6,6 +6,7 @@
 use crate::finding::{Finding, Findings};
 use crate::secret::Secret;
 use crate::text::{nearest, shown};
+use serde_json::Value as Json;
 use std::{collections::BTreeMap, fmt, rc::Rc};
 
 #[derive(Clone, Debug)]
@@ -95,6 +96,58 @@ impl Node {
     pub fn holding(&self, value: Value) -> Node {
         let place = self.place.clone();
         Node { place, value }
+    }
+
+    /// A map that stands where this node does.
+    pub fn map<'a>(&self, entries: impl IntoIterator<Item = (&'a str, Node)>) -> Node {
+        self.holding(Value::Map(
+            entries
+                .into_iter()
+                .map(|(key, node)| (key.into(), node))
+                .collect(),
+        ))
+    }
+
+    /// Takes a key out of a map.
+    pub fn take(&mut self, key: &str) -> Option<Node> {
+        let Value::Map(entries) = &mut self.value else {
+            return None;
+        };
+        let (_, node) = entries.remove(entries.iter().position(|(name, _)| name == key)?);
+        (!matches!(node.value, Value::Null)).then_some(node)
+    }
+
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Node> {
+        match &mut self.value {
+            Value::Map(entries) => entries
+                .iter_mut()
+                .find(|(name, _)| name == key)
+                .map(|(_, node)| node),
+            _ => None,
+        }
+    }
+
+    /// A number or a switch stays one only if JSON spells it the same, so `010` stays text.
+    pub fn to_json(&self) -> Json {
+        match &self.value {
+            Value::Null => Json::Null,
+            Value::Scalar(text, spelling) => {
+                let typed = matches!(spelling, Spelling::Number | Spelling::Boolean)
+                    .then(|| text.expose().parse::<Json>());
+                let same = |json: &Json| Json::to_string(json) == *text.expose();
+                typed
+                    .and_then(Result::ok)
+                    .filter(same)
+                    .unwrap_or_else(|| text.expose().as_str().into())
+            }
+            Value::List(items) => items.iter().map(Node::to_json).collect(),
+            Value::Map(entries) => Json::Object(
+                entries
+                    .iter()
+                    .map(|(key, node)| (key.clone(), node.to_json()))
+                    .collect(),
+            ),
+        }
     }
 
     pub fn is_empty(&self) -> bool {

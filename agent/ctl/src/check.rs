@@ -45,7 +45,7 @@ impl Target {
 fn check_file(path: &Path, options: &Options) -> Report {
     let origin = path.display().to_string();
     let mut report = Report::default();
-    match report.findings.keep(files::read(path, MAX_BYTES, &origin)) {
+    match report.findings.keep(files::read(path, MAX_BYTES)) {
         Some(bytes) => check::file(&bytes, &origin, options),
         None => report,
     }
@@ -55,7 +55,9 @@ pub fn run(arguments: &Arguments) -> ExitCode {
     let options = arguments.target.options();
     let (mut all_valid, mut results) = (true, Vec::new());
     for path in &arguments.files {
-        let Report { findings, summary } = check_file(path, &options);
+        let Report {
+            findings, summary, ..
+        } = check_file(path, &options);
         let (file, valid) = (path.display().to_string(), findings.errors.is_empty());
         all_valid &= valid;
         if arguments.json {

@@ -4,15 +4,23 @@
 mod check;
 mod files;
 mod output;
+mod ova;
+mod render;
+mod scratch;
+mod ssm;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use hybrid_core::finding::{Finding, Findings};
 use std::process::ExitCode;
 
 const EXIT_INVALID: u8 = 78;
 
 /// Prepares Bottlerocket machines to join Amazon EKS as hybrid nodes.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Exits 0 on success, 78 on invalid input, and 1 on any other failure."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -23,10 +31,79 @@ enum Command {
     /// Check a settings.toml, or the agent's bare user-data, before a machine boots from it
     #[command(after_help = "Example:\n  hybridctl check settings.toml --os-version 1.50.0")]
     Check(check::Arguments),
+    /// Write the settings of every pool and node in a fleet file
+    #[command(after_help = "Example:\n  hybridctl render fleet.yaml --out rendered")]
+    Render(render::Arguments),
+    /// Make a Bottlerocket OVA that carries a pool's settings
+    #[command(
+        after_help = "Example:\n  hybridctl ova bottlerocket.ova --settings rendered/pools/general.toml --out general.ova"
+    )]
+    Ova(ova::Arguments),
+    /// Create and list SSM activations
+    #[command(after_help = "Example:\n  hybridctl activation list --region us-west-2")]
+    Activation(ssm::Arguments<ssm::activation::Command>),
+    /// List and deregister the machines that SSM knows
+    #[command(after_help = "Example:\n  hybridctl node list --region us-west-2")]
+    Node(ssm::Arguments<ssm::node::Command>),
+    /// Print the fleet file's JSON Schema, for an editor
+    #[command(after_help = "Example:\n  hybridctl schema > fleet.schema.json")]
+    Schema,
+    /// Print completions for a shell
+    #[command(after_help = "Example:\n  source <(hybridctl completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Bad input, with every problem in it.
+#[derive(Debug)]
+struct Invalid(Findings);
+
+impl std::fmt::Display for Invalid {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        output::describe(&self.0).try_for_each(|finding| writeln!(f, "{finding}"))?;
+        f.write_str("Nothing was written.")
+    }
+}
+
+impl std::error::Error for Invalid {}
+
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Check(arguments) => return Ok(check::run(&arguments)),
+        Command::Render(arguments) => render::run(&arguments)?,
+        Command::Ova(arguments) => ova::run(&arguments)?,
+        Command::Activation(arguments) => arguments.run(ssm::activation::run)?,
+        Command::Node(arguments) => arguments.run(ssm::node::run)?,
+        Command::Schema => output::print(include_str!("../fleet.schema.json").trim_end()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "hybridctl", &mut script);
+            output::print(String::from_utf8_lossy(&script));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
-    match Cli::parse().command {
-        Command::Check(arguments) => check::run(&arguments),
-    }
+    execute(Cli::parse().command).unwrap_or_else(|error| {
+        let alone = |finding| {
+            Invalid(Findings {
+                errors: vec![finding],
+                warnings: Vec::new(),
+            })
+        };
+        match error
+            .downcast::<Finding>()
+            .map(alone)
+            .or_else(|error| error.downcast::<Invalid>())
+        {
+            Ok(invalid) => {
+                output::note(invalid);
+                ExitCode::from(EXIT_INVALID)
+            }
+            Err(error) => {
+                output::note(format_args!("{0}error{0:#}: {error:#}", output::BAD));
+                ExitCode::FAILURE
+            }
+        }
+    })
 }

@@ -2,6 +2,7 @@
 
 use anstyle::{AnsiColor, Style};
 use hybrid_core::finding::{Finding, Findings};
+use serde_json::Value;
 use std::io::Write;
 
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -25,4 +26,39 @@ pub fn describe(findings: &Findings) -> impl Iterator<Item = String> {
     };
     let errors = findings.errors.iter().map(line(BAD, "error"));
     errors.chain(findings.warnings.iter().map(line(DOUBTFUL, "warning")))
+}
+
+/// Progress and problems, which a pipe should not get.
+pub fn note(text: impl std::fmt::Display) {
+    let _ = writeln!(anstream::stderr(), "{text}");
+}
+
+/// Rows as a JSON list, or as a table with these columns.
+pub fn rows(rows: Vec<Value>, columns: &[&str], json: bool) {
+    if json {
+        return print(format_args!("{:#}", Value::from(rows)));
+    }
+    let cell = |value: &Value| match value {
+        Value::Null => "-".into(),
+        Value::String(text) => text.replace(char::is_control, " "),
+        other => other.to_string(),
+    };
+    let mut lines = vec![Vec::from_iter(
+        columns.iter().map(|name| name.to_uppercase()),
+    )];
+    lines.extend(
+        rows.iter()
+            .map(|row| columns.iter().map(|name| cell(&row[name])).collect()),
+    );
+    let widths: Vec<usize> = (0..columns.len())
+        .map(|at| lines.iter().map(|line| line[at].len()).max().unwrap_or(0))
+        .collect();
+    for line in lines {
+        let padded: String = line
+            .iter()
+            .zip(&widths)
+            .map(|(text, width)| format!("{text:width$}  "))
+            .collect();
+        print(padded.trim_end());
+    }
 }

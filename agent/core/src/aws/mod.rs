@@ -149,7 +149,7 @@ impl Reply {
 
 /// A refused signature comes back with the whole request, session token included. So only words
 /// and ARNs are kept, which also keeps the times out of a message that repeats.
-fn plain_words(message: &str) -> String {
+pub fn plain_words(message: &str) -> String {
     let is_plain = |word: &&str| {
         let letters = word.trim_end_matches(['.', ',', ':']);
         let is_word = |part: &str| part.len() < 28 && part.chars().all(|c| c.is_ascii_alphabetic());

@@ -47,6 +47,8 @@ pub struct Report {
     pub findings: Findings,
     /// What the node will do. Empty if there are errors.
     pub summary: Vec<String>,
+    /// What a settings file holds.
+    pub settings: Option<Settings>,
 }
 
 /// A `settings.toml`, even as guestinfo carries it, or bare user-data.
@@ -85,7 +87,7 @@ pub fn file(bytes: &[u8], origin: &str, options: &Options) -> Report {
 }
 
 /// `None` for bare user-data.
-fn settings_text(bytes: &[u8], origin: &str) -> Result<Option<String>, Finding> {
+pub fn settings_text(bytes: &[u8], origin: &str) -> Result<Option<String>, Finding> {
     layers::check_size(bytes, origin)?;
     let content = Unpacker::default().peel(bytes, origin)?;
     let named_so = origin.to_lowercase().ends_with(".toml");
@@ -119,7 +121,10 @@ fn settings_file(text: &str, origin: &str, options: &Options, report: &mut Repor
         .iter()
         .map(|error| error.place.clone())
         .collect();
-    let mut parts = settings(&Settings::from_nested(nested), options);
+    let mut parts = settings(
+        report.settings.insert(Settings::from_nested(nested)),
+        options,
+    );
     let is_news = |finding: &Finding| !refused.iter().any(|place| place.ends_with(&finding.place));
     parts.findings.errors.retain(is_news);
     parts.findings.warnings.retain(is_news);

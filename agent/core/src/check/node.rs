@@ -47,7 +47,8 @@ fn roles_anywhere(
     findings: &mut Findings,
 ) -> Option<String> {
     let given = context.settings;
-    if is_whole || setup.helper.is_some() {
+    // With neither a pair nor a helper, both may come with other settings, as for a pool.
+    if (is_whole && spec.pair.is_some()) || setup.helper.is_some() {
         findings.keep(setup.command(spec, given));
     }
     if spec.pair.is_none() {

@@ -9,7 +9,7 @@ use crate::finding::{Finding, Findings};
 use crate::host::Version;
 use crate::settings::segments;
 use crate::text::nearest;
-use crate::tree::{self, Node, Spelling};
+use crate::tree::{self, Node};
 use serde_json::{Map, Value};
 use std::sync::LazyLock;
 
@@ -176,25 +176,7 @@ impl Reader {
             return findings.keep(Err(finding));
         }
         findings.warn(finding);
-        Some(as_typed(node))
-    }
-}
-
-/// A value whose type only its spelling can tell.
-fn as_typed(node: &Node) -> Value {
-    match &node.value {
-        tree::Value::Null => Value::Null,
-        tree::Value::Scalar(text, Spelling::Number | Spelling::Boolean) => {
-            serde_json::from_str(text.expose()).unwrap_or_else(|_| text.expose().as_str().into())
-        }
-        tree::Value::Scalar(text, _) => text.expose().as_str().into(),
-        tree::Value::List(items) => items.iter().map(as_typed).collect(),
-        tree::Value::Map(entries) => Value::Object(
-            entries
-                .iter()
-                .map(|(key, node)| (key.clone(), as_typed(node)))
-                .collect(),
-        ),
+        Some(node.to_json())
     }
 }
 

@@ -12,6 +12,7 @@ mod pair;
 mod write_files;
 
 pub use adopt::{Adopted, Sources};
+pub use node_config::{API_VERSION, DEFAULT_PAIR_PATHS};
 
 use crate::finding::{Finding, Findings};
 use crate::host::{HostView, Version};

@@ -12,6 +12,10 @@ use crate::{cluster, names, roles_anywhere};
 use std::collections::BTreeMap;
 
 pub const API_VERSION: &str = "node.eks.aws/v1alpha1";
+pub const DEFAULT_PAIR_PATHS: [(&str, &str); 2] = [
+    ("certificatePath", "/etc/iam/pki/server.pem"),
+    ("privateKeyPath", "/etc/iam/pki/server.key"),
+];
 const DEFAULT_AWS_CONFIG: &str = "/etc/aws/hybrid/config";
 const LOCAL_STORAGE: &str =
     "set it in first-boot settings, as `hybridctl render` does: it is unsafe once kubelet runs";
@@ -307,11 +311,8 @@ fn read_role(fields: &Fields, findings: &mut Findings) -> Option<Role> {
                 .and_then(|node| node.checked(&what, |arn| names::is_arn(arn, service, kind))),
         )
     });
-    let defaults = [
-        ("certificatePath", "/etc/iam/pki/server.pem"),
-        ("privateKeyPath", "/etc/iam/pki/server.key"),
-    ];
-    let [certificate, key] = defaults.map(|(name, default)| match field(name) {
+
+    let [certificate, key] = DEFAULT_PAIR_PATHS.map(|(name, default)| match field(name) {
         Ok(node) => findings.keep(HostPath::at(node)),
         Err(_) => Some(HostPath::known(default)),
     });

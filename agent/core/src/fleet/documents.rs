@@ -1,0 +1,147 @@
+//! The part of a layer that becomes the agent's user-data.
+
+use super::Load;
+use super::layer::{self, NODE_CONFIG_KEYS};
+use crate::cluster::Described;
+use crate::finding::{Finding, Findings};
+use crate::tree::{Node, Spelling, Value};
+use crate::userdata::{API_VERSION, DEFAULT_PAIR_PATHS};
+
+const PAIR_FILES: [&str; 2] = ["certificateFile", "privateKeyFile"];
+
+/// Takes a NodeConfig and a native document out of the layer, with its files read in. `None` if a
+/// file could not be, since all else would only complain of its absence.
+pub fn take(
+    layer: &mut Node,
+    name: Option<&str>,
+    load: Load,
+    findings: &mut Findings,
+) -> Option<[Node; 2]> {
+    let mut files = layer
+        .take("write_files")
+        .map_or(Vec::new(), |list| list.items(findings).to_vec());
+    files.iter_mut().for_each(spell_binary_as_base64);
+    let mut results = Vec::from_iter(
+        layer
+            .get_mut("cluster")
+            .map(|cluster| describe(cluster, load)),
+    );
+    if let (Some(hybrid), Some(name)) = (layer.get_mut("hybrid"), name) {
+        results.extend(
+            hybrid
+                .get_mut("ssm")
+                .map(|ssm| layer::inline(ssm, "activationCode", load)),
+        );
+        if let Some(role) = hybrid.get_mut("iamRolesAnywhere") {
+            let mut named = role.map([("nodeName", role.derived(name))]);
+            named.merge(role);
+            *role = named;
+            for (key, path) in PAIR_FILES.into_iter().zip(DEFAULT_PAIR_PATHS) {
+                results.push(pair_entry(role, key, path, load).map(|entry| files.extend(entry)));
+            }
+        }
+    }
+    let failures = results
+        .into_iter()
+        .filter_map(|result| findings.keep(result).is_none().then_some(()));
+    if failures.count() > 0 {
+        return None;
+    }
+    let spec = Vec::from_iter(
+        NODE_CONFIG_KEYS
+            .into_iter()
+            .filter_map(|key| Some((key, layer.take(key)?))),
+    );
+    let node_config = [
+        ("apiVersion", layer.derived(API_VERSION)),
+        ("kind", layer.derived("NodeConfig")),
+        ("spec", layer.map(spec)),
+    ];
+    let mut native = Vec::from_iter(layer.take("agent").map(|options| ("agent", options)));
+    if !files.is_empty() {
+        native.push(("write_files", layer.holding(Value::List(files))));
+    }
+    Some([layer.map(node_config), layer.map(native)])
+}
+
+/// JSON is YAML, and leaves no doubt about what is text.
+pub fn user_data(documents: &[Node]) -> String {
+    let texts = documents
+        .iter()
+        .filter(|document| !document.is_empty())
+        .map(|document| format!("{}\n", document.to_json()));
+    texts.collect::<Vec<_>>().join("---\n")
+}
+
+/// JSON has no `!!binary`.
+fn spell_binary_as_base64(entry: &mut Node) {
+    let Some(content) = entry
+        .get("content")
+        .filter(|content| content.spelling() == Some(Spelling::Binary))
+    else {
+        return;
+    };
+    let encoding = match entry
+        .get("encoding")
+        .and_then(|node| node.text().ok())
+        .map(str::to_lowercase)
+        .as_deref()
+    {
+        Some("gz" | "gzip") => "gz+b64",
+        None | Some("text/plain") => "b64",
+        Some(_) => "base64 twice over",
+    };
+    let text = content.derived(content.text().unwrap_or_default());
+    entry.merge(&entry.map([("content", text), ("encoding", entry.derived(encoding))]));
+}
+
+fn pair_entry(
+    role: &mut Node,
+    key: &str,
+    (path_key, default): (&str, &str),
+    load: Load,
+) -> Result<Option<Node>, Finding> {
+    let Some(name) = role.take(key) else {
+        return Ok(None);
+    };
+    let content = layer::file(&name, load)?;
+    let path = role
+        .get(path_key)
+        .cloned()
+        .unwrap_or_else(|| name.derived(default));
+    Ok(Some(
+        content.map([("path", path), ("content", content.clone())]),
+    ))
+}
+
+/// Fills in from `describeFile` whatever the cluster's table does not say.
+fn describe(cluster: &mut Node, load: Load) -> Result<(), Finding> {
+    let Some(name) = cluster.take("describeFile") else {
+        return Ok(());
+    };
+    let file = layer::file(&name, load)?;
+    let json: serde_json::Value = file.text()?.parse().map_err(|error| {
+        let remedy = "save what `aws eks describe-cluster --output json` prints";
+        file.finding("bad-json", format!("this is not JSON ({error})"), remedy)
+    })?;
+    let json = json.get("cluster").unwrap_or(&json);
+    let described = Described::read(json, &file.place)?;
+    let fields = [
+        ("name", json["name"].as_str()),
+        (
+            "region",
+            json["arn"].as_str().and_then(crate::names::arn_region),
+        ),
+        ("apiServerEndpoint", Some(&described.endpoint)),
+        ("certificateAuthority", Some(&described.authority)),
+        ("cidr", described.service_cidr.as_deref()),
+    ];
+    let mut all = cluster.map(
+        fields
+            .into_iter()
+            .filter_map(|(key, text)| Some((key, file.derived(text?)))),
+    );
+    all.merge(cluster);
+    *cluster = all;
+    Ok(())
+}

@@ -1,0 +1,229 @@
+//! The part of a layer that only first-boot settings can carry.
+
+use super::{Load, layer};
+use crate::finding::{Finding, Findings};
+use crate::host::DEFAULT_CONTAINER;
+use crate::model::Reader;
+use crate::secret::fingerprint;
+use crate::settings::{self, CONTROL_SOURCE, NO_PROXY, PROXY, Settings};
+use crate::text::to_base64;
+use crate::tree::{Node, Value};
+use crate::{pki, registry};
+use serde_json::json;
+use std::collections::BTreeSet;
+
+/// Where Bottlerocket's own containers come from.
+pub const DEFAULT_REGISTRY: &str = "public.ecr.aws";
+
+pub fn agent_key(name: &str) -> String {
+    format!("host-containers.{DEFAULT_CONTAINER}.{name}")
+}
+
+pub struct Host<'a> {
+    pub model: Reader,
+    pub load: Load<'a>,
+    pub findings: &'a mut Findings,
+    pub settings: Settings,
+}
+
+impl Host<'_> {
+    /// Takes its keys out of the layer. Pass-through settings win over the rest.
+    pub fn read(mut self, layer: &mut Node) -> Settings {
+        let mut passed = Settings::default();
+        if let Some(mut given) = layer.take("settings") {
+            self.encode(&mut given);
+            passed.set("", self.model.read("", &given, self.findings));
+        }
+        self.settings = passed.clone();
+        let image = self.findings.keep(layer.require("image"));
+        self.set(&agent_key("source"), image);
+        self.settings.set(&agent_key("enabled"), true);
+        self.settings.set(&agent_key("superpowered"), true);
+        let storage = layer
+            .get_mut("instance")
+            .and_then(|instance| instance.get_mut("localStorage")?.take("strategy"));
+        let results = [
+            storage.map(|strategy| self.local_storage(&strategy)),
+            layer.take("proxy").map(|proxy| self.proxy(&proxy)),
+            layer.take("admin").map(|admin| self.admin(&admin)),
+            layer
+                .take("registryMirror")
+                .map(|mirror| self.mirror(mirror)),
+        ];
+        for result in results.into_iter().flatten() {
+            self.findings.keep(result);
+        }
+        for name in layer
+            .get("caBundleFiles")
+            .map_or(&[][..], |names| names.items(self.findings))
+        {
+            self.trust(name);
+        }
+        self.settings.overlay(&passed);
+        self.settings
+    }
+
+    fn set(&mut self, key: &str, node: Option<&Node>) {
+        self.settings.set(
+            key,
+            node.and_then(|node| self.model.read(key, node, self.findings)),
+        );
+    }
+
+    /// Turns each `{fromFile: NAME}` and `{fromText: TEXT}` into base64.
+    fn encode(&mut self, node: &mut Node) {
+        let content = match (node.take("fromFile"), node.take("fromText")) {
+            (Some(name), _) => layer::bytes(&name, self.load).map(|(content, _)| content),
+            (_, Some(text)) => text.text().map(Vec::from),
+            (None, None) => {
+                if let Value::Map(entries) = &mut node.value {
+                    entries.iter_mut().for_each(|(_, child)| self.encode(child));
+                }
+                return;
+            }
+        };
+        *node = node.derived(&to_base64(self.findings.keep(content).unwrap_or_default()));
+    }
+
+    fn local_storage(&mut self, strategy: &Node) -> Result<(), Finding> {
+        strategy.checked(
+            "RAID0, since Bottlerocket cannot mount disks one by one",
+            |name| name == "RAID0",
+        )?;
+        let commands = json!([
+            ["apiclient", "ephemeral-storage", "init"],
+            [
+                "apiclient",
+                "ephemeral-storage",
+                "bind",
+                "--dirs",
+                "/var/lib/containerd",
+                "/var/lib/kubelet",
+                "/var/log/pods"
+            ],
+        ]);
+        let command = json!({"commands": commands, "essential": true, "mode": "always"});
+        self.settings
+            .set("bootstrap-commands.local-storage", command);
+        Ok(())
+    }
+
+    fn proxy(&mut self, proxy: &Node) -> Result<(), Finding> {
+        proxy.allow_keys(&["url", "noProxy"], self.findings);
+        self.set(NO_PROXY, proxy.get("noProxy"));
+        self.set(PROXY, Some(proxy.require("url")?));
+        Ok(())
+    }
+
+    /// Named after its content, so that a node's list and its pool's never clash.
+    fn trust(&mut self, name: &Node) {
+        let found = layer::bytes(name, self.load)
+            .and_then(|(content, place)| pki::certificates(&content, &place.to_string()));
+        if let Some(certificates) = self.findings.keep(found) {
+            let pem = pki::certificates_pem(&certificates);
+            let key = settings::key("pki", &format!("ca-{:.12}", fingerprint(&pem)));
+            self.settings
+                .set(&key, json!({"data": to_base64(pem), "trusted": true}));
+        }
+    }
+
+    fn admin(&mut self, admin: &Node) -> Result<(), Finding> {
+        admin.allow_keys(&["sshKeyFiles"], self.findings);
+        let mut keys = Vec::new();
+        for name in admin.require("sshKeyFiles")?.items(self.findings) {
+            let public_keys = |text: &str| {
+                let lines = text
+                    .lines()
+                    .map(str::trim)
+                    .filter(|line| !line.is_empty() && !line.starts_with('#'));
+                let is_key = |line: &&str| line.contains(" AAAA");
+                let found: Option<Vec<String>> = lines
+                    .map(|line| Some(line).filter(is_key).map(Into::into))
+                    .collect();
+                found.filter(|keys| !keys.is_empty())
+            };
+            keys.extend(layer::file(name, self.load)?.parsed(
+                "SSH public keys, one a line, as in a .pub file",
+                public_keys,
+            )?);
+        }
+        if !keys.is_empty() {
+            let user_data = to_base64(json!({"ssh": {"authorized-keys": keys}}).to_string());
+            self.settings.set(
+                "host-containers.admin",
+                json!({"enabled": true, "user-data": user_data}),
+            );
+        }
+        Ok(())
+    }
+
+    fn mirror(&mut self, mut mirror: Node) -> Result<(), Finding> {
+        mirror.allow_keys(
+            &[
+                "endpoint",
+                "registries",
+                "caFile",
+                "username",
+                "password",
+                "passwordFile",
+            ],
+            self.findings,
+        );
+        layer::inline(&mut mirror, "password", self.load)?;
+        if let Some(name) = mirror.get("caFile") {
+            self.trust(name);
+        }
+        let endpoint = mirror.require("endpoint")?;
+        let own_name = endpoint.parsed("a URL such as https://mirror.example", |text| {
+            let url = url::Url::parse(text)
+                .ok()
+                .filter(|url| url.has_host() && url.username().is_empty())?;
+            Some(url.authority().to_owned())
+        })?;
+        let mut registries = BTreeSet::new();
+        match mirror.get("registries") {
+            Some(list) => {
+                for item in list.items(self.findings) {
+                    registries.insert(item.checked("a registry's host name", |name| {
+                        !name.contains(['/', ' ', '\n'])
+                    })?);
+                }
+            }
+            None => {
+                let images = [
+                    &*agent_key("source"),
+                    CONTROL_SOURCE,
+                    "host-containers.admin.source",
+                ]
+                .map(|key| self.settings.text(key));
+                registries.extend(
+                    images.map(|image| image.map_or(DEFAULT_REGISTRY, registry::host).to_owned()),
+                );
+            }
+        }
+        registries.remove(&own_name);
+        let endpoint = endpoint.text()?.trim();
+        let mirrors = registries
+            .iter()
+            .map(|registry| json!({"registry": registry, "endpoint": [endpoint]}));
+        self.settings
+            .set("container-registry.mirrors", Vec::from_iter(mirrors));
+        if mirror.get("username").or(mirror.get("password")).is_some() {
+            let [username, password] = ["username", "password"].map(|key| {
+                mirror
+                    .require(key)?
+                    .checked("one line", |line| !line.contains('\n'))
+            });
+            let (username, password) = (username?, password?);
+            // host-ctr looks under the upstream registry's name, and containerd under the mirror's.
+            let names = [&own_name].into_iter().chain(&registries);
+            let credentials = names
+                .map(|name| json!({"registry": name, "username": username, "password": password}));
+            self.settings.set(
+                "container-registry.credentials",
+                Vec::from_iter(credentials),
+            );
+        }
+        Ok(())
+    }
+}

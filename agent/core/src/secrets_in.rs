@@ -1,0 +1,65 @@
+//! Which settings must not go into a file that many machines share.
+
+use crate::check::Options;
+use crate::layers::Unpacker;
+use crate::pki::holds_private_key;
+use crate::settings::{Settings, segments};
+use crate::text::from_strict_base64;
+use crate::userdata;
+use serde_json::Value;
+
+const TELLTALES: [&str; 5] = [
+    "private key-----",
+    "activation-code",
+    "activationcode",
+    "secret_access_key",
+    "password",
+];
+
+/// The keys whose values hold a secret.
+pub fn settings<'a>(given: &'a Settings, options: &Options) -> Vec<&'a str> {
+    let holds_one = |(key, value): &(&str, &Value)| {
+        let text = value.as_str().unwrap_or_default();
+        let decoded = || from_strict_base64(text).unwrap_or_default();
+        match segments(key)[..] {
+            ["aws", "credentials"] | ["kubernetes", "bootstrap-token" | "server-key"] => {
+                !text.is_empty()
+            }
+            ["container-registry", "credentials" | "creds"] => true,
+            ["container-registry", ..] | ["network", "https-proxy"] => {
+                value.to_string().contains('@')
+            }
+            ["kubernetes", "credential-providers", _, "environment", name] => {
+                name.contains("SECRET") || name.contains("TOKEN")
+            }
+            [.., "user-data"] => {
+                has_telltale(&decoded()) || in_user_data(&decoded(), given, options)
+            }
+            [.., "config" | "manifest" | "data"] => has_telltale(&decoded()),
+            _ => false,
+        }
+    };
+    given.iter().filter(holds_one).map(|(key, _)| key).collect()
+}
+
+fn has_telltale(bytes: &[u8]) -> bool {
+    let inner = Unpacker::default().peel(bytes, "").unwrap_or_default();
+    let text = String::from_utf8_lossy(&inner).to_lowercase();
+    TELLTALES.iter().any(|telltale| text.contains(telltale))
+}
+
+/// The agent's user-data has encodings of its own.
+fn in_user_data(bytes: &[u8], given: &Settings, options: &Options) -> bool {
+    userdata::read(bytes, &options.context("", given))
+        .spec
+        .is_some_and(|spec| {
+            let has_server_key = spec
+                .settings
+                .is_some_and(|mapped| mapped.has("kubernetes.server-key"));
+            let has_key_file = spec
+                .files
+                .iter()
+                .any(|file| holds_private_key(file.data.content.expose()));
+            spec.pair.is_some() || spec.activation.is_some() || has_server_key || has_key_file
+        })
+}

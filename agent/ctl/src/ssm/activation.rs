@@ -1,0 +1,230 @@
+//! `hybridctl activation`.
+
+use super::{Session, refused, timestamp};
+use crate::{Invalid, output, render};
+use anyhow::Context;
+use aws_sdk_ssm::primitives::DateTime;
+use aws_sdk_ssm::types::Tag;
+use hybrid_core::finding::{Finding, Findings};
+use hybrid_core::names::arn_region;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+const LARGEST_LIMIT: usize = 1000;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create an activation for a cluster, and save its code
+    #[command(
+        after_help = "Example:\n  hybridctl activation create --cluster lab --role HybridNode --nodes 20 --code-file activation.secret"
+    )]
+    Create(Create),
+    /// List activations, and whether each is expired or used up
+    #[command(after_help = "Example:\n  hybridctl activation list --json")]
+    List,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("size").required(true))]
+pub struct Create {
+    /// The cluster's name or ARN
+    #[arg(long)]
+    cluster: String,
+    /// The name or ARN of the nodes' IAM role
+    #[arg(long)]
+    role: String,
+    /// A new file for the code, which is never printed
+    #[arg(long, value_name = "FILE")]
+    code_file: PathBuf,
+    /// Allow this many machines, and a tenth more for rebuilds
+    #[arg(long, group = "size", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    nodes: Option<u16>,
+    /// The same, for the nodes of --pool in this fleet file
+    #[arg(long, group = "size", requires = "pool", value_name = "FLEET.yaml")]
+    fleet: Option<PathBuf>,
+    #[arg(long, requires = "fleet")]
+    pool: Option<String>,
+    /// Allow exactly this many registrations
+    #[arg(long, group = "size", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    limit: Option<u16>,
+    /// For how many days machines may register
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=30))]
+    days: u8,
+}
+
+pub async fn run(command: Command, session: &Session) -> anyhow::Result<()> {
+    match command {
+        Command::Create(arguments) => create(&arguments, session).await,
+        Command::List => list(session).await,
+    }
+}
+
+fn pool_size(fleet: &Path, name: &str) -> anyhow::Result<usize> {
+    let mut findings = Findings::default();
+    let pools = render::read_fleet(fleet, &mut findings)?;
+    match pools
+        .iter()
+        .find(|pool| pool.name == name)
+        .map(|pool| pool.nodes.len())
+    {
+        _ if !findings.errors.is_empty() => Err(Invalid(findings).into()),
+        Some(count @ 1..=LARGEST_LIMIT) => Ok(count),
+        _ => {
+            let cause = format!("there is no pool {name} of 1 to {LARGEST_LIMIT} nodes");
+            Err(Finding::new(
+                "bad-value",
+                fleet.display(),
+                cause,
+                "check --pool, or split it",
+            )
+            .into())
+        }
+    }
+}
+
+async fn cluster_arn(cluster: &str, session: &Session) -> anyhow::Result<String> {
+    let region = &session.region;
+    if cluster.starts_with("arn:") {
+        anyhow::ensure!(
+            arn_region(cluster) == Some(region),
+            "the cluster is not in {region}: give its region as --region"
+        );
+        return Ok(cluster.into());
+    }
+    let call = aws_sdk_sts::Client::new(&session.config).get_caller_identity();
+    let caller = call.send().await.map_err(refused("GetCallerIdentity"))?;
+    match caller
+        .arn()
+        .unwrap_or_default()
+        .split(':')
+        .collect::<Vec<_>>()[..]
+    {
+        [_, partition, _, _, account, ..] => Ok(format!(
+            "arn:{partition}:eks:{region}:{account}:cluster/{cluster}"
+        )),
+        _ => anyhow::bail!("STS named no account: give --cluster as an ARN"),
+    }
+}
+
+async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
+    let nodes = match arguments.fleet.as_ref().zip(arguments.pool.as_ref()) {
+        Some((fleet, pool)) => pool_size(fleet, pool)?,
+        None => arguments.nodes.unwrap_or(0).into(),
+    };
+    let limit = arguments
+        .limit
+        .map_or((nodes + nodes.div_ceil(10)).min(LARGEST_LIMIT), Into::into);
+    let path = &arguments.code_file;
+    if path.symlink_metadata().is_ok() {
+        return Err(Finding::new(
+            "bad-path",
+            path.display(),
+            "this exists, and may hold the only copy of a code",
+            "name a new file",
+        )
+        .into());
+    }
+    // Before the call, since AWS tells the code only once. It is made with mode 0600.
+    let file = tempfile::NamedTempFile::new_in(Path::new(".").join(path).with_file_name(""));
+    let mut file = file.with_context(|| format!("cannot write {}", path.display()))?;
+
+    let cluster = cluster_arn(&arguments.cluster, session).await?;
+    let role = arguments
+        .role
+        .split_once(":role/")
+        .map_or(&*arguments.role, |(_, name)| name);
+    // A minute short, so that 30 days pass on AWS's clock too.
+    let expires_at =
+        Timestamp::now() + SignedDuration::from_mins(i64::from(arguments.days) * 24 * 60 - 1);
+    let expiry = DateTime::from_secs(expires_at.as_second());
+    let call = (session
+        .ssm
+        .create_activation()
+        .iam_role(role)
+        .registration_limit(limit as i32))
+    .expiration_date(expiry)
+    .description(format!("Hybrid nodes of {cluster}"))
+    .tags(
+        Tag::builder()
+            .key("EKSClusterARN")
+            .value(&cluster)
+            .build()?,
+    );
+    let reply = call.send().await.map_err(refused("CreateActivation"))?;
+    let (id, code) = reply
+        .activation_id()
+        .zip(reply.activation_code())
+        .context("SSM gave no activation")?;
+    let saved = writeln!(file, "{code}").and_then(|()| file.as_file().sync_all());
+    let saved = saved.and_then(|()| Ok(file.persist_noclobber(path)?));
+    saved.with_context(|| {
+        format!("the code cannot be saved: run `aws ssm delete-activation --activation-id {id}`")
+    })?;
+
+    let row = json!({"activation_id": id, "region": session.region, "limit": limit, "expires_at": timestamp(Some(&expiry)), "code_file": path.display().to_string()});
+    match session.json {
+        true => output::print(format_args!("{row:#}")),
+        false => output::rows(
+            vec![row],
+            &[
+                "activation_id",
+                "region",
+                "limit",
+                "expires_at",
+                "code_file",
+            ],
+            false,
+        ),
+    }
+    Ok(())
+}
+
+async fn list(session: &Session) -> anyhow::Result<()> {
+    let pages = session
+        .ssm
+        .describe_activations()
+        .max_results(50)
+        .into_paginator();
+    let activations = pages
+        .items()
+        .send()
+        .try_collect()
+        .await
+        .map_err(refused("DescribeActivations"))?;
+    let rows = activations.iter().map(|activation| {
+        let (used, limit) = (
+            activation.registrations_count().unwrap_or(0),
+            activation.registration_limit().unwrap_or(1),
+        );
+        let state = match activation.expired() {
+            true => "expired",
+            false if used >= limit => "used-up",
+            false => "usable",
+        };
+        json!({
+            "activation_id": activation.activation_id(),
+            "state": state,
+            "used": used,
+            "limit": limit,
+            "expires_at": timestamp(activation.expiration_date()),
+            "role": activation.iam_role(),
+            "description": activation.description(),
+        })
+    });
+    output::rows(
+        rows.collect(),
+        &[
+            "activation_id",
+            "state",
+            "used",
+            "limit",
+            "expires_at",
+            "role",
+            "description",
+        ],
+        session.json,
+    );
+    Ok(())
+}

@@ -5,6 +5,7 @@
 pub mod binaries;
 pub mod cloud;
 pub mod http;
+pub mod ova;
 pub mod pki;
 pub mod settings_file;
 pub mod sim;
@@ -30,6 +31,35 @@ pub fn fixture_path(name: &str) -> PathBuf {
 
 pub fn fixture(name: &str) -> String {
     std::fs::read_to_string(fixture_path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+}
+
+/// Copies `settings-examples` into a directory.
+pub fn copy_examples(to: &Path) {
+    let from = repository().join("settings-examples/.");
+    assert!(
+        std::process::Command::new("cp")
+            .arg("-R")
+            .args([&from, to])
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
+/// The one `sh` block of a page in `docs` that holds `marker`.
+pub fn documented(page: &str, marker: &str) -> String {
+    let text = std::fs::read_to_string(repository().join("docs").join(page)).unwrap();
+    let blocks = text
+        .split("```sh\n")
+        .skip(1)
+        .filter_map(|rest| rest.split("```").next());
+    let found: Vec<&str> = blocks.filter(|block| block.contains(marker)).collect();
+    assert_eq!(found.len(), 1, "{marker}");
+    found[0].into()
+}
+
+pub fn gunzip(bytes: &[u8]) -> String {
+    std::io::read_to_string(flate2::read::GzDecoder::new(bytes)).unwrap()
 }
 
 pub fn base64(bytes: impl AsRef<[u8]>) -> String {

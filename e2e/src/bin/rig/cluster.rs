@@ -1,7 +1,7 @@
 //! A real Node, by each provider.
 
 use crate::control_plane::{ControlPlane, get, node_names};
-use crate::programs::{attempt, run as sh};
+use crate::programs::{attempt, put, run as sh};
 use hybrid_e2e::settings_file::SettingsFile;
 use hybrid_e2e::sim::Machine;
 use jiff::{SignedDuration, Timestamp};
@@ -30,6 +30,17 @@ pub fn run() {
     doctor(machine);
     machine.world().replace_disk("aws-k8s-1.34", "1.36.0");
     sh(&format!("kubectl delete node {name}"));
+
+    println!("The API server takes the update Job");
+    let job = hybrid_e2e::repository().join("settings-examples/update-job.yaml");
+    put(
+        "job.yaml",
+        std::fs::read_to_string(job)
+            .unwrap()
+            .replace("${NODE}", &name)
+            .replace("${IMAGE}", "a:1"),
+    );
+    sh("kubectl create --dry-run=server --validate=strict -f job.yaml");
 
     println!("Roles Anywhere, on a host without sh: the Node becomes Ready");
     machine.world().cloud.session_life = SignedDuration::from_secs(60);

@@ -7,7 +7,6 @@ use hybrid_e2e::http::{self, Request, Response};
 use hybrid_e2e::sim::Machine;
 use hybrid_e2e::tls::{self, Endpoint};
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
 
@@ -106,12 +105,9 @@ fn launch(machine: &Machine, parameters: &Parameters) -> Result<(), &'static str
     if sent.len() > 16 << 10 || family.ends_with('g') != (*architecture == "arm64") {
         return Err("InvalidParameterValue");
     }
-    let mut settings = String::new();
-    flate2::read::GzDecoder::new(&*sent)
-        .read_to_string(&mut settings)
-        .unwrap();
+
     // The authenticator that can be had here has no credential_process, so the OS has no sh either.
     machine.world().replace_disk("aws-k8s-1.34", "1.36.0");
-    machine.boot(&settings);
+    machine.boot(&hybrid_e2e::gunzip(&sent));
     Ok(())
 }

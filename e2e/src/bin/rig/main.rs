@@ -7,6 +7,7 @@ mod control_plane;
 mod ec2;
 mod ec2_front;
 mod programs;
+mod vsphere;
 
 use std::process::ExitCode;
 
@@ -20,6 +21,7 @@ fn main() -> ExitCode {
         Some("container") => Some(container::run as fn()),
         Some("cluster") => Some(cluster::run as fn()),
         Some("ec2") => Some(ec2::run as fn()),
+        Some("vsphere") => Some(vsphere::run as fn()),
         _ => None,
     };
     let Some(scenario) = scenario else {

@@ -1,0 +1,44 @@
+//! The `hybridctl` and `govc` commands of `docs/vsphere.md`, against vcsim.
+
+use crate::programs::{command, daemon, put, run as sh, work};
+use hybrid_e2e::documented;
+
+const GOVC: &str = "env GOVC_URL=https://user:pass@127.0.0.1:8989/sdk GOVC_INSECURE=1 GOVC_DATASTORE=LocalDS_0 \
+    GOVC_RESOURCE_POOL=/DC0/host/DC0_C0/Resources GOVC_NETWORK=DC0_DVPG0";
+
+pub fn run() {
+    hybrid_e2e::copy_examples(&work(""));
+    // vcsim knows no NVMe controller.
+    hybrid_e2e::ova::build(&work(""), 1, |descriptor| {
+        descriptor
+            .replace("vmware.nvme.controller", "VirtualSCSI")
+            .replace(">20<", ">6<")
+    });
+    sh("mv base.ova bottlerocket.ova");
+    daemon("vcsim", &mut command("vcsim -l 127.0.0.1:8989"));
+    hybrid_e2e::poll(|| std::net::TcpStream::connect("127.0.0.1:8989").ok()).expect("vcsim starts");
+
+    let blocks = [
+        "hybridctl ova",
+        "govc import.ova",
+        "govc vm.clone",
+        "govc vm.power",
+    ]
+    .map(|marker| documented("vsphere.md", marker));
+    put(
+        "steps.sh",
+        format!("PATH=$HYBRID_BIN_DIR:$PATH\n{}", blocks.concat()),
+    );
+    print!("{}", sh(&format!("{GOVC} bash -euo pipefail steps.sh")));
+    for node in ["web-01", "web-02"] {
+        let info = sh(&format!("{GOVC} govc vm.info -e {node}"));
+        let guestinfo =
+            std::fs::read_to_string(work(&format!("rendered/nodes/{node}.guestinfo"))).unwrap();
+        assert!(
+            [&guestinfo, "gzip+base64", "poweredOn"]
+                .iter()
+                .all(|text| info.contains(text)),
+            "{info}"
+        );
+    }
+}

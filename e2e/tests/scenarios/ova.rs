@@ -1,0 +1,120 @@
+//! `hybridctl ova`, on a disk with the real layout.
+
+use crate::fleet::Site;
+use crate::support::*;
+use hybrid_e2e::ova::{self, MEMBERS, PRIVATE, run};
+use std::fs;
+
+/// What `all` has and `base` lacks.
+fn lacking(all: &Value, base: &Value) -> Value {
+    let Value::Object(table) = all else {
+        return all.clone();
+    };
+    let differing = table.iter().filter(|(key, value)| base[key] != **value);
+    differing
+        .map(|(key, value)| (key.clone(), lacking(value, &base[key])))
+        .collect()
+}
+
+#[test]
+#[ignore = "needs qemu-img and e2fsprogs"]
+fn a_baked_disk_and_guestinfo_boot_a_node_that_joins() {
+    let site = Site::rendered();
+    let here = site.0.path();
+    ova::build(here, 1, |descriptor| descriptor);
+    let without_size = |text: String| {
+        text.replace(
+            &fs::metadata(here.join("node.vmdk"))
+                .unwrap()
+                .len()
+                .to_string(),
+            "",
+        )
+    };
+    let descriptor = without_size(site.read("node.ovf"));
+    // The second is baked from the first, whose settings it replaces.
+    for (base, pool, node) in [
+        ("base", "general", "web-01"),
+        ("general", "database", "db-01"),
+    ] {
+        let (code, output) = site.run(&format!(
+            "ova {base}.ova --settings out/pools/{pool}.toml --out {pool}.ova"
+        ));
+        assert!(code == 0 && output.contains("[5/5]"), "{output}");
+        assert!(
+            run(here, &format!("tar -xvf {pool}.ova"))
+                .lines()
+                .eq(MEMBERS)
+        );
+        assert_eq!(site.read("node.mf"), ova::manifest(here));
+        assert_eq!(without_size(site.read("node.ovf")), descriptor);
+        assert!(run(here, "qemu-img info node.vmdk").contains("streamOptimized"));
+        run(here, "qemu-img convert -O raw node.vmdk new.raw");
+        run(here, &format!("cmp -n {} base.raw new.raw", PRIVATE.start));
+        run(here, &format!("cmp -i {} base.raw new.raw", PRIVATE.end));
+        let read = |name: &str| {
+            run(
+                here,
+                &format!("debugfs -R 'cat {name}' new.raw?offset={}", PRIVATE.start),
+            )
+        };
+        assert_eq!(read("bootconfig.data"), "kept");
+
+        let baked = read("user-data.toml");
+        let guestinfo =
+            hybrid_e2e::unbase64(&site.read(&format!("out/nodes/{node}.guestinfo"))).unwrap();
+        site.boot(&[&baked, &hybrid_e2e::gunzip(&guestinfo)], node);
+        let rest = lacking(
+            &site.settings(&format!("nodes/{node}")),
+            &site.settings(&format!("pools/{pool}")),
+        );
+        assert!(
+            rest["kubernetes"]["api-server"].is_null()
+                && rest["host-containers"]["hybrid-setup"]["source"].is_null()
+        );
+        site.boot(&[&baked, &SettingsFile(rest).to_toml()], node);
+    }
+}
+
+#[test]
+#[ignore = "needs qemu-img and e2fsprogs"]
+fn a_damaged_base_is_refused_and_leaves_nothing() {
+    let site = Site::rendered();
+    let here = site.0.path();
+    ova::build(here, 1, |descriptor| descriptor);
+    fs::create_dir(here.join("new")).unwrap();
+    let refused = |saying: &str| {
+        let (code, output) =
+            site.run("ova base.ova --settings out/pools/general.toml --out new/a.ova");
+        assert!(code == 78 && output.contains(saying), "{output}");
+        assert_eq!(fs::read_dir(here.join("new")).unwrap().count(), 0);
+    };
+    run(here, "truncate -s 1M base.ova");
+    refused("bad-ova");
+    run(
+        here,
+        "qemu-img create -f vmdk -o subformat=streamOptimized node.vmdk 8M",
+    );
+    ova::pack(here);
+    refused("node.vmdk does not match the manifest");
+    fs::write(here.join("node.mf"), ova::manifest(here)).unwrap();
+    ova::pack(here);
+    refused("no disk in it has");
+}
+
+#[test]
+fn settings_with_a_secret_are_refused() {
+    let site = Site::rendered();
+    for (file, key) in [
+        ("out/nodes/web-01.toml", "control.user-data"),
+        ("out/nodes/db-01.toml", "container-registry.credentials"),
+        ("iam-roles-anywhere.toml", "hybrid-setup.user-data"),
+        ("nodeconfig-ssm.toml", "hybrid-setup.user-data"),
+    ] {
+        let (code, output) = site.run(&format!("ova base.ova --settings {file} --out a.ova"));
+        assert!(
+            code == 78 && output.contains("secret-in-ova") && output.contains(key),
+            "{output}"
+        );
+    }
+}

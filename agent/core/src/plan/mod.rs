@@ -28,8 +28,8 @@ use jiff::Timestamp;
 use pass::{Pass, Topic, Wait};
 use std::{collections::BTreeMap, time::Duration};
 
-/// The safety net under inotify.
-pub const IDLE_RECHECK: Duration = Duration::from_secs(60);
+/// The safety net under inotify. Each pass wakes the process a few times.
+pub const IDLE_RECHECK: Duration = Duration::from_secs(150);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {

@@ -54,8 +54,10 @@ fn from_before_restart(pass: &Pass, request: &str) -> Option<Issued> {
         .as_ref()
         .filter(|(_, its)| its == request)?;
     let in_settings = Keys::read(pass.settings.decoded(CREDENTIALS).expose());
-    let mut candidates = in_settings.into_iter().chain(pod_identity::keys(pass));
-    let keys = candidates.find(|keys| lease.covers(keys))?;
+    // Pod Identity's copy may be the older, and must not displace kubelet's.
+    let keys = in_settings
+        .or_else(|| pod_identity::keys(pass))
+        .filter(|keys| lease.covers(keys))?;
     Some(Issued {
         keys,
         retrieved_at: lease.retrieved_at,

@@ -9,7 +9,8 @@ use hybrid_core::spec::Spec;
 use hybrid_core::ssm::CONTROL_ROOT;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::{BTreeMap, BTreeSet};
+use std::{cell::RefCell, time::Duration};
 
 pub const INSTANCE: &str = "mi-0123456789abcdef0";
 pub const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -18,6 +19,9 @@ pub const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 pub struct Disk {
     pub files: BTreeMap<String, (FileData, Timestamp)>,
     pub kubelets: Vec<Process>,
+    pub links: BTreeSet<String>,
+    /// The files whose change would start another pass.
+    pub watched: RefCell<BTreeSet<String>>,
 }
 
 impl Disk {
@@ -107,11 +111,12 @@ impl HostView for Disk {
     }
 
     fn watched_file(&self, path: &HostPath) -> Seen {
+        self.watched.borrow_mut().insert(path.as_str().into());
         self.file(path)
     }
 
-    fn is_link(&self, _: &HostPath) -> bool {
-        false
+    fn is_link(&self, path: &HostPath) -> bool {
+        self.links.contains(path.as_str())
     }
 
     fn destination(&self, path: &HostPath) -> HostPath {

@@ -6,6 +6,7 @@ mod formats;
 mod input;
 mod kubelet;
 mod limits;
+mod lives;
 mod outage;
 mod properties;
 mod sessions;

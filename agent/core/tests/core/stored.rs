@@ -5,7 +5,10 @@ const FORMAT_1: &str = r#"{
   "format": 1,
   "lease": {"fingerprint": "ab", "retrieved_at": "2027-01-01T00:00:00Z", "expires_at": "2027-01-01T01:00:00Z"},
   "awaited_render": {"rendered_at": null, "kubelets": ["7@100"]},
-  "appended": ["cd"]
+  "appended": ["cd"],
+  "session": [{"fingerprint": "ef", "retrieved_at": "2027-01-01T00:00:00Z", "expires_at": "2027-01-01T01:00:00Z"}, "01"],
+  "control_restarted_at": "2027-01-02T00:00:00Z",
+  "left_behind": ["mi-0123456789abcdef0", "2027-01-03T00:00:00Z"]
 }"#;
 
 #[test]

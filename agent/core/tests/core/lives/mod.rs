@@ -1,0 +1,68 @@
+//! Whole lives of nodes, each from a seed, with every fault that we know of.
+//!
+//! `LIVES=10000` runs more of them, and `LIFE=SEED` runs one and prints what happens in it.
+
+mod agent;
+mod faults;
+mod host;
+mod promises;
+
+use fastrand::Rng;
+use host::World;
+use std::panic::catch_unwind;
+
+const SECOND: u64 = 1000;
+const MINUTE: u64 = 60 * SECOND;
+
+fn live(seed: u64, verbose: bool) {
+    let mut world = World::new(Rng::with_seed(seed), verbose);
+    for _ in 0..world.rng.usize(1..16) {
+        // Faults come in the midst of the work that the last one caused, or far apart.
+        let longest = world
+            .rng
+            .choice([100, 3 * SECOND, MINUTE, 40 * MINUTE])
+            .unwrap();
+        let pause = world.rng.u64(..longest);
+        world.run_for(pause);
+        world.suffer();
+    }
+    world.end_faults();
+    world.run_for(50 * MINUTE);
+    world.assert_converged();
+}
+
+#[test]
+#[expect(clippy::disallowed_methods, reason = "a test may read its environment")]
+fn every_life_keeps_the_promises_and_converges() {
+    let number = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|text| text.parse::<u64>().unwrap())
+    };
+    if let Some(seed) = number("LIFE") {
+        return live(seed, true);
+    }
+    let lives = number("LIVES").unwrap_or(300);
+    let threads = std::thread::available_parallelism().unwrap().get();
+    let failures = |first| {
+        let seeds = (first..lives).step_by(threads);
+        Vec::from_iter(
+            seeds
+                .filter(|seed| catch_unwind(|| live(*seed, false)).is_err())
+                .take(5),
+        )
+    };
+    let failed = std::thread::scope(|scope| {
+        let workers =
+            Vec::from_iter((0..threads as u64).map(|first| scope.spawn(move || failures(first))));
+        Vec::from_iter(
+            workers
+                .into_iter()
+                .flat_map(|worker| worker.join().unwrap()),
+        )
+    });
+    assert!(
+        failed.is_empty(),
+        "these seeds fail: {failed:?}; see one with LIFE=SEED"
+    );
+}

@@ -128,6 +128,7 @@ impl World {
                 }
                 if services.contains(&Service::Kubernetes) {
                     self.kubelet_restarts += 1;
+                    self.kubelet_restarted_at = Some(Instant::now());
                     self.stop_kubelet();
                 }
                 if services.contains(&Service::HostContainers) {

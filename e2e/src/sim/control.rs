@@ -108,6 +108,13 @@ impl World {
         self.fetch_credentials();
     }
 
+    /// A rotation at the real one's speed, with no tick between its writes.
+    pub fn rotate_at_once(&mut self) -> Session {
+        let session = self.fetch_credentials().expect("SSM answers");
+        self.control.writes.finish();
+        session
+    }
+
     /// What the SSM agent does at its start, and at half life.
     pub fn fetch_credentials(&mut self) -> Option<Session> {
         let id = self.instance_id()?;

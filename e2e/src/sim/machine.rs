@@ -12,8 +12,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Output;
+use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 const TICK: Duration = Duration::from_millis(2);
@@ -220,6 +221,30 @@ impl Machine {
         let session = self.world().fetch_credentials().expect("SSM answers");
         self.until_host_has(&session);
         session
+    }
+
+    /// From now on, the keys of each commit, and its time.
+    pub fn commits(&self) -> Receiver<(Vec<String>, Instant)> {
+        let (sender, receiver) = channel();
+        self.world().committed = Some(sender);
+        receiver
+    }
+
+    /// A number from the running agent's file of that name in `/proc`, summed over its threads.
+    pub fn agent_figure(&self, file: &str, name: &str) -> u64 {
+        let threads =
+            std::fs::read_dir(format!("/proc/{}/task", self.world().agent.pid().unwrap())).unwrap();
+        let figure = |thread: std::fs::DirEntry| {
+            let text = std::fs::read_to_string(thread.path().join(file)).unwrap();
+            let line = text
+                .lines()
+                .find_map(|line| line.strip_prefix(name))
+                .unwrap();
+            line.trim_matches(|c: char| !c.is_ascii_digit())
+                .parse::<u64>()
+                .unwrap()
+        };
+        threads.flatten().map(figure).sum()
     }
 
     /// Stops the agent, and has a fresh one do all that it can. Gives its exit code.

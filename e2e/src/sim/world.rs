@@ -6,7 +6,7 @@ use super::applier::Applier;
 use super::control::Control;
 use super::datastore::Datastore;
 use super::kubelet::{Kubelet, Launcher};
-use super::model::{Os, parse_key};
+use super::model::{Os, full_name, parse_key};
 use super::network::Network;
 use super::writes::write_now;
 use crate::cloud::Cloud;
@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc::Sender};
 use std::time::{Duration, Instant};
 
 pub type Shared = Arc<Mutex<World>>;
@@ -52,6 +52,10 @@ pub struct World {
     pub kill_point: Option<KillPoint>,
     /// The method and path of every API request.
     pub requests: Vec<String>,
+    /// The keys of each commit, and its time.
+    pub committed: Option<Sender<(Vec<String>, Instant)>>,
+    /// When the applier last restarted kubelet.
+    pub kubelet_restarted_at: Option<Instant>,
     pub kubelet_restarts: usize,
     pub container_restarts: BTreeMap<String, usize>,
     /// What no agent may ever do. Any entry fails the test.
@@ -86,6 +90,8 @@ impl World {
             api_fault: None,
             kill_point: None,
             requests: Vec::new(),
+            committed: None,
+            kubelet_restarted_at: None,
             kubelet_restarts: 0,
             container_restarts: BTreeMap::new(),
             violations: BTreeSet::new(),
@@ -198,6 +204,11 @@ impl World {
     pub fn answer(&mut self, request: &Request) -> Response {
         let commits = self.store.commits.len();
         let response = self.store.answer(request);
+        if let Some((listener, commit)) =
+            self.committed.as_ref().zip(self.store.commits.get(commits))
+        {
+            let _ = listener.send((commit.keys().map(full_name).collect(), Instant::now()));
+        }
         for keys in std::mem::take(&mut self.store.requested_applies) {
             self.applier.launch(keys);
         }

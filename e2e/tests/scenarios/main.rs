@@ -18,6 +18,7 @@ mod ova;
 mod roles_anywhere;
 mod rotation;
 mod sessions;
+mod soak;
 mod ssm;
 mod ssm_commands;
 mod support;

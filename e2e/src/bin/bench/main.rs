@@ -1,11 +1,28 @@
 //! The figures of `docs/performance.md`. `e2e/rigs/bench` builds the release programs and runs this.
 
+mod agent;
 mod operator;
 mod samples;
 
 fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    if let [command, socket, requests] = &arguments[..]
+        && command == "floor"
+    {
+        return agent::replay(socket, requests);
+    }
     println!("| Measure | Median | p99 | Beside |\n|---|---|---|---|");
-    operator::render();
-    operator::limits();
-    operator::ova();
+    let parts: [(&str, fn()); 6] = [
+        ("rotation", agent::rotation),
+        ("start", agent::start),
+        ("idle", agent::idle),
+        ("render", operator::render),
+        ("limits", operator::limits),
+        ("ova", operator::ova),
+    ];
+    for (name, part) in parts {
+        if arguments.is_empty() || arguments.iter().any(|given| given == name) {
+            part();
+        }
+    }
 }

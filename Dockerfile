@@ -1,7 +1,7 @@
 # docker buildx build --platform linux/amd64,linux/arm64 -t REGISTRY/hybrid-agent:VERSION --push .
 
-# Any image with cargo and a C compiler. Alpine's links against musl, which gives the smallest result.
-ARG BUILDER=docker.io/library/rust:1.95-alpine
+# Any image with cargo, a C compiler and a static C library.
+ARG BUILDER=rust:1.95-bookworm
 
 FROM ${BUILDER} AS build
 WORKDIR /src

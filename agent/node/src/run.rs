@@ -50,7 +50,7 @@ async fn passes(store: &Store<'_>, once: bool) -> anyhow::Result<State> {
         return Ok(State::Waiting);
     };
     if let Err(error) = host.watcher.start() {
-        tracing::warn!("hybrid-agent: no inotify ({error}); changes are noticed within a minute");
+        tracing::warn!("hybrid-agent: no inotify ({error}); changes are noticed within minutes");
     }
     let mut agent = Agent::new(store)?;
     let mut published = Published::default();

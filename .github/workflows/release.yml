@@ -1,0 +1,84 @@
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  ci:
+    uses: ./.github/workflows/ci.yml
+
+  version:
+    needs: ci
+    runs-on: ubuntu-latest
+    outputs:
+      image: ${{ steps.name.outputs.image }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: The tag is the workspace's version
+        run: grep -qxF "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+      - id: name
+        env:
+          REPOSITORY: ${{ vars.IMAGE_REPOSITORY }}
+        run: echo "image=${REPOSITORY:?set the variable IMAGE_REPOSITORY}:${GITHUB_REF_NAME#v}" >>"$GITHUB_OUTPUT"
+
+  image:
+    needs: version
+    strategy:
+      matrix:
+        include:
+          - {runner: ubuntu-24.04, architecture: amd64}
+          - {runner: ubuntu-24.04-arm, architecture: arm64}
+    runs-on: ${{ matrix.runner }}
+    env:
+      IMAGE: ${{ needs.version.outputs.image }}-${{ matrix.architecture }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: docker build --tag "$IMAGE" . && docker run --rm "$IMAGE" --version
+      - env:
+          USERNAME: ${{ secrets.REGISTRY_USERNAME }}
+          PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
+        run: docker login "${IMAGE%%/*}" --username "$USERNAME" --password-stdin <<<"$PASSWORD" && docker push "$IMAGE"
+
+  hybridctl:
+    needs: version
+    strategy:
+      matrix:
+        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-latest]
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: |
+          rustup update stable
+          cargo build --release --locked --package hybridctl
+          tar -czf "hybridctl-$(rustc --print host-tuple).tar.gz" LICENSE -C target/release hybridctl
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.runner }}
+          path: hybridctl-*.tar.gz
+
+  publish:
+    needs: [version, image, hybridctl]
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write
+    env:
+      IMAGE: ${{ needs.version.outputs.image }}
+    steps:
+      - env:
+          USERNAME: ${{ secrets.REGISTRY_USERNAME }}
+          PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
+        run: |
+          docker login "${IMAGE%%/*}" --username "$USERNAME" --password-stdin <<<"$PASSWORD"
+          docker buildx imagetools create --tag "$IMAGE" "$IMAGE-amd64" "$IMAGE-arm64"
+      - uses: actions/download-artifact@v4
+        with:
+          merge-multiple: true
+      - env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          sha256sum hybridctl-* >SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" hybridctl-* SHA256SUMS --repo "$GITHUB_REPOSITORY" --notes "Image: $IMAGE" --generate-notes

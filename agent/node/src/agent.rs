@@ -33,12 +33,15 @@ pub struct Agent<'a> {
     /// Supplies the facts while the host cannot be asked.
     last_planned: Status,
     metrics: Metrics,
+    recent_steps: [Vec<Step>; 2],
 }
 
 pub struct Outcome {
     pub status: Status,
     /// A step succeeded, so the status is already out of date.
     pub progressed: bool,
+    /// The steps are those of one of the last two passes.
+    pub repeated: bool,
     pub failed: bool,
     pub settling: bool,
     pub recheck: Duration,
@@ -49,6 +52,7 @@ impl Outcome {
         Self {
             status,
             progressed: false,
+            repeated: false,
             failed: false,
             settling: false,
             recheck: IDLE_RECHECK,
@@ -101,6 +105,7 @@ impl<'a> Agent<'a> {
             saved,
             last_planned: Status::default(),
             metrics: Metrics::default(),
+            recent_steps: Default::default(),
         })
     }
 
@@ -168,6 +173,8 @@ impl<'a> Agent<'a> {
                 }
             }
         }
+        outcome.repeated = outcome.progressed && self.recent_steps.contains(&plan.steps);
+        self.recent_steps = [plan.steps, std::mem::take(&mut self.recent_steps[0])];
         if let Err(finding) = saved {
             outcome.status.warn(&finding);
         }

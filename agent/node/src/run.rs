@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep};
 const ONCE_PATIENCE: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(15);
-/// A join takes about half as many. More means that something undoes the steps.
-const MOST_BUSY_PASSES: u32 = 20;
+/// More in a row means that something undoes the steps.
+const MOST_REPEATS: u32 = 5;
 
 pub async fn run(
     store: &Store<'_>,
@@ -55,18 +55,15 @@ async fn passes(store: &Store<'_>, once: bool) -> anyhow::Result<State> {
     let mut agent = Agent::new(store)?;
     let mut published = Published::default();
     let give_up = Instant::now() + ONCE_PATIENCE;
-    let (mut busy_passes, mut failures) = (0, 0);
+    let (mut repeats, mut failures) = (0, 0);
     loop {
         let mut outcome = agent.pass().await;
-        busy_passes = if outcome.progressed {
-            busy_passes + 1
-        } else {
-            0
-        };
-        if outcome.progressed && busy_passes < MOST_BUSY_PASSES {
+        repeats = if outcome.repeated { repeats + 1 } else { 0 };
+        if outcome.progressed && repeats < MOST_REPEATS {
             continue;
         } else if outcome.progressed {
             outcome.status.report(State::Degraded, &not_converging());
+            outcome.failed = true;
         }
         let patient = outcome.settling && (!once || Instant::now() < give_up);
         // A routine apply is no change of state, and what it brings is not yet true.

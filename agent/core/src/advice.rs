@@ -4,6 +4,7 @@ use crate::finding::Finding;
 use crate::host::{Os, Version};
 use crate::settings::{self, Settings, comparable};
 use crate::spec::{Provider, Spec};
+use jiff::SignedDuration;
 
 pub fn unsupported_os(os: &Os) -> Option<Finding> {
     (!os.has_authenticator()).then(|| {
@@ -70,6 +71,7 @@ pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
         "kubelet gets no serving certificate from the cluster, so `kubectl logs` and `exec` fail",
         "set it to true",
     );
+    advice.extend(on_kubelet(live));
     // With an activation, the agent enables it.
     if spec.provider == Provider::Ssm
         && spec.activation.is_none()
@@ -78,6 +80,63 @@ pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
         advice.push(control_disabled());
     }
     advice
+}
+
+/// Values that are each valid, and together make kubelet exit.
+pub fn on_kubelet(known: &Settings) -> Vec<Finding> {
+    let word = |name: &str| {
+        known
+            .get(&format!("kubernetes.{name}"))
+            .and_then(|value| comparable(value).pop())
+    };
+    let percent = |name, default| {
+        word(name)
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(default)
+    };
+    let time = |name| {
+        word(name)
+            .and_then(|text| text.parse::<SignedDuration>().ok())
+            .unwrap_or_default()
+    };
+    let has_grace = |signal| {
+        known.has(&settings::key(
+            "kubernetes.eviction-soft-grace-period",
+            signal,
+        ))
+    };
+    let rules = [
+        (
+            percent("image-gc-low-threshold-percent", 80)
+                < percent("image-gc-high-threshold-percent", 85),
+            "image-gc-low-threshold-percent",
+            "set it below the high threshold; their defaults are 80 and 85",
+        ),
+        (
+            known
+                .table("kubernetes.eviction-soft")
+                .all(|(signal, _)| has_grace(signal)),
+            "eviction-soft",
+            "give each signal a grace period too",
+        ),
+        (
+            time("shutdown-grace-period-for-critical-pods") <= time("shutdown-grace-period"),
+            "shutdown-grace-period-for-critical-pods",
+            "make it no longer than shutdown-grace-period",
+        ),
+    ];
+    let broken = rules.into_iter().filter(|(holds, ..)| !holds);
+    let cause = "it contradicts another setting, and kubelet will exit";
+    broken
+        .map(|(_, key, remedy)| {
+            Finding::new(
+                "kubelet-conflict",
+                format!("settings.kubernetes.{key}"),
+                cause,
+                remedy,
+            )
+        })
+        .collect()
 }
 
 pub fn control_disabled() -> Finding {

@@ -45,6 +45,15 @@ impl Unpacker {
         })
     }
 
+    /// What Bottlerocket makes of guestinfo: at most one base64, and then one gzip.
+    pub fn open_guestinfo(&mut self, bytes: &[u8], origin: &str) -> Result<Vec<u8>, Finding> {
+        let content = inside_base64(bytes).unwrap_or_else(|| bytes.into());
+        match content.starts_with(GZIP_MAGIC) {
+            true => self.gunzip(&content, origin),
+            false => Ok(content),
+        }
+    }
+
     /// What is inside any base64 and gzip.
     pub fn peel<'a>(&mut self, bytes: &'a [u8], origin: &str) -> Result<Cow<'a, [u8]>, Finding> {
         let mut content = Cow::Borrowed(bytes);

@@ -36,6 +36,7 @@ pub fn settings<'a>(given: &'a Settings, options: &Options) -> Vec<&'a str> {
                 has_telltale(&decoded()) || in_user_data(&decoded(), given, options)
             }
             [.., "config" | "manifest" | "data"] => has_telltale(&decoded()),
+            ["bootstrap-commands", _, "commands"] => has_telltale(value.to_string().as_bytes()),
             _ => false,
         }
     };

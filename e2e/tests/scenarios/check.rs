@@ -86,6 +86,23 @@ fn each_disagreement_between_the_parts_has_its_code() {
         ),
         (
             ssm(),
+            kubernetes(json!({"image-gc-high-threshold-percent": 70})),
+            "error:kubelet-conflict",
+        ),
+        (
+            ssm(),
+            kubernetes(json!({"eviction-soft": {"pid.available": "5%"}})),
+            "error:kubelet-conflict",
+        ),
+        (
+            ssm(),
+            kubernetes(
+                json!({"shutdown-grace-period": "10s", "shutdown-grace-period-for-critical-pods": "1m"}),
+            ),
+            "error:kubelet-conflict",
+        ),
+        (
+            ssm(),
             kubernetes(json!({"max-pods": "64"})),
             "error:bad-value",
         ),
@@ -192,6 +209,10 @@ fn it_opens_guestinfo_and_says_what_the_node_will_do() {
         "{output}"
     );
     assert!(!output.contains('\x1b'));
+    assert_eq!(
+        findings(&base64(base64(SettingsFile::ssm().to_toml())), &[]),
+        ["error:bad-encoding"]
+    );
 }
 
 #[test]

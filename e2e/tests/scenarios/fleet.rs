@@ -323,3 +323,57 @@ fn the_documented_loop_issues_certificates_that_join() {
     assert_eq!(site.render(), (0, "out: 4 nodes in 2 pools\n".into()));
     site.boot(&[&site.read("out/nodes/db-02.toml")], "db-02");
 }
+
+#[test]
+fn what_is_said_in_two_ways_is_merged_or_pointed_out() {
+    let with = |keys: &str| {
+        let site = Site::new();
+        site.edit("    nodes: [web", &format!("    {keys}\n    nodes: [web"));
+        (site.render(), site)
+    };
+    for (keys, code, saying) in [
+        (
+            "settings: {network: {https-proxy: other.example}}",
+            78,
+            "settings.network.https-proxy would be replaced",
+        ),
+        ("cluster: {name: prod}", 78, "another cluster"),
+        (
+            "kubelet: {config: {maxPods: 30}, flags: [--max-pods=9]}",
+            0,
+            "--max-pods replaces",
+        ),
+        ("settings: {motd: {fromText: a}}", 78, "settings.motd"),
+        (
+            "settings: {kubernetes: {static-pods: {a: {manifest: {fromText: a, fromFile: b}}}}}",
+            78,
+            "one of `fromFile`",
+        ),
+        (
+            "settings: {kubernetes: {static-pods: {a: {manifest: {fromText: 'a-{node}'}}}}}",
+            0,
+            "4 nodes",
+        ),
+        (
+            "registryMirror: {passwordFile: s3cr3tmarker}",
+            78,
+            "the file cannot be read",
+        ),
+    ] {
+        let ((found, output), _) = with(keys);
+        assert!(found == code && output.contains(saying), "{keys}: {output}");
+    }
+    let mirror = "container-registry: {mirrors: [{registry: docker.io, endpoint: [a.example]}]}";
+    let (_, site) = with(&format!(
+        "settings: {{{mirror}, bootstrap-commands: {{a: {{commands: [[apiclient, set, password=a]]}}}}}}"
+    ));
+    let pool = site.settings("pools/general");
+    assert_eq!(
+        pool["container-registry"]["mirrors"]
+            .as_array()
+            .unwrap()
+            .len(),
+        3
+    );
+    assert!(pool["bootstrap-commands"].is_null());
+}

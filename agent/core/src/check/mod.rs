@@ -95,6 +95,15 @@ pub fn settings_text(bytes: &[u8], origin: &str) -> Result<Option<String>, Findi
         return Ok(None);
     }
     layers::check_size(&content, origin)?;
+    if Unpacker::default().open_guestinfo(bytes, origin)? != *content {
+        let cause = "these settings are encoded more often than Bottlerocket undoes";
+        return Err(Finding::new(
+            "bad-encoding",
+            origin,
+            cause,
+            "use base64 once, with at most gzip inside it",
+        ));
+    }
     // Unlike the agent, Bottlerocket reads no UTF-16.
     String::from_utf8(content.into_owned())
         .map(Some)

@@ -32,6 +32,10 @@ pub fn check(user_data: &[u8], context: &Context, is_whole: bool, report: &mut R
         containers::check_beside(&spec, given, findings);
         cluster(&spec, given, findings);
         provider_id(&spec, given, name.as_deref(), region.as_deref(), findings);
+    } else {
+        advice::on_kubelet(&spec.over(given))
+            .into_iter()
+            .for_each(|finding| findings.warn(finding));
     }
     report
         .summary
@@ -111,7 +115,7 @@ fn cluster(spec: &Spec, given: &Settings, findings: &mut Findings) {
     known.overlay(&spec.over(given));
     for finding in advice::on_settings(spec, &known) {
         match finding.code {
-            "cluster-incomplete" | "control-disabled" | "standalone-mode" => {
+            "cluster-incomplete" | "control-disabled" | "kubelet-conflict" | "standalone-mode" => {
                 findings.error(finding)
             }
             _ => findings.warn(finding),

@@ -190,7 +190,10 @@ impl<'a> Survey<'a> {
             let is_fatal = |f: &Finding| {
                 matches!(
                     f.code,
-                    "cluster-incomplete" | "authentication-mode" | "standalone-mode"
+                    "cluster-incomplete"
+                        | "authentication-mode"
+                        | "kubelet-conflict"
+                        | "standalone-mode"
                 )
             };
             let (fatal, doubtful): (Vec<_>, Vec<_>) = advice::on_settings(&self.spec, &self.known)

@@ -9,14 +9,14 @@ use crate::userdata::{API_VERSION, DEFAULT_PAIR_PATHS};
 
 const PAIR_FILES: [&str; 2] = ["certificateFile", "privateKeyFile"];
 
-/// Takes a NodeConfig and a native document out of the layer, with its files read in. `None` if a
-/// file could not be, since all else would only complain of its absence.
+/// Takes a NodeConfig and a native document out of the layer, with its files read in, and says
+/// whether all of those could be.
 pub fn take(
     layer: &mut Node,
     name: Option<&str>,
     load: Load,
     findings: &mut Findings,
-) -> Option<[Node; 2]> {
+) -> ([Node; 2], bool) {
     let mut files = layer
         .take("write_files")
         .map_or(Vec::new(), |list| list.items(findings).to_vec());
@@ -41,12 +41,11 @@ pub fn take(
             }
         }
     }
-    let failures = results
+    let has_every_file = results.iter().all(Result::is_ok);
+    results
         .into_iter()
-        .filter_map(|result| findings.keep(result).is_none().then_some(()));
-    if failures.count() > 0 {
-        return None;
-    }
+        .filter_map(Result::err)
+        .for_each(|error| findings.error(error));
     let spec = Vec::from_iter(
         NODE_CONFIG_KEYS
             .into_iter()
@@ -61,7 +60,7 @@ pub fn take(
     if !files.is_empty() {
         native.push(("write_files", layer.holding(Value::List(files))));
     }
-    Some([layer.map(node_config), layer.map(native)])
+    ([layer.map(node_config), layer.map(native)], has_every_file)
 }
 
 /// JSON is YAML, and leaves no doubt about what is text.
@@ -136,6 +135,18 @@ fn describe(cluster: &mut Node, load: Load) -> Result<(), Finding> {
         ("certificateAuthority", Some(&described.authority)),
         ("cidr", described.service_cidr.as_deref()),
     ];
+    for (key, described) in &fields[..2] {
+        if let Some(given) = cluster
+            .get(key)
+            .filter(|given| described.is_some() && given.text().ok() != *described)
+        {
+            return Err(given.finding(
+                "bad-value",
+                "describeFile is of another cluster",
+                "remove one of the two",
+            ));
+        }
+    }
     let mut all = cluster.map(
         fields
             .into_iter()

@@ -3,13 +3,13 @@
 use super::{Load, layer};
 use crate::finding::{Finding, Findings};
 use crate::host::DEFAULT_CONTAINER;
-use crate::model::Reader;
+use crate::model::{self, Reader};
 use crate::secret::fingerprint;
-use crate::settings::{self, CONTROL_SOURCE, NO_PROXY, PROXY, Settings};
+use crate::settings::{self, NO_PROXY, PROXY, Settings, items};
 use crate::text::to_base64;
-use crate::tree::{Node, Value};
+use crate::tree::{Node, Place, Value};
 use crate::{pki, registry};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 use std::collections::BTreeSet;
 
 /// Where Bottlerocket's own containers come from.
@@ -17,6 +17,12 @@ pub const DEFAULT_REGISTRY: &str = "public.ecr.aws";
 
 pub fn agent_key(name: &str) -> String {
     format!("host-containers.{DEFAULT_CONTAINER}.{name}")
+}
+
+pub fn set_twice(key: &str, place: &Place) -> Finding {
+    let cause =
+        format!("settings.{key} would be replaced by what the fleet's other keys make of it");
+    Finding::new("overridden", place, cause, "set it in one of the two ways")
 }
 
 pub struct Host<'a> {
@@ -27,11 +33,12 @@ pub struct Host<'a> {
 }
 
 impl Host<'_> {
-    /// Takes its keys out of the layer. Pass-through settings win over the rest.
+    /// Takes its keys out of the layer.
     pub fn read(mut self, layer: &mut Node) -> Settings {
         let mut passed = Settings::default();
+        let place = layer.get("settings").unwrap_or(layer).place.clone();
         if let Some(mut given) = layer.take("settings") {
-            self.encode(&mut given);
+            self.encode("", &mut given);
             passed.set("", self.model.read("", &given, self.findings));
         }
         self.settings = passed.clone();
@@ -59,7 +66,21 @@ impl Host<'_> {
         {
             self.trust(name);
         }
-        self.settings.overlay(&passed);
+        for (key, value) in passed.iter() {
+            match self.settings.get(key).filter(|ours| *ours != value) {
+                None => {}
+                // Entries for other registries stand beside the mirror's, and for the same in its place.
+                Some(ours) if key.starts_with("container-registry.") => {
+                    let is_other = |our: &&Json| {
+                        items(value).all(|their| their["registry"] != our["registry"])
+                    };
+                    let all =
+                        Vec::from_iter(items(ours).filter(is_other).chain(items(value)).cloned());
+                    self.settings.set(key, all);
+                }
+                Some(_) => self.findings.error(set_twice(key, &place)),
+            }
+        }
         self.settings
     }
 
@@ -70,17 +91,23 @@ impl Host<'_> {
         );
     }
 
-    /// Turns each `{fromFile: NAME}` and `{fromText: TEXT}` into base64.
-    fn encode(&mut self, node: &mut Node) {
-        let content = match (node.take("fromFile"), node.take("fromText")) {
-            (Some(name), _) => layer::bytes(&name, self.load).map(|(content, _)| content),
-            (_, Some(text)) => text.text().map(Vec::from),
-            (None, None) => {
-                if let Value::Map(entries) = &mut node.value {
-                    entries.iter_mut().for_each(|(_, child)| self.encode(child));
-                }
-                return;
+    /// Turns a base64 setting's `{fromFile: NAME}` or `{fromText: TEXT}` into base64.
+    fn encode(&mut self, name: &str, node: &mut Node) {
+        let Value::Map(entries) = &mut node.value else {
+            return;
+        };
+        if !model::takes_base64(name) {
+            return entries
+                .iter_mut()
+                .for_each(|(name, child)| self.encode(name, child));
+        }
+        let content = match &entries[..] {
+            [(key, file)] if key == "fromFile" => {
+                layer::bytes(file, self.load).map(|(content, _)| content)
             }
+            [(key, text)] if key == "fromText" => text.text().map(Vec::from),
+            _ => Err(node
+                .expected("base64, or one of `fromFile` and `fromText`, the same in every layer")),
         };
         *node = node.derived(&to_base64(self.findings.keep(content).unwrap_or_default()));
     }
@@ -190,14 +217,17 @@ impl Host<'_> {
                 }
             }
             None => {
-                let images = [
-                    &*agent_key("source"),
-                    CONTROL_SOURCE,
-                    "host-containers.admin.source",
-                ]
-                .map(|key| self.settings.text(key));
+                let containers = self
+                    .settings
+                    .table("host-containers")
+                    .chain(self.settings.table("bootstrap-containers"));
+                let images = containers
+                    .filter_map(|(key, image)| image.as_str().filter(|_| key.ends_with(".source")));
                 registries.extend(
-                    images.map(|image| image.map_or(DEFAULT_REGISTRY, registry::host).to_owned()),
+                    images
+                        .map(registry::host)
+                        .chain([DEFAULT_REGISTRY])
+                        .map(Into::into),
                 );
             }
         }

@@ -2,8 +2,9 @@
 
 use super::Load;
 use crate::finding::{Finding, Findings};
+use crate::names::made_of;
 use crate::secret::Secret;
-use crate::text::{self, shown};
+use crate::text;
 use crate::tree::{Node, Place, Spelling, Value};
 
 pub const NODE_CONFIG_KEYS: [&str; 5] = ["cluster", "containerd", "hybrid", "instance", "kubelet"];
@@ -73,7 +74,10 @@ pub fn fill_in(node: &mut Node, name: Option<&str>) -> bool {
             return fill_in(node, name);
         }
         Value::List(items) => items.retain_mut(|item| fill_in(item, name)),
-        Value::Map(entries) => entries.retain_mut(|(_, item)| fill_in(item, name)),
+        Value::Map(entries) if !entries.is_empty() => {
+            entries.retain_mut(|(_, item)| fill_in(item, name));
+            return !entries.is_empty();
+        }
         _ => {}
     }
     true
@@ -82,18 +86,24 @@ pub fn fill_in(node: &mut Node, name: Option<&str>) -> bool {
 /// The bytes of the file that `name` names, and a place that says which file it was.
 pub fn bytes(name: &Node, load: Load) -> Result<(Vec<u8>, Place), Finding> {
     let path = name.text()?;
+    // What has no extension may be the secret itself, typed under the wrong key.
+    let has_extension = path
+        .rsplit_once('.')
+        .is_some_and(|(_, extension)| made_of(extension, "", 1..=8));
+    let shown = if has_extension && !path.contains(char::is_control) {
+        path
+    } else {
+        "the file"
+    };
     let content = load(path).map_err(|why| {
-        let cause = format!("{} cannot be read ({why})", shown(path));
+        let cause = format!("{shown} cannot be read ({why})");
         name.finding(
             "unreadable",
             cause,
             "give a file's name, relative to the fleet file",
         )
     })?;
-    Ok((
-        content,
-        Place::root(&format!("{} ({})", name.place, shown(path))),
-    ))
+    Ok((content, Place::root(&format!("{} ({shown})", name.place))))
 }
 
 /// The same, as text.

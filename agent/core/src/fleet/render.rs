@@ -1,6 +1,6 @@
 //! A node's or a pool's settings, from its layers.
 
-use super::host::{DEFAULT_REGISTRY, Host, agent_key};
+use super::host::{DEFAULT_REGISTRY, Host, agent_key, set_twice};
 use super::{Load, Pool, documents, layer};
 use crate::check::{self, Options};
 use crate::finding::{Finding, Findings};
@@ -91,16 +91,18 @@ impl<'a> Renderer<'a> {
             settings: Settings::default(),
         };
         let settings = host.read(&mut layer);
-        let read = documents::take(&mut layer, name, self.load, &mut found).map(|documents| {
-            let origin = layer.place.to_string();
-            let checked =
-                userdata::read_documents(&documents, &self.options.context(&origin, &settings));
-            found.absorb(checked.findings);
-            (documents, checked.spec)
-        });
+        let (documents, has_every_file) = documents::take(&mut layer, name, self.load, &mut found);
+        let origin = layer.place.to_string();
+        let mut checked =
+            userdata::read_documents(&documents, &self.options.context(&origin, &settings));
+        // A file that cannot be read has been reported, and should not be called missing as well.
+        checked
+            .findings
+            .errors
+            .retain(|error| has_every_file || !matches!(error.code, "missing-key" | "half-pair"));
+        found.absorb(checked.findings);
         let is_valid = self.note(found, name.is_some());
-        let (documents, spec) = read?;
-        Some((settings, documents, spec.filter(|_| is_valid)?))
+        Some((settings, documents, checked.spec.filter(|_| is_valid)?))
     }
 
     /// Whether there was no error.
@@ -134,16 +136,8 @@ impl<'a> Renderer<'a> {
             .keys()
             .filter(|key| settings.get(key).is_some() && !is_merged(key))
         {
-            let cause = format!(
-                "settings.{key} would be replaced by what the fleet's other keys make of it"
-            );
-            let place = passed.as_ref().unwrap_or(&at.place);
-            self.findings.error(Finding::new(
-                "overridden",
-                place,
-                cause,
-                "set it through `cluster`, `kubelet` or `hybrid`",
-            ));
+            self.findings
+                .error(set_twice(key, passed.as_ref().unwrap_or(&at.place)));
         }
         if !settings.has(HOSTNAME) {
             settings.set(HOSTNAME, name);

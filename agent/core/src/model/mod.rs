@@ -180,6 +180,12 @@ impl Reader {
     }
 }
 
+/// Whether some setting with this last name is base64.
+pub fn takes_base64(name: &str) -> bool {
+    ROWS.iter()
+        .any(|row| row.kind == "base64" && row.pattern.last() == Some(&name))
+}
+
 /// The keys that the API wants in any change to `key`, changed or not.
 pub fn companions(key: &str) -> Vec<String> {
     let path = segments(key);

@@ -82,7 +82,10 @@ fn parse(command: &str, origin: &str) -> Result<(String, Node), Finding> {
     let is_flag = |word: &str| word.starts_with("--") && !word.starts_with("---");
     let mut flags = Vec::new();
     while let Some(word) = words.next() {
-        if !is_flag(&word) {
+        // No real activation or region has one of these.
+        let has_operator =
+            |word: &String| program.ends_with(SSM) && word.contains([';', '&', '|', '<', '>']);
+        if !is_flag(&word) || has_operator(&word) || words.peek().is_some_and(has_operator) {
             return Err(refuse("there is more here than the command and its flags"));
         }
         let (name, value) = match word.split_once('=') {

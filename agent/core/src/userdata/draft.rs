@@ -58,7 +58,22 @@ impl Draft {
             }
             if spec.options.metrics_file.as_ref() == Some(&file.path) {
                 let cause = "agent.metrics_file has the same path";
-                findings.error(Finding::new("bad-path", place, cause, "keep one"));
+                findings.error(Finding::new("bad-path", &place, cause, "keep one"));
+            }
+            if memchr::memmem::find(
+                file.data.content.expose(),
+                node_config::API_VERSION.as_bytes(),
+            )
+            .is_some()
+            {
+                let cause =
+                    "this writes a NodeConfig to a file, where nothing on Bottlerocket reads it";
+                findings.warn(Finding::new(
+                    "unsupported",
+                    &place,
+                    cause,
+                    "give it as a YAML document or MIME part of its own",
+                ));
             }
             spec.files.push(file);
         }

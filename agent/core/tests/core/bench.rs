@@ -223,6 +223,20 @@ impl Bench {
         plan
     }
 
+    /// Makes passes, with every apply carried out at once, until one has no steps.
+    pub fn settle(&mut self) -> Plan {
+        for _ in 0..10 {
+            let plan = self.pass();
+            if plan.steps.iter().all(|step| matches!(step, Step::Ask(_))) {
+                return plan;
+            }
+            self.second += 1;
+            self.disk.render_aws(&self.live, self.wall());
+            self.disk.render_kubelet(&self.live, self.wall());
+        }
+        panic!("it does not settle");
+    }
+
     /// Makes a pass each second up to `end`, and gives the seconds at which one had such a step.
     pub fn seconds_with(&mut self, end: u64, wanted: impl Fn(&Step) -> bool) -> Vec<u64> {
         let has_it = |second: &u64| {

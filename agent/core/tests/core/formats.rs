@@ -73,6 +73,10 @@ fn a_command_line_is_never_expanded() {
         "did you mean `--region`",
     );
     assert_refused(format!("{command}\nreboot"), "bad-command");
+    assert_refused(
+        command.replace("0123456\"", "0123456\";reboot"),
+        "bad-command",
+    );
 }
 
 #[test]
@@ -110,30 +114,10 @@ fn no_name_or_arn_can_add_to_aws_config() {
 }
 
 #[test]
-fn pem_is_read_as_people_paste_it() {
-    let [certificate, issuer, key] = ["site-node.crt", "site-issuer.crt", "site-node.key"]
-        .map(|name| case(&format!("pki/{name}")));
-    let pair = |paste: &dyn Fn(&str) -> String| {
-        let entry = |name, pem: &str| serde_json::json!({"path": format!("/etc/roles-anywhere/pki/node.{name}"), "content": paste(pem)});
-        let files = [
-            entry("crt", &format!("{certificate}{issuer}")),
-            entry("key", &key),
-        ];
-        accepted(serde_json::json!({"iamra": true, "write_files": files}).to_string())
-            .pair
-            .unwrap()
-    };
-    let clean = pair(&|pem| pem.into());
-    assert_eq!((clean.chain.len(), clean.key.pem().expose()), (1, &key));
-    for line_end in ["\r\n", " \n    ", "\\n", "\n\n", " "] {
-        assert_eq!(
-            pair(&|pem| pem.replace('\n', line_end)),
-            clean,
-            "{line_end:?}"
-        );
-    }
-    assert_eq!(
-        pair(&|pem| format!("\u{feff}Bag Attributes: x\nsubject=CN = a\n{pem}the end")),
-        clean
-    );
+fn a_node_config_that_is_only_written_to_a_file_is_pointed_out() {
+    let sample = case("ubuntu-cloud-config-runcmd.yaml");
+    let warnings = read(&sample[..sample.find("runcmd").unwrap()])
+        .findings
+        .warnings;
+    assert!(warnings[0].cause.contains("writes a NodeConfig"));
 }

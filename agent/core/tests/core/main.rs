@@ -2,12 +2,14 @@
 
 mod aws_files;
 mod bench;
+mod certificates;
 mod formats;
 mod input;
 mod kubelet;
 mod limits;
 mod lives;
 mod outage;
+mod planner;
 mod properties;
 mod sessions;
 mod stored;

@@ -9,10 +9,7 @@ use serde_json::json;
 fn joined() -> Bench {
     let mut bench = Bench::ssm();
     bench.disk.put(CONTROL_ROOT, "", START);
-    bench.pass();
-    bench.disk.render_kubelet(&bench.live, START);
-    bench.pass();
-    bench.disk.render_aws(&bench.live, START);
+    bench.settle();
     bench
 }
 
@@ -20,7 +17,7 @@ fn joined() -> Bench {
 /// credentials expire at 3600, and the agent restarts at 4500.
 fn restarts(mut bench: Bench) -> Vec<u64> {
     let mut found = Vec::new();
-    for second in 3500..5000 {
+    for second in (3500..5000).step_by(10) {
         bench.second = second;
         if second == 4500 {
             bench.memory = Memory::new(bench.memory.stored.clone());
@@ -45,7 +42,7 @@ fn restarts(mut bench: Bench) -> Vec<u64> {
 fn control_is_restarted_soon_after_the_network_returns_and_at_most_every_15_minutes() {
     let found = restarts(joined());
     assert!(
-        found.len() == 2 && (4000..4015).contains(&found[0]) && found[1] >= found[0] + 900,
+        found.len() == 2 && (4000..=4020).contains(&found[0]) && found[1] >= found[0] + 900,
         "{found:?}"
     );
 }

@@ -49,16 +49,12 @@ pub fn read(flags: &Node, given: &mut Given, mapper: &mut Mapper) {
     }
 }
 
-/// That a later number wins surprises nobody. That a list or table is lost does.
 fn replace(given: &mut Given, row: usize, later: Node, mapper: &mut Mapper) {
-    if let Some(earlier) = given
-        .insert(row, later)
-        .filter(|node| node.spelling().is_none() && !node.is_empty())
-    {
-        let cause = format!(
-            "--{} replaces all of this, as it does in kubelet",
-            ROWS[row].1
-        );
+    let is_lost = |earlier: &Node| {
+        !earlier.is_empty() && (earlier.spelling().is_none() || earlier.text() != later.text())
+    };
+    if let Some(earlier) = given.insert(row, later.clone()).filter(is_lost) {
+        let cause = format!("--{} replaces this, as it does in kubelet", ROWS[row].1);
         mapper
             .draft
             .findings

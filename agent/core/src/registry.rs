@@ -1,5 +1,6 @@
 //! Where the host would pull an image from.
 
+use crate::finding::Finding;
 use crate::settings::{Settings, comparable, items};
 
 /// The mirrors' URLs, then the registry's own, which containerd falls back on.
@@ -39,4 +40,13 @@ pub fn host(image: &str) -> &str {
     first
         .filter(|first| first.contains(['.', ':']) || *first == "localhost")
         .unwrap_or("docker.io")
+}
+
+/// A finding if the image that `key` names is in private ECR.
+pub fn private_ecr(live: &Settings, key: &str) -> Option<Finding> {
+    let registry = host(live.text(key)?);
+    (registry.contains(".dkr.ecr") || registry.contains(".dkr-ecr")).then(|| {
+        let cause = "a pull from private ECR needs the AWS credentials that the agent and control have yet to supply";
+        Finding::new("private-ecr", format!("settings.{key}"), cause, "use public.ecr.aws or a registry of your own")
+    })
 }

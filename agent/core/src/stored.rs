@@ -32,6 +32,8 @@ pub struct Stored {
     pub appended: BTreeSet<String>,
     /// The last Roles Anywhere session, and the fingerprint of the request for it.
     pub session: Option<(Lease, String)>,
+    /// The last provider ID that merely followed from the other settings, and so was nobody's choice.
+    pub derived_provider_id: Option<String>,
     pub control_restarted_at: Option<Timestamp>,
     /// The name that the node had before its last change, and the time of that change.
     pub left_behind: Option<(String, Timestamp)>,

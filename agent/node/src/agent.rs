@@ -142,6 +142,14 @@ impl<'a> Agent<'a> {
 
     async fn converge(&mut self, os: &Os, settings: &Settings) -> Outcome {
         let host = self.host;
+        // This one verdict depends on a clock that NTP may since have corrected.
+        self.adopted.take_if(|adopted| {
+            adopted
+                .findings
+                .errors
+                .iter()
+                .any(|error| error.code == "certificate-expired")
+        });
         let adopted = self
             .adopted
             .get_or_insert_with(|| adopt(&self.sources, self.store, settings, Some(os)));
@@ -168,6 +176,7 @@ impl<'a> Agent<'a> {
                     outcome.progressed = true;
                 }
                 Err(finding) => {
+                    self.memory.failed(step, &finding, now);
                     outcome.status.report(State::Degraded, &finding);
                     outcome.failed = true;
                 }

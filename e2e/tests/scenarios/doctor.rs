@@ -232,3 +232,14 @@ fn no_access_entry_reaches_the_console_unasked() {
             .then_some(())
     });
 }
+
+#[test]
+fn expired_credentials_are_blamed_on_whoever_holds_them_up() {
+    let machine = healthy("ssm");
+    machine.world().cloud.sessions[0].expires_at = jiff::Timestamp::now();
+    assert_first_failure(&machine, "credentials", "SSM has not renewed");
+    machine.world().api_fault = Some(ApiFault::RefusePatches);
+    machine.world().rotate_at_once();
+    machine.until_state("degraded", "api-refused");
+    assert_first_failure(&machine, "credentials", "api-refused");
+}

@@ -65,16 +65,6 @@ pub fn check(given: &Settings, table: &str, is_update: bool, findings: &mut Find
             "set it to true",
         );
     }
-    for key in [&source, CONTROL_SOURCE] {
-        let registry = registry::host(given.text(key).unwrap_or_default());
-        require(
-            !registry.contains(".dkr.ecr") && !registry.contains(".dkr-ecr"),
-            "private-ecr",
-            key,
-            "a pull from private ECR needs the AWS credentials that these containers have yet to supply",
-            "use public.ecr.aws or a registry of your own",
-        );
-    }
     let admin = "host-containers.admin.user-data";
     let is_json = serde_json::from_str::<serde_json::Value>(given.decoded(admin).expose()).is_ok();
     require(
@@ -84,6 +74,10 @@ pub fn check(given: &Settings, table: &str, is_update: bool, findings: &mut Find
         "this is not base64 of JSON",
         "correct it, and encode it once",
     );
+    let images = [&source, CONTROL_SOURCE].into_iter();
+    images
+        .filter_map(|key| registry::private_ecr(given, key))
+        .for_each(|finding| findings.error(finding));
 }
 
 /// What depends on the agent's user-data.

@@ -86,12 +86,17 @@ fn activation(survey: &Survey, evidence: &Evidence, checks: &mut Checks) {
         let remedy = format!(
             "if `aws ssm describe-instance-information` does not list the node, {REGISTER_AGAIN}"
         );
-        Ok(match (&survey.keys, &evidence.caller_arn) {
-            (None, _) => fail("SSM has supplied no credentials", remedy),
-            (_, Some(Err(refusal))) if refusal.code == "credentials-expired" => {
-                fail("they have expired, and SSM has not renewed them", remedy)
-            }
-            _ => pass("SSM has supplied them"),
+        let expired = matches!(&evidence.caller_arn, Some(Err(refusal)) if refusal.code == "credentials-expired");
+        Ok(if survey.keys.is_none() {
+            fail("SSM has supplied no credentials", remedy)
+        } else if expired && survey.has_undelivered_keys {
+            let stopped = "the agent is not running: check that it is enabled and its image can be pulled";
+            let why = evidence.agent.as_ref().map_or(stopped, |status| &status.reason);
+            fail("SSM has renewed them, but the host still has expired ones", why.replace('\n', "; "))
+        } else if expired {
+            fail("they have expired, and SSM has not renewed them", remedy)
+        } else {
+            pass("SSM has supplied them")
         })
     });
 }

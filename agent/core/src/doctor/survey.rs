@@ -12,7 +12,7 @@ use crate::settings::{self, Settings};
 use crate::spec::{Provider, Spec};
 use crate::ssm::{self, Registration};
 use crate::userdata::Adopted;
-use crate::{activation, advice, cluster, identity};
+use crate::{activation, advice, cluster, identity, plan};
 use jiff::Timestamp;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +38,7 @@ pub struct Survey<'a> {
     pub(super) spec: Spec,
     pub(super) setup: Option<Setup>,
     pub(super) pair: Option<Result<Pair, Finding>>,
+    pub(super) has_undelivered_keys: bool,
     problems: Vec<Finding>,
     /// The host's settings, with the NodeConfig's over them.
     pub known: Settings,
@@ -66,6 +67,7 @@ impl<'a> Survey<'a> {
             spec: adopted.spec.clone().unwrap_or_default(),
             setup: None,
             pair: None,
+            has_undelivered_keys: false,
             problems: Vec::new(),
             known: Settings::default(),
             node_name: None,
@@ -125,8 +127,11 @@ impl<'a> Survey<'a> {
                 instance_id,
                 region,
             }) => {
-                let controls = ssm::credentials(self.host, &instance_id).map(|issued| issued.keys);
-                self.keys = self.keys.take().or(controls);
+                let controls = ssm::credentials(self.host, &instance_id);
+                self.has_undelivered_keys = controls.as_ref().is_some_and(|issued| {
+                    issued.expires_at > self.now && Some(&issued.keys) != self.keys.as_ref()
+                });
+                self.keys = self.keys.take().or(controls.map(|issued| issued.keys));
                 self.node_name = Some(instance_id);
                 Some(region)
             }
@@ -145,6 +150,9 @@ impl<'a> Survey<'a> {
         &mut self,
         seen: &Observed,
     ) -> Result<(Service, Option<String>), Finding> {
+        if let Some(held_back) = plan::without_early_pair(&self.spec, seen, self.now) {
+            self.spec = held_back;
+        }
         let setup = Setup::new(&self.spec, seen.settings)?;
         setup.command(&self.spec, seen.settings)?;
         let pair = setup

@@ -5,9 +5,12 @@ use super::pass::Pass;
 use super::{Step, applies, pod_identity};
 use crate::aws_files::{self, Issued, Keys};
 use crate::finding::Finding;
-use crate::path::{AWS_CREDENTIALS, HostPath};
+use crate::helper::CREDENTIAL_PROCESS;
+use crate::names::is_instance_id;
+use crate::path::{AWS_CONFIG, AWS_CREDENTIALS, HostPath};
 use crate::secret::Secret;
-use crate::settings::{CREDENTIALS, Settings};
+use crate::settings::{CONFIG, CREDENTIALS, NODE_NAME, Settings};
+use crate::spec::Provider;
 use crate::status::State;
 use crate::stored::Lease;
 use crate::text::to_base64;
@@ -20,19 +23,32 @@ pub fn is_linked(pass: &Pass) -> bool {
 }
 
 pub fn access(pass: &Pass) -> Access {
+    let has_any = |credentials: &str, config: &str| {
+        aws_files::has_keys(credentials) || has_old_helper(pass, config)
+    };
+    let rendered = |path| pass.host.file(&HostPath::known(path));
     if is_linked(pass) {
         Access::Foreign
-    } else if aws_files::has_keys(pass.settings.decoded(CREDENTIALS).expose()) {
+    } else if has_any(
+        pass.settings.decoded(CREDENTIALS).expose(),
+        pass.settings.decoded(CONFIG).expose(),
+    ) {
         Access::Ours
-    } else if rendered_has_keys(pass) {
+    } else if has_any(
+        rendered(AWS_CREDENTIALS).text(),
+        rendered(AWS_CONFIG).text(),
+    ) {
         Access::Lingering
     } else {
         Access::None
     }
 }
 
-fn rendered_has_keys(pass: &Pass) -> bool {
-    aws_files::has_keys(pass.host.file(&HostPath::known(AWS_CREDENTIALS)).text())
+/// On the way from Roles Anywhere to SSM, the helper would get the renamed kubelet a token for the old name.
+fn has_old_helper(pass: &Pass, config: &str) -> bool {
+    pass.spec.provider == Provider::Ssm
+        && !pass.settings.text(NODE_NAME).is_some_and(is_instance_id)
+        && aws_files::get(config, CREDENTIAL_PROCESS).is_some()
 }
 
 fn commit(pass: &mut Pass, file: Secret) {
@@ -41,9 +57,15 @@ fn commit(pass: &mut Pass, file: Secret) {
 }
 
 pub fn blank(pass: &mut Pass) {
-    if access(pass) == Access::Ours {
-        let file = aws_files::without_keys(pass.settings.decoded(CREDENTIALS).expose());
-        commit(pass, file);
+    if is_linked(pass) {
+        return;
+    }
+    let [file, config] = [CREDENTIALS, CONFIG].map(|key| pass.settings.decoded(key));
+    if aws_files::has_keys(file.expose()) {
+        commit(pass, aws_files::without_keys(file.expose()));
+    } else if has_old_helper(pass, config.expose()) {
+        let config = aws_files::set(config.expose(), CREDENTIAL_PROCESS, None);
+        pass.step(Step::Commit(Settings::of(CONFIG, to_base64(config))));
     }
 }
 

@@ -39,6 +39,10 @@ pub fn converge(
     issued: Option<&Issued>,
 ) -> Result<Gate, Finding> {
     pass.plan.status.node_name = Some(name.into());
+    let usual = identity::usual_provider_id(pass.settings, name, region).ok();
+    if usual.is_some() && usual.as_deref() == pass.settings.text(settings::PROVIDER_ID) {
+        pass.memory.stored.derived_provider_id = usual;
+    }
     let discovered = discovery::find(pass, issued);
     let can_commit = discovered.is_some();
     let changes = changes(pass, name, region, discovered.unwrap_or_default())?;
@@ -107,7 +111,11 @@ fn changes(
     mut wanted: Settings,
 ) -> Result<Settings, Finding> {
     wanted.overlay(&identity::common(pass.spec, pass.settings, Some(pass.os)));
-    wanted.overlay(&identity::named(pass.spec, pass.settings, name, region)?);
+    let mut chosen = pass.settings.clone();
+    if chosen.text(settings::PROVIDER_ID) == pass.memory.stored.derived_provider_id.as_deref() {
+        chosen.retain(|key| key != settings::PROVIDER_ID);
+    }
+    wanted.overlay(&identity::named(pass.spec, &chosen, name, region)?);
     if credentials::is_linked(pass) {
         wanted.retain(|key| !key.starts_with("aws."));
     }

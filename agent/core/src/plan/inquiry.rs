@@ -50,7 +50,7 @@ pub struct Inquiry<T> {
     pub failure: Option<Finding>,
     /// No question goes out before this.
     pub next: Duration,
-    failures: u32,
+    repeats: u32,
 }
 
 impl<T> Default for Inquiry<T> {
@@ -59,7 +59,7 @@ impl<T> Default for Inquiry<T> {
             value: None,
             failure: None,
             next: Duration::ZERO,
-            failures: 0,
+            repeats: 0,
         }
     }
 }
@@ -70,18 +70,15 @@ impl<T> Inquiry<T> {
             Err(finding) if finding.code != "unreachable" => SLOWEST_WHILE_REFUSED,
             _ => SLOWEST_WHILE_UNREACHABLE,
         };
-        self.failures = if answer.is_ok() {
-            0
+        // The long count of an outage says nothing about how soon AWS will stop throttling after it.
+        let code = answer.as_ref().err().map(|finding| finding.code);
+        let is_same = code.is_some() && code == self.failure.as_ref().map(|last| last.code);
+        self.repeats = if is_same {
+            self.repeats.saturating_add(1)
         } else {
-            self.failures.saturating_add(1)
+            0
         };
-        self.next = now.elapsed
-            + backoff(
-                FIRST_RETRY,
-                slowest,
-                self.failures.saturating_sub(1),
-                now.jitter,
-            );
+        self.next = now.elapsed + backoff(FIRST_RETRY, slowest, self.repeats, now.jitter);
         self.failure = answer.map(|value| self.value = Some(value)).err();
     }
 }

@@ -14,9 +14,11 @@ mod session;
 mod ssm;
 
 pub use inquiry::{Answer, Question};
+pub(crate) use roles_anywhere::without_early_pair;
 
 use crate::aws_files::Issued;
 use crate::cluster::Described;
+use crate::finding::Finding;
 use crate::host::{FileData, Observed};
 use crate::path::HostPath;
 use crate::settings::Settings;
@@ -105,6 +107,15 @@ impl Memory {
         }
     }
 
+    pub fn failed(&mut self, step: &Step, why: &Finding, now: Now) {
+        // With no answer from the API, the restart may have happened.
+        if *step == Step::RestartControl && why.code != "api-unreachable" {
+            self.stored.control_restarted_at = None;
+            self.reachable.record(Err(why.clone()), now);
+            self.reachable.next = now.elapsed + Duration::from_secs(60);
+        }
+    }
+
     pub fn succeeded(&mut self, step: &Step) {
         if let Step::Commit(changes) = step
             && changes.keys().any(|key| !key.starts_with("aws."))
@@ -115,7 +126,11 @@ impl Memory {
 }
 
 pub fn plan(spec: &Spec, seen: &Observed, memory: &mut Memory, now: Now) -> Plan {
-    let mut pass = Pass::new(spec, seen, memory, now);
+    let held_back = without_early_pair(spec, seen, now.wall);
+    let mut pass = Pass::new(held_back.as_ref().unwrap_or(spec), seen, memory, now);
+    if let Some(pair) = spec.pair.as_ref().filter(|_| held_back.is_some()) {
+        roles_anywhere::is_early(&mut pass, pair, "user-data");
+    }
     files::plan(&mut pass);
     let outcome = match (crate::advice::unsupported_os(seen.os), spec.provider) {
         (Some(finding), _) => Err(finding),

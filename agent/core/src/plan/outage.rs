@@ -25,7 +25,13 @@ pub fn recover(pass: &mut Pass, expired: bool, region: &str) {
         .map(|at| at.min(now));
     pass.memory.stored.control_restarted_at = restarted_at;
     let allowed = pass.spec.options.restart_control && pass.settings.is_true(CONTROL_ENABLED);
-    let image = pass.settings.text(CONTROL_SOURCE);
+    // Private ECR would answer, and then refuse the pull.
+    let private = registry::private_ecr(pass.settings, CONTROL_SOURCE);
+    let image = pass
+        .settings
+        .text(CONTROL_SOURCE)
+        .filter(|_| private.is_none());
+    private.into_iter().for_each(|finding| pass.warn(finding));
     let Some(image) = image.filter(|_| expired && allowed && !credentials::is_linked(pass)) else {
         pass.memory.reachable = Default::default();
         return;

@@ -7,22 +7,32 @@ use super::{Step, credentials, discovery, files, pod_identity, session};
 use crate::aws_files::Issued;
 use crate::finding::Finding;
 use crate::helper::{self, Helper};
-use crate::host::FileData;
+use crate::host::{FileData, Observed};
 use crate::pki::{Pair, certificates_pem};
 use crate::roles_anywhere::Setup;
+use crate::spec::Spec;
 use crate::status::State;
+use jiff::Timestamp;
 
 pub fn plan(pass: &mut Pass) -> Result<(), Finding> {
     let setup = Setup::new(pass.spec, pass.settings)?;
-    let Some(pair) = pair_in_use(pass, &setup) else {
+    let Some(pair) = pass
+        .spec
+        .pair
+        .clone()
+        .or_else(|| foreign_pair(pass, &setup))
+    else {
         // The names can be in place before a pair arrives, unless they come from it.
-        if let (None, Ok(name)) = (&pass.spec.pair, setup.node_name(pass.settings, None)) {
+        if let Ok(name) = setup.node_name(pass.settings, None) {
             identity::converge(pass, &name, setup.region.as_deref(), Access::Foreign, None)?;
         }
         return Ok(());
     };
     let name = setup.node_name(pass.settings, Some(&pair))?;
     let (now, place) = (pass.now.wall, setup.paths.certificate.to_string());
+    if is_early(pass, &pair, &place) {
+        return Ok(());
+    }
     pass.plan.status.certificate_expires_at = Some(pair.leaf.not_after);
     let doubts = [pair.doubts(&name, &place), setup.doubts(&name)].concat();
     doubts
@@ -70,26 +80,34 @@ pub fn plan(pass: &mut Pass) -> Result<(), Finding> {
     Ok(())
 }
 
-/// User-data's pair or, while that is not yet valid, the one that it will replace. With none in
-/// user-data, the pair on the host is someone else's: it is checked, and never written.
-fn pair_in_use(pass: &mut Pass, setup: &Setup) -> Option<Pair> {
-    let (now, place) = (pass.now.wall, setup.paths.certificate.to_string());
-    let wanted = match &pass.spec.pair {
-        Some(pair) => pair.clone(),
-        None => foreign_pair(pass, setup)?,
+/// While user-data's pair is not yet valid, a working node goes on with the pair and the helper
+/// that it has, as if they were someone else's.
+pub fn without_early_pair(spec: &Spec, seen: &Observed, now: Timestamp) -> Option<Spec> {
+    spec.pair.as_ref()?.not_yet_valid(now, "")?;
+    let held_back = Spec {
+        pair: None,
+        role: None,
+        ..spec.clone()
     };
-    let Some(early) = wanted.not_yet_valid(now, &place) else {
-        return Some(wanted);
-    };
-    pass.plan.status.certificate_expires_at = Some(wanted.leaf.not_after);
-    pass.recheck_at(wanted.leaf.not_before);
-    pass.report(State::Waiting, early);
-    setup
-        .pair_on_host(pass.host)
-        .ok()
-        .filter(|old| old.not_yet_valid(now, &place).is_none())
+    let old = Setup::new(&held_back, seen.settings)
+        .ok()?
+        .pair_on_host(seen.host)
+        .ok()?;
+    old.not_yet_valid(now, "").is_none().then_some(held_back)
 }
 
+/// If it is, that is reported as a wait: the clock may be behind.
+pub fn is_early(pass: &mut Pass, pair: &Pair, place: &str) -> bool {
+    let Some(early) = pair.not_yet_valid(pass.now.wall, place) else {
+        return false;
+    };
+    pass.plan.status.certificate_expires_at = Some(pair.leaf.not_after);
+    pass.recheck_at(pair.leaf.not_before);
+    pass.report(State::Waiting, early);
+    true
+}
+
+/// With no pair in user-data, the one on the host is someone else's: it is checked, and never written.
 fn foreign_pair(pass: &mut Pass, setup: &Setup) -> Option<Pair> {
     let pair = setup
         .pair_on_host(pass.host)
@@ -113,8 +131,8 @@ fn through_helper(
     pair: &Pair,
     name: &str,
     issued: Option<&Issued>,
-) -> Result<Option<jiff::Timestamp>, Finding> {
-    let owns_pair = pass.spec.pair.as_ref() == Some(pair);
+) -> Result<Option<Timestamp>, Finding> {
+    let owns_pair = pass.spec.pair.is_some();
     let configured = Helper::configured(pass.settings).ok().flatten();
     let named_key = configured.and_then(|helper| helper.path(helper::PRIVATE_KEY).ok());
     // A key is no credential until the helper is pointed at it.
@@ -150,11 +168,8 @@ fn through_helper(
 
 /// Whether the helper has its pair and its command line already.
 fn equip_helper(pass: &mut Pass, setup: &Setup, pair: &Pair) -> Result<bool, Finding> {
-    match &pass.spec.pair {
-        Some(wanted) if wanted != pair => Ok(true),
-        Some(_) if !write_pair(pass, setup, pair) => Ok(false),
-        _ => configure_helper(pass, setup),
-    }
+    let has_pair = pass.spec.pair.is_none() || write_pair(pass, setup, pair);
+    Ok(has_pair && configure_helper(pass, setup)?)
 }
 
 /// Whether the pair is on the host already.

@@ -180,7 +180,7 @@ impl Bench {
         START + Duration::from_secs(self.second)
     }
 
-    fn now(&self) -> Now {
+    pub fn now(&self) -> Now {
         Now {
             wall: self.wall(),
             elapsed: Duration::from_secs(self.second),

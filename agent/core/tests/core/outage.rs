@@ -49,7 +49,13 @@ fn control_is_restarted_soon_after_the_network_returns_and_at_most_every_15_minu
 
 #[test]
 fn each_guard_holds_the_restart_back() {
-    let guards: [fn(&mut Bench); 5] = [
+    let guards: [fn(&mut Bench); 6] = [
+        |bench| {
+            bench.live.set(
+                "host-containers.control.source",
+                "1.dkr.ecr.us-west-2.amazonaws.com/control:v1",
+            )
+        },
         |bench| bench.spec.options.restart_control = false,
         |bench| bench.live.set(CONTROL_ENABLED, false),
         |bench| drop(bench.disk.files.remove(CONTROL_ROOT)),
@@ -71,6 +77,28 @@ fn each_guard_holds_the_restart_back() {
         let mut bench = joined();
         guard(&mut bench);
         assert_eq!(restarts(bench), [0; 0], "guard {index}");
+    }
+}
+
+#[test]
+fn a_restart_that_certainly_failed_is_not_counted() {
+    for (code, is_counted) in [("api-refused", false), ("api-unreachable", true)] {
+        let mut bench = joined();
+        bench.second = 3600;
+        bench.answer(Answer::Reachable(Ok(())));
+        assert_eq!(bench.plan().steps, [Step::RestartControl]);
+        bench.memory.failed(
+            &Step::RestartControl,
+            &Finding::new(code, "", "", ""),
+            bench.now(),
+        );
+        assert_eq!(
+            bench.memory.stored.control_restarted_at.is_some(),
+            is_counted
+        );
+        bench.plan();
+        bench.second += 60;
+        assert_eq!(bench.plan().steps.is_empty(), is_counted);
     }
 }
 

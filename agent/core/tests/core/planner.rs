@@ -286,7 +286,11 @@ fn a_pair_that_is_early_waits_and_one_that_has_expired_degrades() {
     bench.second = 100;
     assert_eq!(verdict(&bench.settle()), "configured");
     let key = bench.disk.text(OWN_KEY);
-    bench.spec = by_certificate(900..999, false).spec;
+    bench.spec = node_config("node-02", Some(issue(900..999, |_| {})), false);
+    assert_eq!(
+        (verdict(&bench.settle()), bench.live.text(NODE_NAME)),
+        ("waiting certificate-not-yet-valid".into(), Some("node-01"))
+    );
     bench.second = 201;
     assert_eq!(
         (verdict(&bench.settle()), bench.disk.text(OWN_KEY)),
@@ -385,6 +389,13 @@ fn an_outage_is_asked_about_often_and_a_refusal_seldom() {
             !bench.plan().steps.is_empty()
         });
         assert_eq!(asks, [false, true], "{code}");
+        bench.answer(Answer::Session(failure("aws-busy")));
+        bench.second += 1;
+        assert_eq!(
+            bench.plan().steps.len(),
+            1,
+            "another kind of failure starts the back-off anew"
+        );
     }
 }
 
@@ -430,4 +441,39 @@ fn discovery_fills_in_only_what_is_missing() {
         bench.answer(answer);
         assert_eq!(verdict(&bench.settle()), expected);
     }
+}
+
+#[test]
+fn a_provider_id_that_the_agent_made_follows_a_corrected_cluster_name() {
+    let mut bench = by_certificate(YEAR, false);
+    bench.settle();
+    bench
+        .spec
+        .settings
+        .as_mut()
+        .unwrap()
+        .set(CLUSTER_NAME, "prod");
+    bench.settle();
+    assert_eq!(
+        bench.live.text(PROVIDER_ID),
+        Some("eks-hybrid:///us-west-2/prod/node-01")
+    );
+    bench.live.set(PROVIDER_ID, "site://mine");
+    assert_eq!(bench.plan().steps, []);
+}
+
+#[test]
+fn a_change_to_ssm_takes_the_helper_away_before_the_name_changes() {
+    let mut bench = by_certificate(YEAR, false);
+    bench.settle();
+    bench.spec = Default::default();
+    assert!(bench.pass().steps.iter().all(commits(CONFIG)));
+    assert_eq!(
+        bench.plan().steps,
+        [],
+        "the rendered file still names the helper"
+    );
+    bench.disk.render_aws(&bench.live, START);
+    assert_eq!(verdict(&bench.settle()), "configured +node-left-behind");
+    assert_eq!(bench.live.text(NODE_NAME), Some(INSTANCE));
 }

@@ -7,6 +7,7 @@ const FORMAT_1: &str = r#"{
   "awaited_render": {"rendered_at": null, "kubelets": ["7@100"]},
   "appended": ["cd"],
   "session": [{"fingerprint": "ef", "retrieved_at": "2027-01-01T00:00:00Z", "expires_at": "2027-01-01T01:00:00Z"}, "01"],
+  "derived_provider_id": "eks-hybrid:///us-west-2/lab/node-01",
   "control_restarted_at": "2027-01-02T00:00:00Z",
   "left_behind": ["mi-0123456789abcdef0", "2027-01-03T00:00:00Z"]
 }"#;

@@ -48,7 +48,8 @@ impl Net {
         exempt.extend(api_server.and_then(|url| Some(url.host_str()?.into())));
         Self {
             proxy: Secret::new(proxy),
-            no_proxy: exempt.join(","),
+            // The host's Go programs read `*.a` as `.a`.
+            no_proxy: exempt.join(",").replace("*.", "."),
             authorities: host.file(&HostPath::known(CA_BUNDLE)).bytes().into(),
             deadline,
         }
@@ -175,6 +176,12 @@ fn causes(error: &(dyn Error + 'static)) -> String {
         .collect();
     match telling.is_empty() {
         true => "the request cannot be made".into(),
-        false => telling.join(": "),
+        // The time would make each try a new line on the console.
+        false => telling
+            .join(": ")
+            .split(": verification time")
+            .next()
+            .unwrap_or_default()
+            .into(),
     }
 }

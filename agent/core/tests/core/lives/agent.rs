@@ -79,10 +79,10 @@ impl World {
         }
     }
 
-    fn clock(&mut self, agent: &Agent) -> Now {
+    fn clock_of(&mut self, started: u64) -> Now {
         Now {
             wall: self.wall(),
-            elapsed: Duration::from_millis(self.now - agent.started),
+            elapsed: Duration::from_millis(self.now - started),
             jitter: self.rng.f64(),
         }
     }
@@ -90,7 +90,7 @@ impl World {
     pub fn plan(&mut self, agent: &mut Agent) -> Option<Plan> {
         self.show_kubelet();
         self.disk.watched.take();
-        let now = self.clock(agent);
+        let now = self.clock_of(agent.started);
         let seen = Observed {
             settings: &self.live,
             os: &self.os,
@@ -133,6 +133,11 @@ impl World {
                 Step::Write(_) | Step::Append(..) | Step::RestartControl
             );
             if needs_room && !has_room {
+                agent.memory.failed(
+                    step,
+                    &Finding::new("write-failed", "", "", ""),
+                    self.clock_of(agent.started),
+                );
                 failed = true;
             } else if self.execute(step, &mut agent).is_some() {
                 agent.memory.succeeded(step);
@@ -191,7 +196,7 @@ impl World {
             Step::RestartControl => self.launch_apply([CONTROL_ENABLED].into_iter()),
             Step::Unlink(path) => drop(self.disk.links.remove(path.as_str())),
             Step::Ask(question) => {
-                let (answer, now) = (self.answer(question), self.clock(agent));
+                let (answer, now) = (self.answer(question), self.clock_of(agent.started));
                 agent.memory.answered(answer, now);
             }
         }

@@ -87,19 +87,19 @@ fn each_disagreement_between_the_parts_has_its_code() {
         (
             ssm(),
             kubernetes(json!({"image-gc-high-threshold-percent": 70})),
-            "error:kubelet-conflict",
+            "warning:kubelet-conflict",
         ),
         (
             ssm(),
             kubernetes(json!({"eviction-soft": {"pid.available": "5%"}})),
-            "error:kubelet-conflict",
+            "warning:kubelet-conflict",
         ),
         (
             ssm(),
             kubernetes(
                 json!({"shutdown-grace-period": "10s", "shutdown-grace-period-for-critical-pods": "1m"}),
             ),
-            "error:kubelet-conflict",
+            "warning:kubelet-conflict",
         ),
         (
             ssm(),

@@ -115,7 +115,7 @@ fn cluster(spec: &Spec, given: &Settings, findings: &mut Findings) {
     known.overlay(&spec.over(given));
     for finding in advice::on_settings(spec, &known) {
         match finding.code {
-            "cluster-incomplete" | "control-disabled" | "kubelet-conflict" | "standalone-mode" => {
+            "cluster-incomplete" | "control-disabled" | "standalone-mode" => {
                 findings.error(finding)
             }
             _ => findings.warn(finding),

@@ -1,8 +1,8 @@
 //! Settings that are the operator's to choose, but will hurt as they are.
 
+use crate::bottlerocket::host::{Os, Version};
+use crate::bottlerocket::settings::{self, Settings, comparable};
 use crate::finding::Finding;
-use crate::host::{Os, Version};
-use crate::settings::{self, Settings, comparable};
 use crate::spec::{Provider, Spec};
 use jiff::SignedDuration;
 

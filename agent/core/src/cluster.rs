@@ -1,9 +1,10 @@
 //! What a hybrid node must know of its cluster, and what VMware variants do not default to.
 
+use crate::bottlerocket::settings::{self, Settings, items};
 use crate::finding::Finding;
 use crate::names::made_of;
-use crate::settings::{self, Settings, items};
-use crate::{pki, text};
+use crate::provider::pki;
+use crate::text;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

@@ -1,8 +1,8 @@
 //! The settings that make a machine one particular hybrid node.
 
+use crate::bottlerocket::host::Os;
+use crate::bottlerocket::settings::{self, Settings};
 use crate::finding::Finding;
-use crate::host::Os;
-use crate::settings::{self, Settings};
 use crate::spec::{Provider, Spec};
 use crate::{cluster, names};
 

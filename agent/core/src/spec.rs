@@ -1,10 +1,10 @@
 //! What the operator asked for, checked, whichever way it was spelled.
 
-use crate::activation::Activation;
-use crate::host::FileData;
-use crate::path::HostPath;
-use crate::pki::Pair;
-use crate::settings::Settings;
+use crate::bottlerocket::host::FileData;
+use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::settings::Settings;
+use crate::provider::activation::Activation;
+use crate::provider::pki::Pair;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq)]

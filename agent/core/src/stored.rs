@@ -3,7 +3,7 @@
 //! Every later release must open these files: add fields with defaults, and change nothing else
 //! without raising [`FORMAT`] and migrating.
 
-use crate::aws_files::{Issued, Keys};
+use crate::provider::aws_files::{Issued, Keys};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::BTreeSet;

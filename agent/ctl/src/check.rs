@@ -2,9 +2,9 @@
 
 use crate::output::{self, BAD, GOOD, print};
 use crate::{EXIT_INVALID, files};
+use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::check::{self, Options, Report};
-use hybrid_core::host::Version;
-use hybrid_core::layers::MAX_BYTES;
+use hybrid_core::document::layers::MAX_BYTES;
 use serde_json::json;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

@@ -3,10 +3,10 @@
 //! The server echoes rejected values, so no reply's body ever goes into an error.
 
 use crate::host::Host;
+use hybrid_core::bottlerocket::host::Os;
+use hybrid_core::bottlerocket::path::API_SOCKET;
+use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::finding::Finding;
-use hybrid_core::host::Os;
-use hybrid_core::path::API_SOCKET;
-use hybrid_core::settings::Settings;
 use reqwest::{Client, Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use std::{cell::Cell, error::Error, time::Duration};

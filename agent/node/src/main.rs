@@ -15,7 +15,7 @@ mod store;
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 use host::Host;
-use hybrid_core::host::DEFAULT_CONTAINER;
+use hybrid_core::bottlerocket::host::DEFAULT_CONTAINER;
 use hybrid_core::names::is_container_name;
 use std::{path::PathBuf, process::ExitCode};
 use store::Store;

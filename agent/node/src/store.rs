@@ -1,11 +1,12 @@
 //! The agent's persistent directory on the host.
 
 use crate::host::Host;
+use hybrid_core::bottlerocket::host::{FileData, HostView};
+use hybrid_core::bottlerocket::path::HostPath;
+use hybrid_core::document::layers;
 use hybrid_core::finding::Finding;
-use hybrid_core::host::{FileData, HostView};
-use hybrid_core::path::HostPath;
 use hybrid_core::secret::Secret;
-use hybrid_core::{layers, stored};
+use hybrid_core::stored;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use serde::{Serialize, de::DeserializeOwned};

@@ -1,9 +1,9 @@
 //! Roles Anywhere's `CreateSession`, which no AWS SDK offers.
 
 use super::{Reply, Request, Service};
-use crate::aws_files::{Issued, Keys};
 use crate::finding::Finding;
-use crate::pki::Pair;
+use crate::provider::aws_files::{Issued, Keys};
+use crate::provider::pki::Pair;
 use crate::secret::{Secret, fingerprint};
 use crate::text::to_base64;
 use jiff::Timestamp;

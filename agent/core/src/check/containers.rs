@@ -1,13 +1,14 @@
 //! The host containers of a settings file.
 
-use crate::activation::{Activation, control_user_data};
-use crate::finding::{Finding, Findings};
-use crate::host::DEFAULT_CONTAINER;
-use crate::settings::{
+use crate::bottlerocket::host::DEFAULT_CONTAINER;
+use crate::bottlerocket::registry;
+use crate::bottlerocket::settings::{
     CONTROL_ENABLED, CONTROL_SOURCE, CONTROL_USER_DATA, REGION, Settings, segments,
 };
+use crate::document::yaml;
+use crate::finding::{Finding, Findings};
+use crate::provider::activation::{Activation, control_user_data};
 use crate::spec::{Provider, Spec};
-use crate::{registry, yaml};
 use std::collections::BTreeSet;
 
 /// The name of the agent's container.

@@ -2,15 +2,17 @@
 
 mod containers;
 mod node;
+pub mod secrets_in;
 mod summary;
 
+use crate::bottlerocket::host::{DEFAULT_CONTAINER, Version};
+use crate::bottlerocket::model::Reader;
+use crate::bottlerocket::settings::Settings;
+use crate::document::layers::{self, Unpacker};
+use crate::document::toml;
 use crate::finding::{Finding, Findings};
-use crate::host::{DEFAULT_CONTAINER, Version};
-use crate::layers::{self, Unpacker};
-use crate::model::Reader;
-use crate::settings::Settings;
+use crate::text;
 use crate::userdata::{self, Context};
-use crate::{text, toml};
 use jiff::Timestamp;
 
 #[derive(Clone, Copy)]

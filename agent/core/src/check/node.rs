@@ -1,13 +1,14 @@
 //! The agent's own rules, applied to user-data and to the settings around it.
 
 use super::{Report, containers, summary};
+use crate::bottlerocket::settings::{self, Settings};
 use crate::finding::{Finding, Findings};
-use crate::roles_anywhere::Setup;
-use crate::settings::{self, Settings};
+use crate::provider::helper;
+use crate::provider::roles_anywhere::Setup;
 use crate::spec::{Provider, Spec};
 use crate::text::shown;
 use crate::userdata::{self, Context};
-use crate::{advice, helper, identity};
+use crate::{advice, identity};
 
 /// `is_whole` says that the context's settings are all that the machine will get.
 pub fn check(user_data: &[u8], context: &Context, is_whole: bool, report: &mut Report) {

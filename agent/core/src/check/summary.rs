@@ -1,8 +1,8 @@
 //! What a node will do with valid input, in a few lines.
 
+use crate::bottlerocket::settings::{CLUSTER_DNS, CLUSTER_NAME, REGION, Settings};
 use crate::cluster;
-use crate::roles_anywhere::Setup;
-use crate::settings::{CLUSTER_DNS, CLUSTER_NAME, REGION, Settings};
+use crate::provider::roles_anywhere::Setup;
 use crate::spec::{Provider, Spec};
 
 const MOST_NAMED: usize = 5;

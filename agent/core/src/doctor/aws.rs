@@ -2,8 +2,8 @@
 
 use super::checks::{Checks, Outcome, answered, fail, pass, skip, warn};
 use super::{Evidence, Survey};
+use crate::bottlerocket::settings::API_SERVER;
 use crate::cluster;
-use crate::settings::API_SERVER;
 use crate::spec::Provider;
 use crate::text::shown;
 

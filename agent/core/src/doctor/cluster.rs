@@ -3,10 +3,11 @@
 use super::checks::{Checks, Outcome, answered, fail, pass, skip, warn};
 use super::{Asked, Evidence, Survey};
 use crate::aws::Reply;
-use crate::path::HostPath;
-use crate::settings::{self, items};
+use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::settings::{self, items};
+use crate::identity;
+use crate::provider::pki;
 use crate::status::State;
-use crate::{identity, pki};
 use serde_json::Value;
 use std::net::IpAddr;
 

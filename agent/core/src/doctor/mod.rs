@@ -13,9 +13,9 @@ pub use network::{Probe, Stage};
 pub use survey::{Survey, Target};
 
 use crate::aws::Reply;
-use crate::aws_files::Issued;
 use crate::cluster::Described;
 use crate::finding::Finding;
+use crate::provider::aws_files::Issued;
 use crate::status::Status;
 
 /// `None` where the question could not be asked.

@@ -2,17 +2,18 @@
 
 use super::checks::{Checks, Outcome, pass};
 use crate::aws::{Service, session::SessionRequest};
-use crate::aws_files::Keys;
+use crate::bottlerocket::host::{HostView, Observed, Os};
+use crate::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
+use crate::bottlerocket::settings::{self, Settings};
 use crate::finding::Finding;
-use crate::host::{HostView, Observed, Os};
-use crate::path::{AWS_CREDENTIALS, HostPath};
-use crate::pki::Pair;
-use crate::roles_anywhere::Setup;
-use crate::settings::{self, Settings};
+use crate::provider::activation;
+use crate::provider::aws_files::Keys;
+use crate::provider::pki::Pair;
+use crate::provider::roles_anywhere::Setup;
+use crate::provider::ssm::{self, Registration};
 use crate::spec::{Provider, Spec};
-use crate::ssm::{self, Registration};
 use crate::userdata::Adopted;
-use crate::{activation, advice, cluster, identity, plan};
+use crate::{advice, cluster, identity, plan};
 use jiff::Timestamp;
 
 #[derive(Clone, Debug, PartialEq)]

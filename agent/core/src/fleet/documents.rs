@@ -3,8 +3,8 @@
 use super::Load;
 use super::layer::{self, NODE_CONFIG_KEYS};
 use crate::cluster::Described;
+use crate::document::tree::{Node, Spelling, Value};
 use crate::finding::{Finding, Findings};
-use crate::tree::{Node, Spelling, Value};
 use crate::userdata::{API_VERSION, DEFAULT_PAIR_PATHS};
 
 const PAIR_FILES: [&str; 2] = ["certificateFile", "privateKeyFile"];

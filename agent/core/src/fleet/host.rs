@@ -1,14 +1,15 @@
 //! The part of a layer that only first-boot settings can carry.
 
 use super::{Load, layer};
+use crate::bottlerocket::host::DEFAULT_CONTAINER;
+use crate::bottlerocket::model::{self, Reader};
+use crate::bottlerocket::registry;
+use crate::bottlerocket::settings::{self, NO_PROXY, PROXY, Settings, items};
+use crate::document::tree::{Node, Place, Value};
 use crate::finding::{Finding, Findings};
-use crate::host::DEFAULT_CONTAINER;
-use crate::model::{self, Reader};
+use crate::provider::pki;
 use crate::secret::fingerprint;
-use crate::settings::{self, NO_PROXY, PROXY, Settings, items};
 use crate::text::to_base64;
-use crate::tree::{Node, Place, Value};
-use crate::{pki, registry};
 use serde_json::{Value as Json, json};
 use std::collections::BTreeSet;
 

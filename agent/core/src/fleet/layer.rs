@@ -1,11 +1,11 @@
 //! Layers: how they merge, and the names and files that they refer to.
 
 use super::Load;
+use crate::document::tree::{Node, Place, Spelling, Value};
 use crate::finding::{Finding, Findings};
 use crate::names::made_of;
 use crate::secret::Secret;
 use crate::text;
-use crate::tree::{Node, Place, Spelling, Value};
 
 pub const NODE_CONFIG_KEYS: [&str; 5] = ["cluster", "containerd", "hybrid", "instance", "kubelet"];
 const KEYS: [&str; 13] = [

@@ -7,10 +7,11 @@ mod render;
 
 pub use render::{Rendered, Renderer};
 
+use crate::document::tree::{Node, Place, Value};
+use crate::document::yaml;
 use crate::finding::{Finding, Findings};
+use crate::names;
 use crate::text::{self, shown};
-use crate::tree::{Node, Place, Value};
-use crate::{names, yaml};
 use std::collections::BTreeMap;
 
 pub const MAX_BYTES: usize = 16 << 20;

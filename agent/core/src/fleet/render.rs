@@ -2,14 +2,15 @@
 
 use super::host::{DEFAULT_REGISTRY, Host, agent_key, set_twice};
 use super::{Load, Pool, documents, layer};
+use crate::bottlerocket::settings::{self, CONTROL_ENABLED, HOSTNAME, LABELS, Settings, segments};
+use crate::check::secrets_in;
 use crate::check::{self, Options};
+use crate::document::tree::Node;
 use crate::finding::{Finding, Findings};
-use crate::roles_anywhere::Setup;
-use crate::settings::{self, CONTROL_ENABLED, HOSTNAME, LABELS, Settings, segments};
+use crate::provider::roles_anywhere::Setup;
 use crate::spec::Spec;
 use crate::text::to_base64;
-use crate::tree::Node;
-use crate::{identity, secrets_in, userdata};
+use crate::{identity, userdata};
 use std::collections::BTreeSet;
 
 /// Ties an `mi-` ID to its VM.

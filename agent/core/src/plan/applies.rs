@@ -3,16 +3,16 @@
 
 use super::Step;
 use super::pass::{Pass, Topic};
-use crate::aws_files::{self, Keys};
-use crate::finding::Finding;
-use crate::helper::CREDENTIAL_PROCESS;
-use crate::host::Seen;
-use crate::kubelet::{self, Rendered};
-use crate::path::{AWS_CONFIG, AWS_CREDENTIALS, HostPath};
-use crate::settings::{
+use crate::bottlerocket::host::Seen;
+use crate::bottlerocket::kubelet::{self, Rendered};
+use crate::bottlerocket::path::{AWS_CONFIG, AWS_CREDENTIALS, HostPath};
+use crate::bottlerocket::settings::{
     CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, CREDENTIALS, HOSTNAME, NODE_NAME,
 };
-use crate::ssm;
+use crate::finding::Finding;
+use crate::provider::aws_files::{self, Keys};
+use crate::provider::helper::CREDENTIAL_PROCESS;
+use crate::provider::ssm;
 use crate::status::State;
 use crate::stored::{AwaitedRender, USER_DATA};
 use std::time::Duration;

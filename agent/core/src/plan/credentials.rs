@@ -3,13 +3,13 @@
 use super::identity::{self, Access, Gate};
 use super::pass::Pass;
 use super::{Step, applies, pod_identity};
-use crate::aws_files::{self, Issued, Keys};
+use crate::bottlerocket::path::{AWS_CONFIG, AWS_CREDENTIALS, HostPath};
+use crate::bottlerocket::settings::{CONFIG, CREDENTIALS, NODE_NAME, Settings};
 use crate::finding::Finding;
-use crate::helper::CREDENTIAL_PROCESS;
 use crate::names::is_instance_id;
-use crate::path::{AWS_CONFIG, AWS_CREDENTIALS, HostPath};
+use crate::provider::aws_files::{self, Issued, Keys};
+use crate::provider::helper::CREDENTIAL_PROCESS;
 use crate::secret::Secret;
-use crate::settings::{CONFIG, CREDENTIALS, NODE_NAME, Settings};
 use crate::spec::Provider;
 use crate::status::State;
 use crate::stored::Lease;

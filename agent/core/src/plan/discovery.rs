@@ -2,10 +2,10 @@
 
 use super::Question;
 use super::pass::Pass;
-use crate::aws_files::Issued;
+use crate::bottlerocket::settings::{CLUSTER_DNS, CLUSTER_NAME, REGION, Settings};
 use crate::cluster;
 use crate::finding::Finding;
-use crate::settings::{CLUSTER_DNS, CLUSTER_NAME, REGION, Settings};
+use crate::provider::aws_files::Issued;
 use crate::status::State;
 
 pub fn is_needed(pass: &Pass) -> bool {

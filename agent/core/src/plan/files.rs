@@ -2,9 +2,9 @@
 
 use super::Step;
 use super::pass::Pass;
+use crate::bottlerocket::host::{FileData, HostView, Seen};
+use crate::bottlerocket::path::HostPath;
 use crate::finding::Finding;
-use crate::host::{FileData, HostView, Seen};
-use crate::path::HostPath;
 use crate::secret::{Secret, fingerprint};
 use crate::spec::FileSpec;
 use crate::status::State;

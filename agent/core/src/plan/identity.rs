@@ -3,10 +3,11 @@
 
 use super::pass::Pass;
 use super::{applies, credentials, discovery};
-use crate::aws_files::Issued;
+use crate::bottlerocket::model;
+use crate::bottlerocket::settings::{self, Settings};
 use crate::finding::Finding;
-use crate::settings::{self, Settings};
-use crate::{identity, model, names};
+use crate::provider::aws_files::Issued;
+use crate::{identity, names};
 use jiff::SignedDuration;
 
 const LEFT_BEHIND_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);

@@ -2,9 +2,9 @@
 
 use super::{Now, backoff};
 use crate::aws::session::SessionRequest;
-use crate::aws_files::{Issued, Keys};
 use crate::cluster::Described;
 use crate::finding::Finding;
+use crate::provider::aws_files::{Issued, Keys};
 use std::time::Duration;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);

@@ -16,12 +16,12 @@ mod ssm;
 pub use inquiry::{Answer, Question};
 pub(crate) use roles_anywhere::without_early_pair;
 
-use crate::aws_files::Issued;
+use crate::bottlerocket::host::{FileData, Observed};
+use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::settings::Settings;
 use crate::cluster::Described;
 use crate::finding::Finding;
-use crate::host::{FileData, Observed};
-use crate::path::HostPath;
-use crate::settings::Settings;
+use crate::provider::aws_files::Issued;
 use crate::spec::{Provider, Spec};
 use crate::status::{State, Status};
 use crate::stored::Stored;

@@ -4,9 +4,10 @@
 
 use super::pass::{Pass, Topic};
 use super::{Question, Step, credentials};
+use crate::bottlerocket::registry;
+use crate::bottlerocket::settings::{CONTROL_ENABLED, CONTROL_SOURCE};
 use crate::finding::Finding;
-use crate::settings::{CONTROL_ENABLED, CONTROL_SOURCE};
-use crate::{registry, ssm};
+use crate::provider::ssm;
 use jiff::SignedDuration;
 use std::time::Duration;
 

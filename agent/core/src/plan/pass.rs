@@ -1,9 +1,9 @@
 //! The plan under construction, and the timers that outlive it.
 
 use super::{IDLE_RECHECK, Memory, Now, Plan, Question, Step, backoff};
+use crate::bottlerocket::host::{HostView, Observed, Os};
+use crate::bottlerocket::settings::Settings;
 use crate::finding::Finding;
-use crate::host::{HostView, Observed, Os};
-use crate::settings::Settings;
 use crate::spec::Spec;
 use crate::status::{State, Status};
 use jiff::Timestamp;

@@ -4,12 +4,12 @@
 use super::identity::{self, Access, Gate};
 use super::pass::Pass;
 use super::{Step, credentials, discovery, files, pod_identity, session};
-use crate::aws_files::Issued;
+use crate::bottlerocket::host::{FileData, Observed};
 use crate::finding::Finding;
-use crate::helper::{self, Helper};
-use crate::host::{FileData, Observed};
-use crate::pki::{Pair, certificates_pem};
-use crate::roles_anywhere::Setup;
+use crate::provider::aws_files::Issued;
+use crate::provider::helper::{self, Helper};
+use crate::provider::pki::{Pair, certificates_pem};
+use crate::provider::roles_anywhere::Setup;
 use crate::spec::Spec;
 use crate::status::State;
 use jiff::Timestamp;

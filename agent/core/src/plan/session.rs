@@ -3,9 +3,9 @@
 use super::pass::Pass;
 use super::{Question, pod_identity};
 use crate::aws::session::SessionRequest;
-use crate::aws_files::{Issued, Keys};
+use crate::bottlerocket::settings::CREDENTIALS;
 use crate::finding::Finding;
-use crate::settings::CREDENTIALS;
+use crate::provider::aws_files::{Issued, Keys};
 use crate::stored::Lease;
 use jiff::SignedDuration;
 

@@ -2,10 +2,10 @@
 
 use super::pass::Pass;
 use super::{applies, credentials, outage};
-use crate::activation::Activation;
+use crate::bottlerocket::settings::{CONTROL_ENABLED, NODE_NAME};
 use crate::finding::Finding;
-use crate::settings::{CONTROL_ENABLED, NODE_NAME};
-use crate::ssm::{self, Registration};
+use crate::provider::activation::Activation;
+use crate::provider::ssm::{self, Registration};
 use crate::status::State;
 
 const CONTROL: &str = "the control container";

@@ -2,10 +2,10 @@
 
 use super::Draft;
 use super::write_files::Entry;
-use crate::activation::Activation;
+use crate::document::tree::{Node, Place, Value};
 use crate::finding::Finding;
+use crate::provider::activation::Activation;
 use crate::spec::{PairPaths, Provider};
-use crate::tree::{Node, Place, Value};
 
 const SSM: &str = "eks-hybrid-ssm-setup";
 const ROLES_ANYWHERE: &str = "eks-hybrid-iam-ra-setup";

@@ -1,9 +1,9 @@
 //! The few keys of containerd's TOML for which Bottlerocket has a setting.
 
 use super::node_config::Mapper;
+use crate::document::toml;
+use crate::document::tree::{Node, Value};
 use crate::text::shown;
-use crate::toml;
-use crate::tree::{Node, Value};
 
 const PLUGINS: [&str; 4] = [
     "io.containerd.grpc.v1.cri",

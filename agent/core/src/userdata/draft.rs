@@ -1,12 +1,12 @@
 //! What the documents read so far have asked for.
 
 use super::{Checked, Context, node_config, pair, write_files};
+use crate::bottlerocket::path::forbidden;
+use crate::document::layers::Unpacker;
+use crate::document::tree::Place;
+use crate::document::yaml::Allowance;
 use crate::finding::{Finding, Findings};
-use crate::layers::Unpacker;
-use crate::path::forbidden;
 use crate::spec::{Provider, Spec};
-use crate::tree::Place;
-use crate::yaml::Allowance;
 
 #[derive(Default)]
 pub struct Draft {

@@ -14,13 +14,14 @@ mod write_files;
 pub use adopt::{Adopted, Sources};
 pub use node_config::{API_VERSION, DEFAULT_PAIR_PATHS};
 
+use crate::bottlerocket::host::{HostView, Version};
+use crate::bottlerocket::settings::Settings;
+use crate::document::layers;
+use crate::document::tree::Node;
+use crate::document::yaml;
 use crate::finding::{Finding, Findings};
-use crate::host::{HostView, Version};
-use crate::layers;
-use crate::settings::Settings;
 use crate::spec::Spec;
-use crate::tree::Node;
-use crate::{text, yaml};
+use crate::text;
 use draft::Draft;
 use jiff::Timestamp;
 

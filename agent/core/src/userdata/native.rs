@@ -1,10 +1,10 @@
 //! The agent's own form of user-data, of which cloud-config is a spelling.
 
 use super::Draft;
+use crate::bottlerocket::path::HostPath;
+use crate::document::tree::{Node, Value};
 use crate::finding::Finding;
-use crate::path::HostPath;
 use crate::spec::Provider;
-use crate::tree::{Node, Value};
 
 /// `merge_how` asks for what always happens here: the lists of several documents add up.
 const KEYS: [&str; 4] = ["iamra", "write_files", "agent", "merge_how"];

@@ -1,14 +1,15 @@
 //! nodeadm's NodeConfig.
 
 use super::{Context, Draft, containerd, kubelet};
-use crate::activation::{Activation, control_user_data};
+use crate::bottlerocket::model::Reader;
+use crate::bottlerocket::path::{AWS_CONFIG, HostPath};
+use crate::bottlerocket::settings::{self, Settings};
+use crate::document::tree::{Node, Place, Value};
 use crate::finding::{Finding, Findings};
-use crate::model::Reader;
-use crate::path::{AWS_CONFIG, HostPath};
-use crate::settings::{self, Settings};
+use crate::provider::activation::{Activation, control_user_data};
+use crate::provider::roles_anywhere;
 use crate::spec::{PairPaths, Provider, Role};
-use crate::tree::{Node, Place, Value};
-use crate::{cluster, names, roles_anywhere};
+use crate::{cluster, names};
 use std::collections::BTreeMap;
 
 pub const API_VERSION: &str = "node.eks.aws/v1alpha1";

@@ -2,11 +2,11 @@
 
 use super::write_files::Entry;
 use super::{Context, Draft};
+use crate::bottlerocket::host::Owner;
+use crate::bottlerocket::path::{HostPath, forbidden};
 use crate::finding::{Finding, Findings};
-use crate::helper::{self, Helper};
-use crate::host::Owner;
-use crate::path::{HostPath, forbidden};
-use crate::pki::{self, Pair};
+use crate::provider::helper::{self, Helper};
+use crate::provider::pki::{self, Pair};
 use crate::spec::PairPaths;
 
 fn helper_paths(context: &Context) -> Option<PairPaths> {

@@ -1,15 +1,15 @@
 //! cloud-init's `write_files`.
 
 use super::{Draft, MAX_FILES};
+use crate::bottlerocket::host::{FileData, Owner};
+use crate::bottlerocket::path::HostPath;
+use crate::document::layers::{MAX_EXPANDED_BYTES, Unpacker, too_large};
+use crate::document::tree::{Node, Place, Spelling};
 use crate::finding::{Finding, Findings};
-use crate::host::{FileData, Owner};
-use crate::layers::{MAX_EXPANDED_BYTES, Unpacker, too_large};
-use crate::path::HostPath;
-use crate::pki::holds_private_key;
+use crate::provider::pki::holds_private_key;
 use crate::secret::Secret;
 use crate::spec::FileSpec;
 use crate::text::from_base64;
-use crate::tree::{Node, Place, Spelling};
 use std::collections::BTreeMap;
 
 const KEYS: [&str; 8] = [

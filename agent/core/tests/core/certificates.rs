@@ -1,8 +1,8 @@
-use crate::bench::START;
+use crate::fake_host::START;
 use crate::input::*;
 use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use hybrid_core::finding::Findings;
-use hybrid_core::pki::{self, Pair};
+use hybrid_core::provider::pki::{self, Pair};
 use jiff::SignedDuration;
 use rcgen::{CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
 use std::ops::Range;

@@ -1,5 +1,5 @@
 use crate::input::*;
-use hybrid_core::host::Owner;
+use hybrid_core::bottlerocket::host::Owner;
 
 #[test]
 fn scripts_and_cloud_inits_other_inputs_are_not_taken_for_comments() {

@@ -1,8 +1,8 @@
 //! Ways to make user-data, and to read it.
 
-use crate::bench::START;
+use crate::fake_host::START;
+use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::check::Options;
-use hybrid_core::settings::Settings;
 use hybrid_core::spec::Spec;
 use hybrid_core::userdata::{self, Checked};
 use std::io::Write;

@@ -1,5 +1,5 @@
 use crate::input::*;
-use hybrid_core::settings::Settings;
+use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::userdata::kubelet::{Form, ROWS, Row};
 use serde_json::{Value, json};
 

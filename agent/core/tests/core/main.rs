@@ -1,8 +1,8 @@
 //! The core's decisions, on a host that is only data and a clock that is only a number.
 
 mod aws_files;
-mod bench;
 mod certificates;
+mod fake_host;
 mod formats;
 mod input;
 mod kubelet;

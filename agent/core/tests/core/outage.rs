@@ -1,31 +1,31 @@
-use crate::bench::*;
+use crate::fake_host::*;
+use hybrid_core::bottlerocket::registry;
+use hybrid_core::bottlerocket::settings::{CONTROL_ENABLED, Settings};
 use hybrid_core::finding::Finding;
 use hybrid_core::plan::{Answer, Memory, Step};
-use hybrid_core::registry;
-use hybrid_core::settings::{CONTROL_ENABLED, Settings};
-use hybrid_core::ssm::CONTROL_ROOT;
+use hybrid_core::provider::ssm::CONTROL_ROOT;
 use serde_json::json;
 
-fn joined() -> Bench {
-    let mut bench = Bench::ssm();
-    bench.disk.put(CONTROL_ROOT, "", START);
-    bench.settle();
-    bench
+fn joined() -> FakeHost {
+    let mut host = FakeHost::ssm();
+    host.disk.put(CONTROL_ROOT, "", START);
+    host.settle();
+    host
 }
 
 /// The seconds at which control is restarted, if the network returns at second 4000. The
 /// credentials expire at 3600, and the agent restarts at 4500.
-fn restarts(mut bench: Bench) -> Vec<u64> {
+fn restarts(mut host: FakeHost) -> Vec<u64> {
     let mut found = Vec::new();
     for second in (3500..5000).step_by(10) {
-        bench.second = second;
+        host.second = second;
         if second == 4500 {
-            bench.memory = Memory::new(bench.memory.stored.clone());
+            host.memory = Memory::new(host.memory.stored.clone());
         }
-        for step in bench.pass().steps {
+        for step in host.pass().steps {
             let down = Finding::new("unreachable", "", "", "");
             match step {
-                Step::Ask(_) => bench.answer(Answer::Reachable(if second < 4000 {
+                Step::Ask(_) => host.answer(Answer::Reachable(if second < 4000 {
                     Err(down)
                 } else {
                     Ok(())
@@ -49,56 +49,55 @@ fn control_is_restarted_soon_after_the_network_returns_and_at_most_every_15_minu
 
 #[test]
 fn each_guard_holds_the_restart_back() {
-    let guards: [fn(&mut Bench); 6] = [
-        |bench| {
-            bench.live.set(
+    let guards: [fn(&mut FakeHost); 6] = [
+        |host| {
+            host.live.set(
                 "host-containers.control.source",
                 "1.dkr.ecr.us-west-2.amazonaws.com/control:v1",
             )
         },
-        |bench| bench.spec.options.restart_control = false,
-        |bench| bench.live.set(CONTROL_ENABLED, false),
-        |bench| drop(bench.disk.files.remove(CONTROL_ROOT)),
-        |bench| {
-            bench
-                .disk
+        |host| host.spec.options.restart_control = false,
+        |host| host.live.set(CONTROL_ENABLED, false),
+        |host| drop(host.disk.files.remove(CONTROL_ROOT)),
+        |host| {
+            host.disk
                 .files
                 .retain(|path, _| !path.ends_with("registration"))
         },
-        |bench| {
+        |host| {
             for (path, content) in
                 rotation(INSTANCE, 2, START + jiff::SignedDuration::from_secs(1800))
             {
-                bench.disk.put(&path, content, START);
+                host.disk.put(&path, content, START);
             }
         },
     ];
     for (index, guard) in guards.iter().enumerate() {
-        let mut bench = joined();
-        guard(&mut bench);
-        assert_eq!(restarts(bench), [0; 0], "guard {index}");
+        let mut host = joined();
+        guard(&mut host);
+        assert_eq!(restarts(host), [0; 0], "guard {index}");
     }
 }
 
 #[test]
 fn a_restart_that_certainly_failed_is_not_counted() {
     for (code, is_counted) in [("api-refused", false), ("api-unreachable", true)] {
-        let mut bench = joined();
-        bench.second = 3600;
-        bench.answer(Answer::Reachable(Ok(())));
-        assert_eq!(bench.plan().steps, [Step::RestartControl]);
-        bench.memory.failed(
+        let mut host = joined();
+        host.second = 3600;
+        host.answer(Answer::Reachable(Ok(())));
+        assert_eq!(host.plan().steps, [Step::RestartControl]);
+        host.memory.failed(
             &Step::RestartControl,
             &Finding::new(code, "", "", ""),
-            bench.now(),
+            host.now(),
         );
         assert_eq!(
-            bench.memory.stored.control_restarted_at.is_some(),
+            host.memory.stored.control_restarted_at.is_some(),
             is_counted
         );
-        bench.plan();
-        bench.second += 60;
-        assert_eq!(bench.plan().steps.is_empty(), is_counted);
+        host.plan();
+        host.second += 60;
+        assert_eq!(host.plan().steps.is_empty(), is_counted);
     }
 }
 

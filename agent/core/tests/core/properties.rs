@@ -1,6 +1,6 @@
 //! Seeded, so that a failure can be repeated.
 
-use crate::bench::Bench;
+use crate::fake_host::FakeHost;
 use crate::input::*;
 use fastrand::Rng;
 use hybrid_core::check;
@@ -125,9 +125,9 @@ fn every_spelling_of_one_spec_gives_the_same_plan() {
             .into(),
         ];
         let steps = |input: &[u8]| {
-            Bench {
+            FakeHost {
                 spec: accepted(input),
-                ..Bench::ssm()
+                ..FakeHost::ssm()
             }
             .plan()
             .steps

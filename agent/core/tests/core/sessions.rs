@@ -1,9 +1,9 @@
-use crate::bench::*;
+use crate::fake_host::*;
 use crate::input::*;
 use hybrid_core::aws::{Service, session::SessionRequest};
-use hybrid_core::aws_files::{Issued, Keys};
-use hybrid_core::pki::Pair;
 use hybrid_core::plan::{Answer, Step};
+use hybrid_core::provider::aws_files::{Issued, Keys};
+use hybrid_core::provider::pki::Pair;
 use jiff::SignedDuration;
 use serde_json::Value;
 use std::collections::BTreeSet;
@@ -103,19 +103,19 @@ fn every_partition_has_its_domain() {
 fn a_refresh_comes_a_jittered_little_before_half_of_the_returned_life() {
     let spec = accepted(case("nodeconfig-iamra-multidoc.yaml") + "agent: {pod_identity: true}");
     let refreshed_at = |node: u32| {
-        let mut bench = Bench {
+        let mut host = FakeHost {
             spec: spec.clone(),
-            ..Bench::ssm()
+            ..FakeHost::ssm()
         };
-        bench.plan();
+        host.plan();
         let keys = Keys::new("id", &node.to_string(), "token").unwrap();
         let issued = Issued {
             keys,
             retrieved_at: START,
             expires_at: START + SignedDuration::from_secs(200),
         };
-        bench.answer(Answer::Session(Ok(issued)));
-        bench.seconds_with(101, |step| matches!(step, Step::Ask(_)))[0]
+        host.answer(Answer::Session(Ok(issued)));
+        host.seconds_with(101, |step| matches!(step, Step::Ask(_)))[0]
     };
     let seconds: BTreeSet<u64> = (0..8).map(refreshed_at).collect();
     assert!(

@@ -1,58 +1,58 @@
-use crate::bench::*;
+use crate::fake_host::*;
+use hybrid_core::bottlerocket::settings::{CREDENTIALS, NODE_NAME};
 use hybrid_core::plan::Step;
-use hybrid_core::settings::{CREDENTIALS, NODE_NAME};
 use hybrid_core::status::State;
 
 #[test]
 fn a_lost_apply_is_repeated_ever_more_slowly_and_holds_back_credentials() {
-    let mut bench = Bench::ssm();
-    let repeats = bench.seconds_with(200, |step| *step == Step::Reapply(NODE_NAME));
+    let mut host = FakeHost::ssm();
+    let repeats = host.seconds_with(200, |step| *step == Step::Reapply(NODE_NAME));
     assert_eq!(repeats, [11, 31, 71, 151]);
-    assert!(!bench.live.has(CREDENTIALS));
-    assert_eq!(bench.plan().status.state, State::Waiting);
+    assert!(!host.live.has(CREDENTIALS));
+    assert_eq!(host.plan().status.state, State::Waiting);
 }
 
 #[test]
 fn unrecognised_kubelet_files_hold_back_credentials_for_30_seconds() {
-    let mut bench = Bench::ssm();
+    let mut host = FakeHost::ssm();
     for path in [UNIT, KUBELET_CONFIG, KUBELET_ENV] {
-        bench.disk.put(path, "a layout of the future", START);
+        host.disk.put(path, "a layout of the future", START);
     }
-    assert_eq!(bench.seconds_with(40, commits(CREDENTIALS)), [31]);
-    assert!(bench.plan().status.warnings[0].starts_with("kubelet-files-unrecognised"));
+    assert_eq!(host.seconds_with(40, commits(CREDENTIALS)), [31]);
+    assert!(host.plan().status.warnings[0].starts_with("kubelet-files-unrecognised"));
 }
 
 #[test]
 fn a_setting_that_does_not_stay_is_no_restart_loop() {
-    let mut bench = Bench::ssm();
+    let mut host = FakeHost::ssm();
     let undone = |second: &u64| {
-        (bench.second, bench.live) = (*second, cluster_settings());
-        bench.pass().steps.iter().any(commits(NODE_NAME))
+        (host.second, host.live) = (*second, cluster_settings());
+        host.pass().steps.iter().any(commits(NODE_NAME))
     };
     assert_eq!((0..100).filter(undone).collect::<Vec<_>>(), [0, 11, 31, 71]);
 }
 
 #[test]
 fn a_rotation_does_not_wait_for_kubelet() {
-    let mut bench = Bench::ssm();
-    bench.pass();
-    bench.disk.render_kubelet(&bench.live, START);
-    assert!(bench.pass().steps.iter().any(commits(CREDENTIALS)));
-    bench.disk.put(UNIT, "ExecStart=/usr/bin/kubelet", START);
-    bench.second = 1800;
-    for (path, content) in rotation(INSTANCE, 2, bench.wall()) {
-        bench.disk.put(&path, content, START);
+    let mut host = FakeHost::ssm();
+    host.pass();
+    host.disk.render_kubelet(&host.live, START);
+    assert!(host.pass().steps.iter().any(commits(CREDENTIALS)));
+    host.disk.put(UNIT, "ExecStart=/usr/bin/kubelet", START);
+    host.second = 1800;
+    for (path, content) in rotation(INSTANCE, 2, host.wall()) {
+        host.disk.put(&path, content, START);
     }
-    assert!(bench.pass().steps.iter().any(commits(CREDENTIALS)));
-    bench.disk.render_aws(&bench.live, START);
-    assert!(bench.disk.text("/root/.aws/credentials").contains("ID2"));
+    assert!(host.pass().steps.iter().any(commits(CREDENTIALS)));
+    host.disk.render_aws(&host.live, START);
+    assert!(host.disk.text("/root/.aws/credentials").contains("ID2"));
 }
 
 #[test]
 fn vmware_before_1_37_cannot_join_and_says_so() {
-    let mut bench = Bench::ssm();
-    bench.os = os("vmware-k8s-1.31", "1.36.0");
-    let plan = bench.plan();
+    let mut host = FakeHost::ssm();
+    host.os = os("vmware-k8s-1.31", "1.36.0");
+    let plan = host.plan();
     assert_eq!((plan.status.state, plan.steps.len()), (State::Degraded, 0));
     assert!(plan.status.reason.contains("either provider"));
 }

@@ -10,8 +10,10 @@ use crate::scratch::Scratch;
 use crate::{Invalid, files, output};
 use anyhow::Context;
 use archive::Ova;
+use hybrid_core::check;
+use hybrid_core::check::secrets_in;
+use hybrid_core::document::layers;
 use hybrid_core::finding::Finding;
-use hybrid_core::{check, layers, secrets_in};
 use std::fs;
 use std::path::{Path, PathBuf};
 

@@ -4,10 +4,12 @@ use crate::net::{Net, get};
 use crate::store::Store;
 use futures_util::future::{OptionFuture, join_all};
 use hybrid_core::aws::{Reply, Request, Service};
-use hybrid_core::aws_files::Keys;
+use hybrid_core::bottlerocket::settings::{
+    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, NODE_IP, items,
+};
 use hybrid_core::doctor::{Asked, Evidence, Survey, Target};
+use hybrid_core::provider::aws_files::Keys;
 use hybrid_core::secret::Secret;
-use hybrid_core::settings::{API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, NODE_IP, items};
 use hybrid_core::stored;
 use serde_json::json;
 use std::net::{IpAddr, SocketAddr};

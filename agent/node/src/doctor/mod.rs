@@ -4,8 +4,8 @@ mod gather;
 pub mod unasked;
 
 use crate::{agent, api::Api, console, store::Store};
+use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::doctor::{Check, Survey, Verdict, diagnose};
-use hybrid_core::settings::Settings;
 use serde::{Deserialize, Serialize};
 use std::{process::ExitCode, time::Duration};
 

@@ -6,9 +6,9 @@ mod write;
 
 pub use watch::Watcher;
 
-use hybrid_core::host::{FileData, HostView, Owner, Seen};
-use hybrid_core::kubelet::Process;
-use hybrid_core::path::HostPath;
+use hybrid_core::bottlerocket::host::{FileData, HostView, Owner, Seen};
+use hybrid_core::bottlerocket::kubelet::Process;
+use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::secret::Secret;
 use jiff::Timestamp;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2, readlinkat};
@@ -21,7 +21,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// No file that the agent compares is larger than the most that user-data expands to.
-const LARGEST_FILE: usize = hybrid_core::layers::MAX_EXPANDED_BYTES;
+const LARGEST_FILE: usize = hybrid_core::document::layers::MAX_EXPANDED_BYTES;
 /// The kernel's own limit.
 const MOST_LINKS: usize = 40;
 

@@ -1,7 +1,7 @@
 //! Wakes the agent when a file that the last pass read changes.
 
 use super::descriptor_path;
-use hybrid_core::path::HostPath;
+use hybrid_core::bottlerocket::path::HostPath;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};

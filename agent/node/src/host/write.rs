@@ -1,8 +1,8 @@
 //! The one way in which a host file is written.
 
 use super::Host;
-use hybrid_core::host::{FileData, HostView};
-use hybrid_core::path::HostPath;
+use hybrid_core::bottlerocket::host::{FileData, HostView};
+use hybrid_core::bottlerocket::path::HostPath;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, renameat};
 use nix::sys::stat::{Mode, SFlag, fstatat, mkdirat};

@@ -5,11 +5,11 @@ mod probe;
 mod ssm;
 
 use hybrid_core::aws::{Reply, Request};
+use hybrid_core::bottlerocket::host::HostView;
+use hybrid_core::bottlerocket::path::HostPath;
+use hybrid_core::bottlerocket::settings::{self, Settings, comparable};
 use hybrid_core::finding::Finding;
-use hybrid_core::host::HostView;
-use hybrid_core::path::HostPath;
 use hybrid_core::secret::Secret;
-use hybrid_core::settings::{self, Settings, comparable};
 use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::{Certificate, Client, Proxy, Url, redirect};
 use std::{env, error::Error, time::Duration};

@@ -12,8 +12,8 @@ use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
 use hybrid_core::aws::{Reply, Request, Service};
-use hybrid_core::aws_files::Keys;
 use hybrid_core::finding::Finding;
+use hybrid_core::provider::aws_files::Keys;
 use hybrid_core::secret::Secret;
 
 /// The SDK's own client would know nothing of the host's proxy and CA bundle.

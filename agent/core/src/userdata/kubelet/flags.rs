@@ -2,7 +2,7 @@
 
 use super::table::{Form, ROWS, Row};
 use super::{Given, refuse_unknown};
-use crate::tree::{Node, Value};
+use crate::document::tree::{Node, Value};
 use crate::userdata::node_config::Mapper;
 
 /// As in kubelet, a flag replaces its config key. Repeated lists and tables add up; of any other

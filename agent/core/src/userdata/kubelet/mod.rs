@@ -6,13 +6,14 @@ mod table;
 pub use table::{Form, ROWS, Row};
 
 use super::node_config::Mapper;
+use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::settings::{self, LABELS, PROVIDER_ID};
+use crate::document::tree::{Node, Value};
+use crate::document::yaml;
 use crate::finding::{Finding, Findings};
-use crate::path::HostPath;
-use crate::settings::{self, LABELS, PROVIDER_ID};
+use crate::identity;
 use crate::spec::Provider;
 use crate::text::{self, nearest, shown};
-use crate::tree::{Node, Value};
-use crate::{identity, yaml};
 use std::collections::BTreeMap;
 
 /// Values by their row in the table.

@@ -2,15 +2,15 @@
 
 use super::host::{Event, World};
 use super::{MINUTE, SECOND};
-use crate::bench::rotation;
+use crate::fake_host::rotation;
 use crate::input::OPTIONS;
-use hybrid_core::aws_files::{Issued, Keys};
+use hybrid_core::bottlerocket::host::Observed;
+use hybrid_core::bottlerocket::settings::CONTROL_ENABLED;
 use hybrid_core::cluster::Described;
 use hybrid_core::finding::Finding;
-use hybrid_core::host::Observed;
 use hybrid_core::plan::{self, Answer, Memory, Now, Plan, Question, Step};
+use hybrid_core::provider::aws_files::{Issued, Keys};
 use hybrid_core::secret::Secret;
-use hybrid_core::settings::CONTROL_ENABLED;
 use hybrid_core::stored;
 use hybrid_core::userdata::{Context, Sources};
 use hybrid_core::{spec::Spec, status::Status};

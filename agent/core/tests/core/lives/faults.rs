@@ -2,11 +2,11 @@
 
 use super::host::World;
 use super::{MINUTE, SECOND};
-use crate::bench::cluster_settings;
+use crate::fake_host::cluster_settings;
 use crate::input::case;
 use fastrand::Rng;
-use hybrid_core::path::CONTROL_SSM_DIR;
-use hybrid_core::settings::*;
+use hybrid_core::bottlerocket::path::CONTROL_SSM_DIR;
+use hybrid_core::bottlerocket::settings::*;
 use hybrid_core::text::to_base64;
 use serde_json::json;
 use std::sync::LazyLock;

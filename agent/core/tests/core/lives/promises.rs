@@ -3,8 +3,8 @@
 use super::MINUTE;
 use super::faults::PAIRS;
 use super::host::{FOREIGN_PROFILE, World};
-use hybrid_core::aws_files::has_keys;
-use hybrid_core::settings::*;
+use hybrid_core::bottlerocket::settings::*;
+use hybrid_core::provider::aws_files::has_keys;
 use hybrid_core::status::State;
 
 const OWNED: [&str; 15] = [

@@ -1,8 +1,8 @@
 //! Paths on the host, and which of them users may write.
 
+use crate::document::tree::Node;
 use crate::finding::Finding;
 use crate::text::shown;
-use crate::tree::Node;
 use std::fmt;
 
 const WRITABLE: [&str; 8] = [

@@ -1,10 +1,10 @@
 //! The `aws_signing_helper` command line that `credential_process` runs.
 
-use crate::aws_files;
+use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::settings::{CONFIG, Settings};
 use crate::finding::Finding;
-use crate::path::HostPath;
+use crate::provider::aws_files;
 use crate::secret::Secret;
-use crate::settings::{CONFIG, Settings};
 use crate::spec::{PairPaths, Role};
 use crate::text::to_base64;
 

@@ -1,9 +1,9 @@
 //! What the core may know about a host.
 
-use crate::kubelet::Process;
-use crate::path::HostPath;
+use crate::bottlerocket::kubelet::Process;
+use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::settings::Settings;
 use crate::secret::Secret;
-use crate::settings::Settings;
 use jiff::Timestamp;
 use serde::Deserialize;
 use std::{fmt, str::FromStr};

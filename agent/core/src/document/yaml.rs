@@ -1,9 +1,9 @@
 //! YAML and JSON text as [`Node`] trees.
 
+use crate::document::tree::{Node, Place, Spelling, Value};
 use crate::finding::Finding;
 use crate::secret::Secret;
 use crate::text::{oddity, shown};
-use crate::tree::{Node, Place, Spelling, Value};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Error, NonFiniteFloatPolicy, Spanned, Tagged, budget::BudgetBreach};
 use std::fmt;
@@ -20,7 +20,7 @@ pub struct Allowance {
 /// Enough for any user-data within its limits.
 impl Default for Allowance {
     fn default() -> Self {
-        Self::new(50_000, crate::layers::MAX_EXPANDED_BYTES)
+        Self::new(50_000, crate::document::layers::MAX_EXPANDED_BYTES)
     }
 }
 

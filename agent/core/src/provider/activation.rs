@@ -1,11 +1,11 @@
 //! An SSM activation, and its place in the control container's user-data.
 
+use crate::bottlerocket::settings::{CONTROL_ENABLED, CONTROL_USER_DATA, Settings};
+use crate::document::tree::Node;
 use crate::finding::{Finding, Findings};
 use crate::names;
 use crate::secret::Secret;
-use crate::settings::{CONTROL_ENABLED, CONTROL_USER_DATA, Settings};
 use crate::text::to_base64;
-use crate::tree::Node;
 use serde_json::{Map, Value, json};
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,10 +2,11 @@
 //!
 //! Each rule gives the form that is wanted, if what it was shown is not of that form.
 
-use crate::host::Version;
+use crate::bottlerocket::host::Version;
+use crate::bottlerocket::settings::{comparable, items};
 use crate::names::{self, made_of};
-use crate::settings::{comparable, items};
-use crate::{pki, text};
+use crate::provider::pki;
+use crate::text;
 use serde_json::Value;
 
 pub const SYNONYMS: [[&str; 2]; 5] = [

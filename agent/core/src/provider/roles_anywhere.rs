@@ -1,14 +1,14 @@
 //! Where a Roles Anywhere node's pair lives, what the node is called, and how the helper is run.
 
 use crate::aws::session::SessionRequest;
-use crate::aws_files;
+use crate::bottlerocket::host::{HostView, Observed, Seen};
+use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::settings::{self, Settings};
 use crate::finding::{Finding, Findings};
-use crate::helper::{self, Helper};
-use crate::host::{HostView, Observed, Seen};
 use crate::names;
-use crate::path::HostPath;
-use crate::pki::{self, Pair};
-use crate::settings::{self, Settings};
+use crate::provider::aws_files;
+use crate::provider::helper::{self, Helper};
+use crate::provider::pki::{self, Pair};
 use crate::spec::{PairPaths, Spec};
 use crate::status::State;
 use crate::text::shown;

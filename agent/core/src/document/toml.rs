@@ -1,9 +1,9 @@
 //! TOML text as a [`Node`] tree.
 
+use crate::document::tree::{Node, Place, Spelling, Value};
 use crate::finding::Finding;
 use crate::secret::Secret;
 use crate::text::{oddity, shown};
-use crate::tree::{Node, Place, Spelling, Value};
 use std::ops::Range;
 use toml_edit::{ImDocument, Item, TableLike};
 

@@ -5,11 +5,11 @@
 mod kinds;
 mod rules;
 
+use crate::bottlerocket::host::Version;
+use crate::bottlerocket::settings::segments;
+use crate::document::tree::{self, Node};
 use crate::finding::{Finding, Findings};
-use crate::host::Version;
-use crate::settings::segments;
 use crate::text::nearest;
-use crate::tree::{self, Node};
 use serde_json::{Map, Value};
 use std::sync::LazyLock;
 

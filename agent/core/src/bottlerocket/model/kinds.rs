@@ -1,6 +1,6 @@
 //! The types that `settings.tsv` names.
 
-use crate::tree::{self, Node, Spelling};
+use crate::document::tree::{self, Node, Spelling};
 use crate::{names, text};
 use serde_json::Value;
 use std::net::IpAddr;

@@ -1,8 +1,8 @@
 //! Whether kubelet's rendered files, and the kubelet that runs, carry the node's settings.
 
-use crate::host::HostView;
-use crate::path::HostPath;
-use crate::settings::{self, Settings, comparable};
+use crate::bottlerocket::host::HostView;
+use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::settings::{self, Settings, comparable};
 use jiff::{SignedDuration, Timestamp};
 use std::collections::BTreeSet;
 

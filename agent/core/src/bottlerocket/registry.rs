@@ -1,7 +1,7 @@
 //! Where the host would pull an image from.
 
+use crate::bottlerocket::settings::{Settings, comparable, items};
 use crate::finding::Finding;
-use crate::settings::{Settings, comparable, items};
 
 /// The mirrors' URLs, then the registry's own, which containerd falls back on.
 pub fn urls(image: &str, live: &Settings) -> Vec<String> {

@@ -1,9 +1,9 @@
 //! Which settings must not go into a file that many machines share.
 
+use crate::bottlerocket::settings::{Settings, segments};
 use crate::check::Options;
-use crate::layers::Unpacker;
-use crate::pki::holds_private_key;
-use crate::settings::{Settings, segments};
+use crate::document::layers::Unpacker;
+use crate::provider::pki::holds_private_key;
 use crate::text::from_strict_base64;
 use crate::userdata;
 use serde_json::Value;

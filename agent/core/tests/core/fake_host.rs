@@ -1,12 +1,12 @@
 //! A host in memory, and the planner run against it.
 
-use hybrid_core::host::{FileData, HostView, Observed, Os, Seen};
-use hybrid_core::kubelet::Process;
-use hybrid_core::path::{CONTROL_SSM_DIR, HostPath};
+use hybrid_core::bottlerocket::host::{FileData, HostView, Observed, Os, Seen};
+use hybrid_core::bottlerocket::kubelet::Process;
+use hybrid_core::bottlerocket::path::{CONTROL_SSM_DIR, HostPath};
+use hybrid_core::bottlerocket::settings::{self, Settings, comparable};
 use hybrid_core::plan::{self, Answer, Memory, Now, Plan, Step};
-use hybrid_core::settings::{self, Settings, comparable};
+use hybrid_core::provider::ssm::CONTROL_ROOT;
 use hybrid_core::spec::Spec;
-use hybrid_core::ssm::CONTROL_ROOT;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
@@ -148,7 +148,7 @@ pub fn cluster_settings() -> Settings {
     }))
 }
 
-pub struct Bench {
+pub struct FakeHost {
     pub spec: Spec,
     pub os: Os,
     pub live: Settings,
@@ -157,7 +157,7 @@ pub struct Bench {
     pub second: u64,
 }
 
-impl Bench {
+impl FakeHost {
     /// A booted host, whose control container has registered and has credentials.
     pub fn ssm() -> Self {
         let (mut disk, live) = (Disk::default(), cluster_settings());

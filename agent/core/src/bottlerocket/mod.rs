@@ -1,0 +1,8 @@
+//! The host: its settings, its paths, and what can be seen of its files and processes.
+
+pub mod host;
+pub mod kubelet;
+pub mod model;
+pub mod path;
+pub mod registry;
+pub mod settings;

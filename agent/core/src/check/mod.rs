@@ -11,8 +11,9 @@ use crate::bottlerocket::settings::Settings;
 use crate::document::layers::{self, Unpacker};
 use crate::document::toml;
 use crate::finding::{Finding, Findings};
+use crate::spec::Spec;
 use crate::text;
-use crate::userdata::{self, Context};
+use crate::userdata::{self, Checked, Context};
 use jiff::Timestamp;
 
 #[derive(Clone, Copy)]
@@ -73,9 +74,10 @@ pub fn file(bytes: &[u8], origin: &str, options: &Options) -> Report {
         Ok(Some(text)) => settings_file(&text, origin, options, &mut report),
         Ok(None) => {
             let unknown = Settings::default();
+            let context = options.context(origin, &unknown);
             node::check(
-                bytes,
-                &options.context(origin, &unknown),
+                userdata::read(bytes, &context),
+                &context,
                 false,
                 &mut report,
             );
@@ -134,6 +136,7 @@ fn settings_file(text: &str, origin: &str, options: &Options, report: &mut Repor
         .collect();
     let mut parts = settings(
         report.settings.insert(Settings::from_nested(nested)),
+        None,
         options,
     );
     let is_news = |finding: &Finding| !refused.iter().any(|place| place.ends_with(&finding.place));
@@ -143,8 +146,9 @@ fn settings_file(text: &str, origin: &str, options: &Options, report: &mut Repor
     report.summary = parts.summary;
 }
 
-/// Compares the parts of settings whose values are each valid.
-pub fn settings(given: &Settings, options: &Options) -> Report {
+/// Compares the parts of settings whose values are each valid. `spec` saves reading the agent's
+/// user-data, for a caller that has just made it.
+pub fn settings(given: &Settings, spec: Option<Spec>, options: &Options) -> Report {
     let mut report = Report::default();
     let Some(name) = report.findings.keep(containers::agent(given)) else {
         return report;
@@ -158,17 +162,24 @@ pub fn settings(given: &Settings, options: &Options) -> Report {
             .push("only an update for a running node: it cannot boot one".into());
     }
     containers::check(given, &table, is_update, &mut report.findings);
-    let bytes = given.text(&user_data).and_then(text::from_strict_base64);
     let origin = format!("settings.{user_data}");
     let context = Context {
         container: &name,
         ..options.context(&origin, given)
     };
-    node::check(
-        &bytes.unwrap_or_default(),
-        &context,
-        !is_update,
-        &mut report,
-    );
+    let bytes = || {
+        given
+            .text(&user_data)
+            .and_then(text::from_strict_base64)
+            .unwrap_or_default()
+    };
+    let checked = match spec {
+        Some(_) => Checked {
+            spec,
+            findings: Findings::default(),
+        },
+        None => userdata::read(&bytes(), &context),
+    };
+    node::check(checked, &context, !is_update, &mut report);
     report
 }

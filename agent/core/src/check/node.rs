@@ -7,12 +7,11 @@ use crate::provider::helper;
 use crate::provider::roles_anywhere::Setup;
 use crate::spec::{Provider, Spec};
 use crate::text::shown;
-use crate::userdata::{self, Context};
+use crate::userdata::{Checked, Context};
 use crate::{advice, identity};
 
 /// `is_whole` says that the context's settings are all that the machine will get.
-pub fn check(user_data: &[u8], context: &Context, is_whole: bool, report: &mut Report) {
-    let checked = userdata::read(user_data, context);
+pub fn check(checked: Checked, context: &Context, is_whole: bool, report: &mut Report) {
     let findings = &mut report.findings;
     findings.absorb(checked.findings);
     let Some(spec) = checked.spec else {

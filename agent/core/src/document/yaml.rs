@@ -59,8 +59,11 @@ pub fn parse(text: &str, origin: &str, allowance: &mut Allowance) -> Result<Vec<
     let documents: Vec<Parsed> = serde_saphyr::from_str_multiple_with_options(text, options)
         .map_err(|error| {
             let mut finding = explain(&error, origin, allowance);
-            let oddity = error.location().and_then(|at| oddity(text, at.line()));
-            if let Some(oddity) = oddity.filter(|_| finding.code == "bad-yaml") {
+            let line = error
+                .location()
+                .filter(|_| finding.code == "bad-yaml")
+                .map(|at| at.line());
+            if let Some(oddity) = line.and_then(|line| oddity(text, line)) {
                 finding.cause = format!("{}, and {oddity}", finding.cause);
             }
             finding

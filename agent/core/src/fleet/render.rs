@@ -144,11 +144,13 @@ impl<'a> Renderer<'a> {
             settings.set(HOSTNAME, name);
         }
         settings.overlay(&wanted);
-        self.check(&settings, &at, true).then_some(settings)
+        self.check(&settings, Some(spec), &at).then_some(settings)
     }
 
-    fn check(&mut self, settings: &Settings, at: &Node, with_warnings: bool) -> bool {
-        let mut found = check::settings(settings, &self.options).findings;
+    /// A pool has no `spec`, and is bound to draw warnings of what it lacks.
+    fn check(&mut self, settings: &Settings, spec: Option<Spec>, at: &Node) -> bool {
+        let with_warnings = spec.is_some();
+        let mut found = check::settings(settings, spec, &self.options).findings;
         for finding in found.errors.iter_mut().chain(&mut found.warnings) {
             *finding = within(at, finding.clone());
         }
@@ -203,8 +205,7 @@ impl<'a> Renderer<'a> {
             &agent_key("user-data"),
             to_base64(documents::user_data(&[node_config, provider])),
         );
-        self.check(&settings, &pool.layer, false)
-            .then_some(settings)
+        self.check(&settings, None, &pool.layer).then_some(settings)
     }
 }
 

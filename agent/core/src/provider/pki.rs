@@ -11,6 +11,8 @@ use x509_parser::{certificate::X509Certificate, parse_x509_certificate};
 
 /// The most that Roles Anywhere takes in its chain header.
 const MAX_INTERMEDIATES: usize = 5;
+/// In bytes, with its curve written out. RSA of 2048 bits is longer.
+const LONGEST_EC_KEY: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Certificate {
@@ -97,11 +99,12 @@ enum Signer {
 impl Signer {
     /// Takes PKCS#1, SEC1 and PKCS#8, and gives the PEM label that fits.
     fn from_der(der: &[u8]) -> Option<(Self, &'static str)> {
-        if let Ok(key) = RsaKeyPair::from_pkcs8(der) {
-            return Some((Self::Rsa(key), "PRIVATE KEY"));
-        }
-        if let Ok(key) = RsaKeyPair::from_der(der) {
-            return Some((Self::Rsa(key), "RSA PRIVATE KEY"));
+        // A wrong guess would cost a whole check of the key.
+        if der.len() > LONGEST_EC_KEY {
+            let pkcs8 = RsaKeyPair::from_pkcs8(der).map(|key| (key, "PRIVATE KEY"));
+            let pkcs1 = |_| RsaKeyPair::from_der(der).map(|key| (key, "RSA PRIVATE KEY"));
+            let (key, label) = pkcs8.or_else(pkcs1).ok()?;
+            return Some((Self::Rsa(key), label));
         }
         let curves = [
             (&signature::ECDSA_P256_SHA256_ASN1_SIGNING, &digest::SHA256),

@@ -168,7 +168,11 @@ impl<'a> Agent<'a> {
             ..Outcome::idle(plan.status)
         };
         // A full disk must not stop credentials, so most steps go ahead without it.
-        let saved = self.save();
+        let saved = if self.memory.must_precede(&plan.steps) {
+            self.save_state()
+        } else {
+            Ok(())
+        };
         for step in &plan.steps {
             match self.execute(step, settings, &saved).await {
                 Ok(()) => {
@@ -184,7 +188,7 @@ impl<'a> Agent<'a> {
         }
         outcome.repeated = outcome.progressed && self.recent_steps.contains(&plan.steps);
         self.recent_steps = [plan.steps, std::mem::take(&mut self.recent_steps[0])];
-        if let Err(finding) = saved {
+        if let Err(finding) = self.save_state().and(self.keep_user_data()) {
             outcome.status.warn(&finding);
         }
         if !outcome.progressed {
@@ -194,7 +198,7 @@ impl<'a> Agent<'a> {
         outcome
     }
 
-    fn save(&mut self) -> Result<(), Finding> {
+    fn keep_user_data(&mut self) -> Result<(), Finding> {
         if let Some(adopted) = &mut self.adopted
             && let Some(bytes) = &adopted.to_keep
         {
@@ -202,6 +206,10 @@ impl<'a> Agent<'a> {
                 .save_bytes(stored::LAST_VALID, bytes.expose().clone())?;
             adopted.to_keep = None;
         }
+        Ok(())
+    }
+
+    fn save_state(&mut self) -> Result<(), Finding> {
         if self.saved != self.memory.stored {
             self.store.save(stored::STATE, &self.memory.stored)?;
             self.saved = self.memory.stored.clone();

@@ -19,7 +19,8 @@ use std::time::Duration;
 
 const UNRECOGNISED_PATIENCE: Duration = Duration::from_secs(30);
 const PULL_PATIENCE: Duration = Duration::from_secs(5 * 60);
-const QUICKEST_POLL: Duration = Duration::from_millis(5);
+const QUICKEST_POLL: Duration = Duration::from_millis(1);
+const SLOWEST_POLL: Duration = Duration::from_secs(5);
 
 /// One wording for every stage of an apply, so that the console gets one line.
 fn pending() -> Finding {
@@ -33,7 +34,7 @@ fn pending() -> Finding {
 
 /// Waits for the apply of `key`, and repeats it when it seems lost. A `routine` one, such as a
 /// rotation's, leaves the state alone unless it is overdue.
-fn await_apply(pass: &mut Pass, key: &'static str, routine: bool) -> Duration {
+fn await_apply(pass: &mut Pass, key: &'static str, routine: bool) {
     let waited = pass.wait(Topic::Apply(key));
     if waited.due {
         pass.step(Step::Reapply(key));
@@ -42,7 +43,6 @@ fn await_apply(pass: &mut Pass, key: &'static str, routine: bool) -> Duration {
     if waited.overdue || !routine {
         pass.report(State::Waiting, pending());
     }
-    waited.duration
 }
 
 /// Notes the host as it is before a commit of kubelet's settings.
@@ -70,15 +70,20 @@ pub fn kubelet_is_current(pass: &mut Pass, has_credentials: bool) -> bool {
             let is_old = |kubelet: &kubelet::Process| {
                 old_kubelets.contains(&kubelet.id) || kubelet.predates(at, pass.settings)
             };
-            kubelet::rendered_at(pass.host) != before && !pass.host.kubelets().iter().any(is_old)
+            let is_rendered = kubelet::rendered_at(pass.host) != before;
+            let old_one_runs = is_rendered && pass.host.kubelets().iter().any(is_old);
+            if old_one_runs {
+                // No file changes when a process ends.
+                let since = pass.now.wall.duration_since(at).unsigned_abs();
+                pass.recheck_in((since / 16).clamp(QUICKEST_POLL, SLOWEST_POLL));
+            }
+            is_rendered && !old_one_runs
         }
     };
     if current {
         pass.memory.stored.awaited_render = None;
     } else {
-        let waited = await_apply(pass, NODE_NAME, routine);
-        // No file changes when a process ends.
-        pass.recheck_in((waited / 8).max(QUICKEST_POLL));
+        await_apply(pass, NODE_NAME, routine);
     }
     current
 }

@@ -99,6 +99,16 @@ impl Memory {
         }
     }
 
+    /// Whether [`Memory::stored`] must be on disk before these steps. Otherwise it can follow them,
+    /// and they need not wait for a sync.
+    pub fn must_precede(&self, steps: &[Step]) -> bool {
+        steps.iter().any(|step| match step {
+            Step::Append(..) | Step::RestartControl => true,
+            Step::Commit(_) => self.stored.awaited_render.is_some(),
+            _ => false,
+        })
+    }
+
     pub fn answered(&mut self, answer: Answer, now: Now) {
         match answer {
             Answer::Session(answer) => self.session.record(answer, now),

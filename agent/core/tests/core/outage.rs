@@ -48,6 +48,16 @@ fn control_is_restarted_soon_after_the_network_returns_and_at_most_every_15_minu
 }
 
 #[test]
+fn control_gets_20_seconds_to_fetch_by_itself() {
+    let mut host = joined();
+    let asks = [3600, 3619, 3620].map(|second| {
+        host.second = second;
+        !host.plan().steps.is_empty()
+    });
+    assert_eq!(asks, [false, false, true]);
+}
+
+#[test]
 fn each_guard_holds_the_restart_back() {
     let guards: [fn(&mut FakeHost); 6] = [
         |host| {

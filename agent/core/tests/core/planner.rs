@@ -263,6 +263,7 @@ fn an_append_happens_once_even_onto_the_same_bytes_and_a_link_is_replaced() {
         .into_iter()
         .for_each(|path| host.disk.put(path, "x", START));
     let steps = host.plan().steps;
+    assert!(host.memory.must_precede(&steps));
     assert!(matches!(&steps[..], [Step::Append(_, data)] if data.content.expose() == b"xx"));
     assert_eq!(host.plan().steps, []);
     host.disk.put("/var/a", "emptied", START);
@@ -473,4 +474,86 @@ fn a_change_to_ssm_takes_the_helper_away_before_the_name_changes() {
     host.disk.render_aws(&host.live, START);
     assert_eq!(verdict(&host.settle()), "configured +node-left-behind");
     assert_eq!(host.live.text(NODE_NAME), Some(INSTANCE));
+}
+
+#[test]
+fn a_rotation_goes_ahead_beside_other_changes_but_first_credentials_do_not() {
+    for lacking in [CLUSTER_DNS, AUTHENTICATION_MODE] {
+        let mut host = joined();
+        host.spec = accepted(HEAD);
+        host.live.retain(|key| key != lacking);
+        rotate(&mut host, INSTANCE, 2, 1);
+        assert!(
+            host.plan().steps.iter().any(commits(CREDENTIALS)),
+            "{lacking}"
+        );
+
+        host.live.set(CREDENTIALS, "");
+        host.disk.render_aws(&host.live, START);
+        assert!(
+            !host.plan().steps.iter().any(commits(CREDENTIALS)),
+            "{lacking}"
+        );
+    }
+}
+
+#[test]
+fn a_joined_node_waits_for_its_own_apply_but_not_for_a_kubelet_that_looks_old() {
+    let mut host = joined();
+    host.disk.kubelets = vec![Process {
+        id: "1".into(),
+        arguments: Vec::new(),
+        started_at: None,
+    }];
+    assert!(!host.plan().settling);
+    host.spec = accepted(HEAD);
+    host.pass();
+    assert_eq!(verdict(&host.plan()), "waiting apply-pending");
+}
+
+#[test]
+fn a_rotation_whose_apply_is_lost_is_applied_again() {
+    let mut host = joined();
+    rotate(&mut host, INSTANCE, 2, 1);
+    host.pass();
+    host.plan();
+    host.second += 10;
+    assert_eq!(host.plan().steps, [Step::Reapply(CREDENTIALS)]);
+}
+
+#[test]
+fn a_later_but_shorter_session_replaces_the_last_and_a_placeholder_is_not_left_behind() {
+    let mut host = by_certificate(YEAR, false);
+    host.os = os("aws-k8s-1.31", "1.36.0");
+    host.live.set(NODE_NAME, "placeholder");
+    host.settle();
+    grant(&mut host, 3600);
+    assert_eq!(verdict(&host.settle()), "configured");
+    assert_ne!(host.disk.text(OWN_KEY), "");
+    grant(&mut host, 1800);
+    assert!(host.plan().steps.iter().any(commits(CREDENTIALS)));
+}
+
+#[test]
+fn pod_identity_gets_no_file_unless_it_is_asked_for() {
+    assert_eq!(joined().disk.text("/var/eks-hybrid/.aws/credentials"), "");
+}
+
+#[test]
+fn taking_static_keys_away_spares_someone_elses_key() {
+    let mut host = FakeHost {
+        spec: node_config("node-01", None, false),
+        ..FakeHost::ssm()
+    };
+    let (certificate, key) = issue(YEAR, |_| {});
+    host.disk.put(CERTIFICATE, certificate, START);
+    host.disk.put(KEY, key, START);
+    host.settle();
+    host.live
+        .set(CREDENTIALS, to_base64("[default]\naws_access_key_id = a\n"));
+    host.spec = node_config("node-02", None, false);
+    assert_eq!(
+        host.plan().steps,
+        [Step::Commit(Settings::of(CREDENTIALS, ""))]
+    );
 }

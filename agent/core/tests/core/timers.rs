@@ -1,7 +1,8 @@
 use crate::fake_host::*;
 use hybrid_core::bottlerocket::settings::{CREDENTIALS, NODE_NAME};
-use hybrid_core::plan::Step;
+use hybrid_core::plan::{Step, backoff};
 use hybrid_core::status::State;
+use std::time::Duration;
 
 #[test]
 fn a_lost_apply_is_repeated_ever_more_slowly_and_holds_back_credentials() {
@@ -18,6 +19,9 @@ fn unrecognised_kubelet_files_hold_back_credentials_for_30_seconds() {
     for path in [UNIT, KUBELET_CONFIG, KUBELET_ENV] {
         host.disk.put(path, "a layout of the future", START);
     }
+    assert_eq!(host.seconds_with(21, commits(CREDENTIALS)), [0; 0]);
+    let plan = host.plan();
+    assert!(plan.settling && plan.recheck.as_secs() == 11);
     assert_eq!(host.seconds_with(40, commits(CREDENTIALS)), [31]);
     assert!(host.plan().status.warnings[0].starts_with("kubelet-files-unrecognised"));
 }
@@ -55,4 +59,11 @@ fn vmware_before_1_37_cannot_join_and_says_so() {
     let plan = host.plan();
     assert_eq!((plan.status.state, plan.steps.len()), (State::Degraded, 0));
     assert!(plan.status.reason.contains("either provider"));
+}
+
+#[test]
+fn jitter_adds_up_to_a_fifth() {
+    let delay =
+        |jitter| backoff(Duration::from_secs(10), Duration::from_secs(60), 1, jitter).as_secs();
+    assert_eq!([delay(0.0), delay(1.0)], [20, 24]);
 }

@@ -118,12 +118,9 @@ impl World {
         }
         agent.status = plan.status;
         let has_room = self.now >= self.faults.disk_full_until;
-        if has_room {
+        if has_room && agent.memory.must_precede(&plan.steps) {
             self.disk
                 .put(STATE, stored::encode(&agent.memory.stored), self.wall());
-            if let Some(bytes) = agent.to_keep.take() {
-                self.disk.put(LAST_VALID, bytes, self.wall());
-            }
         }
         let (mut progressed, mut failed) = (false, false);
         for step in &plan.steps {
@@ -145,6 +142,13 @@ impl World {
             } else {
                 self.tell("the agent is killed");
                 return self.restart_agent();
+            }
+        }
+        if has_room {
+            self.disk
+                .put(STATE, stored::encode(&agent.memory.stored), self.wall());
+            if let Some(bytes) = agent.to_keep.take() {
+                self.disk.put(LAST_VALID, bytes, self.wall());
             }
         }
         agent.busy_passes = if progressed { agent.busy_passes + 1 } else { 0 };

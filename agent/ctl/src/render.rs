@@ -15,6 +15,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 
 const HEADER: &str = "# Written by `hybridctl render`, which replaces this file.\n";
 const DIRECTORIES: [&str; 2] = ["nodes", "pools"];
@@ -70,20 +71,28 @@ fn stage_and_swap(Arguments { fleet, out, target }: &Arguments) -> anyhow::Resul
     };
     let mut renderer = Renderer::new(target.options(), &load, findings);
     let mut stage = Stage::new(out)?;
-    let mut written = Ok(());
-    for pool in &pools {
-        let shared = renderer.pool(pool, |name, node| {
-            if written.is_ok() {
-                written = stage.node(name, &node);
-            }
+    let mut shared = Vec::new();
+    // Encoding and writing a node takes about as long as making it, so the two run side by side.
+    let (sender, receiver) = mpsc::sync_channel::<(String, Rendered)>(64);
+    let written = std::thread::scope(|scope| {
+        let stage = &mut stage;
+        let writer = scope.spawn(move || {
+            receiver
+                .into_iter()
+                .try_for_each(|(name, node)| stage.node(&name, &node))
         });
-        if let Some(settings) = shared {
-            stage.write(
-                &format!("pools/{}.toml", pool.name),
-                to_toml(&settings)?,
-                PUBLIC,
-            )?;
+        for pool in &pools {
+            // If the writer has failed, it says why.
+            let settings = renderer.pool(pool, |name, node| drop(sender.send((name.into(), node))));
+            shared.extend(settings.map(|settings| (&pool.name, settings)));
         }
+        drop(sender);
+        writer
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
+    for (name, settings) in shared {
+        stage.write(&format!("pools/{name}.toml"), to_toml(&settings)?, PUBLIC)?;
     }
     if !renderer.findings.errors.is_empty() {
         return Err(Invalid(renderer.findings).into());

@@ -557,3 +557,16 @@ fn taking_static_keys_away_spares_someone_elses_key() {
         [Step::Commit(Settings::of(CREDENTIALS, ""))]
     );
 }
+
+#[test]
+fn the_chain_goes_where_the_helper_is_told_to_look() {
+    let (certificate, key) = issue(YEAR, |_| {});
+    let chain = case("pki/site-issuer.crt");
+    let mut host = FakeHost {
+        spec: node_config("node-01", Some((certificate + &chain, key)), false),
+        ..FakeHost::ssm()
+    };
+    host.settle();
+    let path = OWN_KEY.replace("key", "crt.chain");
+    assert!(host.disk.text(&path) == chain && host.live.decoded(CONFIG).expose().contains(&path));
+}

@@ -59,10 +59,11 @@ pub fn render() {
             fleet += &format!("      {name}: {{}}\n");
         }
         fs::write(site.path().join("fleet.yaml"), fleet).unwrap();
+        // Once, since a second run would also pay for deleting the first one's files.
         measure(
             site.path(),
             &format!("render fleet.yaml --out out-{count}"),
-            3,
+            1,
             0,
         )
     });

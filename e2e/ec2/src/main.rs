@@ -103,9 +103,7 @@ async fn run(account: &Account, options: &Options) -> anyhow::Result<()> {
     let chosen = MACHINES
         .into_iter()
         .filter(|name| options.only.is_empty() || options.only.iter().any(|only| only == name));
-    let all = stream::iter(chosen)
-        .map(|name| test(name))
-        .buffered(options.jobs.get());
+    let all = stream::iter(chosen).map(test).buffered(options.jobs.get());
     let cases = tokio::select! {
         cases = all.collect::<Vec<_>>() => Some(cases),
         _ = interrupt.recv() => None,

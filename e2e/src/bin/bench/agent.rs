@@ -130,8 +130,12 @@ pub fn start() {
 pub fn idle() {
     let machine = joined();
     (0..100).for_each(|_| drop(machine.rotate()));
+    machine.joined();
+    // Now, before the kernel takes back pages that have gone cold.
+    let resident = machine.agent_figure("status", "VmRSS") as f64 / 1024.0;
     // Past the one examination that the agent makes of a new node.
-    std::thread::sleep(Duration::from_secs(190).saturating_sub(machine.world().uptime()));
+    let uptime = machine.world().uptime();
+    std::thread::sleep(Duration::from_secs(190).saturating_sub(uptime));
     let counts = || {
         [
             machine.agent_figure("status", "voluntary_ctxt_switches"),
@@ -141,8 +145,7 @@ pub fn idle() {
     let before = counts();
     std::thread::sleep(Duration::from_mins(IDLE_MINUTES.into()));
     let [wake_ups, written] = [0, 1].map(|at| counts()[at] - before[at]);
-    let resident = machine.agent_figure("status", "VmRSS") as f64 / 1024.0;
-    println!("| Resident memory, idle after 100 rotations | {resident:.1} MiB | | |");
+    println!("| Resident memory, idle after 100 rotations | {resident:.2} MiB | | |");
     println!(
         "| Idle wake-ups a minute | {:.1} | | {written} bytes written |",
         wake_ups as f64 / f64::from(IDLE_MINUTES)

@@ -72,11 +72,6 @@ fn ten_thousand_rotations_leave_memory_and_descriptors_flat() {
     println!("descriptors and KiB of heap: {early:?} after 500 rotations, {late:?} after 10,000");
     // A leak of 32 bytes a rotation would be more.
     assert!(late.0 == early.0 && late.1 < early.1 + 256);
-    assert_eq!(
-        (
-            machine.world().agent.starts,
-            machine.world().kubelet_restarts
-        ),
-        (1, 1)
-    );
+    let world = machine.world();
+    assert_eq!((world.agent.starts, world.kubelet_restarts), (1, 1));
 }

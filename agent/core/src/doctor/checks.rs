@@ -24,6 +24,9 @@ pub struct Check {
 
 pub struct Outcome(pub Verdict, pub String, pub String);
 
+/// Either side is the check's outcome. `Err` lets a judge end early with `?`.
+pub type Judged = Result<Outcome, Outcome>;
+
 pub fn pass(detail: impl Into<String>) -> Outcome {
     Outcome(Verdict::Pass, detail.into(), String::new())
 }
@@ -51,20 +54,12 @@ impl Outcome {
 
 /// A busy AWS has told us nothing about the node.
 impl From<&Finding> for Outcome {
-    fn from(
-        Finding {
-            code,
-            place,
-            cause,
-            remedy,
-        }: &Finding,
-    ) -> Self {
-        let verdict = if *code == "aws-busy" {
-            Verdict::Warn
-        } else {
-            Verdict::Fail
-        };
-        Outcome(verdict, format!("{code}: {place}: {cause}"), remedy.clone())
+    fn from(finding: &Finding) -> Self {
+        let detail = format!("{}: {}: {}", finding.code, finding.place, finding.cause);
+        match finding.code {
+            "aws-busy" => warn(detail, &finding.remedy),
+            _ => fail(detail, &finding.remedy),
+        }
     }
 }
 
@@ -83,13 +78,7 @@ pub struct Checks {
 }
 
 impl Checks {
-    /// `judge` may end early with `?`.
-    pub fn run(
-        &mut self,
-        name: &str,
-        premises: &[&str],
-        judge: impl FnOnce() -> Result<Outcome, Outcome>,
-    ) {
+    pub fn run(&mut self, name: &str, premises: &[&str], judge: impl FnOnce() -> Judged) {
         let mut cause = premises
             .iter()
             .find_map(|premise| self.causes.get(*premise))

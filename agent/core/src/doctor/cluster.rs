@@ -1,78 +1,39 @@
-//! Whether the cluster knows the node, and as it should.
+//! Whether the cluster accepts the node, and has its Node as it should be.
 
-use super::checks::{Checks, Outcome, answered, fail, pass, skip, warn};
-use super::{Asked, Evidence, Survey};
+use super::checks::{Checks, Judged, Outcome, answered, fail, pass, skip, warn};
+use super::{Asked, Evidence, START_THE_AGENT, Survey, traffic};
 use crate::aws::Reply;
-use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{self, items};
 use crate::identity;
-use crate::provider::pki;
 use crate::status::State;
 use serde_json::Value;
-use std::net::IpAddr;
 
-const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-server-current.pem";
 const MOST_MINOR_VERSIONS_BEHIND: u32 = 3;
+const KUBELET_LOG: &str = "read `journalctl -u kubelet` from the admin container";
 
 pub fn check(survey: &Survey, evidence: &Evidence, checks: &mut Checks) {
-    let name = survey.node_name.as_deref().unwrap_or_default();
+    const ACCEPTED: &str = "cluster-authentication";
+    let name = survey.name();
     checks.run("agent", &["identity", "cluster-details"], || {
-        let stopped = || {
-            warn(
-                "it is not running, so nothing is renewed",
-                "check that its host container is enabled and its image can be pulled",
-            )
-        };
-        let status = evidence.agent.as_ref().ok_or_else(stopped)?;
-        Ok(match status.state {
-            State::Configured => pass("it is running, and the node is configured"),
-            state => fail(format!("it is {state}"), status.reason.replace('\n', "; ")),
-        })
+        agent(evidence)
     });
-    checks.run("cluster-authentication", &["agent", "tls-cluster"], || {
-        let remedy = "create an access entry of type HYBRID_LINUX for the node's role, and check settings.kubernetes.cluster-name";
-        if answered(&evidence.self_review)?.status == 401 {
-            return Err(fail("the cluster does not accept the node's role", remedy));
-        }
-        let user = &body(&evidence.self_review)?["status"]["userInfo"];
-        let expected = format!("system:node:{name}");
-        Ok(match user["username"] == *expected && items(&user["groups"]).any(|group| group == "system:nodes") {
-            true => pass(expected),
-            false => fail(format!("the cluster knows the node as {}, not as {expected} in system:nodes", user["username"]), remedy),
-        })
+    checks.run(ACCEPTED, &["agent", "tls-cluster"], || {
+        authentication(evidence, name)
     });
-    node(survey, evidence, name, checks);
-    addresses(survey, evidence, checks);
+    checks.run("node", &[ACCEPTED], || node(evidence, name));
+    checks.run("node-ready", &["node"], || readiness(evidence));
+    checks.run("provider-id", &["node"], || provider_id(survey, evidence));
+    checks.run("labels", &["node"], || labels(survey, evidence));
+    checks.run("node-ip", &["settings"], || {
+        traffic::node_ip(survey, evidence)
+    });
+    checks.run("mtu", &["node-ip"], || traffic::mtu(survey, evidence));
+    checks.run("vpc-routes", &[ACCEPTED], || traffic::vpc_routes(evidence));
     checks.run("serving-certificate", &["node", "node-ip"], || {
-        serving_certificate(survey, name)
+        traffic::serving_certificate(survey)
     });
-    checks.run("version-skew", &["cluster-authentication"], || {
-        let minor = |text: &str| {
-            text.split(|c: char| !c.is_ascii_digit())
-                .next()?
-                .parse::<u32>()
-                .ok()
-        };
-        let server = body(&evidence.server_version)?["minor"]
-            .as_str()
-            .and_then(minor);
-        let kubelet = survey
-            .os
-            .as_ref()?
-            .variant_id
-            .split_once("k8s-1.")
-            .and_then(|(_, rest)| minor(rest));
-        let (server, kubelet) = server
-            .zip(kubelet)
-            .ok_or_else(|| skip("a version is not known"))?;
-        let detail = format!("kubelet is 1.{kubelet}, and the cluster 1.{server}");
-        Ok(match server.checked_sub(kubelet) {
-            Some(0..=MOST_MINOR_VERSIONS_BEHIND) => pass(detail),
-            _ => warn(
-                detail,
-                format!("move to a k8s-1.{server} variant of Bottlerocket"),
-            ),
-        })
+    checks.run("version-skew", &[ACCEPTED], || {
+        version_skew(survey, evidence)
     });
 }
 
@@ -86,174 +47,119 @@ fn body(asked: &Asked<Reply>) -> Result<Value, Outcome> {
     }
 }
 
-fn node(survey: &Survey, evidence: &Evidence, name: &str, checks: &mut Checks) {
-    checks.run("node", &["cluster-authentication"], || {
-        if answered(&evidence.node)?.status == 404 {
-            let remedy = "reboot, since kubelet registers only when it starts; then read `journalctl -u kubelet` from the admin container";
-            return Err(fail(format!("there is no Node {name}"), remedy));
-        }
-        body(&evidence.node).map(|_| pass(format!("Node {name} exists")))
-    });
-    checks.run("node-ready", &["node"], || {
-        let node = body(&evidence.node)?;
-        let ready = items(&node["status"]["conditions"]).find(|condition| condition["type"] == "Ready");
-        let remedy = "install a CNI such as Cilium; if one runs, read `journalctl -u kubelet` from the admin container";
-        Ok(match ready.unwrap_or(&Value::Null) {
-            ready if ready["status"] == "True" => pass("the Node is Ready"),
-            ready => fail(format!("the Node is not Ready: {}", ready["message"]), remedy),
-        })
-    });
+fn agent(evidence: &Evidence) -> Judged {
+    let stopped = || warn("it is not running, so nothing is renewed", START_THE_AGENT);
+    let status = evidence.agent.as_ref().ok_or_else(stopped)?;
+    Ok(match status.state {
+        State::Configured => pass("it is running, and the node is configured"),
+        state => fail(format!("it is {state}"), status.reason.replace('\n', "; ")),
+    })
+}
+
+fn authentication(evidence: &Evidence, name: &str) -> Judged {
+    let remedy = "create an access entry of type HYBRID_LINUX for the node's role, \
+                  and check settings.kubernetes.cluster-name";
+    if answered(&evidence.self_review)?.status == 401 {
+        return Err(fail("the cluster does not accept the node's role", remedy));
+    }
+    let user = &body(&evidence.self_review)?["status"]["userInfo"];
+    let (found, expected) = (&user["username"], format!("system:node:{name}"));
+    if *found == *expected && items(&user["groups"]).any(|group| group == "system:nodes") {
+        return Ok(pass(expected));
+    }
+    let detail =
+        format!("the cluster knows the node as {found}, not as {expected} in system:nodes");
+    Err(fail(detail, remedy))
+}
+
+fn node(evidence: &Evidence, name: &str) -> Judged {
+    if answered(&evidence.node)?.status == 404 {
+        let remedy =
+            format!("reboot, since kubelet registers only when it starts; then {KUBELET_LOG}");
+        return Err(fail(format!("there is no Node {name}"), remedy));
+    }
+    body(&evidence.node).map(|_| pass(format!("Node {name} exists")))
+}
+
+fn readiness(evidence: &Evidence) -> Judged {
+    let node = body(&evidence.node)?;
+    let ready = items(&node["status"]["conditions"]).find(|condition| condition["type"] == "Ready");
+    Ok(match ready.unwrap_or(&Value::Null) {
+        ready if ready["status"] == "True" => pass("the Node is Ready"),
+        ready => fail(
+            format!("the Node is not Ready: {}", ready["message"]),
+            format!("install a CNI such as Cilium; if one runs, {KUBELET_LOG}"),
+        ),
+    })
+}
+
+fn provider_id(survey: &Survey, evidence: &Evidence) -> Judged {
+    let (name, region) = (survey.name(), survey.region.as_deref());
+    let found = &body(&evidence.node)?["spec"]["providerID"];
+    let wanted = identity::named(&survey.spec, &survey.known, name, region);
+    let wanted = wanted
+        .as_ref()?
+        .text(settings::PROVIDER_ID)
+        .unwrap_or_default();
     let recreate = format!("drain the node, run `kubectl delete node {name}`, and reboot it");
-    checks.run("provider-id", &["node"], || {
-        let found = &body(&evidence.node)?["spec"]["providerID"];
-        let wanted = identity::named(&survey.spec, &survey.known, name, survey.region.as_deref())
-            .map_err(|f| Outcome::from(&f))?;
-        let wanted = wanted.text(settings::PROVIDER_ID).unwrap_or_default();
-        let usual = identity::usual_provider_id(&survey.known, name, survey.region.as_deref());
-        Ok(match usual {
+    Ok(
+        match identity::usual_provider_id(&survey.known, name, region) {
             _ if found != wanted => fail(
                 format!(
                     "the Node has the provider ID {found}, not {wanted}, and keeps it for good"
                 ),
-                &recreate,
+                recreate,
             ),
             Ok(usual) if usual != wanted => warn(
                 format!("the Node has {found}, and EKS expects {usual}"),
                 format!("set that in settings.kubernetes.provider-id, then {recreate}"),
             ),
             _ => pass(wanted),
-        })
-    });
-    checks.run("labels", &["node"], || {
-        let found = &body(&evidence.node)?["metadata"]["labels"];
-        // The Node keeps the OS version that it registered with, and only the label's presence counts.
-        let has = |key: &str, value: &Value| {
-            &found[key] == value
-                || (key.starts_with("os.bottlerocket.aws/") && found[key].is_string())
-        };
-        let lacking: Vec<_> = survey
-            .known
-            .table(settings::LABELS)
-            .filter(|(key, value)| !has(key, value))
-            .collect();
-        let list: Vec<String> = lacking
-            .iter()
-            .map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or_default()))
-            .collect();
-        let outcome = fail(
-            format!("the Node lacks {}", list.join(", ")),
-            format!(
-                "run `kubectl label --overwrite node {name} {}`",
-                list.join(" ")
-            ),
-        );
-        Ok(
-            match lacking
-                .iter()
-                .any(|(key, _)| key.starts_with("eks.amazonaws.com/"))
-            {
-                true => outcome,
-                false if lacking.is_empty() => pass("the Node has every label"),
-                false => outcome.at_most_a_warning(),
-            },
-        )
-    });
-}
-
-fn addresses(survey: &Survey, evidence: &Evidence, checks: &mut Checks) {
-    checks.run("node-ip", &["settings"], || {
-        let address = survey
-            .known
-            .text(settings::NODE_IP)
-            .and_then(|ip| ip.parse::<IpAddr>().ok());
-        let address = address.ok_or_else(|| skip("it is not set"))?;
-        let networks =
-            answered(&evidence.described).map_or(&[][..], |cluster| &cluster.node_networks);
-        Ok(if evidence.interface.is_none() {
-            let remedy =
-                "reserve the machine's address in DHCP, and set settings.kubernetes.node-ip to it";
-            fail(
-                format!("{address} is no longer an address of this machine"),
-                remedy,
-            )
-        } else if !networks.is_empty() && !networks.iter().any(|network| network.contains(&address))
-        {
-            fail(
-                format!("{address} is outside the cluster's remote node networks"),
-                "add its network to them, or move the node",
-            )
-        } else {
-            pass(address.to_string())
-        })
-    });
-    checks.run("mtu", &["node-ip"], || {
-        let interface = evidence.interface.as_deref().unwrap_or_default();
-        let file = survey.host.file(
-            &HostPath::known("/sys/class/net")
-                .join(interface)
-                .join("mtu"),
-        );
-        let mtu: u32 = file
-            .text()
-            .trim()
-            .parse()
-            .map_err(|_| skip("it cannot be read"))?;
-        let detail = format!("{interface} has an MTU of {mtu}");
-        Ok(match mtu {
-            68..=1500 | 8000..=9001 => pass(detail),
-            _ => warn(
-                detail,
-                "have DHCP give one of at most 1500, or of 8000 to 9001",
-            ),
-        })
-    });
-    checks.run("vpc-routes", &["cluster-authentication"], || {
-        Ok(match evidence.server_addresses.iter().find(|(_, connected)| !connected) {
-            Some((address, _)) => warn(format!("{address}, the API server in the VPC, does not answer, so pods cannot reach it"), "route the VPC's CIDR from the node's network, and allow it in the cluster's security group"),
-            None if evidence.server_addresses.is_empty() => skip("the cluster lists no addresses"),
-            None => pass("the API server answers in the VPC"),
-        })
-    });
-}
-
-fn serving_certificate(survey: &Survey, name: &str) -> Result<Outcome, Outcome> {
-    if !survey.known.is_true(settings::SERVER_TLS_BOOTSTRAP)
-        || survey.known.has("kubernetes.server-certificate")
-    {
-        return Err(skip("kubelet does not get one from the cluster"));
-    }
-    let file = survey.host.file(&HostPath::known(SERVING_CERTIFICATE));
-    let found = pki::certificates(file.bytes(), "").unwrap_or_default();
-    let certificate = found.first().ok_or_else(|| {
-        let remedy = format!("look for {name} in `kubectl get csr`: EKS approves only a hybrid Node with addresses in the remote node networks");
-        warn("kubelet has none yet, so `kubectl logs` and `exec` fail", remedy)
-    })?;
-    let authorities = pki::certificates(
-        survey
-            .known
-            .decoded(settings::CLUSTER_CERTIFICATE)
-            .expose()
-            .as_bytes(),
-        "",
-    )
-    .unwrap_or_default();
-    let renew = format!("delete {SERVING_CERTIFICATE} from the admin container, and reboot");
-    Ok(
-        if !(certificate.not_before..certificate.not_after).contains(&survey.now) {
-            fail(
-                format!(
-                    "it is valid only from {} to {}",
-                    certificate.not_before, certificate.not_after
-                ),
-                renew,
-            )
-        } else if !authorities
-            .iter()
-            .any(|authority| certificate.is_signed_by(authority))
-        {
-            fail("it is from another cluster", renew)
-        } else {
-            pass(format!("valid until {}", certificate.not_after))
         },
     )
+}
+
+fn labels(survey: &Survey, evidence: &Evidence) -> Judged {
+    let found = &body(&evidence.node)?["metadata"]["labels"];
+    // The Node keeps the OS version that it registered with, and only the label's presence counts.
+    let has = |key: &str, value: &Value| {
+        &found[key] == value || (key.starts_with("os.bottlerocket.aws/") && found[key].is_string())
+    };
+    let wanted = survey.known.table(settings::LABELS);
+    let lacking: Vec<String> = wanted
+        .filter(|(key, value)| !has(key, value))
+        .map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or_default()))
+        .collect();
+    if lacking.is_empty() {
+        return Ok(pass("the Node has every label"));
+    }
+    let detail = format!("the Node lacks {}", lacking.join(", "));
+    let (name, list) = (survey.name(), lacking.join(" "));
+    let remedy = format!("run `kubectl label --overwrite node {name} {list}`");
+    let matters_to_eks = |label: &String| label.starts_with("eks.amazonaws.com/");
+    Ok(match lacking.iter().any(matters_to_eks) {
+        true => fail(detail, remedy),
+        false => warn(detail, remedy),
+    })
+}
+
+fn version_skew(survey: &Survey, evidence: &Evidence) -> Judged {
+    let minor = |text: &str| {
+        let digits = text.split(|c: char| !c.is_ascii_digit()).next()?;
+        digits.parse::<u32>().ok()
+    };
+    let version = body(&evidence.server_version)?;
+    let server = version["minor"].as_str().and_then(minor);
+    let variant = survey.os.as_ref()?.variant_id.split_once("k8s-1.");
+    let (Some(server), Some(kubelet)) = (server, variant.and_then(|(_, rest)| minor(rest))) else {
+        return Err(skip("a version is not known"));
+    };
+    let detail = format!("kubelet is 1.{kubelet}, and the cluster 1.{server}");
+    Ok(match server.checked_sub(kubelet) {
+        Some(0..=MOST_MINOR_VERSIONS_BEHIND) => pass(detail),
+        _ => warn(
+            detail,
+            format!("move to a k8s-1.{server} variant of Bottlerocket"),
+        ),
+    })
 }

@@ -7,6 +7,7 @@ mod checks;
 mod cluster;
 mod network;
 mod survey;
+mod traffic;
 
 pub use checks::{Check, Verdict};
 pub use network::{Probe, Stage};
@@ -17,6 +18,9 @@ use crate::cluster::Described;
 use crate::finding::Finding;
 use crate::provider::aws_files::Issued;
 use crate::status::Status;
+
+const START_THE_AGENT: &str =
+    "check that its host container is enabled and its image can be pulled";
 
 /// `None` where the question could not be asked.
 pub type Asked<T> = Option<Result<T, Finding>>;

@@ -1,6 +1,6 @@
 //! The clock, and the way to each endpoint.
 
-use super::checks::{Checks, Outcome, fail, pass, skip, warn};
+use super::checks::{Checks, Judged, Outcome, Verdict, fail, pass, skip, warn};
 use super::{Evidence, Survey, Target};
 use crate::aws::Service;
 use crate::cluster;
@@ -30,84 +30,83 @@ pub struct Probe {
 }
 
 pub fn check(survey: &Survey, evidence: &Evidence, checks: &mut Checks) {
-    let probes = || survey.targets.iter().zip(&evidence.probes);
-    // Only discovery depends on the EKS API.
-    let weigh = |target: &Target, outcome: Outcome| match target {
-        Target::Aws(Service::Eks, _) if !cluster::is_unknown(&survey.known) => {
-            outcome.at_most_a_warning()
-        }
-        _ => outcome,
+    let ways = || survey.targets.iter().zip(&evidence.probes);
+    let worst_at = |stage| {
+        let stops = ways().filter_map(|(target, probe)| stopped_at(stage, survey, target, probe));
+        stops.min_by_key(|outcome| outcome.0 != Verdict::Fail)
     };
-    let stopped_at = |stage, remedy: &str| {
-        let outcomes = probes().filter_map(|(target, probe)| match &probe.result {
-            Err((at, why)) if *at == stage => Some(weigh(
-                target,
-                fail(format!("{}: {why}", probe.address), remedy),
-            )),
-            _ => None,
-        });
-        outcomes.min_by_key(|outcome| outcome.0 != super::Verdict::Fail)
-    };
-
-    checks.run("clock", &["settings"], || {
-        let skew = evidence
-            .probes
-            .iter()
-            .find_map(|probe| probe.result.clone().ok()?);
-        let skew = skew.ok_or_else(|| skip("no server told its time"))?;
-        let side = if skew.is_negative() {
-            "behind"
-        } else {
-            "ahead"
-        };
-        let detail = format!(
-            "the node's clock is about {} min {side}",
-            (skew.abs().as_secs() + 30) / 60
-        );
-        Ok(match skew.abs() {
-            skew if skew > FATAL_SKEW => fail(detail, NTP),
-            skew if skew > DOUBTFUL_SKEW => warn(detail, NTP),
-            _ => pass("it is within a minute of the server's"),
-        })
-    });
+    checks.run("clock", &["settings"], || clock(&evidence.probes));
     checks.run("proxy", &["settings"], || {
-        let remedy = "check settings.network.https-proxy and its password, and that the proxy allows this host";
-        let proxy = evidence.probes.iter().find_map(|probe| probe.proxy.as_ref());
-        let fine = proxy.map_or("none is used".into(), |proxy| format!("{proxy} passes requests on"));
-        Ok(stopped_at(Stage::Proxy, remedy).unwrap_or(pass(fine)))
+        let fine = match ways().find_map(|(_, probe)| probe.proxy.as_ref()) {
+            Some(proxy) => format!("{proxy} passes requests on"),
+            None => "none is used".into(),
+        };
+        Ok(worst_at(Stage::Proxy).unwrap_or(pass(fine)))
     });
     checks.run("dns", &["proxy"], || {
-        let remedy = "check the name, and the servers from DHCP or settings.dns.name-servers";
-        Ok(stopped_at(Stage::Dns, remedy).unwrap_or(pass("every name resolves")))
+        Ok(worst_at(Stage::Dns).unwrap_or(pass("every name resolves")))
     });
-    for (target, probe) in probes() {
-        let judge = |stage, fine: &str, remedy: &dyn Fn(&str) -> &'static str| match &probe.result {
-            Err((at, why)) if *at == stage => Ok(weigh(
-                target,
-                fail(format!("{}: {why}", probe.address), remedy(why)),
-            )),
-            Err((at, _)) if *at != Stage::Tls => Err(skip("the connection did not get this far")),
-            _ => Ok(pass(format!("{} {fine}", probe.address))),
+    for (target, probe) in ways() {
+        let judge = |stage, fine: &str| {
+            let otherwise = match probe.result {
+                Ok(_) | Err((Stage::Tls, _)) => pass(format!("{} {fine}", probe.address)),
+                Err(_) => skip("the connection did not get this far"),
+            };
+            Ok(stopped_at(stage, survey, target, probe).unwrap_or(otherwise))
         };
-        let tcp = format!("tcp-{}", target.name());
-        checks.run(&tcp, &["dns"], || {
-            judge(
-                Stage::Tcp,
-                "takes connections",
-                &|_| "open the route and firewall to it, or set settings.network.https-proxy",
-            )
-        });
-        checks.run(&format!("tls-{}", target.name()), &[&tcp], || {
-            judge(Stage::Tls, "is trusted", &|why| match target {
-                _ if why.contains("expired") || why.contains("not valid yet") => NTP,
-                _ if !why.contains("certificate") => "check for a firewall or a low MTU on the way",
-                Target::Cluster => {
-                    "set settings.kubernetes.cluster-certificate to this cluster's CA"
-                }
-                Target::Aws(..) => {
-                    "if a proxy inspects TLS, add its CA to settings.pki with trusted = true"
-                }
-            })
-        });
+        let [tcp, tls] = ["tcp", "tls"].map(|layer| format!("{layer}-{}", target.name()));
+        checks.run(&tcp, &["dns"], || judge(Stage::Tcp, "takes connections"));
+        checks.run(&tls, &[&tcp], || judge(Stage::Tls, "is trusted"));
+    }
+}
+
+fn clock(probes: &[Probe]) -> Judged {
+    let skew = probes.iter().find_map(|probe| probe.result.clone().ok()?);
+    let skew = skew.ok_or_else(|| skip("no server told its time"))?;
+    let side = if skew.is_negative() {
+        "behind"
+    } else {
+        "ahead"
+    };
+    let minutes = (skew.abs().as_secs() + 30) / 60;
+    let detail = format!("the node's clock is about {minutes} min {side}");
+    Ok(match skew.abs() {
+        skew if skew > FATAL_SKEW => fail(detail, NTP),
+        skew if skew > DOUBTFUL_SKEW => warn(detail, NTP),
+        _ => pass("it is within a minute of the server's"),
+    })
+}
+
+/// `None` unless the way to `target` ended at this stage.
+fn stopped_at(stage: Stage, survey: &Survey, target: &Target, probe: &Probe) -> Option<Outcome> {
+    let (_, why) = probe.result.as_ref().err().filter(|(at, _)| *at == stage)?;
+    let outcome = fail(
+        format!("{}: {why}", probe.address),
+        remedy(stage, target, why),
+    );
+    // Only discovery depends on the EKS API.
+    let is_eks = matches!(target, Target::Aws(Service::Eks, _));
+    Some(match is_eks && !cluster::is_unknown(&survey.known) {
+        true => outcome.at_most_a_warning(),
+        false => outcome,
+    })
+}
+
+fn remedy(stage: Stage, target: &Target, why: &str) -> &'static str {
+    match (stage, target) {
+        (Stage::Proxy, _) => {
+            "check settings.network.https-proxy and its password, \
+             and that the proxy allows this host"
+        }
+        (Stage::Dns, _) => "check the name, and the servers from DHCP or settings.dns.name-servers",
+        (Stage::Tcp, _) => "open the route and firewall to it, or set settings.network.https-proxy",
+        _ if why.contains("expired") || why.contains("not valid yet") => NTP,
+        _ if !why.contains("certificate") => "check for a firewall or a low MTU on the way",
+        (Stage::Tls, Target::Cluster) => {
+            "set settings.kubernetes.cluster-certificate to this cluster's CA"
+        }
+        (Stage::Tls, Target::Aws(..)) => {
+            "if a proxy inspects TLS, add its CA to settings.pki with trusted = true"
+        }
     }
 }

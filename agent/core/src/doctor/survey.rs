@@ -88,6 +88,11 @@ impl<'a> Survey<'a> {
         self.spec.provider
     }
 
+    /// Empty until the node has one.
+    pub(super) fn name(&self) -> &str {
+        self.node_name.as_deref().unwrap_or_default()
+    }
+
     fn look(&mut self, seen: &Observed) -> Result<(), Finding> {
         self.known = self.spec.over(seen.settings);
         let file = self.host.file(&HostPath::known(AWS_CREDENTIALS));

@@ -3,7 +3,7 @@
 use crate::secret::Secret;
 use crate::text::from_strict_base64;
 use serde_json::{Map, Value};
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub const API_SERVER: &str = "kubernetes.api-server";
 pub const AUTHENTICATION_MODE: &str = "kubernetes.authentication-mode";
@@ -31,7 +31,7 @@ pub const TAINTS: &str = "kubernetes.node-taints";
 pub fn key(table: &str, name: &str) -> String {
     let quote = if name.contains('.') { "\"" } else { "" };
     let dot = if table.is_empty() { "" } else { "." };
-    format!("{table}{dot}{quote}{name}{quote}")
+    [table, dot, quote, name, quote].concat()
 }
 
 pub fn segments(key: &str) -> Vec<&str> {
@@ -43,9 +43,9 @@ pub fn segments(key: &str) -> Vec<&str> {
     parts.map(|part| part.trim_matches('"')).collect()
 }
 
-/// Some values are secrets, so `Debug` shows only keys.
+/// Some values are secrets, so `Debug` shows only keys. A clone shares the map until it is changed.
 #[derive(Clone, Default, PartialEq)]
-pub struct Settings(BTreeMap<String, Value>);
+pub struct Settings(Arc<BTreeMap<String, Value>>);
 
 impl Settings {
     pub fn from_nested(nested: Value) -> Self {
@@ -62,7 +62,7 @@ impl Settings {
 
     pub fn to_nested(&self) -> Secret<Value> {
         let mut nested = Value::Object(Map::new());
-        for (key, value) in &self.0 {
+        for (key, value) in self.iter() {
             let mut slot = &mut nested;
             for segment in segments(key) {
                 if !slot.is_object() {
@@ -77,21 +77,11 @@ impl Settings {
 
     /// A table merges entry by entry, as in the API.
     pub fn set(&mut self, at: &str, value: impl Into<Value>) {
-        match value.into() {
-            Value::Null => {}
-            Value::Object(table) => {
-                for (name, value) in table {
-                    self.set(&key(at, &name), value);
-                }
-            }
-            value => {
-                self.0.insert(at.into(), value);
-            }
-        }
+        flatten(at.into(), value.into(), Arc::make_mut(&mut self.0));
     }
 
     pub fn overlay(&mut self, other: &Settings) {
-        self.0.extend(other.0.clone());
+        Arc::make_mut(&mut self.0).extend(BTreeMap::clone(&other.0));
     }
 
     pub fn get(&self, key: &str) -> Option<&Value> {
@@ -137,17 +127,32 @@ impl Settings {
     }
 
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
-        self.0.retain(|key, _| keep(key));
+        Arc::make_mut(&mut self.0).retain(|key, _| keep(key));
     }
 
     /// Those of these settings that `live` lacks. The API counts an equal value as a change and
     /// restarts kubelet for it.
     pub fn differing_from(&self, live: &Settings) -> Settings {
         let differs = |(key, wanted): &(&String, &Value)| {
-            live.get(key).map(comparable) != Some(comparable(wanted))
+            let same = |live: &Value| live == *wanted || comparable(live) == comparable(wanted);
+            !live.get(key).is_some_and(same)
         };
         let differing = self.0.iter().filter(differs);
-        Self(differing.map(|(k, v)| (k.clone(), v.clone())).collect())
+        Self(Arc::new(
+            differing.map(|(k, v)| (k.clone(), v.clone())).collect(),
+        ))
+    }
+}
+
+fn flatten(at: String, value: Value, flat: &mut BTreeMap<String, Value>) {
+    match value {
+        Value::Null => {}
+        Value::Object(table) => {
+            for (name, value) in table {
+                flatten(key(&at, &name), value, flat);
+            }
+        }
+        value => drop(flat.insert(at, value)),
     }
 }
 

@@ -75,7 +75,7 @@ pub fn kubelet_is_current(pass: &mut Pass, has_credentials: bool) -> bool {
             if old_one_runs {
                 // No file changes when a process ends.
                 let since = pass.now.wall.duration_since(at).unsigned_abs();
-                pass.recheck_in((since / 16).clamp(QUICKEST_POLL, SLOWEST_POLL));
+                pass.recheck_in((since / 32).clamp(QUICKEST_POLL, SLOWEST_POLL));
             }
             is_rendered && !old_one_runs
         }

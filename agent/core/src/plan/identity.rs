@@ -7,6 +7,7 @@ use crate::bottlerocket::model;
 use crate::bottlerocket::settings::{self, Settings};
 use crate::finding::Finding;
 use crate::provider::aws_files::Issued;
+use crate::spec::Provider;
 use crate::{identity, names};
 use jiff::SignedDuration;
 
@@ -113,7 +114,10 @@ fn changes(
 ) -> Result<Settings, Finding> {
     wanted.overlay(&identity::common(pass.spec, pass.settings, Some(pass.os)));
     let mut chosen = pass.settings.clone();
-    if chosen.text(settings::PROVIDER_ID) == pass.memory.stored.derived_provider_id.as_deref() {
+    // Only Roles Anywhere keeps an operator's provider ID, and one that we derived is not theirs.
+    if pass.spec.provider == Provider::RolesAnywhere
+        && chosen.text(settings::PROVIDER_ID) == pass.memory.stored.derived_provider_id.as_deref()
+    {
         chosen.retain(|key| key != settings::PROVIDER_ID);
     }
     wanted.overlay(&identity::named(pass.spec, &chosen, name, region)?);

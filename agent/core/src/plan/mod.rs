@@ -30,8 +30,8 @@ use jiff::Timestamp;
 use pass::{Pass, Topic, Wait};
 use std::{collections::BTreeMap, time::Duration};
 
-/// The safety net under inotify. Each pass wakes the process a few times.
-pub const IDLE_RECHECK: Duration = Duration::from_secs(150);
+/// The safety net under inotify. Each pass wakes the process up to six times.
+pub const IDLE_RECHECK: Duration = Duration::from_secs(4 * 60);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {

@@ -70,10 +70,12 @@ impl Host {
     pub fn read(&self, path: &HostPath, limit: usize) -> io::Result<(FileData, Timestamp)> {
         // Without O_NONBLOCK, a FIFO at the path would stop the agent for good.
         let file = File::from(self.open_in_root(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK)?);
-        if !file.metadata()?.is_file() {
+        let before = file.metadata()?;
+        if !before.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let mut content = Vec::new();
+        // With room to spare, a file takes one read and the one that finds its end.
+        let mut content = Vec::with_capacity(before.len().min(limit as u64) as usize + 1);
         (&file).take(limit as u64 + 1).read_to_end(&mut content)?;
         // Taken last, so that the time is never older than the content.
         let metadata = file.metadata()?;

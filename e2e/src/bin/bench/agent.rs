@@ -9,7 +9,9 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-const IDLE_MINUTES: u32 = 5;
+/// Two periods of the agent's safety-net timer.
+const IDLE_MINUTES: u32 = 8;
+const QUIET: Duration = Duration::from_millis(30);
 
 /// Registered, with credentials in the control container, and the agent yet to start.
 fn ready() -> Machine {
@@ -50,32 +52,50 @@ pub fn replay(socket: &str, requests: &str) {
     }
 }
 
+/// Real rotations are half an hour apart, so no sample may pay for the end of the one before.
+fn come_to_rest(machine: &Machine) {
+    machine.until("the apply ends", |world| world.applier.is_idle());
+    let wake_ups = || machine.agent_figure("status", "voluntary_ctxt_switches");
+    machine.wait("the agent sleeps", || {
+        let before = wake_ups();
+        std::thread::sleep(QUIET);
+        (wake_ups() == before).then_some(())
+    });
+}
+
 pub fn rotation() {
-    let machine = joined();
-    let commits = machine.commits();
-    let until_committed = |started: Instant| {
-        let (_, at) = commits.recv_timeout(PATIENCE).unwrap();
-        machine.until("the apply ends", |world| world.applier.is_idle());
-        at - started
-    };
-    let agent = Samples::from_iter((0..300).map(|_| {
+    // The floor has a machine of its own, whose agent would otherwise undo its changes.
+    let (machine, bare) = (joined(), ready());
+    let (commits, bare_commits) = (machine.commits(), bare.commits());
+    let by_agent = || {
+        come_to_rest(&machine);
         // The lock keeps the API from answering before the clock starts.
         let mut world = machine.world();
         world.rotate_at_once();
         let written = Instant::now();
         drop(world);
-        until_committed(written)
-    }));
-    machine.run_once();
-    let floor = Samples::from_iter((0..300).map(|_| {
-        let session = machine.world().cloud.open_session("floor");
+        commits.recv_timeout(PATIENCE).unwrap().1 - written
+    };
+    let by_bare_client = |reads_first: bool| {
+        come_to_rest(&machine);
+        let session = bare.world().cloud.open_session("floor");
         let body = json!({"aws": {"credentials": base64(credentials_file(&session))}}).to_string();
         let started = Instant::now();
-        machine.call("PATCH", "/settings?tx=floor", &body);
-        machine.call("POST", "/tx/commit_and_apply?tx=floor", "");
-        until_committed(started)
-    }));
+        if reads_first {
+            bare.call("GET", "/settings", "");
+        }
+        bare.call("PATCH", "/settings?tx=floor", &body);
+        bare.call("POST", "/tx/commit_and_apply?tx=floor", "");
+        bare_commits.recv_timeout(PATIENCE).unwrap().1 - started
+    };
+    // In turns, so that a slow spell of this computer falls on both.
+    let round = |_| [by_agent(), by_bare_client(false), by_bare_client(true)];
+    let [agent, floor, reading] = Samples::columns((0..300).map(round));
     println!("| Rotation: the floor | {floor} | |");
+    println!(
+        "| Rotation: the floor, after reading the settings | {reading} | {} the floor |",
+        reading.times(&floor)
+    );
     println!(
         "| Rotation: written to committed | {agent} | {} the floor |",
         agent.times(&floor)
@@ -117,9 +137,7 @@ pub fn start() {
             commits.iter().nth(1).unwrap().1 - floor_started,
         ]
     };
-    let runs = Vec::from_iter((0..100).map(once));
-    let [agent, applier, floor] =
-        [0, 1, 2].map(|column| Samples::from_iter(runs.iter().map(|run| run[column])));
+    let [agent, applier, floor] = Samples::columns((0..100).map(once));
     println!("| Start: the floor | {floor} | |\n| Start: the applier's own delay | {applier} | |");
     println!(
         "| Start to identity and credentials, less that delay | {agent} | {} the floor |",
@@ -150,4 +168,17 @@ pub fn idle() {
         "| Idle wake-ups a minute | {:.1} | | {written} bytes written |",
         wake_ups as f64 / f64::from(IDLE_MINUTES)
     );
+}
+
+/// Every call that `doctor` makes is taken, and never answered.
+pub fn doctor() {
+    let machine = joined();
+    machine.world().cloud.reachable = false;
+    machine.world().network().drops_packets = true;
+    let times = Samples::from_iter((0..3).map(|_| {
+        let started = Instant::now();
+        assert!(!machine.exec(&["doctor"]).status.success());
+        started.elapsed()
+    }));
+    println!("| `doctor`, with everything unreachable | {times} | |");
 }

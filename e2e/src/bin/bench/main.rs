@@ -12,10 +12,11 @@ fn main() {
         return agent::replay(socket, requests);
     }
     println!("| Measure | Median | p99 | Beside |\n|---|---|---|---|");
-    let parts: [(&str, fn()); 6] = [
+    let parts: [(&str, fn()); 7] = [
         ("rotation", agent::rotation),
         ("start", agent::start),
         ("idle", agent::idle),
+        ("doctor", agent::doctor),
         ("render", operator::render),
         ("limits", operator::limits),
         ("ova", operator::ova),

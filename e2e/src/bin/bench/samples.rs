@@ -14,6 +14,12 @@ impl FromIterator<Duration> for Samples {
 }
 
 impl Samples {
+    /// From runs that each time several things.
+    pub fn columns<const N: usize>(runs: impl Iterator<Item = [Duration; N]>) -> [Self; N] {
+        let runs = Vec::from_iter(runs);
+        std::array::from_fn(|column| runs.iter().map(|run| run[column]).collect())
+    }
+
     fn milliseconds(&self, percentile: usize) -> f64 {
         self.0[(self.0.len() * percentile).div_ceil(100) - 1].as_secs_f64() * 1000.0
     }

@@ -91,6 +91,11 @@ pub fn is_unknown(known: &Settings) -> bool {
     !(known.has(settings::API_SERVER) && known.has(settings::CLUSTER_CERTIFICATE))
 }
 
+/// Whether `DescribeCluster` has anything to add.
+pub fn is_incomplete(known: &Settings) -> bool {
+    is_unknown(known) || !known.has(settings::CLUSTER_DNS)
+}
+
 pub fn hybrid_defaults() -> Settings {
     let mut defaults = Settings::of(settings::AUTHENTICATION_MODE, "aws");
     defaults.set(settings::CLOUD_PROVIDER, "");

@@ -61,7 +61,13 @@ pub fn run(arguments: &Arguments) -> ExitCode {
         let (file, valid) = (path.display().to_string(), findings.errors.is_empty());
         all_valid &= valid;
         if arguments.json {
-            results.push(json!({"file": file, "valid": valid, "errors": findings.errors, "warnings": findings.warnings, "summary": summary}));
+            results.push(json!({
+                "file": file,
+                "valid": valid,
+                "errors": findings.errors,
+                "warnings": findings.warnings,
+                "summary": summary,
+            }));
             continue;
         }
         output::describe(&findings).for_each(print);

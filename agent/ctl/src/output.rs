@@ -15,13 +15,15 @@ pub fn print(text: impl std::fmt::Display) {
 
 pub fn describe(findings: &Findings) -> impl Iterator<Item = String> {
     let line = |style: Style, level: &'static str| {
-        move |Finding {
-                  code,
-                  place,
-                  cause,
-                  remedy,
-              }: &Finding| {
-            format!("{style}{level}[{code}]{style:#} {place}\n  {cause}\n  remedy: {remedy}")
+        move |finding: &Finding| {
+            let heading = format!(
+                "{style}{level}[{}]{style:#} {}",
+                finding.code, finding.place
+            );
+            format!(
+                "{heading}\n  {}\n  remedy: {}",
+                finding.cause, finding.remedy
+            )
         }
     };
     let errors = findings.errors.iter().map(line(BAD, "error"));

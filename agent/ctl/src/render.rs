@@ -102,12 +102,13 @@ fn stage_and_swap(Arguments { fleet, out, target }: &Arguments) -> anyhow::Resul
     written
         .and_then(|()| stage.swap_into(out))
         .with_context(|| format!("cannot write in {}", out.display()))?;
-    output::print(format_args!(
-        "{}: {nodes} nodes in {} pools",
-        out.display(),
-        pools.len()
-    ));
+    let (nodes, pools) = (counted(nodes, "node"), counted(pools.len(), "pool"));
+    output::print(format_args!("{}: {nodes} in {pools}", out.display()));
     Ok(())
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// The two directories are replaced whole, which must not cost anyone a file of their own.

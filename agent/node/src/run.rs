@@ -32,15 +32,19 @@ pub async fn run(
     };
     // Any step may be cut short: the next start is just another pass.
     tokio::select! {
-           never = explain => never,
-    state = passes(store, once) => Ok(ExitCode::from(match state? {
-               State::Configured => 0,
-               State::Waiting | State::Degraded => EXIT_WAITING,
-               State::Invalid => EXIT_INVALID,
-           })),
-           _ = terminate.recv() => Ok(stopped),
-           _ = interrupt.recv() => Ok(stopped),
-       }
+        state = passes(store, once) => state.map(exit_code),
+        never = explain => never,
+        _ = terminate.recv() => Ok(stopped),
+        _ = interrupt.recv() => Ok(stopped),
+    }
+}
+
+fn exit_code(state: State) -> ExitCode {
+    ExitCode::from(match state {
+        State::Configured => 0,
+        State::Waiting | State::Degraded => EXIT_WAITING,
+        State::Invalid => EXIT_INVALID,
+    })
 }
 
 /// Returns only under `once`.

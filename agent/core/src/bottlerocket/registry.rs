@@ -45,8 +45,9 @@ pub fn host(image: &str) -> &str {
 /// A finding if the image that `key` names is in private ECR.
 pub fn private_ecr(live: &Settings, key: &str) -> Option<Finding> {
     let registry = host(live.text(key)?);
-    (registry.contains(".dkr.ecr") || registry.contains(".dkr-ecr")).then(|| {
-        let cause = "a pull from private ECR needs the AWS credentials that the agent and control have yet to supply";
-        Finding::new("private-ecr", format!("settings.{key}"), cause, "use public.ecr.aws or a registry of your own")
-    })
+    let cause = "a pull from private ECR needs the AWS credentials \
+                 that the agent and control have yet to supply";
+    let remedy = "use public.ecr.aws or a registry of your own";
+    (registry.contains(".dkr.ecr") || registry.contains(".dkr-ecr"))
+        .then(|| Finding::new("private-ecr", format!("settings.{key}"), cause, remedy))
 }

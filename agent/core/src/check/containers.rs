@@ -29,8 +29,10 @@ pub fn agent(given: &Settings) -> Result<String, Finding> {
         .or(names.iter().find(runs_our_image))
         .or(only);
     found.map(|name| name.to_string()).ok_or_else(|| {
-        let remedy = format!("add [settings.host-containers.{DEFAULT_CONTAINER}] with source, enabled and superpowered");
-        Finding::new("no-agent", "settings.host-containers", "none of these is the agent", remedy)
+        let place = "settings.host-containers";
+        let remedy =
+            format!("add [{place}.{DEFAULT_CONTAINER}] with source, enabled and superpowered");
+        Finding::new("no-agent", place, "none of these is the agent", remedy)
     })
 }
 

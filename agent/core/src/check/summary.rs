@@ -1,6 +1,6 @@
 //! What a node will do with valid input, in a few lines.
 
-use crate::bottlerocket::settings::{CLUSTER_DNS, CLUSTER_NAME, REGION, Settings};
+use crate::bottlerocket::settings::{CLUSTER_NAME, REGION, Settings};
 use crate::cluster;
 use crate::provider::roles_anywhere::Setup;
 use crate::spec::{Provider, Spec};
@@ -34,7 +34,7 @@ pub fn of(spec: &Spec, given: &Settings, name: Option<&str>) -> Vec<String> {
             pair.leaf.not_after
         ));
     }
-    if spec.settings.is_some() && (cluster::is_unknown(&known) || !known.has(CLUSTER_DNS)) {
+    if spec.settings.is_some() && cluster::is_incomplete(&known) {
         lines.push("asks DescribeCluster for any endpoint, CA or CIDR that the host lacks".into());
     }
     let changes = spec

@@ -67,9 +67,7 @@ pub fn fill_in(node: &mut Node, name: Option<&str>) -> bool {
             Some(name) => *text = Secret::new(text.expose().replace(NAME, name)),
             None => return false,
         },
-        // Without quotes, YAML reads `{node}` as a map.
-        Value::Map(entries) if matches!(&entries[..], [(key, inner)] if key == "node" && matches!(inner.value, Value::Null)) =>
-        {
+        Value::Map(entries) if is_bare_name(entries) => {
             *node = node.derived(NAME);
             return fill_in(node, name);
         }
@@ -81,6 +79,11 @@ pub fn fill_in(node: &mut Node, name: Option<&str>) -> bool {
         _ => {}
     }
     true
+}
+
+/// Without quotes, YAML reads `{node}` as a map.
+fn is_bare_name(entries: &[(String, Node)]) -> bool {
+    matches!(entries, [(key, inner)] if key == "node" && matches!(inner.value, Value::Null))
 }
 
 /// The bytes of the file that `name` names, and a place that says which file it was.

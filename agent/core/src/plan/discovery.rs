@@ -9,10 +9,7 @@ use crate::provider::aws_files::Issued;
 use crate::status::State;
 
 pub fn is_needed(pass: &Pass) -> bool {
-    pass.spec.settings.is_some() && {
-        let known = pass.spec.over(pass.settings);
-        cluster::is_unknown(&known) || !known.has(CLUSTER_DNS)
-    }
+    pass.spec.settings.is_some() && cluster::is_incomplete(&pass.spec.over(pass.settings))
 }
 
 /// The settings that were missing, or `None` if the identity must wait for them.

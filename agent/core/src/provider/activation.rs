@@ -8,6 +8,9 @@ use crate::secret::Secret;
 use crate::text::to_base64;
 use serde_json::{Map, Value, json};
 
+/// The most registrations that SSM allows one activation.
+pub const LARGEST_LIMIT: usize = 1000;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Activation {
     pub id: String,
@@ -45,7 +48,11 @@ impl Activation {
     /// The control container's settings with this activation. Its other user-data stays.
     pub fn settings(&self, live: &Settings) -> Result<Settings, Finding> {
         let mut user_data = control_user_data(live)?;
-        let ssm = json!({"activation-id": self.id, "activation-code": self.code.expose(), "region": self.region});
+        let ssm = json!({
+            "activation-id": self.id,
+            "activation-code": self.code.expose(),
+            "region": self.region,
+        });
         let mut wanted = Settings::of(CONTROL_ENABLED, true);
         if user_data.get("ssm") != Some(&ssm) {
             user_data.insert("ssm".into(), ssm);
@@ -56,6 +63,13 @@ impl Activation {
         }
         Ok(wanted)
     }
+}
+
+/// How many registrations to allow for this many machines: a rebuilt one registers again.
+pub fn limit_for(machines: usize) -> usize {
+    machines
+        .saturating_add(machines.div_ceil(10))
+        .min(LARGEST_LIMIT)
 }
 
 /// A variable or template that nothing expanded is no code.

@@ -4,7 +4,6 @@
 //! comments and flattening AWS's indented sub-settings.
 
 use crate::secret::{Secret, fingerprint};
-
 use jiff::Timestamp;
 
 const KEY_FIELDS: [&str; 3] = [

@@ -145,7 +145,6 @@ impl Fields {
         match (field, &mut earlier.value) {
             ("kubelet.flags", Value::List(flags)) => flags.extend_from_slice(later.items(findings)),
             ("kubelet.flags", _) => {}
-
             _ => earlier.merge(later),
         }
     }

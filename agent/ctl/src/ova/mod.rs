@@ -40,15 +40,9 @@ fn bad_base(base: &Path, cause: impl Into<String>) -> Finding {
     )
 }
 
-pub fn run(
-    Arguments {
-        base,
-        settings,
-        out,
-        target,
-    }: &Arguments,
-) -> anyhow::Result<()> {
-    let user_data = shareable(settings, &target.options())?;
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let Arguments { base, out, .. } = arguments;
+    let user_data = shareable(&arguments.settings, &arguments.target.options())?;
     if out.is_dir()
         || fs::canonicalize(out)
             .is_ok_and(|out| fs::canonicalize(base).is_ok_and(|base| base == out))

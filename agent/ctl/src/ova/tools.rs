@@ -1,7 +1,7 @@
 //! The programs that open disks and filesystems with no root and no mount.
 
 use crate::scratch::Scratch;
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use std::io::IsTerminal;
 use std::process::{Command, Stdio};
 
@@ -18,10 +18,11 @@ fn command(program: &str) -> Command {
 }
 
 pub fn require() -> anyhow::Result<()> {
+    let remedy = "run `apt install qemu-utils e2fsprogs`, `dnf install qemu-img e2fsprogs` \
+                  or `brew install qemu e2fsprogs`";
     for program in ["qemu-img", "debugfs", "e2fsck"] {
-        command(program).arg("-V").output().ok().with_context(|| {
-            format!("{program} is missing: run `apt install qemu-utils e2fsprogs`, `dnf install qemu-img e2fsprogs` or `brew install qemu e2fsprogs`")
-        })?;
+        let starts = command(program).arg("-V").output().is_ok();
+        ensure!(starts, "{program} is missing: {remedy}");
     }
     Ok(())
 }

@@ -7,12 +7,11 @@ use aws_sdk_ssm::primitives::DateTime;
 use aws_sdk_ssm::types::Tag;
 use hybrid_core::finding::{Finding, Findings};
 use hybrid_core::names::arn_region;
+use hybrid_core::provider::activation::{LARGEST_LIMIT, limit_for};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-
-const LARGEST_LIMIT: usize = 1000;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -113,9 +112,7 @@ async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
         Some((fleet, pool)) => pool_size(fleet, pool)?,
         None => arguments.nodes.unwrap_or(0).into(),
     };
-    let limit = arguments
-        .limit
-        .map_or((nodes + nodes.div_ceil(10)).min(LARGEST_LIMIT), Into::into);
+    let limit = arguments.limit.map_or(limit_for(nodes), Into::into);
     let path = &arguments.code_file;
     if path.symlink_metadata().is_ok() {
         return Err(Finding::new(
@@ -139,19 +136,15 @@ async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
     let expires_at =
         Timestamp::now() + SignedDuration::from_mins(i64::from(arguments.days) * 24 * 60 - 1);
     let expiry = DateTime::from_secs(expires_at.as_second());
-    let call = (session
+    let tag = Tag::builder().key("EKSClusterARN").value(&cluster);
+    let call = session
         .ssm
         .create_activation()
         .iam_role(role)
-        .registration_limit(limit as i32))
-    .expiration_date(expiry)
-    .description(format!("Hybrid nodes of {cluster}"))
-    .tags(
-        Tag::builder()
-            .key("EKSClusterARN")
-            .value(&cluster)
-            .build()?,
-    );
+        .registration_limit(limit as i32)
+        .expiration_date(expiry)
+        .description(format!("Hybrid nodes of {cluster}"))
+        .tags(tag.build()?);
     let reply = call.send().await.map_err(refused("CreateActivation"))?;
     let (id, code) = reply
         .activation_id()
@@ -163,7 +156,13 @@ async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
         format!("the code cannot be saved: run `aws ssm delete-activation --activation-id {id}`")
     })?;
 
-    let row = json!({"activation_id": id, "region": session.region, "limit": limit, "expires_at": timestamp(Some(&expiry)), "code_file": path.display().to_string()});
+    let row = json!({
+        "activation_id": id,
+        "region": session.region,
+        "limit": limit,
+        "expires_at": timestamp(Some(&expiry)),
+        "code_file": path.display().to_string(),
+    });
     match session.json {
         true => output::print(format_args!("{row:#}")),
         false => output::rows(

@@ -47,26 +47,20 @@ impl<C: clap::Subcommand> Arguments<C> {
         if let Some(profile) = self.profile {
             loader = loader.profile_name(profile);
         }
-        tokio::runtime::Builder::new_current_thread()
+        let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
-            .build()?
-            .block_on(async {
-                let config = loader.load().await;
-                let region = config
-                    .region()
-                    .context("no region is set: give --region, or set AWS_REGION")?
-                    .to_string();
-                run(
-                    self.command,
-                    &Session {
-                        ssm: aws_sdk_ssm::Client::new(&config),
-                        config,
-                        region,
-                        json: self.json,
-                    },
-                )
-                .await
-            })
+            .build()?;
+        runtime.block_on(async {
+            let config = loader.load().await;
+            let region = config.region().map(ToString::to_string);
+            let session = Session {
+                region: region.context("no region is set: give --region, or set AWS_REGION")?,
+                ssm: aws_sdk_ssm::Client::new(&config),
+                config,
+                json: self.json,
+            };
+            run(self.command, &session).await
+        })
     }
 }
 

@@ -50,19 +50,11 @@ pub async fn run(store: &Store<'_>, json: bool) -> anyhow::Result<ExitCode> {
 
 fn for_people(report: &Report) -> String {
     let mut text = String::new();
-    for Check {
-        name,
-        result,
-        detail,
-        remedy,
-    } in &report.checks
-    {
-        text += &format!(
-            "{}  {name:<23} {detail}\n",
-            format!("{result:?}").to_lowercase()
-        );
-        if !remedy.is_empty() {
-            text += &format!("{:30}remedy: {remedy}\n", "");
+    for check in &report.checks {
+        let result = format!("{:?}", check.result).to_lowercase();
+        text += &format!("{result}  {:<23} {}\n", check.name, check.detail);
+        if !check.remedy.is_empty() {
+            text += &format!("{:30}remedy: {}\n", "", check.remedy);
         }
     }
     match report.first_failure() {

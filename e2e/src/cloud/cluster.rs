@@ -3,7 +3,7 @@
 use super::Cloud;
 use crate::http::{Request, Response};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use serde_json::json;
+use serde_json::{Value, json};
 use url::{Position, Url};
 
 impl Cloud {
@@ -28,6 +28,14 @@ impl Cloud {
         (names_cluster && self.has_access_entry).then_some(&session.name)
     }
 
+    fn readiness(&self) -> Value {
+        let message = "container runtime network not ready";
+        match self.has_cni {
+            true => json!({"type": "Ready", "status": "True"}),
+            false => json!({"type": "Ready", "status": "False", "message": message}),
+        }
+    }
+
     pub fn answer_as_cluster(&self, request: &Request) -> Response {
         let status = |code| Response::json(code, json!({"kind": "Status", "code": code}));
         let Some(name) = self.bearer(request) else {
@@ -35,9 +43,10 @@ impl Cloud {
         };
         let body = match (&*request.method, request.path()) {
             ("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews") => {
-                json!({"status": {"userInfo": {"username": format!("system:node:{name}"), "groups": ["system:nodes"]}}})
+                let username = format!("system:node:{name}");
+                json!({"status": {"userInfo": {"username": username, "groups": ["system:nodes"]}}})
             }
-            ("GET", "/version") => json!({"major": "1", "minor": "34+"}),
+            ("GET", "/version") => json!({"major": "1", "minor": self.kubernetes_minor}),
             ("GET", "/api/v1/namespaces/default/endpoints/kubernetes") => {
                 let url = Url::parse(&self.cluster_url).unwrap();
                 json!({"subsets": [{"addresses": [{"ip": url.host_str()}], "ports": [{"port": url.port()}]}]})
@@ -47,7 +56,7 @@ impl Cloud {
                     Some(node) => json!({
                         "metadata": {"name": name, "labels": node.labels},
                         "spec": {"providerID": node.provider_id},
-                        "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+                        "status": {"conditions": [self.readiness()]},
                     }),
                     None => return status(404),
                 }

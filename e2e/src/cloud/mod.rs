@@ -32,7 +32,8 @@ pub struct Node {
     pub provider_id: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub taints: BTreeSet<String>,
-    pub address: String,
+    /// `None` if kubelet was given one that the machine does not have.
+    pub address: Option<String>,
 }
 
 pub struct Cloud {
@@ -65,6 +66,10 @@ pub struct Cloud {
     /// The role that sessions belong to.
     pub role: &'static str,
     pub has_access_entry: bool,
+    /// Without one, no Node is Ready.
+    pub has_cni: bool,
+    /// The minor version, as EKS spells it.
+    pub kubernetes_minor: &'static str,
 }
 
 impl Default for Cloud {
@@ -98,6 +103,8 @@ impl Default for Cloud {
             role: "HybridNode",
             cluster_url: String::new(),
             has_access_entry: true,
+            has_cni: true,
+            kubernetes_minor: "34+",
         }
     }
 }

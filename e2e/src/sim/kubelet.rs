@@ -46,7 +46,9 @@ impl World {
                     kubelet.registered = self.cloud.register_node(&session_name, &kubelet.node);
                     // Nothing in the cluster rig approves a real kubelet's request.
                     let is_served = kubelet.registered && kubelet.process.is_none();
-                    if is_served && self.store.is_true("kubernetes.server-tls-bootstrap") {
+                    let asks = self.store.is_true("kubernetes.server-tls-bootstrap")
+                        && kubelet.node.address.is_some();
+                    if is_served && asks {
                         let serving = self.cloud.cluster_authority.issue_server(&[&session_name]);
                         let path = self.path("/var/lib/kubelet/pki/kubelet-server-current.pem");
                         write_now(
@@ -105,7 +107,7 @@ impl World {
             provider_id: provider_id.map(Into::into),
             labels: list("--node-labels").iter().filter_map(label).collect(),
             taints: list("--register-with-taints").into_iter().collect(),
-            address: flag("--node-ip")?,
+            address: flag("--node-ip").filter(|given| given == self.node_address),
         };
         let effects = [":NoSchedule", ":PreferNoSchedule", ":NoExecute"];
         let bad_taint = |taint: &String| !effects.iter().any(|effect| taint.ends_with(effect));

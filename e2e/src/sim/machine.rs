@@ -161,6 +161,16 @@ impl Machine {
         serde_json::from_slice(&self.exec(&["status", "--json"]).stdout).unwrap()
     }
 
+    /// The checks of `doctor`, whose exit code must agree with them.
+    pub fn doctor(&self) -> Vec<Value> {
+        let output = self.exec(&["doctor", "--json"]);
+        let mut report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let checks: Vec<Value> = serde_json::from_value(report["checks"].take()).unwrap();
+        let fails = checks.iter().any(|check| check["result"] == "fail");
+        assert_eq!(output.status.code(), Some(fails.into()));
+        checks
+    }
+
     #[track_caller]
     pub fn wait<T>(&self, what: &str, ask: impl FnMut() -> Option<T>) -> T {
         match poll(ask) {

@@ -42,7 +42,7 @@ pub struct World {
     pub kubelet: Option<Kubelet>,
     /// Starts a real kubelet beside each simulated one.
     pub real_kubelet: Option<Launcher>,
-    /// Loopback by default, which any machine has. A real kubelet refuses that.
+    /// The machine's one address. Loopback plays that part, unless a rig has a network of its own.
     pub node_address: &'static str,
     pub agent: AgentProcess,
     /// Units that may not start yet.

@@ -56,6 +56,14 @@ pub fn run() {
         machine.until_host_has(&session);
     });
     doctor(machine);
+    machine.world().replace_disk("aws-k8s-1.34", "1.36.0");
+    sh(&format!("kubectl delete node {name}"));
+
+    println!("With a stale node IP, the Node is Ready but has no address, and doctor says so");
+    boot(SettingsFile::ssm().with(json!({"kubernetes": {"node-ip": "10.80.0.8"}})));
+    ready(machine, "ssm");
+    assert_eq!(machine.joined().address, None);
+    assert_eq!(first_failure(machine).unwrap()["name"], "node-ip");
 }
 
 /// Holds the real Node to the simulated one, and gives its name.
@@ -74,6 +82,10 @@ fn ready(machine: &Machine, provider: &str) -> String {
     assert_eq!(
         node["spec"]["providerID"].as_str(),
         simulated.provider_id.as_deref()
+    );
+    assert_eq!(
+        node["status"]["addresses"][0]["address"].as_str(),
+        simulated.address.as_deref()
     );
     let labels = &node["metadata"]["labels"];
     assert_eq!(labels["eks.amazonaws.com/compute-type"], "hybrid");
@@ -128,16 +140,17 @@ fn outlives_revocation(machine: &Machine, name: &str, rotate: impl Fn()) {
     assert_eq!((kubelet(), machine.world().kubelet_restarts), (before, 1));
 }
 
+fn first_failure(machine: &Machine) -> Option<Value> {
+    machine
+        .doctor()
+        .into_iter()
+        .find(|check| check["result"] == "fail")
+}
+
 fn doctor(machine: &Machine) {
     println!("  doctor passes, and names the cause when the role is not mapped");
-    let checks = || {
-        let mut report: Value =
-            serde_json::from_slice(&machine.exec(&["doctor", "--json"]).stdout).unwrap();
-        serde_json::from_value::<Vec<Value>>(report["checks"].take()).unwrap()
-    };
-    let first_failure = || checks().into_iter().find(|check| check["result"] == "fail");
-    assert_eq!(first_failure(), None);
-    let passed = checks();
+    assert_eq!(first_failure(machine), None);
+    let passed = machine.doctor();
     for name in [
         "cluster-authentication",
         "node-ready",
@@ -154,7 +167,7 @@ fn doctor(machine: &Machine) {
         );
     }
     let mapped = std::mem::replace(&mut machine.world().cloud.role, "Unmapped");
-    let failure = machine.wait("the cluster forgets the token", first_failure);
+    let failure = machine.wait("the cluster forgets the token", || first_failure(machine));
     assert!(
         failure["name"] == "cluster-authentication" && failure.to_string().contains("access entry"),
         "{failure}"

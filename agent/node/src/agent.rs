@@ -142,14 +142,8 @@ impl<'a> Agent<'a> {
 
     async fn converge(&mut self, os: &Os, settings: &Settings) -> Outcome {
         let host = self.host;
-        // This one verdict depends on a clock that NTP may since have corrected.
-        self.adopted.take_if(|adopted| {
-            adopted
-                .findings
-                .errors
-                .iter()
-                .any(|error| error.code == "certificate-expired")
-        });
+        self.adopted
+            .take_if(|adopted| adopted.depends_on_the_clock());
         let adopted = self
             .adopted
             .get_or_insert_with(|| adopt(&self.sources, self.store, settings, Some(os)));

@@ -3,7 +3,7 @@
 use super::world::{Shared, World};
 use crate::base64;
 use crate::http::{self, Request, Response};
-use crate::pki::Authority;
+use crate::pki::{Authority, valid_for};
 use crate::tls::{self, Endpoint};
 use serde_json::{Value, json};
 use std::io::{self, Write};
@@ -22,6 +22,8 @@ pub enum Proxy {
     Hangs,
     /// It answers for AWS, under a CA of its own.
     Inspects,
+    /// The same, with a certificate that has expired.
+    InspectsOutOfDate,
 }
 
 pub struct Network {
@@ -116,11 +118,15 @@ fn proxy(mut client: TcpStream, shared: &Shared) -> Option<()> {
         let network = world.network();
         network.tunnels += 1;
         let known = [&network.aws, &network.registry].map(|endpoint| endpoint.address.to_string());
-        (
-            network.proxy_mode,
-            network.proxy_authority.issue_server(&[OUTSIDE]),
-            known,
-        )
+        let authority = &network.proxy_authority;
+        let inspector = match network.proxy_mode {
+            Proxy::Inspects => Some(authority.issue_server(&[OUTSIDE])),
+            Proxy::InspectsOutOfDate => {
+                Some(authority.issue_with(OUTSIDE, valid_for(-60), &rcgen::PKCS_ECDSA_P256_SHA256))
+            }
+            _ => None,
+        };
+        (network.proxy_mode, inspector, known)
     };
     let password = format!("Basic {}", base64(format!("node:{PROXY_PASSWORD}")));
     if mode == Proxy::Hangs {
@@ -134,7 +140,7 @@ fn proxy(mut client: TcpStream, shared: &Shared) -> Option<()> {
         return None;
     }
     client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").ok()?;
-    if mode == Proxy::Inspects {
+    if let Some(inspector) = inspector {
         tls::exchange(tls::accept(client, &inspector), |request| {
             Some(shared.lock().unwrap().cloud.answer_as_aws(request))
         });

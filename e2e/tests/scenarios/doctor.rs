@@ -16,27 +16,25 @@ fn healthy(provider: &str) -> Machine {
     machine
 }
 
-fn checks(machine: &Machine) -> Vec<Value> {
-    let output = machine.exec(&["doctor", "--json"]);
-    let checks: Vec<Value> = serde_json::from_value(
-        serde_json::from_slice::<Value>(&output.stdout).unwrap()["checks"].take(),
-    )
-    .unwrap();
-    assert_eq!(
-        output.status.code(),
-        Some(checks.iter().any(|check| check["result"] == "fail").into())
-    );
-    checks
-}
-
 #[track_caller]
 fn assert_first_failure(machine: &Machine, name: &str, saying: &str) {
-    let checks = checks(machine);
+    let checks = machine.doctor();
     let first = checks.iter().find(|check| check["result"] == "fail");
     let fits = |check: &Value| {
         check["name"] == name && check["remedy"] != "" && check.to_string().contains(saying)
     };
     assert!(first.is_some_and(fits), "{first:?}");
+}
+
+#[track_caller]
+fn assert_only_warns(machine: &Machine, name: &str, saying: &str) {
+    let checks = machine.doctor();
+    assert_eq!(checks.iter().find(|check| check["result"] == "fail"), None);
+    let check = checks.iter().find(|check| check["name"] == name).unwrap();
+    assert!(
+        check["result"] == "warn" && check.to_string().contains(saying),
+        "{check}"
+    );
 }
 
 #[test]
@@ -47,7 +45,7 @@ fn every_check_passes_on_a_healthy_node_and_nothing_changes() {
         boot(&machine, settings_for(&machine, provider).with(proxy));
         assert_joins(&machine, provider);
         let commits = machine.commit_count();
-        let checks = checks(&machine);
+        let checks = machine.doctor();
         assert_eq!(checks.iter().find(|check| check["result"] != "pass"), None);
         assert_eq!(checks.last().unwrap()["name"], "version-skew");
         assert!(machine.world().network().tunnels > 0);
@@ -66,7 +64,8 @@ fn control_disabled_and_never_registered() {
     machine.world().cloud.activations.clear();
     boot(&machine, SettingsFile::ssm());
     assert_first_failure(&machine, "activation", "never registered");
-    let skipped = checks(&machine)
+    let skipped = machine
+        .doctor()
         .into_iter()
         .find(|check| check["name"] == "node")
         .unwrap();
@@ -112,6 +111,8 @@ fn a_proxy_that_refuses_hangs_or_inspects() {
         (Proxy::Refuses, "proxy", "tunnel"),
         (Proxy::Hangs, "proxy", "no answer"),
         (Proxy::Inspects, "tls-ssm", "settings.pki"),
+        // The detail ends there: with the time in it, each try would be news on the console.
+        (Proxy::InspectsOutOfDate, "tls-ssm", "certificate expired\""),
     ] {
         machine.world().network().proxy_mode = mode;
         assert_first_failure(&machine, name, saying);
@@ -172,7 +173,8 @@ fn a_deregistered_instance_in_either_of_ssms_answers_but_not_throttling() {
         machine.world().cloud.scripted = vec![("DescribeInstanceInformation", error); times].into();
     };
     let ping = || {
-        checks(&machine)
+        machine
+            .doctor()
             .into_iter()
             .find(|check| check["name"] == "ssm-ping")
             .unwrap()["result"]
@@ -208,6 +210,63 @@ fn a_node_with_the_placeholder_provider_id_and_one_that_is_gone() {
     assert_first_failure(&machine, "provider-id", "kubectl delete node node-01");
     machine.world().cloud.nodes.clear();
     assert_first_failure(&machine, "node", "no Node");
+}
+
+#[test]
+fn a_node_that_lacks_a_label_or_a_cni() {
+    let machine = healthy("iam-ra");
+    let unlabel = |key: &str| {
+        let nodes = &mut machine.world().cloud.nodes;
+        nodes
+            .get_mut("node-01")
+            .unwrap()
+            .labels
+            .remove(key)
+            .unwrap()
+    };
+    unlabel("os.bottlerocket.aws/version");
+    assert_only_warns(&machine, "labels", "kubectl label --overwrite node node-01");
+    unlabel("eks.amazonaws.com/compute-type");
+    assert_first_failure(&machine, "labels", "eks.amazonaws.com/compute-type=hybrid");
+    machine.world().cloud.has_cni = false;
+    assert_first_failure(&machine, "node-ready", "network not ready");
+}
+
+#[test]
+fn an_odd_mtu_and_a_skewed_version_are_warnings() {
+    let machine = healthy("ssm");
+    std::fs::remove_file(machine.path("/sys/class/net/lo/mtu")).unwrap();
+    machine.write("/sys/class/net/lo/mtu", "1501\n");
+    assert_only_warns(&machine, "mtu", "1501");
+    // Kubelet is 1.33. It may be three versions behind the cluster, and none ahead.
+    for (minor, variant) in [("37+", "k8s-1.37"), ("32+", "k8s-1.32")] {
+        machine.world().cloud.kubernetes_minor = minor;
+        assert_only_warns(&machine, "version-skew", variant);
+    }
+    machine.world().cloud.kubernetes_minor = "36+";
+    assert_eq!(machine.doctor().last().unwrap()["result"], "pass");
+}
+
+#[test]
+fn a_serving_certificate_that_is_missing_expired_or_another_clusters() {
+    const SERVING: &str = "/var/lib/kubelet/pki/kubelet-server-current.pem";
+    let machine = healthy("ssm");
+    machine.write(SERVING, "");
+    assert_only_warns(&machine, "serving-certificate", "kubectl get csr");
+    machine.write(
+        SERVING,
+        Authority::root("kubernetes").issue("node").certificate,
+    );
+    assert_first_failure(&machine, "serving-certificate", "another cluster");
+    let algorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
+    let expired =
+        machine
+            .world()
+            .cloud
+            .cluster_authority
+            .issue_with("node", valid_for(-60), algorithm);
+    machine.write(SERVING, expired.certificate);
+    assert_first_failure(&machine, "serving-certificate", "valid only from");
 }
 
 #[test]

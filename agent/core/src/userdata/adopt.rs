@@ -59,6 +59,12 @@ impl Sources {
 }
 
 impl Adopted {
+    /// Whether to read the user-data again at the next pass: NTP may since have corrected the clock.
+    pub fn depends_on_the_clock(&self) -> bool {
+        let mut errors = self.findings.errors.iter();
+        errors.any(|error| error.code == "certificate-expired")
+    }
+
     pub fn report_errors(&self, status: &mut Status) {
         for error in &self.findings.errors {
             status.report(State::Invalid, error);

@@ -1,9 +1,13 @@
 use crate::fake_host::START;
 use crate::input::*;
 use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
+use hybrid_core::bottlerocket::settings::Settings;
+use hybrid_core::check::Options;
 use hybrid_core::finding::Findings;
 use hybrid_core::provider::pki::{self, Pair};
-use jiff::SignedDuration;
+use hybrid_core::secret::Secret;
+use hybrid_core::userdata::Sources;
+use jiff::{SignedDuration, Timestamp};
 use rcgen::{CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
 use std::ops::Range;
 
@@ -229,4 +233,22 @@ fn pem_is_read_as_people_paste_it() {
         pair(&|pem| format!("\u{feff}Bag Attributes: x\nsubject=CN = a\n{pem}the end")),
         clean
     );
+}
+
+#[test]
+fn a_pair_refused_by_a_clock_that_ran_ahead_is_read_again() {
+    let adopt = |user_data: &str, now| {
+        let sources = Sources {
+            current: Ok(Secret::new(user_data.into())),
+            last_valid: None,
+        };
+        let options = Options { now, ..OPTIONS };
+        sources.adopt(options.context("input", &Settings::default()))
+    };
+    let valid = case("prototype-iamra.yaml");
+    let ahead = adopt(&valid, Timestamp::MAX);
+    assert!(ahead.spec.is_none() && ahead.depends_on_the_clock());
+    let corrected = adopt(&valid, START);
+    assert!(corrected.spec.is_some() && !corrected.depends_on_the_clock());
+    assert!(!adopt("iamra: perhaps", START).depends_on_the_clock());
 }

@@ -91,6 +91,10 @@ fn every_partition_has_its_domain() {
         ("us-gov-west-1", "amazonaws.com"),
         ("cn-north-1", "amazonaws.com.cn"),
         ("eusc-de-east-1", "amazonaws.eu"),
+        ("us-iso-east-1", "c2s.ic.gov"),
+        ("us-isob-east-1", "sc2s.sgov.gov"),
+        ("us-isof-south-1", "csp.hci.ic.gov"),
+        ("eu-isoe-west-1", "cloud.adc-e.uk"),
     ] {
         assert_eq!(
             Service::RolesAnywhere.default_url(region),

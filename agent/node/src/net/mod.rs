@@ -36,20 +36,9 @@ impl Net {
         let proxy = live
             .text(settings::PROXY)
             .map_or_else(|| variable("HTTPS_PROXY"), Into::into);
-        let mut exempt = live
-            .get(settings::NO_PROXY)
-            .map(comparable)
-            .unwrap_or_default();
-        // As Bottlerocket exempts them for kubelet.
-        exempt.extend(["localhost,127.0.0.1".into(), variable("NO_PROXY")]);
-        let api_server = live
-            .text(settings::API_SERVER)
-            .and_then(|url| Url::parse(url).ok());
-        exempt.extend(api_server.and_then(|url| Some(url.host_str()?.into())));
         Self {
             proxy: Secret::new(proxy),
-            // The host's Go programs read `*.a` as `.a`.
-            no_proxy: exempt.join(",").replace("*.", "."),
+            no_proxy: exemptions(live, variable("NO_PROXY")),
             authorities: host.file(&HostPath::known(CA_BUNDLE)).bytes().into(),
             deadline,
         }
@@ -150,6 +139,21 @@ impl Net {
     }
 }
 
+/// The hosts that Bottlerocket lets kubelet reach directly, between commas.
+fn exemptions(live: &Settings, from_environment: String) -> String {
+    let mut exempt = live
+        .get(settings::NO_PROXY)
+        .map(comparable)
+        .unwrap_or_default();
+    exempt.extend(["localhost,127.0.0.1".into(), from_environment]);
+    let api_server = live
+        .text(settings::API_SERVER)
+        .and_then(|url| Url::parse(url).ok());
+    exempt.extend(api_server.and_then(|url| Some(url.host_str()?.into())));
+    // The host's Go programs read `*.a` as `.a`.
+    exempt.join(",").replace("*.", ".")
+}
+
 pub fn get(url: String) -> Request {
     Request {
         method: "GET",
@@ -183,5 +187,34 @@ fn causes(error: &(dyn Error + 'static)) -> String {
             .next()
             .unwrap_or_default()
             .into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_proxy_is_passed_by_as_kubelet_passes_it() {
+        let mut live = Settings::of(settings::NO_PROXY, vec!["*.corp.example", "10.0.0.0/8"]);
+        live.set(settings::API_SERVER, "https://cluster.example");
+        let net = Net {
+            proxy: Secret::new("http://node:password@proxy.example:3128".into()),
+            no_proxy: exemptions(&live, "other.example".into()),
+            authorities: Vec::new(),
+            deadline: Duration::ZERO,
+        };
+        let way = |host| net.proxy_for(&format!("https://{host}/"));
+        for host in [
+            "a.corp.example",
+            "10.1.2.3",
+            "cluster.example",
+            "other.example",
+        ] {
+            assert_eq!(way(host), None, "{host}");
+        }
+        for host in ["acorp.example", "11.1.2.3"] {
+            assert_eq!(way(host).as_deref(), Some("proxy.example:3128"), "{host}");
+        }
     }
 }

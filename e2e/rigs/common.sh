@@ -48,7 +48,8 @@ pip_install() {
     local prefix=$CACHE/$1
     shift
     if [[ $(cat "$prefix/.complete" 2>/dev/null) != "$*" ]]; then
-        python3 -m venv --clear "$prefix" || lacks "Python 3 with its venv module"
+        apt_install python3-venv
+        python3 -m venv --clear "$prefix"
         "$prefix/bin/pip" install -q "$@"
         echo "$*" >"$prefix/.complete"
     fi

@@ -6,15 +6,18 @@ use std::io::Write;
 use std::{fs, path::Path, process::Command, time::Instant};
 use tempfile::TempDir;
 
-/// Gives the times, and the largest peak in MiB of the program or any that it ran.
+/// Gives the times, and the largest peak in MiB of the program or any that it ran. `{run}` in the
+/// line is the run's number, so that none pays for deleting another's output.
 fn measure(directory: &Path, line: &str, runs: usize, exit_code: i32) -> (Samples, u64) {
     let mut peak = 0;
-    let run = |_| {
+    let run = |number: usize| {
+        // Nor for the disk's backlog.
+        assert!(Command::new("sync").status().unwrap().success());
         let mut command = Command::new("/usr/bin/time");
         command
             .args(["-f", "%M"])
             .arg(binaries::path("hybridctl"))
-            .args(line.split(' '))
+            .args(line.replace("{run}", &number.to_string()).split(' '))
             .current_dir(directory);
         let started = Instant::now();
         let output = command.output().unwrap();
@@ -59,11 +62,10 @@ pub fn render() {
             fleet += &format!("      {name}: {{}}\n");
         }
         fs::write(site.path().join("fleet.yaml"), fleet).unwrap();
-        // Once, since a second run would also pay for deleting the first one's files.
         measure(
             site.path(),
-            &format!("render fleet.yaml --out out-{count}"),
-            1,
+            &format!("render fleet.yaml --out out-{count}-{{run}}"),
+            3,
             0,
         )
     });

@@ -223,3 +223,12 @@ fn a_file_that_cannot_be_read_is_invalid() {
         "{output}"
     );
 }
+
+#[test]
+fn line_ends_that_bottlerocket_refuses_are_named() {
+    let with =
+        |line_end| format!("# ours\n{}", SettingsFile::ssm().to_toml()).replace('\n', line_end);
+    assert_eq!(check("s.toml", with("\r\n")).0, 0);
+    let (code, output) = check("s.toml", with("\r"));
+    assert!(code == 78 && output.contains("CR alone"), "{output}");
+}

@@ -18,11 +18,28 @@ pub fn parse(text: &str, origin: &str) -> Result<Node, Finding> {
     let lines = Lines(text.match_indices('\n').map(|(at, _)| at).collect());
     let document = ImDocument::parse(text).map_err(|error| {
         let line = lines.of(error.span()).unwrap_or(1);
+        let place = format!("{origin} line {line}");
+        let refuse = |why: &str, remedy| {
+            let cause = format!("this is not valid TOML ({})", shown(why));
+            Finding::new("bad-toml", &place, cause, remedy)
+        };
+        if text
+            .lines()
+            .take(line as usize)
+            .any(|line| line.contains('\r'))
+        {
+            return refuse(
+                "a line ends in CR alone",
+                "save it with LF or CRLF line ends",
+            );
+        }
         let why = oddity(text, line).unwrap_or_else(|| error.message().replace('\n', ", "));
-        Finding::new(
-            "bad-toml",
-            format!("{origin} line {line}"),
-            format!("this is not valid TOML ({})", shown(&why)),
+        refuse(
+            if why.is_empty() {
+                "an unexpected character"
+            } else {
+                &why
+            },
             "use straight quotes and plain spaces, start comments with #, and give each key once",
         )
     })?;

@@ -70,7 +70,11 @@ impl Authority {
 
     /// A P-256 identity, good for a year.
     pub fn issue(&self, name: &str) -> Identity {
-        self.issue_with(name, valid_for(YEAR), &rcgen::PKCS_ECDSA_P256_SHA256)
+        self.issue_for(name, valid_for(YEAR))
+    }
+
+    pub fn issue_for(&self, name: &str, life: Range<Timestamp>) -> Identity {
+        self.issue_with(name, life, &rcgen::PKCS_ECDSA_P256_SHA256)
     }
 
     pub fn issue_with(

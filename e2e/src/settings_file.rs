@@ -19,7 +19,11 @@ pub struct SettingsFile(pub Value);
 impl SettingsFile {
     /// The agent's container and nothing else.
     pub fn agent_only() -> Self {
-        let agent = json!({"enabled": true, "superpowered": true, "source": "registry.example/hybrid-agent:0.1.0"});
+        let agent = json!({
+            "enabled": true,
+            "superpowered": true,
+            "source": "registry.example/hybrid-agent:0.1.0",
+        });
         Self(json!({"host-containers": {"hybrid-setup": agent}}))
     }
 
@@ -50,7 +54,11 @@ impl SettingsFile {
     }
 
     pub fn with_activation(self) -> Self {
-        let ssm = json!({"ssm": {"activation-id": ACTIVATION_ID, "activation-code": ACTIVATION_CODE, "region": "us-west-2"}});
+        let ssm = json!({"ssm": {
+            "activation-id": ACTIVATION_ID,
+            "activation-code": ACTIVATION_CODE,
+            "region": "us-west-2",
+        }});
         let control = json!({"enabled": true, "user-data": base64(ssm.to_string())});
         self.with(json!({"host-containers": {"control": control}}))
     }

@@ -155,7 +155,11 @@ impl Scenario<'_> {
     /// Reading the log proves kubelet's serving certificate, and the route to the node.
     async fn run_pod(&self, node: &str) -> anyhow::Result<()> {
         let owner = &*self.owner;
-        let placed = json!({"spec": {"nodeName": node, "hostNetwork": true, "tolerations": [{"operator": "Exists"}]}});
+        let placed = json!({"spec": {
+            "nodeName": node,
+            "hostNetwork": true,
+            "tolerations": [{"operator": "Exists"}],
+        }});
         let flags = [
             format!("--image={POD_IMAGE}"),
             format!("--labels={OWNER}={owner}"),

@@ -35,7 +35,12 @@ impl Credentials {
         parameters.not_before = (SystemTime::now() - Duration::from_hours(1)).into();
         parameters.not_after = (SystemTime::now() + Duration::from_hours(24)).into();
         let key = KeyPair::generate()?;
-        let role = json!({"nodeName": name, "trustAnchorArn": roles.trust_anchor_arn, "profileArn": roles.profile_arn, "roleArn": roles.role_arn});
+        let role = json!({
+            "nodeName": name,
+            "trustAnchorArn": roles.trust_anchor_arn,
+            "profileArn": roles.profile_arn,
+            "roleArn": roles.role_arn,
+        });
         let files = json!([
             {"path": "/etc/iam/pki/server.pem", "content": parameters.signed_by(&key, &issuer)?.pem()},
             {"path": "/etc/iam/pki/server.key", "content": key.serialize_pem()},

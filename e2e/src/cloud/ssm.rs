@@ -168,7 +168,16 @@ impl Cloud {
                 _ => return json_error(400, "InvalidFilterKey", ""),
             }
         }
-        let describe = |(id, activation)| json!({"InstanceId": id, "ActivationId": activation, "PingStatus": "Online", "IPAddress": "10.80.0.7", "ResourceType": "ManagedInstance", "LastPingDateTime": self.now().as_second()});
+        let describe = |(id, activation)| {
+            json!({
+                "InstanceId": id,
+                "ActivationId": activation,
+                "PingStatus": "Online",
+                "IPAddress": "10.80.0.7",
+                "ResourceType": "ManagedInstance",
+                "LastPingDateTime": self.now().as_second(),
+            })
+        };
         page(
             "InstanceInformationList",
             found.into_iter().map(describe).collect(),

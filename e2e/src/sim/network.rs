@@ -121,9 +121,7 @@ fn proxy(mut client: TcpStream, shared: &Shared) -> Option<()> {
         let authority = &network.proxy_authority;
         let inspector = match network.proxy_mode {
             Proxy::Inspects => Some(authority.issue_server(&[OUTSIDE])),
-            Proxy::InspectsOutOfDate => {
-                Some(authority.issue_with(OUTSIDE, valid_for(-60), &rcgen::PKCS_ECDSA_P256_SHA256))
-            }
+            Proxy::InspectsOutOfDate => Some(authority.issue_for(OUTSIDE, valid_for(-60))),
             _ => None,
         };
         (network.proxy_mode, inspector, known)

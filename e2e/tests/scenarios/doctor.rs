@@ -143,8 +143,7 @@ fn an_expired_certificate_and_a_missing_intermediate() {
         (-60, "certificate", "expired"),
         (YEAR, "certificate-chain", "intermediate"),
     ] {
-        let identity =
-            issuer.issue_with("node-01", valid_for(life), &rcgen::PKCS_ECDSA_P256_SHA256);
+        let identity = issuer.issue_for("node-01", valid_for(life));
         machine.write(CERTIFICATE, identity.certificate);
         machine.write(KEY, identity.key);
         assert_first_failure(&machine, name, saying);
@@ -258,13 +257,11 @@ fn a_serving_certificate_that_is_missing_expired_or_another_clusters() {
         Authority::root("kubernetes").issue("node").certificate,
     );
     assert_first_failure(&machine, "serving-certificate", "another cluster");
-    let algorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
-    let expired =
-        machine
-            .world()
-            .cloud
-            .cluster_authority
-            .issue_with("node", valid_for(-60), algorithm);
+    let expired = machine
+        .world()
+        .cloud
+        .cluster_authority
+        .issue_for("node", valid_for(-60));
     machine.write(SERVING, expired.certificate);
     assert_first_failure(&machine, "serving-certificate", "valid only from");
 }

@@ -78,12 +78,7 @@ fn a_proxy_is_passed_to_the_helper() {
 fn a_certificate_that_is_not_yet_valid_is_a_wait() {
     let machine = Machine::default();
     let life = valid_for(4).end..valid_for(YEAR).end;
-    let early =
-        machine
-            .world()
-            .cloud
-            .authority
-            .issue_with("node-01", life, &rcgen::PKCS_ECDSA_P256_SHA256);
+    let early = machine.world().cloud.authority.issue_for("node-01", life);
     machine.boot(&SettingsFile::roles_anywhere(&early).to_toml());
     machine.until_state("waiting", "not valid until");
     assert_joins(&machine, "iam-ra");
@@ -92,11 +87,11 @@ fn a_certificate_that_is_not_yet_valid_is_a_wait() {
 #[test]
 fn a_pair_that_expires_in_use_degrades_the_node_even_after_a_reboot() {
     let machine = Machine::default();
-    let brief = machine.world().cloud.authority.issue_with(
-        "node-01",
-        valid_for(5),
-        &rcgen::PKCS_ECDSA_P256_SHA256,
-    );
+    let brief = machine
+        .world()
+        .cloud
+        .authority
+        .issue_for("node-01", valid_for(5));
     machine.boot(&SettingsFile::roles_anywhere(&brief).to_toml());
     machine.until_state("degraded", "certificate-expired");
     machine.reboot();

@@ -26,13 +26,7 @@ fn a_rotation_and_a_roll_back_restart_only_the_agent() {
 fn a_bad_or_early_new_pair_leaves_the_old_one_working() {
     let machine = joined("iam-ra");
     let old = machine.read(KEY);
-    let issue = |life| {
-        machine
-            .world()
-            .cloud
-            .authority
-            .issue_with("node-01", life, &rcgen::PKCS_ECDSA_P256_SHA256)
-    };
+    let issue = |life| machine.world().cloud.authority.issue_for("node-01", life);
     let mismatched = Identity {
         key: identity(&machine).key,
         ..identity(&machine)
@@ -70,12 +64,7 @@ fn someone_elses_pair_is_followed_and_its_expiry_announced() {
     assert_joins(&machine, "iam-ra");
 
     let life = valid_for(-YEAR).end..valid_for(3 * 24 * 3600).end;
-    let second =
-        machine
-            .world()
-            .cloud
-            .authority
-            .issue_with("node-01", life, &rcgen::PKCS_ECDSA_P256_SHA256);
+    let second = machine.world().cloud.authority.issue_for("node-01", life);
     machine.write(CERTIFICATE, &second.certificate);
     machine.until_state("degraded", "key-mismatch");
     machine.write(KEY, second.key);

@@ -132,7 +132,10 @@ fn a_busy_service_is_tried_again_at_once_and_a_refusal_shows_no_secret() {
             .collect();
         machine.world().cloud.calls.clear();
     };
-    let echo = json!({"code": "AccessDeniedException", "message": "Invalid signature token:fake//s3cr3tmarker+token/1=="});
+    let echo = json!({
+        "code": "AccessDeniedException",
+        "message": "Invalid signature token:fake//s3cr3tmarker+token/1==",
+    });
     for (response, reason) in [
         (
             Response::json(403, echo),

@@ -211,7 +211,12 @@ fn pem_is_read_as_people_paste_it() {
     let [certificate, issuer, key] = ["site-node.crt", "site-issuer.crt", "site-node.key"]
         .map(|name| case(&format!("pki/{name}")));
     let pair = |paste: &dyn Fn(&str) -> String| {
-        let entry = |name, pem: &str| serde_json::json!({"path": format!("/etc/roles-anywhere/pki/node.{name}"), "content": paste(pem)});
+        let entry = |name, pem: &str| {
+            serde_json::json!({
+                "path": format!("/etc/roles-anywhere/pki/node.{name}"),
+                "content": paste(pem),
+            })
+        };
         let files = [
             entry("crt", &format!("{certificate}{issuer}")),
             entry("key", &key),

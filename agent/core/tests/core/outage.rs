@@ -113,7 +113,10 @@ fn a_restart_that_certainly_failed_is_not_counted() {
 
 #[test]
 fn mirrors_come_before_the_registry() {
-    let mirrors = json!([{"registry": "public.ecr.aws", "endpoint": ["https://m.example/", "n.example"]}, {"registry": "a.example", "endpoint": ["x"]}]);
+    let mirrors = json!([
+        {"registry": "public.ecr.aws", "endpoint": ["https://m.example/", "n.example"]},
+        {"registry": "a.example", "endpoint": ["x"]},
+    ]);
     let urls = registry::urls(
         "public.ecr.aws/b/control:v1",
         &Settings::of("container-registry.mirrors", mirrors),

@@ -85,7 +85,11 @@ fn start_runtime() {
 }
 
 fn start_servers() {
-    let mapping = json!({"roleARN": ROLE, "username": "system:node:{{SessionName}}", "groups": ["system:nodes"]});
+    let mapping = json!({
+        "roleARN": ROLE,
+        "username": "system:node:{{SessionName}}",
+        "groups": ["system:nodes"],
+    });
     put(
         "authenticator.json",
         json!({"clusterID": "lab", "server": {"mapRoles": [mapping]}}).to_string(),

@@ -17,7 +17,7 @@ use hybrid_core::{spec::Spec, status::Status};
 use std::time::Duration;
 
 const STATE: &str = "/local/host-containers/hybrid-setup/state.json";
-const LAST_VALID: &str = "/local/host-containers/hybrid-setup/user-data.last-valid";
+pub const LAST_VALID: &str = "/local/host-containers/hybrid-setup/user-data.last-valid";
 
 pub struct Agent {
     pub spec: Option<Spec>,

@@ -1,5 +1,7 @@
 //! What the operator asks for, and what goes wrong.
 
+use self::Fault::*;
+use super::agent::LAST_VALID;
 use super::host::World;
 use super::{MINUTE, SECOND};
 use crate::fake_host::cluster_settings;
@@ -25,6 +27,41 @@ pub static PAIRS: LazyLock<[(String, String); 2]> = LazyLock::new(|| {
         ),
     ]
 });
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    LostApplies,
+    SlowApplies,
+    ApiOutage,
+    FullDisk,
+    ControlRestart,
+    Kill,
+    KillBetweenSteps,
+    Reboot,
+    NewPair,
+    NewOptions,
+    BrokenUserData,
+    NetworkOutage,
+    ClockJump,
+    NewName,
+    OtherOs,
+}
+
+const MILD: [Fault; 11] = [
+    LostApplies,
+    SlowApplies,
+    ApiOutage,
+    FullDisk,
+    ControlRestart,
+    Kill,
+    KillBetweenSteps,
+    Reboot,
+    NewPair,
+    NewOptions,
+    BrokenUserData,
+];
+/// These excuse credentials that expire.
+const SEVERE: [Fault; 4] = [NetworkOutage, ClockJump, NewName, OtherOs];
 
 pub struct Wishes {
     pub by_ssm: bool,
@@ -69,14 +106,10 @@ impl Wishes {
                 "[default]\ncredential_process = aws_signing_helper credential-process --certificate {PKI}/node.crt --private-key {PKI}/node.key \
                  --trust-anchor-arn {ARN}:trust-anchor/a --profile-arn {ARN}:profile/a --role-arn a --role-session-name node-01\n"
             );
-            live.set(
-                if self.by_ssm {
-                    CONTROL_USER_DATA
-                } else {
-                    CONFIG
-                },
-                to_base64(if self.by_ssm { "{}" } else { &helper }),
-            );
+            match self.by_ssm {
+                true => live.set(CONTROL_USER_DATA, to_base64("{}")),
+                false => live.set(CONFIG, to_base64(helper)),
+            }
         }
         live
     }
@@ -86,7 +119,10 @@ impl Wishes {
             json!({"path": "/etc/site", "content": "a"}),
             json!({"path": "/var/log/site", "content": "b", "append": true}),
         ];
-        let mut hybrid = json!({"ssm": {"activationId": "0a1b2c3d-1111-4222-8333-444455556666", "activationCode": "s3cr3t-activation-code"}});
+        let mut hybrid = json!({"ssm": {
+            "activationId": "0a1b2c3d-1111-4222-8333-444455556666",
+            "activationCode": "s3cr3t-activation-code",
+        }});
         if !self.by_ssm {
             let (certificate, key) = &PAIRS[self.pair];
             files.extend(
@@ -101,12 +137,21 @@ impl Wishes {
                 "roleArn": "arn:aws:iam::111122223333:role/a",
             }});
         }
-        let mut text = json!({"iamra": !self.by_ssm, "write_files": files, "agent": {"pod_identity": self.pod_identity}}).to_string();
+        let mut text = json!({
+            "iamra": !self.by_ssm,
+            "write_files": files,
+            "agent": {"pod_identity": self.pod_identity},
+        })
+        .to_string();
         if self.has_node_config {
             let cluster = json!({"name": "lab", "region": "us-west-2"});
             text += &format!(
                 "\n---\n{}",
-                json!({"spec": {"cluster": cluster, "hybrid": hybrid, "kubelet": {"config": {"maxPods": self.max_pods}}}})
+                json!({"spec": {
+                    "cluster": cluster,
+                    "hybrid": hybrid,
+                    "kubelet": {"config": {"maxPods": self.max_pods}},
+                }})
             );
         }
         text.truncate(text.len() - usize::from(self.is_broken));
@@ -117,63 +162,64 @@ impl Wishes {
 impl World {
     pub fn suffer(&mut self) {
         let until = self.now + self.rng.u64(..5 * MINUTE);
-        let is_mild = self.wishes.aws_is_always_there;
-        let fault = self.rng.u8(..if is_mild { 11 } else { 15 });
-        self.tell(("fault", fault));
+        let severe = if self.wishes.aws_is_always_there {
+            &[][..]
+        } else {
+            &SEVERE
+        };
+        let fault = self.rng.choice([&MILD, severe].concat()).unwrap();
+        self.tell(fault);
+        // With no valid copy stored, there would be nothing to carry on with.
+        let has_fallback = self.disk.files.contains_key(LAST_VALID);
         match fault {
-            0 => self.faults.applies_to_lose = self.rng.u32(1..=2),
-            1 => {
+            LostApplies => self.faults.applies_to_lose = self.rng.u32(1..=2),
+            SlowApplies => {
                 self.faults.apply_delay = self.rng.choice([1, 50, 5 * SECOND, 25 * SECOND]).unwrap()
             }
-            2 => self.faults.api_down_until = until,
-            3 => self.faults.disk_full_until = until,
-            4 => self.restart_control(),
-            5 => self.restart_agent(),
-            6 => self.faults.kill_after = Some(self.rng.u32(..6)),
-            7 => self.reboot(),
-            8 => self.change_user_data(|wishes| wishes.pair = 1 - wishes.pair),
-            9 => self.change_user_data(|wishes| {
+            ApiOutage => self.faults.api_down_until = until,
+            FullDisk => self.faults.disk_full_until = until,
+            ControlRestart => self.restart_control(),
+            Kill => self.restart_agent(),
+            KillBetweenSteps => self.faults.kill_after = Some(self.rng.u32(..6)),
+            Reboot => self.reboot(),
+            NewPair => self.change_user_data(|wishes| wishes.pair = 1 - wishes.pair),
+            NewOptions => self.change_user_data(|wishes| {
                 (wishes.max_pods, wishes.pod_identity) = (wishes.max_pods + 1, !wishes.pod_identity)
             }),
-            // With no valid copy stored, there would be nothing to carry on with.
-            10 if self
-                .disk
-                .files
-                .keys()
-                .any(|path| path.ends_with("last-valid")) =>
-            {
+            BrokenUserData if has_fallback => {
                 self.wishes.is_broken = true;
                 self.restart_agent();
             }
-            11 => self.faults.network_down_until = self.now + self.rng.u64(..120 * MINUTE),
-            12 => {
+            NetworkOutage => {
+                self.faults.network_down_until = self.now + self.rng.u64(..120 * MINUTE)
+            }
+            ClockJump => {
                 self.faults.clock_error =
                     self.rng.choice([0, 2, -2, 200, -200]).unwrap() * MINUTE as i64
             }
-            13 if self.wishes.by_ssm => {
+            NewName if self.wishes.by_ssm => {
                 self.instance = None;
                 self.disk
                     .files
                     .retain(|path, _| !path.starts_with(CONTROL_SSM_DIR));
                 self.restart_control();
             }
-            13 if self.wishes.has_node_config => self.change_user_data(|wishes| {
-                wishes.name = if wishes.name == "node-01" {
-                    "node-02"
-                } else {
-                    "node-01"
+            NewName if self.wishes.has_node_config => self.change_user_data(|wishes| {
+                wishes.name = match wishes.name {
+                    "node-01" => "node-02",
+                    _ => "node-01",
                 }
             }),
-            14 => {
-                self.os.version_id = if self.os.has_shell() {
+            OtherOs => {
+                let version = if self.os.has_shell() {
                     "1.36.0"
                 } else {
                     "1.50.0"
-                }
-                .into();
+                };
+                self.os.version_id = version.into();
                 self.reboot();
             }
-            _ => {}
+            BrokenUserData | NewName => {}
         }
     }
 

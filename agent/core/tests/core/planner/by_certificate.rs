@@ -207,3 +207,27 @@ fn the_chain_goes_where_the_helper_is_told_to_look() {
     let path = OWN_KEY.replace("key", "crt.chain");
     assert!(host.disk.text(&path) == chain && host.live.decoded(CONFIG).expose().contains(&path));
 }
+
+#[test]
+fn a_usual_provider_id_from_first_boot_follows_a_corrected_cluster_name_too() {
+    let mut host = by_certificate(YEAR, false);
+    host.live
+        .set(PROVIDER_ID, "eks-hybrid:///us-west-2/lab/node-01");
+    host.settle();
+    let mapped = host.spec.settings.as_mut().unwrap();
+    mapped.set(CLUSTER_NAME, "prod");
+    host.settle();
+    assert_eq!(
+        host.live.text(PROVIDER_ID),
+        Some("eks-hybrid:///us-west-2/prod/node-01")
+    );
+}
+
+#[test]
+fn even_without_sh_the_key_waits_for_the_identity() {
+    let mut host = by_certificate(YEAR, false);
+    host.os = os("aws-k8s-1.31", "1.36.0");
+    assert!(host.pass().steps.iter().any(commits(NODE_NAME)));
+    host.pass();
+    assert_eq!(host.disk.text(OWN_KEY), "");
+}

@@ -275,3 +275,32 @@ fn a_rotation_whose_apply_is_lost_is_applied_again() {
 fn pod_identity_gets_no_file_unless_it_is_asked_for() {
     assert_eq!(joined().disk.text("/var/eks-hybrid/.aws/credentials"), "");
 }
+
+#[test]
+fn state_is_synced_before_a_change_of_identity_but_holds_up_no_rotation() {
+    let mut host = FakeHost::ssm();
+    let steps = host.plan().steps;
+    assert!(steps.iter().any(commits(NODE_NAME)) && host.memory.must_precede(&steps));
+    host.settle();
+    rotate(&mut host, INSTANCE, 2, 1);
+    let steps = host.plan().steps;
+    assert!(steps.iter().any(commits(CREDENTIALS)) && !host.memory.must_precede(&steps));
+}
+
+#[test]
+fn a_new_provider_id_alone_takes_the_credentials_away_first() {
+    let mut host = joined();
+    host.live.set(CLUSTER_NAME, "prod");
+    assert_eq!(
+        host.plan().steps,
+        [Step::Commit(Settings::of(CREDENTIALS, ""))]
+    );
+}
+
+#[test]
+fn setting_the_host_name_back_awaits_no_kubelet() {
+    let mut host = joined();
+    host.live.set(HOSTNAME, "other");
+    assert!(host.pass().steps.iter().any(commits(HOSTNAME)));
+    assert!(!host.plan().settling);
+}

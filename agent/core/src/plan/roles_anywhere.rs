@@ -60,6 +60,8 @@ pub fn plan(pass: &mut Pass) -> Result<(), Finding> {
         // So that the helper works from the first moment of an updated OS.
         if open {
             equip_helper(pass, &setup, &pair)?;
+        } else {
+            blank_mismatched_key(pass, &setup);
         }
         expires_at
     };
@@ -147,11 +149,10 @@ fn through_helper(
         Gate::Revoke => {
             credentials::blank(pass);
             if has_key && owns_pair {
-                let blank = (setup.paths.key.clone(), FileData::new("", 0o600));
-                pass.step(Step::Write(vec![blank]));
+                blank_key(pass, setup);
             }
         }
-        Gate::Closed => {}
+        Gate::Closed => blank_mismatched_key(pass, setup),
         Gate::Open => {
             // Static keys outrank the helper, so they go once it can take over.
             if equip_helper(pass, setup, pair)? {
@@ -164,6 +165,19 @@ fn through_helper(
         }
     }
     Ok(None)
+}
+
+fn blank_key(pass: &mut Pass, setup: &Setup) {
+    let blank = (setup.paths.key.clone(), FileData::new("", 0o600));
+    pass.step(Step::Write(vec![blank]));
+}
+
+/// A kill between two renames leaves one, and the new key may not come before the identity.
+fn blank_mismatched_key(pass: &mut Pass, setup: &Setup) {
+    let is_mismatch = |(_, finding): (State, Finding)| finding.code == "key-mismatch";
+    if pass.spec.pair.is_some() && setup.pair_on_host(pass.host).is_err_and(is_mismatch) {
+        blank_key(pass, setup);
+    }
 }
 
 /// Whether the helper has its pair and its command line already.

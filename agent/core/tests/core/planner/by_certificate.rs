@@ -231,3 +231,23 @@ fn even_without_sh_the_key_waits_for_the_identity() {
     host.pass();
     assert_eq!(host.disk.text(OWN_KEY), "");
 }
+
+#[test]
+fn a_half_replaced_pair_loses_its_key_while_the_identity_is_awaited() {
+    for version in ["1.36.0", "1.50.0"] {
+        for is_half_replaced in [false, true] {
+            let mut host = by_certificate(YEAR, false);
+            host.settle();
+            host.os = os("aws-k8s-1.31", version);
+            host.live.set(CONFIG, "");
+            host.live.set(NODE_NAME, "other");
+            if is_half_replaced {
+                let (certificate, _) = issue(YEAR, |_| {});
+                host.disk
+                    .put(&OWN_KEY.replace("key", "crt"), certificate, START);
+            }
+            assert!(host.pass().steps.iter().any(commits(NODE_NAME)));
+            assert_eq!(host.disk.text(OWN_KEY).is_empty(), is_half_replaced);
+        }
+    }
+}

@@ -122,26 +122,22 @@ impl World {
             self.disk
                 .put(STATE, stored::encode(&agent.memory.stored), self.wall());
         }
-        let (mut progressed, mut failed) = (false, false);
+        let (mut progressed, mut failed, mut write_failed) = (false, false, false);
         for step in &plan.steps {
             self.assert_no_secret(step);
-            let needs_room = matches!(
-                step,
-                Step::Write(_) | Step::Append(..) | Step::RestartControl
-            );
-            if needs_room && !has_room {
-                agent.memory.failed(
-                    step,
-                    &Finding::new("write-failed", "", "", ""),
-                    self.clock_of(agent.started),
-                );
-                failed = true;
-            } else if self.execute(step, &mut agent).is_some() {
-                agent.memory.succeeded(step);
-                progressed = true;
-            } else {
+            let (is_carried_out, failure) = self.fate_of(step, has_room);
+            if is_carried_out && self.execute(step, &mut agent).is_none() {
                 self.tell("the agent is killed");
                 return self.restart_agent();
+            } else if let Some(code) = failure {
+                self.tell(code);
+                let (why, now) = (Finding::new(code, "", "", ""), self.clock_of(agent.started));
+                agent.memory.failed(step, &why, now);
+                failed = true;
+                write_failed |= matches!(step, Step::Write(_));
+            } else {
+                agent.memory.succeeded(step);
+                progressed = true;
             }
         }
         if has_room {
@@ -149,11 +145,13 @@ impl World {
                 .put(STATE, stored::encode(&agent.memory.stored), self.wall());
             if let Some(bytes) = agent.to_keep.take() {
                 self.disk.put(LAST_VALID, bytes, self.wall());
+                self.kept_name = Some(self.wishes.name);
             }
         }
         agent.busy_passes = if progressed { agent.busy_passes + 1 } else { 0 };
         assert!(agent.busy_passes < 12, "the agent spins");
-        if !progressed && !failed {
+        // A kill between the two renames leaves a mismatch that only a write can mend.
+        if !write_failed {
             self.assert_pair_matches();
         }
         self.agent = Some(agent);
@@ -165,6 +163,23 @@ impl World {
         } else {
             recheck
         });
+    }
+
+    /// Whether the step takes effect, and the code of the failure that the agent sees.
+    fn fate_of(&mut self, step: &Step, has_room: bool) -> (bool, Option<&'static str>) {
+        match step {
+            Step::Write(_) | Step::Append(..) | Step::RestartControl if !has_room => {
+                (false, Some("write-failed"))
+            }
+            Step::Commit(_) | Step::Reapply(_) | Step::RestartControl => {
+                let unanswered = self.faults.unanswered.pop();
+                (
+                    unanswered.unwrap_or(true),
+                    unanswered.map(|_| "api-unreachable"),
+                )
+            }
+            _ => (true, None),
+        }
     }
 
     /// `None` once the agent is killed.

@@ -33,6 +33,7 @@ enum Fault {
     LostApplies,
     SlowApplies,
     ApiOutage,
+    UnansweredChanges,
     FullDisk,
     ControlRestart,
     Kill,
@@ -47,10 +48,11 @@ enum Fault {
     OtherOs,
 }
 
-const MILD: [Fault; 11] = [
+const MILD: [Fault; 12] = [
     LostApplies,
     SlowApplies,
     ApiOutage,
+    UnansweredChanges,
     FullDisk,
     ControlRestart,
     Kill,
@@ -73,7 +75,7 @@ pub struct Wishes {
     pub pod_identity: bool,
     pub pair: usize,
     max_pods: u8,
-    is_broken: bool,
+    pub is_broken: bool,
 }
 
 impl Wishes {
@@ -177,6 +179,7 @@ impl World {
                 self.faults.apply_delay = self.rng.choice([1, 50, 5 * SECOND, 25 * SECOND]).unwrap()
             }
             ApiOutage => self.faults.api_down_until = until,
+            UnansweredChanges => self.faults.unanswered = vec![self.rng.bool(), self.rng.bool()],
             FullDisk => self.faults.disk_full_until = until,
             ControlRestart => self.restart_control(),
             Kill => self.restart_agent(),

@@ -41,6 +41,8 @@ pub struct Kubelet {
 #[derive(Default)]
 pub struct Faults {
     pub api_down_until: u64,
+    /// For each of the next changes that get no answer, whether the API carries it out.
+    pub unanswered: Vec<bool>,
     pub network_down_until: u64,
     pub disk_full_until: u64,
     pub clock_error: i64,
@@ -66,6 +68,10 @@ pub struct World {
     pub failed_fetches: u32,
     /// By key ID, the session's name and its end.
     pub sessions: BTreeMap<String, (String, u64)>,
+    /// The name in the stored copy of user-data, which a full disk can leave out of date.
+    pub kept_name: Option<&'static str>,
+    /// Every name that SSM or the operator has given the machine.
+    pub given_names: BTreeSet<String>,
     pub nodes: BTreeSet<String>,
 }
 
@@ -95,6 +101,8 @@ impl World {
             instance: None,
             failed_fetches: 0,
             sessions: BTreeMap::new(),
+            kept_name: None,
+            given_names: BTreeSet::new(),
             nodes: BTreeSet::new(),
         };
         world.reboot();
@@ -113,6 +121,14 @@ impl World {
 
     pub fn wall(&self) -> Timestamp {
         self.true_time(self.now) + SignedDuration::from_millis(self.faults.clock_error)
+    }
+
+    pub fn rightful_name(&self) -> Option<&str> {
+        match self.wishes.by_ssm {
+            true => self.instance.as_deref(),
+            false if self.wishes.is_broken => self.kept_name,
+            false => Some(self.wishes.name),
+        }
     }
 
     /// AWS refuses a signature from a clock that is five minutes off.
@@ -138,6 +154,11 @@ impl World {
         {
             let (at, event) = self.events.remove(next);
             self.now = at;
+            if let Some(name) = self.rightful_name()
+                && !self.given_names.contains(name)
+            {
+                self.given_names.insert(name.into());
+            }
             self.assert_credentials_last();
             self.happen(event);
             self.let_kubelet_register();
@@ -333,7 +354,7 @@ impl World {
             .filter(|_| *keys.token.expose() == format!("s3cr3t-token-{serial}-end"))
     }
 
-    /// The pair where the helper looks, if it has both halves. An error if they do not belong together.
+    /// The pair where the helper looks, if the key is there. An error if the certificate is not its own.
     pub fn helpers_pair(&self) -> Option<Result<Helper, ()>> {
         let config = Settings::of(CONFIG, to_base64(self.disk.text("/root/.aws/config")));
         let helper = Helper::configured(&config).unwrap()?;
@@ -341,9 +362,10 @@ impl World {
         let [certificate, key] =
             [paths.certificate, paths.key].map(|path| self.disk.text(path.as_str()));
         let matches = || {
-            PAIRS.iter().any(|(full_chain, its_key)| {
-                full_chain.starts_with(&certificate) && *its_key == key
-            })
+            certificate.ends_with("-----END CERTIFICATE-----\n")
+                && PAIRS.iter().any(|(full_chain, its_key)| {
+                    full_chain.starts_with(&certificate) && *its_key == key
+                })
         };
         (!key.is_empty()).then(|| if matches() { Ok(helper) } else { Err(()) })
     }

@@ -36,6 +36,7 @@ impl World {
             return;
         };
         if self.aws_answers() && self.authenticate().as_ref() == Some(&kubelet.name) {
+            assert!(self.given_names.contains(&kubelet.name), "{}", kubelet.name);
             assert_eq!(
                 kubelet.provider_id,
                 format!("eks-hybrid:///us-west-2/lab/{}", kubelet.name)
@@ -77,10 +78,12 @@ impl World {
         let Some((name, end)) = self.session_of(&old).filter(|(_, end)| *end > self.now) else {
             return;
         };
+        let is_rightful = |name: &str| self.rightful_name() == Some(name);
         let is_no_worse = match self.session_of(&new) {
-            Some((new_name, new_end)) => new_name != name || new_end >= end,
-            None if self.wishes.by_ssm => self.instance.as_ref() != Some(name),
-            None => self.os.has_shell() || !self.wishes.aws_is_always_there,
+            Some((new_name, new_end)) if new_name == name => new_end >= end,
+            Some((new_name, _)) => is_rightful(new_name),
+            // With `sh`, the signing helper takes over.
+            None => !is_rightful(name) || !self.wishes.by_ssm && self.os.has_shell(),
         };
         assert!(is_no_worse, "good credentials are replaced by worse");
     }
@@ -120,7 +123,7 @@ impl World {
         }
         let status = self.agent.as_ref().unwrap().status.clone();
         assert_eq!(status.state, State::Configured, "{status:#?}");
-        let name = self.instance.clone().unwrap_or(self.wishes.name.into());
+        let name = self.rightful_name().unwrap().to_owned();
         assert_eq!(status.node_name.as_ref(), Some(&name));
         assert_eq!(self.authenticate().as_ref(), Some(&name));
         assert!(self.kubelet.as_ref().unwrap().name == name && self.nodes.contains(&name));

@@ -1,21 +1,49 @@
 //! The image under containerd, with the mounts and namespaces that `host-ctr` gives it.
 
 use crate::programs::{attempt, command, containerd, daemon, run as sh, work};
+use hybrid_e2e::pki::Authority;
 use hybrid_e2e::settings_file::SettingsFile;
 use hybrid_e2e::sim::{Machine, Unit, control::CONTROL_ROOT};
-use std::fs;
+use hybrid_e2e::tls::{self, Endpoint};
+use std::{fs, sync::Arc};
 
 const AGENT: &str = "localhost/hybrid-agent:latest";
 /// Not the default, so that the agent must find it in its mounts.
 const NAME: &str = "join";
 const VOLUME: &str = "/var/lib/kubelet/pods/p/volume";
+const AWS_ADDRESS: &str = "127.0.0.3";
+const AWS_NAMES: [&str; 3] = [
+    "eks.us-west-2.amazonaws.com",
+    "ssm.us-west-2.amazonaws.com",
+    "sts.us-west-2.amazonaws.com",
+];
 
 fn ctr(arguments: &str) -> String {
     format!("ctr -a {} {arguments}", work("containerd.sock").display())
 }
 
+/// The stand-ins under AWS's own names and port, which the rig's network namespace leaves free.
+fn serve_aws(machine: &Arc<Machine>) -> Endpoint {
+    let authority = Authority::root("Rig Root");
+    let (identity, weak) = (authority.issue_server(&AWS_NAMES), Arc::downgrade(machine));
+    machine.world().store.public_roots += &authority.certificate;
+    daemon(
+        "dns",
+        &mut command(&format!(
+            "dnsmasq --no-daemon --conf-file=/dev/null --no-resolv --no-hosts --local=/com/ --host-record={},{AWS_ADDRESS}",
+            AWS_NAMES.join(",")
+        )),
+    );
+    Endpoint::listen(&format!("{AWS_ADDRESS}:443"), move |stream| {
+        tls::exchange(tls::accept(stream, &identity), |request| {
+            Some(weak.upgrade()?.world().cloud.answer_as_aws(request))
+        });
+    })
+}
+
 struct Host {
-    machine: Machine,
+    machine: Arc<Machine>,
+    _aws: Endpoint,
     root: String,
     /// The first process of the host's PID namespace.
     init: String,
@@ -23,10 +51,12 @@ struct Host {
 
 impl Host {
     fn boot() -> Self {
-        let machine = Machine::default().holding(&[Unit::Agent, Unit::Control]);
+        let machine = Arc::new(Machine::default().holding(&[Unit::Agent, Unit::Control]));
+        let (_aws, cluster) = (serve_aws(&machine), machine.world().cluster_settings());
         let root = machine.world().root.display().to_string();
-        let mut settings =
-            SettingsFile::ssm().with_user_data("write_files: [{path: /etc/site, content: a}]");
+        let mut settings = SettingsFile::ssm()
+            .with(cluster)
+            .with_user_data("write_files: [{path: /etc/site, content: a}]");
         let containers = settings.0["host-containers"].as_object_mut().unwrap();
         let agent = containers.remove("hybrid-setup").unwrap();
         containers.insert(NAME.into(), agent);
@@ -51,6 +81,10 @@ impl Host {
         }
         machine.write("/mnt/disk/data", "kept");
         machine.boot(&settings.to_toml());
+        machine.write("/etc/hosts", "127.0.0.1 localhost\n");
+        machine.write("/etc/resolv.conf", "nameserver 127.0.0.1\n");
+        machine.write("/etc/os-release", "ID=bottlerocket\n");
+        machine.write("/usr/bin/apiclient", "");
         fs::copy("/bin/busybox", machine.path("/usr/bin/busybox")).unwrap();
         sh(&format!("mount -o remount,bind,ro {root}"));
 
@@ -80,6 +114,7 @@ impl Host {
         drop(machine.connect());
         Self {
             machine,
+            _aws,
             root,
             init,
         }
@@ -93,7 +128,8 @@ impl Host {
                 self.root
             )
         };
-        let mut flags = String::from("--net-host --cgroup ''");
+        // `--net-host` would bind the real machine's resolver files over the simulated host's.
+        let mut flags = format!("--with-ns network:{}/ns/net --cgroup ''", self.init);
         flags += &bind("/run/api.sock", "/run/api.sock", "bind:rw");
         flags += &bind(
             &own,
@@ -105,11 +141,15 @@ impl Host {
             &format!("/.bottlerocket/host-containers/{NAME}"),
             "rbind:rw:rprivate",
         );
-        flags += &bind(
-            "/etc/pki/tls/certs",
-            "/.bottlerocket/certs",
-            "rbind:ro:rprivate",
-        );
+        for (from, to) in [
+            ("/etc/pki/tls/certs", "/.bottlerocket/certs"),
+            ("/etc/os-release", "/etc/bottlerocket-release"),
+            ("/etc/hosts", "/etc/hosts"),
+            ("/etc/resolv.conf", "/etc/resolv.conf"),
+            ("/usr/bin/apiclient", "/usr/local/bin/apiclient"),
+        ] {
+            flags += &bind(from, to, "rbind:ro:rprivate");
+        }
         if superpowered {
             flags += &format!(
                 " --privileged --rootfs-propagation rshared --with-ns pid:{}/ns/pid",
@@ -199,6 +239,19 @@ pub fn run() {
     assert!(
         status["state"] == "configured" && status["running"] == true,
         "{status}"
+    );
+
+    println!("`doctor` finds AWS in DNS, and trusts it through the host's CA bundle");
+    let report = sh(&ctr(&format!(
+        "tasks exec --exec-id doctor {NAME} hybrid-agent doctor"
+    )));
+    assert!(report.ends_with("No check fails.\n"), "{report}");
+    assert!(
+        machine
+            .world()
+            .cloud
+            .calls
+            .contains(&"DescribeCluster".into())
     );
 
     println!("The agent holds no volume, and the host keeps its /mnt");

@@ -1,14 +1,16 @@
 //! What the suite makes in the AWS account. Each thing carries its owner, so that removal needs no memory.
 
 use crate::config::{Config, Machine};
-use crate::kubectl;
+use crate::{failures, kubectl};
 use anyhow::Context;
+use aws_config::timeout::TimeoutConfig;
 use aws_sdk_ec2::types::{
     Filter, InstanceMetadataOptionsRequest, InstanceNetworkInterfaceSpecification, ResourceType,
     Tag, TagSpecification,
 };
 use aws_sdk_ssm::types::InstanceInformationStringFilter;
 use base64::{Engine, prelude::BASE64_STANDARD};
+use std::time::Duration;
 
 /// A tag and a Node label, whose value is the owner: one machine of one run.
 pub const OWNER: &str = "hybrid-e2e";
@@ -30,8 +32,11 @@ pub struct Cluster {
 
 impl Account {
     pub async fn open(config: Config) -> Self {
+        // Ctrl-C waits for a launch, so no call may hang.
+        let timeouts = TimeoutConfig::builder().operation_attempt_timeout(Duration::from_secs(60));
         let sdk = aws_config::defaults(aws_config::BehaviorVersion::latest())
             .region(aws_config::Region::new(config.region.clone()))
+            .timeout_config(timeouts.build())
             .load()
             .await;
         Self {
@@ -208,14 +213,12 @@ impl Account {
     pub async fn sweep(&self, prefix: &str) -> anyhow::Result<()> {
         let instances = self.terminate(prefix).await;
         let activations = self.deactivate(prefix).await;
-        let nodes = kubectl::delete_owned(prefix).await;
-        instances
-            .and(activations)
-            .and(nodes)
+        let nodes = async { kubectl::delete_owned(&self.cluster().await?, prefix).await };
+        failures::together([instances, activations, nodes.await])
             .context("the clean-up is incomplete: run `sweep`")
     }
 
-    async fn terminate(&self, prefix: &str) -> anyhow::Result<()> {
+    pub async fn instances(&self, prefix: &str) -> anyhow::Result<Vec<String>> {
         let filter = |name: &str, values: &[&str]| {
             Filter::builder()
                 .name(name)
@@ -239,20 +242,23 @@ impl Account {
             .try_collect()
             .await
             .context("DescribeInstances")?;
-        for id in reservations
-            .iter()
-            .flat_map(|r| r.instances())
-            .filter_map(|i| i.instance_id())
-        {
+        let instances = reservations.iter().flat_map(|r| r.instances());
+        Ok(instances.filter_map(|i| i.instance_id.clone()).collect())
+    }
+
+    async fn terminate(&self, prefix: &str) -> anyhow::Result<()> {
+        let mut results = Vec::new();
+        for id in self.instances(prefix).await? {
             eprintln!("terminating {id}");
-            self.ec2
+            let reply = self
+                .ec2
                 .terminate_instances()
-                .instance_ids(id)
+                .instance_ids(&id)
                 .send()
-                .await
-                .context("TerminateInstances")?;
+                .await;
+            results.push(reply.map(drop).context(format!("cannot terminate {id}")));
         }
-        Ok(())
+        failures::together(results)
     }
 
     async fn deactivate(&self, prefix: &str) -> anyhow::Result<()> {
@@ -269,23 +275,21 @@ impl Account {
             a.description()
                 .is_some_and(|text| text.starts_with(&self.description(prefix)))
         });
+        let mut results = Vec::new();
         for id in ours.filter_map(|activation| activation.activation_id()) {
-            for instance in self.registered_by(id).await? {
-                eprintln!("deregistering {instance}");
-                self.ssm
-                    .deregister_managed_instance()
-                    .instance_id(instance)
-                    .send()
-                    .await
-                    .context("DeregisterManagedInstance")?;
-            }
-            self.ssm
-                .delete_activation()
-                .activation_id(id)
-                .send()
-                .await
-                .context("DeleteActivation")?;
+            results.push(self.delete_activation(id).await);
         }
-        Ok(())
+        failures::together(results)
+    }
+
+    /// Its machine goes first, since only the activation leads to it.
+    async fn delete_activation(&self, id: &str) -> anyhow::Result<()> {
+        for instance in self.registered_by(id).await? {
+            eprintln!("deregistering {instance}");
+            let call = self.ssm.deregister_managed_instance().instance_id(instance);
+            call.send().await.context("DeregisterManagedInstance")?;
+        }
+        let call = self.ssm.delete_activation().activation_id(id);
+        call.send().await.map(drop).context("DeleteActivation")
     }
 }

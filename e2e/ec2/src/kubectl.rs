@@ -1,6 +1,7 @@
 //! The cluster, through the `kubectl` and current context of whoever runs the suite.
 
-use crate::account::OWNER;
+use crate::account::{Cluster, OWNER};
+use crate::failures;
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
@@ -28,7 +29,19 @@ pub async fn get(arguments: &[&str]) -> anyhow::Result<Value> {
     )?)
 }
 
-pub async fn delete_owned(prefix: &str) -> anyhow::Result<()> {
+pub async fn ensure_points_at(cluster: &Cluster) -> anyhow::Result<()> {
+    let output = "--output=jsonpath={.clusters[0].cluster.server}";
+    let server = run(&["config", "view", "--minify", output]).await?;
+    ensure!(
+        server.eq_ignore_ascii_case(&cluster.endpoint),
+        "kubectl points at another cluster: run `aws eks update-kubeconfig`"
+    );
+    Ok(())
+}
+
+pub async fn delete_owned(cluster: &Cluster, prefix: &str) -> anyhow::Result<()> {
+    ensure_points_at(cluster).await?;
+    let mut results = Vec::new();
     for kind in ["pod", "node"] {
         let listed = get(&[kind, "--namespace=default", "-l", OWNER]).await?;
         for metadata in listed["items"]
@@ -43,17 +56,17 @@ pub async fn delete_owned(prefix: &str) -> anyhow::Result<()> {
             ) && owner.starts_with(prefix)
             {
                 eprintln!("deleting {kind} {name}");
-                run(&[
+                let delete = [
                     "delete",
                     kind,
                     name,
                     "--namespace=default",
                     "--ignore-not-found",
                     "--wait=false",
-                ])
-                .await?;
+                ];
+                results.push(run(&delete).await.map(drop));
             }
         }
     }
-    Ok(())
+    failures::together(results)
 }

@@ -2,20 +2,22 @@
 
 mod account;
 mod config;
+mod failures;
 mod junit;
 mod kubectl;
 mod scenario;
 mod user_data;
 
 use account::Account;
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use clap::{Args, Parser};
 use config::{Config, MACHINES};
 use futures_util::{StreamExt, stream};
 use jiff::SignedDuration;
 use scenario::Scenario;
-use std::{num::NonZeroUsize, path::PathBuf, time::Instant};
+use std::{num::NonZeroUsize, path::PathBuf, sync::Arc, time::Instant};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::SetOnce;
 
 /// Tests hybrid-agent on EC2. This costs money, and uses kubectl's current context.
 #[derive(Parser)]
@@ -62,24 +64,24 @@ async fn main() -> anyhow::Result<()> {
     }
 }
 
+/// Set by Ctrl-C or SIGTERM, which from now on do not end the process.
+fn interruption() -> anyhow::Result<Arc<SetOnce<()>>> {
+    let interruption = Arc::new(SetOnce::new());
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let (mut signals, interruption) = (signal(kind)?, interruption.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            eprintln!("Interrupted: cleaning up");
+            let _ = interruption.set(());
+        });
+    }
+    Ok(interruption)
+}
+
 async fn run(account: &Account, options: &Options) -> anyhow::Result<()> {
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
     let cluster = &account.cluster().await?;
-    let server = kubectl::run(&[
-        "config",
-        "view",
-        "--minify",
-        "-o",
-        "jsonpath={.clusters[0].cluster.server}",
-    ])
-    .await?;
-    ensure!(
-        server.eq_ignore_ascii_case(&cluster.endpoint),
-        "kubectl points at another cluster: run `aws eks update-kubeconfig`"
-    );
+    kubectl::ensure_points_at(cluster).await?;
+    let interruption = &*interruption()?;
     std::fs::create_dir_all(&options.out)?;
 
     let run = format!("e2e-{:08x}", fastrand::u32(..));
@@ -89,6 +91,7 @@ async fn run(account: &Account, options: &Options) -> anyhow::Result<()> {
             account,
             cluster,
             options,
+            interruption,
             machine: account.config.machine(name),
             owner,
         };
@@ -104,20 +107,11 @@ async fn run(account: &Account, options: &Options) -> anyhow::Result<()> {
         .into_iter()
         .filter(|name| options.only.is_empty() || options.only.iter().any(|only| only == name));
     let all = stream::iter(chosen).map(test).buffered(options.jobs.get());
-    let cases = tokio::select! {
-        cases = all.collect::<Vec<_>>() => Some(cases),
-        _ = interrupt.recv() => None,
-        _ = terminate.recv() => None,
-    };
-    let Some(cases) = cases else {
-        eprintln!("Interrupted: cleaning up");
-        account.sweep(&run).await?;
-        bail!("interrupted");
-    };
+    let cases: Vec<_> = all.collect().await;
     std::fs::write(options.out.join("junit.xml"), junit::report(&cases))?;
     ensure!(
         cases.iter().all(|case| case.failure.is_none()),
-        "a machine failed: see {}",
+        "not every machine passed: see {}",
         options.out.display()
     );
     Ok(())

@@ -3,11 +3,12 @@
 use crate::account::{Account, Cluster, OWNER};
 use crate::config::Machine;
 use crate::user_data::{self, Credentials};
-use crate::{Options, kubectl};
-use anyhow::{Context, ensure};
+use crate::{Options, failures, kubectl};
+use anyhow::{Context, anyhow, ensure};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use std::time::{Duration, Instant};
+use tokio::sync::SetOnce;
 
 const POD_IMAGE: &str = "public.ecr.aws/docker/library/busybox:stable";
 
@@ -15,14 +16,16 @@ pub struct Scenario<'a> {
     pub account: &'a Account,
     pub cluster: &'a Cluster,
     pub options: &'a Options,
+    pub interruption: &'a SetOnce<()>,
     pub machine: Machine,
     pub owner: String,
 }
 
 impl Scenario<'_> {
     pub async fn run(&self) -> anyhow::Result<()> {
+        ensure!(!self.interruption.initialized(), "interrupted");
         let outcome = self.launch_and_test().await;
-        outcome.and(self.account.sweep(&self.owner).await)
+        failures::together([outcome, self.account.sweep(&self.owner).await])
     }
 
     fn say(&self, what: &str) {
@@ -68,7 +71,19 @@ impl Scenario<'_> {
         let user_data = user_data::gzipped(&account.config, cluster, owner, credentials)?;
         let instance = account.launch(machine, owner, &image, &user_data).await?;
         self.say(&format!("launched {instance} from {image}"));
-        let outcome = self.test(&instance, activation.as_deref()).await;
+        // EC2's lists lag behind a launch, and the clean-up goes by them: so Ctrl-C waits for this.
+        self.until(&format!("EC2 lists {instance}"), async || {
+            ensure!(
+                account.instances(owner).await?.contains(&instance),
+                "terminate it yourself"
+            );
+            Ok(())
+        })
+        .await?;
+        let outcome = tokio::select! {
+            outcome = self.test(&instance, activation.as_deref()) => outcome,
+            () = self.interruption.wait() => Err(anyhow!("interrupted")),
+        };
         if outcome.is_err() {
             let path = self
                 .options

@@ -1,7 +1,7 @@
 //! The EC2 suite, with each of its ways to end.
 
 use crate::control_plane::{ControlPlane, node_names};
-use crate::ec2_front::{Front, moto};
+use crate::ec2_front::{Front, Parameters, moto};
 use crate::programs::{command, put, work};
 use hybrid_e2e::cloud::OPERATOR;
 use hybrid_e2e::settings_file::{PROFILE, ROLE, TRUST_ANCHOR};
@@ -39,12 +39,21 @@ fn write_config(machine: &Machine) {
             .iter()
             .all(|arn| example.contains(arn))
     );
-    put(
-        "suite.toml",
-        example
-            .replace("subnet-0123456789abcdef0", &subnet)
-            .replace("sg-0123456789abcdef0", &group),
-    );
+    let mut config: toml::Table = example
+        .replace("subnet-0123456789abcdef0", &subnet)
+        .replace("sg-0123456789abcdef0", &group)
+        .parse()
+        .unwrap();
+    put("suite.toml", config.to_string());
+    let defaults = toml::toml! {
+        metadata_http_tokens = "optional"
+        metadata_http_endpoint = "disabled"
+        metadata_http_put_response_hop_limit = 3
+    };
+    config["defaults"] = defaults.into();
+    put("other-defaults.toml", config.to_string());
+    config.remove("defaults");
+    put("no-defaults.toml", config.to_string());
     let mut world = machine.world();
     put("suite-ca.crt", &world.cloud.authority.certificate);
     put("suite-ca.key", world.cloud.authority.key());
@@ -59,6 +68,14 @@ fn leftovers(machine: &Machine) -> usize {
     let nodes = node_names().len();
     let cloud = &machine.world().cloud;
     instances + nodes + cloud.activations.len() + cloud.instances.len()
+}
+
+fn passes(mut suite: Child) -> bool {
+    suite.wait().unwrap().success()
+}
+
+fn pid(suite: &Child) -> Pid {
+    Pid::from_raw(suite.id() as i32)
 }
 
 pub fn run() {
@@ -81,31 +98,41 @@ pub fn run() {
             .spawn()
             .unwrap()
     };
+    let start = |config: &str, flags: &str| {
+        suite(&format!(
+            "run {config}.toml --out results --jobs 1 --no-pod {flags}"
+        ))
+    };
+    let sweep = || passes(suite("sweep suite.toml"));
     let result = |name: &str| fs::read_to_string(work("results").join(name)).unwrap();
-    let run = "run suite.toml --out results --jobs 1 --no-pod";
+    let sent = |name: &str| {
+        let value = |launch: &Parameters| launch.get(name).cloned().unwrap_or_default();
+        Vec::from_iter(front.state().launches.iter().map(value))
+    };
+    let metadata = || {
+        ["HttpTokens", "HttpEndpoint", "HttpPutResponseHopLimit"]
+            .map(|option| sent(&format!("MetadataOptions.{option}")))
+    };
 
     println!("Each provider and architecture passes");
-    assert!(
-        suite(&format!("{run} --outlast 3s --patience 90s"))
-            .wait()
-            .unwrap()
-            .success()
-    );
+    assert!(passes(start("no-defaults", "--outlast 3s --patience 90s")));
     assert!(result("junit.xml").contains(r#"tests="4" failures="0""#));
     assert_eq!(leftovers(machine), 0);
-    let launches = front.launches.lock().unwrap().clone();
-    let each = |name: &str| {
-        launches
-            .iter()
-            .map(|launch| launch.get(name).map_or("", String::as_str))
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(each("MetadataOptions.HttpTokens"), ["required"; 4]);
     assert_eq!(
-        each("MetadataOptions.HttpPutResponseHopLimit"),
-        ["1", "2", "1", "1"]
+        metadata(),
+        [["required"; 4], ["enabled"; 4], ["1", "2", "1", "1"]]
     );
-    assert_eq!(each("TagSpecification.1.Tag.1.Key"), ["hybrid-e2e"; 4]);
+    for (number, kind) in (1..).zip(["instance", "volume", "network-interface"]) {
+        assert_eq!(
+            sent(&format!("TagSpecification.{number}.ResourceType")),
+            [kind; 4]
+        );
+        assert_eq!(
+            sent(&format!("TagSpecification.{number}.Tag.1.Key")),
+            ["hybrid-e2e"; 4]
+        );
+    }
+    let launches = std::mem::take(&mut front.state().launches);
     assert!(
         launches
             .iter()
@@ -115,35 +142,59 @@ pub fn run() {
 
     println!("A failure saves the console, and cleans up");
     machine.world().held.insert(Unit::Control);
-    assert!(
-        !suite(&format!("{run} --only ssm-x86_64 --patience 3s"))
-            .wait()
-            .unwrap()
-            .success()
-    );
-    assert!(result("junit.xml").contains("<failure"));
+    let failing = "--only ssm-x86_64 --only ssm-arm64 --patience 3s";
+    assert!(!passes(start("other-defaults", failing)));
+    assert!(result("junit.xml").contains(r#"tests="2" failures="2""#));
     assert!(result("ssm-x86_64.console.txt").contains("not-registered"));
+    assert_eq!(leftovers(machine), 0);
+    assert_eq!(metadata(), [["optional"; 2], ["disabled"; 2], ["3", "2"]]);
+
+    println!("A clean-up that fails says so, and goes on with the rest");
+    front.state().terminations_to_refuse = 3;
+    assert!(!passes(start("suite", failing)));
+    let report = result("junit.xml");
+    assert!(
+        report.contains("gave up") && report.contains("run `sweep`"),
+        "{report}"
+    );
+    assert_eq!(leftovers(machine), 2);
+    assert!(!sweep());
+    assert_eq!(leftovers(machine), 1);
+    assert!(sweep());
     assert_eq!(leftovers(machine), 0);
     machine.release(Unit::Control);
 
-    for signal in [Signal::SIGINT, Signal::SIGKILL] {
-        println!(
-            "After {signal}, nothing is left{}",
-            if signal == Signal::SIGKILL {
-                " once swept"
-            } else {
-                ""
-            }
-        );
-        let mut running = suite(&format!("{run} --only ssm-x86_64 --outlast 1h"));
+    println!("After Ctrl-C during a launch, nothing is left and no more is launched");
+    let mut state = front.state();
+    let running = start("suite", "");
+    state.launches.clear();
+    state.to_interrupt = Some(pid(&running));
+    drop(state);
+    assert!(!passes(running));
+    assert_eq!(result("junit.xml").matches("interrupted").count(), 4);
+    assert_eq!((front.state().launches.len(), leftovers(machine)), (1, 0));
+
+    let signal_once_joined = |signal| {
+        let running = start("suite", "--only ssm-x86_64 --outlast 1h");
         machine.until("the node joins", World::kubelet_works);
         machine.wait("its Node exists", || node_names().pop());
-        kill(Pid::from_raw(running.id() as i32), signal).unwrap();
-        assert!(!running.wait().unwrap().success());
-        if signal == Signal::SIGKILL {
-            assert_eq!(leftovers(machine), 4);
-            assert!(suite("sweep suite.toml").wait().unwrap().success());
-        }
-        assert_eq!(leftovers(machine), 0);
-    }
+        kill(pid(&running), signal).unwrap();
+        assert!(!passes(running));
+    };
+    println!("After Ctrl-C during a test, nothing is left");
+    signal_once_joined(Signal::SIGINT);
+    assert_eq!(leftovers(machine), 0);
+
+    println!("`sweep` removes what a killed run left, but no Node of another cluster");
+    signal_once_joined(Signal::SIGKILL);
+    assert_eq!(leftovers(machine), 4);
+    let url = std::mem::replace(
+        &mut machine.world().cloud.cluster_url,
+        "https://other.example".into(),
+    );
+    assert!(!sweep());
+    assert_eq!((leftovers(machine), node_names().len()), (1, 1));
+    machine.world().cloud.cluster_url = url;
+    assert!(sweep());
+    assert_eq!(leftovers(machine), 0);
 }

@@ -6,9 +6,11 @@ use hybrid_e2e::cloud::ssm::IMAGES;
 use hybrid_e2e::http::{self, Request, Response};
 use hybrid_e2e::sim::Machine;
 use hybrid_e2e::tls::{self, Endpoint};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use std::collections::BTreeMap;
 use std::net::TcpStream;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 const MOTO: &str = "127.0.0.1:5000";
 
@@ -16,22 +18,40 @@ pub type Parameters = BTreeMap<String, String>;
 
 pub struct Front {
     pub endpoint: Endpoint,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+pub struct State {
     /// Each `RunInstances` that was carried out.
-    pub launches: Arc<Mutex<Vec<Parameters>>>,
+    pub launches: Vec<Parameters>,
+    pub terminations_to_refuse: u32,
+    /// Gets SIGINT while the next launch is in flight.
+    pub to_interrupt: Option<Pid>,
+    /// As in EC2, the first listing after a launch is out of date.
+    stale_listing: bool,
 }
 
 impl Front {
     pub fn start(machine: &Arc<Machine>) -> Self {
         daemon("moto", &mut command("moto_server -H 127.0.0.1 -p 5000"));
         hybrid_e2e::poll(|| TcpStream::connect(MOTO).ok()).expect("moto starts");
-        let launches = Arc::default();
-        let (weak, seen) = (Arc::downgrade(machine), Arc::clone(&launches));
+        let state = Arc::<Mutex<State>>::default();
+        let (weak, seen) = (Arc::downgrade(machine), state.clone());
         let endpoint = Endpoint::listen("127.0.0.1:0", move |stream| {
             tls::exchange(stream, |request| {
-                Some(answer(&*weak.upgrade()?, request, &seen))
+                Some(answer(
+                    &*weak.upgrade()?,
+                    request,
+                    &mut seen.lock().unwrap(),
+                ))
             });
         });
-        Self { endpoint, launches }
+        Self { endpoint, state }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
     }
 }
 
@@ -65,7 +85,7 @@ fn refuse(code: &str) -> Response {
     )
 }
 
-fn answer(machine: &Machine, request: &Request, launches: &Mutex<Vec<Parameters>>) -> Response {
+fn answer(machine: &Machine, request: &Request, state: &mut State) -> Response {
     if !request.header("authorization").contains("/ec2/") {
         return machine.world().cloud.answer_as_aws(request);
     } else if machine.world().cloud.signer(request, "ec2").is_err() {
@@ -75,10 +95,26 @@ fn answer(machine: &Machine, request: &Request, launches: &Mutex<Vec<Parameters>
         .into_owned()
         .collect();
     match parameters["Action"].as_str() {
-        "RunInstances" => match launch(machine, &parameters) {
-            Ok(()) => launches.lock().unwrap().push(parameters),
-            Err(code) => return refuse(code),
-        },
+        "RunInstances" => {
+            if let Some(suite) = state.to_interrupt.take() {
+                kill(suite, Signal::SIGINT).unwrap();
+            }
+            if let Err(code) = launch(machine, &parameters) {
+                return refuse(code);
+            }
+            state.launches.push(parameters);
+            state.stale_listing = true;
+        }
+        "DescribeInstances" if std::mem::take(&mut state.stale_listing) => {
+            return Response::text(
+                200,
+                "<DescribeInstancesResponse><reservationSet/></DescribeInstancesResponse>",
+            );
+        }
+        "TerminateInstances" if state.terminations_to_refuse > 0 => {
+            state.terminations_to_refuse -= 1;
+            return refuse("UnauthorizedOperation");
+        }
         "RebootInstances" => machine.reboot(),
         "TerminateInstances" => machine.world().power_off(),
         "GetConsoleOutput" => {

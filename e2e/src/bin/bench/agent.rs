@@ -3,9 +3,8 @@
 use crate::samples::Samples;
 use hybrid_e2e::settings_file::SettingsFile;
 use hybrid_e2e::sim::{Machine, Unit, control::credentials_file};
-use hybrid_e2e::{PATIENCE, base64, http};
+use hybrid_e2e::{PATIENCE, base64, binaries};
 use serde_json::json;
-use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -31,25 +30,11 @@ fn joined() -> Machine {
     machine
 }
 
-/// The floor's process: it sends the requests in a file, and nothing else.
-pub fn replay(socket: &str, requests: &str) {
-    for line in std::fs::read_to_string(requests).unwrap().lines() {
-        let [method, target, body] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else {
-            panic!("{line}")
-        };
-        let stream = UnixStream::connect(socket).unwrap();
-        assert!(
-            http::call(
-                stream,
-                method,
-                target,
-                &[("content-type", "application/json")],
-                body
-            )
-            .unwrap()
-            .0 < 300
-        );
-    }
+fn request(line: &str, body: &str) -> String {
+    let length = body.len();
+    format!(
+        "{line} HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n{body}"
+    )
 }
 
 /// Real rotations are half an hour apart, so no sample may pay for the end of the one before.
@@ -117,32 +102,33 @@ pub fn start() {
         let applier = world.kubelet_restarted_at.unwrap() - identity;
 
         // The two reads that any agent needs, then the very same changes.
-        let mut requests = String::from("GET /os \nGET /settings \n");
+        let mut floor = Command::new(binaries::path("floor"));
+        floor.env_clear().arg(world.path("/run/api.sock"));
+        floor.args(["GET /os", "GET /settings"].map(|line| request(line, "")));
         for commit in &world.store.commits {
-            let body = hybrid_e2e::sim::model::nest(commit);
-            requests +=
-                &format!("PATCH /settings?tx=floor {body}\nPOST /tx/commit_and_apply?tx=floor \n");
+            let body = hybrid_e2e::sim::model::nest(commit).to_string();
+            floor.arg(request("PATCH /settings?tx=floor", &body));
+            floor.arg(request("POST /tx/commit_and_apply?tx=floor", ""));
         }
-        std::fs::write(world.path("/tmp/requests"), requests).unwrap();
-        let mut floor = Command::new(std::env::current_exe().unwrap());
-        floor
-            .arg("floor")
-            .args(["/run/api.sock", "/tmp/requests"].map(|path| world.path(path)));
         drop(world);
         let floor_started = Instant::now();
         assert!(floor.status().unwrap().success());
         [
             credentials - started - applier,
+            identity - started,
+            credentials - identity - applier,
             applier,
             commits.iter().nth(1).unwrap().1 - floor_started,
         ]
     };
-    let [agent, applier, floor] = Samples::columns((0..100).map(once));
+    let [agent, before, after, applier, floor] = Samples::columns((0..100).map(once));
     println!("| Start: the floor | {floor} | |\n| Start: the applier's own delay | {applier} | |");
     println!(
         "| Start to identity and credentials, less that delay | {agent} | {} the floor |",
         agent.times(&floor)
     );
+    println!("| Of that, start to the identity's commit | {before} | |");
+    println!("| Of that, kubelet's restart to the credentials' commit | {after} | |");
 }
 
 pub fn idle() {

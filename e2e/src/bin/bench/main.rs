@@ -6,11 +6,6 @@ mod samples;
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    if let [command, socket, requests] = &arguments[..]
-        && command == "floor"
-    {
-        return agent::replay(socket, requests);
-    }
     println!("| Measure | Median | p99 | Beside |\n|---|---|---|---|");
     let parts: [(&str, fn()); 7] = [
         ("rotation", agent::rotation),

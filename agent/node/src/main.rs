@@ -11,6 +11,7 @@ mod net;
 mod run;
 mod status;
 mod store;
+mod timer;
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};

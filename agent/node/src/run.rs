@@ -1,7 +1,7 @@
 //! `hybrid-agent run`: passes, and the waits between them.
 
 use crate::agent::{Agent, Outcome};
-use crate::{EXIT_INVALID, EXIT_WAITING, console, doctor, store::Store};
+use crate::{EXIT_INVALID, EXIT_WAITING, console, doctor, store::Store, timer::Timer};
 use hybrid_core::finding::Finding;
 use hybrid_core::plan::backoff;
 use hybrid_core::status::{State, Status};
@@ -57,6 +57,7 @@ async fn passes(store: &Store<'_>, once: bool) -> anyhow::Result<State> {
         tracing::warn!("hybrid-agent: no inotify ({error}); changes are noticed within minutes");
     }
     let mut agent = Agent::new(store)?;
+    let timer = Timer::new()?;
     let mut published = Published::default();
     let give_up = Instant::now() + ONCE_PATIENCE;
     let (mut repeats, mut failures) = (0, 0);
@@ -84,7 +85,7 @@ async fn passes(store: &Store<'_>, once: bool) -> anyhow::Result<State> {
             delay = delay.min(give_up.saturating_duration_since(Instant::now()));
         }
         tokio::select! {
-            () = sleep(delay) => {}
+            slept = timer.sleep(delay) => slept?,
             () = host.watcher.changed(), if !outcome.progressed => {}
         }
     }

@@ -30,7 +30,7 @@ use jiff::Timestamp;
 use pass::{Pass, Topic, Wait};
 use std::{collections::BTreeMap, time::Duration};
 
-/// The safety net under inotify. Each pass wakes the process up to six times.
+/// The safety net under inotify.
 pub const IDLE_RECHECK: Duration = Duration::from_secs(4 * 60);
 
 #[derive(Clone, Copy, Debug)]

@@ -131,6 +131,13 @@ pub fn start() {
     println!("| Of that, kubelet's restart to the credentials' commit | {after} | |");
 }
 
+/// Each waits for the disk, and so is counted among the wake-ups too.
+fn major_faults(machine: &Machine) -> u64 {
+    let pid = machine.world().agent.pid().unwrap();
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    stat.split(' ').nth(11).unwrap().parse().unwrap()
+}
+
 pub fn idle() {
     let machine = joined();
     (0..100).for_each(|_| drop(machine.rotate()));
@@ -144,14 +151,15 @@ pub fn idle() {
         [
             machine.agent_figure("status", "voluntary_ctxt_switches"),
             machine.agent_figure("io", "write_bytes"),
+            major_faults(&machine),
         ]
     };
     let before = counts();
     std::thread::sleep(Duration::from_mins(IDLE_MINUTES.into()));
-    let [wake_ups, written] = [0, 1].map(|at| counts()[at] - before[at]);
+    let [wake_ups, written, faults] = [0, 1, 2].map(|at| counts()[at] - before[at]);
     println!("| Resident memory, idle after 100 rotations | {resident:.2} MiB | | |");
     println!(
-        "| Idle wake-ups a minute | {:.1} | | {written} bytes written |",
+        "| Idle wake-ups a minute | {:.1} | | {written} bytes written; {faults} major faults in all |",
         wake_ups as f64 / f64::from(IDLE_MINUTES)
     );
 }

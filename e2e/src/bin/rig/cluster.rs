@@ -132,9 +132,11 @@ fn outlives_revocation(machine: &Machine, name: &str, rotate: impl Fn()) {
         .rev()
         .skip(1)
         .for_each(|old| old.expires_at = revoked_at);
+    let renewal =
+        format!("kubectl get lease -n kube-node-lease {name} -o jsonpath={{.spec.renewTime}}");
     machine.wait("the lease renews", || {
-        let lease = get(&format!("lease -n kube-node-lease {name}"));
-        let renewed: Timestamp = lease["spec"]["renewTime"].as_str()?.parse().unwrap();
+        // A Node can be Ready before kubelet has made its lease.
+        let renewed: Timestamp = attempt(&renewal).ok()?.trim().parse().unwrap();
         (renewed > revoked_at + TOKEN_CACHE).then_some(())
     });
     assert_eq!((kubelet(), machine.world().kubelet_restarts), (before, 1));

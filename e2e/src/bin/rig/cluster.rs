@@ -7,8 +7,8 @@ use hybrid_e2e::sim::Machine;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-/// Longer than the API server remembers a token.
-const TOKEN_CACHE: SignedDuration = SignedDuration::from_secs(3);
+/// Longer than the API server remembers a token: a fixed 10 s, on top of the webhook's 2 s.
+const TOKEN_CACHE: SignedDuration = SignedDuration::from_secs(13);
 
 pub fn run() {
     let plane = ControlPlane::start();

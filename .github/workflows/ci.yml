@@ -19,6 +19,9 @@ jobs:
       options: --privileged --volume /var/tmp
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The last release's tests come from the history.
+          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba

@@ -15,6 +15,7 @@ mod kills;
 mod node_config;
 mod outages;
 mod ova;
+mod released;
 mod roles_anywhere;
 mod rotation;
 mod sessions;

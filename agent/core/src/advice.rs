@@ -2,14 +2,13 @@
 
 use crate::bottlerocket::host::{Os, Version};
 use crate::bottlerocket::settings::{self, Settings, comparable};
-use crate::finding::Finding;
+use crate::finding::{Code, Finding};
 use crate::spec::{Provider, Spec};
 use jiff::SignedDuration;
 
 pub fn unsupported_os(os: &Os) -> Option<Finding> {
     (!os.has_authenticator()).then(|| {
-        Finding::new(
-            "os-too-old",
+        Code::OsTooOld.at(
             format!("Bottlerocket {} ({})", os.version_id, os.variant_id),
             "it has no aws-iam-authenticator, so it cannot join by either provider",
             format!("update it to {} or later", Version::FIRST_HYBRID),
@@ -20,15 +19,15 @@ pub fn unsupported_os(os: &Os) -> Option<Finding> {
 pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
     let discovers = spec.settings.is_some();
     let mut advice = Vec::new();
-    let mut advise = |hurts: bool, code, key: &str, cause: &str, remedy: &str| {
+    let mut advise = |hurts: bool, code: Code, key: &str, cause: &str, remedy: &str| {
         if hurts {
-            advice.push(Finding::new(code, format!("settings.{key}"), cause, remedy));
+            advice.push(code.at(format!("settings.{key}"), cause, remedy));
         }
     };
     for key in [settings::API_SERVER, settings::CLUSTER_CERTIFICATE] {
         advise(
             !live.has(key) && !discovers,
-            "cluster-incomplete",
+            Code::ClusterIncomplete,
             key,
             "it is not set, so kubelet cannot reach the cluster",
             "take it from `aws eks describe-cluster`",
@@ -36,14 +35,14 @@ pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
     }
     advise(
         live.text(settings::AUTHENTICATION_MODE) == Some("tls"),
-        "authentication-mode",
+        Code::AuthenticationMode,
         settings::AUTHENTICATION_MODE,
         "kubelet will not use AWS credentials",
         "set it to \"aws\"",
     );
     advise(
         live.is_true("kubernetes.standalone-mode"),
-        "standalone-mode",
+        Code::StandaloneMode,
         "kubernetes.standalone-mode",
         "kubelet will not join any cluster",
         "set it to false",
@@ -51,14 +50,14 @@ pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
     advise(
         live.get(settings::CLOUD_PROVIDER)
             .is_some_and(|value| comparable(value) != [""]),
-        "cloud-provider",
+        Code::CloudProvider,
         settings::CLOUD_PROVIDER,
         "the Node will stay tainted as uninitialised, waiting for a cloud controller",
         "set it to \"\"",
     );
     advise(
         !live.has(settings::CLUSTER_DNS) && !discovers,
-        "no-cluster-dns",
+        Code::NoClusterDns,
         settings::CLUSTER_DNS,
         "it is not set, so pods get no cluster DNS",
         "set it to address 10 of the service CIDR, such as 172.16.0.10",
@@ -66,7 +65,7 @@ pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
     advise(
         live.get(settings::SERVER_TLS_BOOTSTRAP) == Some(&false.into())
             && !live.has("kubernetes.server-certificate"),
-        "no-serving-certificate",
+        Code::NoServingCertificate,
         settings::SERVER_TLS_BOOTSTRAP,
         "kubelet gets no serving certificate from the cluster, so `kubectl logs` and `exec` fail",
         "set it to true",
@@ -129,20 +128,14 @@ pub fn on_kubelet(known: &Settings) -> Vec<Finding> {
     let cause = "it contradicts another setting, and kubelet will exit";
     broken
         .map(|(_, key, remedy)| {
-            Finding::new(
-                "kubelet-conflict",
-                format!("settings.kubernetes.{key}"),
-                cause,
-                remedy,
-            )
+            Code::KubeletConflict.at(format!("settings.kubernetes.{key}"), cause, remedy)
         })
         .collect()
 }
 
 pub fn control_disabled() -> Finding {
     let cause = "the control container is disabled, and it is what talks to SSM";
-    Finding::new(
-        "control-disabled",
+    Code::ControlDisabled.at(
         format!("settings.{}", settings::CONTROL_ENABLED),
         cause,
         "set it to true",

@@ -1,9 +1,9 @@
 //! What a hybrid node must know of its cluster, and what VMware variants do not default to.
 
 use crate::bottlerocket::settings::{self, Settings, items};
-use crate::finding::Finding;
+use crate::finding::{Code, Finding};
 use crate::names::made_of;
-use crate::provider::pki;
+use crate::pki;
 use crate::text;
 use ipnet::IpNet;
 use serde_json::{Value, json};
@@ -39,12 +39,7 @@ impl Described {
             .and_then(authority);
         let (endpoint, authority) = endpoint.zip(authority).ok_or_else(|| {
             let cause = "the cluster's description has no valid endpoint and CA";
-            Finding::new(
-                "cluster-incomplete",
-                place,
-                cause,
-                "wait until the cluster is ACTIVE",
-            )
+            Code::ClusterIncomplete.at(place, cause, "wait until the cluster is ACTIVE")
         })?;
         let network = &cluster["kubernetesNetworkConfig"];
         let cidr = network["serviceIpv4Cidr"]

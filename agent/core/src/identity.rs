@@ -2,7 +2,7 @@
 
 use crate::bottlerocket::host::Os;
 use crate::bottlerocket::settings::{self, Settings};
-use crate::finding::Finding;
+use crate::finding::{Code, Finding};
 use crate::spec::{Provider, Spec};
 use crate::{cluster, names};
 
@@ -64,25 +64,22 @@ pub fn usual_provider_id(
     name: &str,
     region: Option<&str>,
 ) -> Result<String, Finding> {
-    let missing = |key: &str| {
-        let cause = "it is not set or not valid, and the provider ID is made from it";
-        Finding::new(
-            "cluster-incomplete",
-            format!("settings.{key}"),
-            cause,
-            "set it",
-        )
-    };
-    let cluster = known
-        .text(settings::CLUSTER_NAME)
-        .filter(|c| names::is_cluster_name(c));
-    let cluster = cluster.ok_or_else(|| missing(settings::CLUSTER_NAME))?;
-    let region = known
-        .text(settings::REGION)
-        .or(region)
-        .filter(|r| names::is_region(r));
+    let cluster = cluster_name(known)?;
+    let region = known.text(settings::REGION).or(region);
+    let region = region.filter(|region| names::is_region(region));
     let region = region.ok_or_else(|| missing(settings::REGION))?;
     Ok(format!("eks-hybrid:///{region}/{cluster}/{name}"))
+}
+
+pub(crate) fn cluster_name(known: &Settings) -> Result<&str, Finding> {
+    let name = known.text(settings::CLUSTER_NAME);
+    name.filter(|name| names::is_cluster_name(name))
+        .ok_or_else(|| missing(settings::CLUSTER_NAME))
+}
+
+fn missing(key: &str) -> Finding {
+    let cause = "it is not set or not valid, and the provider ID is made from it";
+    Code::ClusterIncomplete.at(format!("settings.{key}"), cause, "set it")
 }
 
 /// The provider ID, unless EC2's boot generated it or it only repeats a name that is going away.

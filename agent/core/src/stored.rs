@@ -3,35 +3,27 @@
 //! Every later release must open these files: add fields with defaults, and change nothing else
 //! without raising [`FORMAT`] and migrating.
 
-use crate::provider::aws_files::{Issued, Keys};
+pub use crate::bottlerocket::container::{FILES, LAST_VALID, LOCK, STATE, STATUS, USER_DATA};
+
+use crate::aws::profile::{Issued, Keys};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::BTreeSet;
 
 pub const FORMAT: u32 = 1;
 
-/// Bottlerocket writes this one.
-pub const USER_DATA: &str = "user-data";
-/// The bytes of the last user-data that was valid.
-pub const LAST_VALID: &str = "user-data.last-valid";
-pub const STATE: &str = "state.json";
-pub const STATUS: &str = "status.json";
-/// Locked while an agent runs.
-pub const LOCK: &str = "lock";
-pub const FILES: [&str; 5] = [USER_DATA, LAST_VALID, STATE, STATUS, LOCK];
-
 /// The few facts that the host cannot tell us again. None is a secret.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Stored {
     /// The times of the credentials on the host, whose file holds none.
-    pub lease: Option<Lease>,
+    pub lease: Option<CredentialTimes>,
     /// Set from a commit of kubelet's settings until kubelet is seen to have them.
     pub awaited_render: Option<AwaitedRender>,
     /// Fingerprints of the appends that were begun.
     pub appended: BTreeSet<String>,
     /// The last Roles Anywhere session, and the fingerprint of the request for it.
-    pub session: Option<(Lease, String)>,
+    pub session: Option<(CredentialTimes, String)>,
     /// The last provider ID that merely followed from the other settings, and so was nobody's choice.
     pub derived_provider_id: Option<String>,
     pub control_restarted_at: Option<Timestamp>,
@@ -39,14 +31,18 @@ pub struct Stored {
     pub left_behind: Option<(String, Timestamp)>,
 }
 
+/// Its released name.
+pub use CredentialTimes as Lease;
+
+/// When the keys with this fingerprint were issued, and when they end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Lease {
+pub struct CredentialTimes {
     pub fingerprint: String,
     pub retrieved_at: Timestamp,
     pub expires_at: Timestamp,
 }
 
-impl Lease {
+impl CredentialTimes {
     pub fn of(issued: &Issued) -> Self {
         Self {
             fingerprint: issued.keys.fingerprint(),

@@ -1,26 +1,44 @@
 //! Users' bytes as text, and users' text in messages.
 
-use crate::finding::Finding;
+use crate::finding::{Code, Finding};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use std::borrow::Cow;
 
-/// UTF-8, or what a byte-order mark says.
+// Released names.
+pub use self::{paste_damage as oddity, redacted as shown};
+
+/// The one way in which bytes become text: UTF-8, or what a byte-order mark says. Damaged
+/// characters are replaced, and the flag tells whether there were any.
+fn read(bytes: &[u8]) -> (Cow<'_, str>, bool) {
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    (text, is_damaged)
+}
+
+/// `None` unless all of it is text.
 pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    (!malformed).then_some(text)
+    let (text, is_damaged) = read(bytes);
+    (!is_damaged).then_some(text)
+}
+
+/// For a file that Bottlerocket reads or writes, which is never UTF-16.
+pub(crate) fn decode_utf8(bytes: &[u8]) -> Option<&str> {
+    match decode(bytes)? {
+        Cow::Borrowed(text) => Some(text),
+        Cow::Owned(_) => None,
+    }
+}
+
+/// For bytes that are searched or shown, so that damage in one place hides nothing in another.
+pub fn searchable(bytes: &[u8]) -> String {
+    read(bytes).0.replace('\0', "")
 }
 
 pub fn not_text(origin: &str) -> Finding {
-    Finding::new(
-        "not-text",
-        origin,
-        "this is not UTF-8 text",
-        "save it as UTF-8",
-    )
+    Code::NotText.at(origin, "this is not UTF-8 text", "save it as UTF-8")
 }
 
 /// What a paste from a web page or a chat left in the first `lines` lines, and is hard to see.
-pub fn oddity(text: &str, lines: u64) -> Option<String> {
+pub fn paste_damage(text: &str, lines: u64) -> Option<String> {
     text.lines().zip(1..=lines).find_map(|(line, number)| {
         let what = match line.trim_start_matches(' ') {
             line if line.starts_with('#') => return None,
@@ -54,7 +72,7 @@ pub fn from_base64(text: &str) -> Option<Vec<u8>> {
 
 /// A user's name or path, fit for a message. One slip of indentation turns a line of a key into
 /// a name, so whatever looks like key material is withheld.
-pub fn shown(text: &str) -> &str {
+pub fn redacted(text: &str) -> &str {
     let looks_random = |word: &str| {
         let upper = word.bytes().filter(u8::is_ascii_uppercase).count();
         let digits = word.bytes().filter(u8::is_ascii_digit).count();
@@ -71,7 +89,7 @@ pub fn shown(text: &str) -> &str {
 /// The known name that `given` is most likely a typo of.
 pub fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let fold = |name: &str| name.to_lowercase().replace(['-', '_'], "");
-    let given = fold(shown(given));
+    let given = fold(redacted(given));
     known
         .into_iter()
         .map(|name| (strsim::osa_distance(&given, &fold(name)), name))

@@ -1,6 +1,6 @@
 //! The operator's files.
 
-use hybrid_core::finding::Finding;
+use hybrid_core::finding::{Code, Finding};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -25,10 +25,5 @@ pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Finding> {
 
 pub fn unreadable(path: &Path, error: &io::Error) -> Finding {
     let cause = format!("the file cannot be read ({error})");
-    Finding::new(
-        "unreadable",
-        path.display(),
-        cause,
-        "check its name and permissions",
-    )
+    Code::Unreadable.at(path.display(), cause, "check its name and permissions")
 }

@@ -7,7 +7,7 @@ use anyhow::Context;
 use flate2::{Compression, write::GzEncoder};
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::document::layers;
-use hybrid_core::finding::{Finding, Findings};
+use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::fleet::{self, Pool, Rendered, Renderer};
 use hybrid_core::text;
 use std::collections::{BTreeMap, BTreeSet};
@@ -134,8 +134,7 @@ fn refuse_foreign_files(out: &Path) -> Result<(), Finding> {
             .find(|path| !is_ours(path))
         {
             let cause = "render did not write this, and would delete it";
-            return Err(Finding::new(
-                "bad-path",
+            return Err(Code::BadPath.at(
                 path.display(),
                 cause,
                 "move it, or choose another --out",

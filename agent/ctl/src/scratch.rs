@@ -40,9 +40,10 @@ impl Scratch {
 
     /// For long work to call now and then.
     pub fn go_on(&self) -> io::Result<()> {
-        match self.interrupted.load(Ordering::Relaxed) {
-            true => Err(io::Error::other("interrupted")),
-            false => Ok(()),
+        if self.interrupted.load(Ordering::Relaxed) {
+            Err(io::Error::other("interrupted"))
+        } else {
+            Ok(())
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::host::Host;
 use hybrid_core::bottlerocket::host::Os;
 use hybrid_core::bottlerocket::path::API_SOCKET;
 use hybrid_core::bottlerocket::settings::Settings;
-use hybrid_core::finding::Finding;
+use hybrid_core::finding::{Code, Finding};
 use reqwest::{Client, Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use std::{cell::Cell, error::Error, time::Duration};
@@ -95,8 +95,7 @@ async fn send(request: RequestBuilder, what: &str) -> Result<Response, Finding> 
     if response.status().is_success() {
         return Ok(response);
     }
-    Err(Finding::new(
-        "api-refused",
+    Err(Code::ApiRefused.at(
         API_SOCKET,
         format!(
             "Bottlerocket's API answered {} to {what}",
@@ -116,8 +115,7 @@ fn unreachable(error: &reqwest::Error) -> Finding {
         Some(cause) => cause.to_string(),
         None => "the reply is cut short or unreadable".into(),
     };
-    Finding::new(
-        "api-unreachable",
+    Code::ApiUnreachable.at(
         API_SOCKET,
         format!("Bottlerocket's API is not answering ({why})"),
         "the agent keeps trying; if this lasts, reboot the node",

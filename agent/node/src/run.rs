@@ -2,7 +2,7 @@
 
 use crate::agent::{Agent, Outcome};
 use crate::{EXIT_INVALID, EXIT_WAITING, console, doctor, store::Store, timer::Timer};
-use hybrid_core::finding::Finding;
+use hybrid_core::finding::{Code, Finding};
 use hybrid_core::plan::backoff;
 use hybrid_core::status::{State, Status};
 use hybrid_core::stored;
@@ -122,7 +122,7 @@ async fn exclude_others(store: &Store<'_>, once: bool) -> Option<Option<File>> {
 fn not_converging() -> Finding {
     let cause = "what the agent writes does not stay as written";
     let remedy = "stop whatever else changes its files or settings";
-    Finding::new("not-converging", "the host", cause, remedy)
+    Code::NotConverging.at("the host", cause, remedy)
 }
 
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! `hybrid-agent status`.
 
 use crate::{console, store::Store};
-use hybrid_core::finding::Finding;
+use hybrid_core::finding::Code;
 use hybrid_core::status::{State, Status};
 use hybrid_core::stored;
 use serde::Serialize;
@@ -19,9 +19,10 @@ pub fn show(store: &Store, json: bool) -> ExitCode {
         status: store.load(stored::STATUS).unwrap_or_else(|| no_pass(store)),
         running: store.agent_is_running(),
     };
-    console::print(&match json {
-        true => serde_json::to_string_pretty(&report).unwrap_or_default(),
-        false => for_people(&report),
+    console::print(&if json {
+        serde_json::to_string_pretty(&report).unwrap_or_default()
+    } else {
+        for_people(&report)
     });
     ExitCode::from(u8::from(report.status.state != State::Configured))
 }
@@ -30,7 +31,7 @@ fn no_pass(store: &Store) -> Status {
     let mut status = Status::default();
     let cause = "the agent has recorded no pass here";
     let remedy = "check that its host container is enabled and its image can be pulled";
-    let finding = Finding::new("no-status", &store.directory, cause, remedy);
+    let finding = Code::NoStatus.at(&store.directory, cause, remedy);
     status.report(State::Waiting, &finding);
     status
 }

@@ -4,7 +4,7 @@ use crate::host::Host;
 use hybrid_core::bottlerocket::host::{FileData, HostView};
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::document::layers;
-use hybrid_core::finding::Finding;
+use hybrid_core::finding::{Code, Finding};
 use hybrid_core::secret::Secret;
 use hybrid_core::stored;
 use nix::fcntl::{FcntlArg, fcntl};
@@ -34,8 +34,7 @@ impl<'a> Store<'a> {
         match self.host.read(&path, layers::MAX_BYTES) {
             Ok((data, _)) => Ok(Some(data.content)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(Finding::new(
-                "unreadable",
+            Err(error) => Err(Code::Unreadable.at(
                 path,
                 format!("this cannot be read ({error})"),
                 "set the container's user-data again",
@@ -94,5 +93,5 @@ fn whole_file() -> libc::flock {
 pub fn write_failed(path: &HostPath, error: &io::Error) -> Finding {
     let cause = format!("this cannot be written ({error})");
     let remedy = "the agent tries again; free some space, or remove what is in the way";
-    Finding::new("write-failed", path, cause, remedy)
+    Code::WriteFailed.at(path, cause, remedy)
 }

@@ -82,24 +82,24 @@ fn each_disagreement_between_the_parts_has_its_code() {
         (
             ssm(),
             kubernetes(json!({"authentication-mode": null})),
-            "warning:authentication-mode",
+            "error:authentication-mode",
         ),
         (
             ssm(),
             kubernetes(json!({"image-gc-high-threshold-percent": 70})),
-            "warning:kubelet-conflict",
+            "error:kubelet-conflict",
         ),
         (
             ssm(),
             kubernetes(json!({"eviction-soft": {"pid.available": "5%"}})),
-            "warning:kubelet-conflict",
+            "error:kubelet-conflict",
         ),
         (
             ssm(),
             kubernetes(
                 json!({"shutdown-grace-period": "10s", "shutdown-grace-period-for-critical-pods": "1m"}),
             ),
-            "warning:kubelet-conflict",
+            "error:kubelet-conflict",
         ),
         (
             ssm(),

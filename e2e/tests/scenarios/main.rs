@@ -5,7 +5,6 @@ mod cases;
 mod check;
 mod commands;
 mod discovery;
-mod docs;
 mod doctor;
 mod examples;
 mod files;

@@ -1,8 +1,9 @@
 //! Where AWS's services are, and what their refusals mean.
 
+pub mod profile;
 pub mod session;
 
-use crate::finding::Finding;
+use crate::finding::{Code, Finding};
 use crate::secret::Secret;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -108,42 +109,42 @@ impl Reply {
         let says = |text: &str| message.contains(text);
         let (code, remedy) = if self.is_busy() {
             (
-                "aws-busy",
+                Code::AwsBusy,
                 "the agent tries again; if this lasts, check the account's quota",
             )
         } else if says("Untrusted signing certificate") {
             (
-                "certificate-untrusted",
+                Code::CertificateUntrusted,
                 "put every intermediate CA after the certificate, and check that the trust anchor holds its root",
             )
         } else if says("Untrusted certificate") {
             (
-                "certificate-untrusted",
+                Code::CertificateUntrusted,
                 "issue it with basicConstraints=CA:FALSE and keyUsage=digitalSignature, and check that it is not revoked",
             )
         } else if says("Signature expired") || says("not yet current") || kind == "RequestExpired" {
             (
-                "clock-skew",
+                Code::ClockSkew,
                 "set settings.ntp.time-servers to servers that the node can reach",
             )
         } else if kind.starts_with("ExpiredToken") {
             (
-                "credentials-expired",
+                Code::CredentialsExpired,
                 "check the clock, and that the node's provider can be reached",
             )
         } else if service == Service::RolesAnywhere {
             (
-                "aws-refused",
+                Code::AwsRefused,
                 "check the three ARNs, that the profile accepts a role session name, and that the role's trust policy allows this CN and session name",
             )
         } else {
             (
-                "aws-refused",
+                Code::AwsRefused,
                 "check the region and names, and that the node's role allows this call",
             )
         };
         let cause = format!("AWS answered {} {kind} ({message})", self.status);
-        Err(Finding::new(code, service.name(), cause, remedy))
+        Err(code.at(service.name(), cause, remedy))
     }
 }
 

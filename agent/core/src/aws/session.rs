@@ -1,9 +1,9 @@
 //! Roles Anywhere's `CreateSession`, which no AWS SDK offers.
 
 use super::{Reply, Request, Service};
-use crate::finding::Finding;
-use crate::provider::aws_files::{Issued, Keys};
-use crate::provider::pki::Pair;
+use crate::aws::profile::{Issued, Keys};
+use crate::finding::{Code, Finding};
+use crate::pki::Pair;
 use crate::secret::{Secret, fingerprint};
 use crate::text::to_base64;
 use jiff::Timestamp;
@@ -30,7 +30,7 @@ pub struct Signed {
 }
 
 fn failed(cause: &str, remedy: &str) -> Finding {
-    Finding::new("aws-refused", Service::RolesAnywhere.name(), cause, remedy)
+    Code::AwsRefused.at(Service::RolesAnywhere.name(), cause, remedy)
 }
 
 impl SessionRequest {

@@ -1,9 +1,9 @@
 //! What the core may know about a host.
 
-use crate::bottlerocket::kubelet::Process;
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::Settings;
 use crate::secret::Secret;
+use crate::text;
 use jiff::Timestamp;
 use serde::Deserialize;
 use std::{fmt, str::FromStr};
@@ -19,6 +19,14 @@ pub trait HostView {
     /// Where a write to `path` would land, once links among its directories are followed.
     fn destination(&self, path: &HostPath) -> HostPath;
     fn kubelets(&self) -> Vec<Process>;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Process {
+    /// Process ID and start tick: a later process has another.
+    pub id: String,
+    pub arguments: Vec<String>,
+    pub started_at: Option<Timestamp>,
 }
 
 pub struct Observed<'a> {
@@ -45,7 +53,7 @@ impl Seen {
 
     /// Empty unless the file is there and is text.
     pub fn text(&self) -> &str {
-        str::from_utf8(self.bytes()).unwrap_or_default()
+        text::decode_utf8(self.bytes()).unwrap_or_default()
     }
 
     pub fn modified(&self) -> Option<Timestamp> {

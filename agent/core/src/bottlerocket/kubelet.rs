@@ -1,5 +1,7 @@
 //! Whether kubelet's rendered files, and the kubelet that runs, carry the node's settings.
 
+pub use crate::bottlerocket::host::Process;
+
 use crate::bottlerocket::host::HostView;
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{self, Settings, comparable};
@@ -12,14 +14,6 @@ const ENV: &str = "/etc/kubernetes/kubelet/env";
 
 /// A start time is worked out from two readings that each count hundredths of a second.
 const START_TIME_ERROR: SignedDuration = SignedDuration::from_millis(25);
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Process {
-    /// Process ID and start tick: a later kubelet has another.
-    pub id: String,
-    pub arguments: Vec<String>,
-    pub started_at: Option<Timestamp>,
-}
 
 impl Process {
     /// The provider ID is not among the arguments, so only the start time can vouch for it.

@@ -1,5 +1,6 @@
 //! The host: its settings, its paths, and what can be seen of its files and processes.
 
+pub(crate) mod container;
 pub mod host;
 pub mod kubelet;
 pub mod model;

@@ -1,8 +1,8 @@
 //! Paths on the host, and which of them users may write.
 
-use crate::document::tree::Node;
-use crate::finding::Finding;
-use crate::text::shown;
+use crate::document::tree::Element;
+use crate::finding::{Code, Finding};
+use crate::text::redacted;
 use std::fmt;
 
 const WRITABLE: [&str; 8] = [
@@ -63,10 +63,9 @@ impl HostPath {
         } else {
             return Ok(Self(format!("/{}", parts.join("/"))));
         };
-        Err(Finding::new(
-            "bad-path",
+        Err(Code::BadPath.at(
             place,
-            format!("`{}` {cause}", shown(text)),
+            format!("`{}` {cause}", redacted(text)),
             "give a file's full path, such as /var/lib/site/rack",
         ))
     }
@@ -107,7 +106,7 @@ impl HostPath {
         // A container's user-data and the agent's state lie directly in its directory.
         let container_file = self.split().is_some_and(|(directory, name)| {
             let in_container = |(parent, _): (HostPath, &str)| parent.0 == HOST_CONTAINERS;
-            directory.split().is_some_and(in_container) && crate::stored::FILES.contains(&name)
+            directory.split().is_some_and(in_container) && super::container::is_reserved(name)
         });
         if container_file {
             return Some(format!("{self} belongs to a host container"));
@@ -118,26 +117,26 @@ impl HostPath {
             .map(|(path, why)| format!("{self} may not be written: {path} {why}"))
     }
 
-    pub fn at(node: &Node) -> Result<Self, Finding> {
-        Self::parse(node.text()?.trim_matches(' '), &node.place)
+    pub fn at(element: &Element) -> Result<Self, Finding> {
+        Self::parse(element.text()?.trim_matches(' '), &element.place)
     }
 
-    pub fn writable_at(node: &Node) -> Result<Self, Finding> {
-        let path = Self::at(node)?;
+    pub fn writable_at(element: &Element) -> Result<Self, Finding> {
+        let path = Self::at(element)?;
         match path.refusal() {
             None => Ok(path),
-            Some(cause) => Err(forbidden(&node.place, cause)),
+            Some(cause) => Err(forbidden(&element.place, cause)),
         }
     }
 }
 
 pub fn forbidden(place: impl fmt::Display, cause: String) -> Finding {
     let remedy = format!("choose another path under {}", WRITABLE.join(", "));
-    Finding::new("forbidden-path", place, cause, remedy)
+    Code::ForbiddenPath.at(place, cause, remedy)
 }
 
 impl fmt::Display for HostPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(shown(&self.0))
+        f.write_str(redacted(&self.0))
     }
 }

@@ -1,7 +1,7 @@
 //! Where the host would pull an image from.
 
 use crate::bottlerocket::settings::{Settings, comparable, items};
-use crate::finding::Finding;
+use crate::finding::{Code, Finding};
 
 /// The mirrors' URLs, then the registry's own, which containerd falls back on.
 pub fn urls(image: &str, live: &Settings) -> Vec<String> {
@@ -49,5 +49,5 @@ pub fn private_ecr(live: &Settings, key: &str) -> Option<Finding> {
                  that the agent and control have yet to supply";
     let remedy = "use public.ecr.aws or a registry of your own";
     (registry.contains(".dkr.ecr") || registry.contains(".dkr-ecr"))
-        .then(|| Finding::new("private-ecr", format!("settings.{key}"), cause, remedy))
+        .then(|| Code::PrivateEcr.at(format!("settings.{key}"), cause, remedy))
 }

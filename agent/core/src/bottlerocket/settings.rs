@@ -1,7 +1,7 @@
 //! Bottlerocket settings as a flat map, keyed as the API spells keys, less `settings.`.
 
 use crate::secret::Secret;
-use crate::text::from_strict_base64;
+use crate::text;
 use serde_json::{Map, Value};
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -102,8 +102,13 @@ impl Settings {
 
     /// A base64 setting's text; empty if it is unset.
     pub fn decoded(&self, key: &str) -> Secret {
-        let bytes = self.text(key).and_then(from_strict_base64);
-        Secret::new(String::from_utf8_lossy(&bytes.unwrap_or_default()).into())
+        Secret::new(text::searchable(self.bytes(key).expose()))
+    }
+
+    /// A base64 setting's bytes; empty if it is unset.
+    pub(crate) fn bytes(&self, key: &str) -> Secret<Vec<u8>> {
+        let bytes = self.text(key).and_then(text::from_strict_base64);
+        Secret::new(bytes.unwrap_or_default())
     }
 
     /// The entries of a table of plain values, such as the labels.

@@ -6,8 +6,8 @@ use crate::bottlerocket::settings::{
     CONTROL_ENABLED, CONTROL_SOURCE, CONTROL_USER_DATA, REGION, Settings, segments,
 };
 use crate::document::yaml;
-use crate::finding::{Finding, Findings};
-use crate::provider::activation::{Activation, control_user_data};
+use crate::finding::{Code, Finding, Findings};
+use crate::spec::activation::{Activation, control_user_data};
 use crate::spec::{Provider, Spec};
 use std::collections::BTreeSet;
 
@@ -32,14 +32,14 @@ pub fn agent(given: &Settings) -> Result<String, Finding> {
         let place = "settings.host-containers";
         let remedy =
             format!("add [{place}.{DEFAULT_CONTAINER}] with source, enabled and superpowered");
-        Finding::new("no-agent", place, "none of these is the agent", remedy)
+        Code::NoAgent.at(place, "none of these is the agent", remedy)
     })
 }
 
 pub fn check(given: &Settings, table: &str, is_update: bool, findings: &mut Findings) {
-    let mut require = |holds: bool, code, key: &str, cause: &str, remedy: &str| {
+    let mut require = |holds: bool, code: Code, key: &str, cause: &str, remedy: &str| {
         if !holds {
-            findings.error(Finding::new(code, format!("settings.{key}"), cause, remedy));
+            findings.error(code.at(format!("settings.{key}"), cause, remedy));
         }
     };
     let [source, enabled, superpowered] =
@@ -47,14 +47,14 @@ pub fn check(given: &Settings, table: &str, is_update: bool, findings: &mut Find
     if !is_update {
         require(
             given.has(&source),
-            "no-agent",
+            Code::NoAgent,
             &source,
             "the agent has no image",
             "set it",
         );
         require(
             given.is_true(&enabled),
-            "no-agent",
+            Code::NoAgent,
             &enabled,
             "the agent is not enabled",
             "set it to true",
@@ -62,17 +62,17 @@ pub fn check(given: &Settings, table: &str, is_update: bool, findings: &mut Find
         let cause = "the agent cannot reach the host's files";
         require(
             given.is_true(&superpowered),
-            "not-superpowered",
+            Code::NotSuperpowered,
             &superpowered,
             cause,
             "set it to true",
         );
     }
     let admin = "host-containers.admin.user-data";
-    let is_json = serde_json::from_str::<serde_json::Value>(given.decoded(admin).expose()).is_ok();
+    let is_json = serde_json::from_slice::<serde_json::Value>(given.bytes(admin).expose()).is_ok();
     require(
         is_json || !given.has(admin),
-        "bad-json",
+        Code::BadJson,
         admin,
         "this is not base64 of JSON",
         "correct it, and encode it once",
@@ -104,12 +104,7 @@ pub fn check_beside(spec: &Spec, given: &Settings, findings: &mut Findings) {
         {
             let cause = "AWS's bootstrap script would take charge of the credentials";
             let remedy = "move its user-data to the agent, and set its mode to \"off\"";
-            findings.warn(Finding::new(
-                "credentials-linked",
-                format!("settings.{table}"),
-                cause,
-                remedy,
-            ));
+            findings.warn(Code::CredentialsLinked.at(format!("settings.{table}"), cause, remedy));
         }
     }
     let Some(user_data) = findings.keep(control_user_data(given)) else {
@@ -124,7 +119,7 @@ pub fn check_beside(spec: &Spec, given: &Settings, findings: &mut Findings) {
             let cause = "there is no activation here or in the agent's user-data";
             let remedy =
                 "add one, unless the machine gets it from other settings or has registered";
-            findings.warn(Finding::new("no-activation", place, cause, remedy));
+            findings.warn(Code::NoActivation.at(place, cause, remedy));
         }
         return;
     }
@@ -160,11 +155,6 @@ pub fn compare_region(
             "the activation is for {}, and the cluster is in {region}",
             activation.region
         );
-        findings.warn(Finding::new(
-            "region-mismatch",
-            place,
-            cause,
-            "check that both are meant",
-        ));
+        findings.warn(Code::RegionMismatch.at(place, cause, "check that both are meant"));
     }
 }

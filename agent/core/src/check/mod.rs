@@ -9,12 +9,13 @@ use crate::bottlerocket::host::{DEFAULT_CONTAINER, Version};
 use crate::bottlerocket::model::Reader;
 use crate::bottlerocket::settings::Settings;
 use crate::document::layers::{self, Unpacker};
-use crate::document::toml;
-use crate::finding::{Finding, Findings};
+use crate::document::{toml, tree::Element};
+use crate::finding::{Code, Finding, Findings};
 use crate::spec::Spec;
 use crate::text;
 use crate::userdata::{self, Checked, Context};
 use jiff::Timestamp;
+use std::collections::BTreeSet;
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -63,12 +64,9 @@ pub fn file(bytes: &[u8], origin: &str, options: &Options) -> Report {
     {
         let remedy = format!("use {} or later", Version::FIRST_HYBRID);
         let cause = "only the aws-k8s variants of this version can join";
-        report.findings.warn(Finding::new(
-            "os-too-old",
-            format!("Bottlerocket {version}"),
-            cause,
-            remedy,
-        ));
+        report
+            .findings
+            .warn(Code::OsTooOld.at(format!("Bottlerocket {version}"), cause, remedy));
     }
     match settings_text(bytes, origin) {
         Ok(Some(text)) => settings_file(&text, origin, options, &mut report),
@@ -101,17 +99,15 @@ pub fn settings_text(bytes: &[u8], origin: &str) -> Result<Option<String>, Findi
     layers::check_size(&content, origin)?;
     if Unpacker::default().open_guestinfo(bytes, origin)? != *content {
         let cause = "these settings are encoded more often than Bottlerocket undoes";
-        return Err(Finding::new(
-            "bad-encoding",
+        return Err(Code::BadEncoding.at(
             origin,
             cause,
             "use base64 once, with at most gzip inside it",
         ));
     }
     // Unlike the agent, Bottlerocket reads no UTF-16.
-    String::from_utf8(content.into_owned())
-        .map(Some)
-        .map_err(|_| text::not_text(origin))
+    let text = text::decode_utf8(&content).ok_or_else(|| text::not_text(origin))?;
+    Ok(Some(text.into()))
 }
 
 fn settings_file(text: &str, origin: &str, options: &Options, report: &mut Report) {
@@ -128,20 +124,17 @@ fn settings_file(text: &str, origin: &str, options: &Options, report: &mut Repor
     let Some(nested) = table.and_then(|table| reader.read("", table, findings)) else {
         return;
     };
+    let given = report.settings.insert(Settings::from_nested(nested));
+    let mut parts = settings(given, None, options);
     // A value that was refused has been reported, and should not be called missing as well.
-    let refused: Vec<String> = findings
-        .errors
-        .iter()
-        .map(|error| error.place.clone())
-        .collect();
-    let mut parts = settings(
-        report.settings.insert(Settings::from_nested(nested)),
-        None,
-        options,
-    );
-    let is_news = |finding: &Finding| !refused.iter().any(|place| place.ends_with(&finding.place));
-    parts.findings.errors.retain(is_news);
-    parts.findings.warnings.retain(is_news);
+    let mut refused = Settings::of("", table.map(Element::to_json));
+    refused.retain(|key| given.get(key).is_none());
+    let refused = BTreeSet::from_iter(refused.keys().map(|key| format!("settings.{key}")));
+    let is_news = |finding: &Finding| !refused.contains(&finding.place);
+    if !report.findings.errors.is_empty() {
+        parts.findings.errors.retain(is_news);
+        parts.findings.warnings.retain(is_news);
+    }
     report.findings.absorb(parts.findings);
     report.summary = parts.summary;
 }

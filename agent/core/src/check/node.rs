@@ -2,11 +2,11 @@
 
 use super::{Report, containers, summary};
 use crate::bottlerocket::settings::{self, Settings};
-use crate::finding::{Finding, Findings};
+use crate::finding::{Code, Findings};
 use crate::provider::helper;
 use crate::provider::roles_anywhere::Setup;
 use crate::spec::{Provider, Spec};
-use crate::text::shown;
+use crate::text::redacted;
 use crate::userdata::{Checked, Context};
 use crate::{advice, identity};
 
@@ -35,7 +35,7 @@ pub fn check(checked: Checked, context: &Context, is_whole: bool, report: &mut R
     } else {
         advice::on_kubelet(&spec.over(given))
             .into_iter()
-            .for_each(|finding| findings.warn(finding));
+            .for_each(|finding| findings.add(finding));
     }
     report
         .summary
@@ -61,15 +61,10 @@ fn roles_anywhere(
             setup.paths.key
         );
         let remedy = "add them to write_files at the paths that the helper or NodeConfig names, unless something else puts them on the host";
-        findings.warn(Finding::new("no-pair", context.origin, cause, remedy));
+        findings.warn(Code::NoPair.at(context.origin, cause, remedy));
     } else if !setup.paths.survive_reboots() {
         let cause = "a reboot empties the pair's directory, so the node stays out until the agent's image is pulled";
-        findings.warn(Finding::new(
-            "pair-in-memory",
-            helper::PLACE,
-            cause,
-            "name paths under /var/lib",
-        ));
+        findings.warn(Code::PairInMemory.at(helper::PLACE, cause, "name paths under /var/lib"));
     }
     let name = setup.node_name(given, spec.pair.as_ref());
     // The name may come with a pair that is not here, or with settings that are not.
@@ -81,12 +76,12 @@ fn roles_anywhere(
         name.ok()?
     };
     let of_pair = spec.pair.iter().flat_map(|pair| {
-        pair.doubts(&name, context.origin)
+        pair.warnings(&name, context.origin)
             .into_iter()
             .chain(pair.not_yet_valid(context.now, context.origin))
     });
     of_pair
-        .chain(setup.doubts(&name))
+        .chain(setup.warnings(&name))
         .for_each(|doubt| findings.warn(doubt));
     if let Some(other) = given
         .text(settings::NODE_NAME)
@@ -94,15 +89,10 @@ fn roles_anywhere(
     {
         let cause = format!(
             "the agent replaces `{}` with the session name, {name}",
-            shown(other)
+            redacted(other)
         );
         let place = format!("settings.{}", settings::NODE_NAME);
-        findings.warn(Finding::new(
-            "name-mismatch",
-            place,
-            cause,
-            "make them equal",
-        ));
+        findings.warn(Code::NameMismatch.at(place, cause, "make them equal"));
     }
     Some(name)
 }
@@ -114,12 +104,7 @@ fn cluster(spec: &Spec, given: &Settings, findings: &mut Findings) {
     known.set(settings::SERVER_TLS_BOOTSTRAP, false);
     known.overlay(&spec.over(given));
     for finding in advice::on_settings(spec, &known) {
-        match finding.code {
-            "cluster-incomplete" | "control-disabled" | "standalone-mode" => {
-                findings.error(finding)
-            }
-            _ => findings.warn(finding),
-        }
+        findings.add(finding);
     }
 }
 
@@ -135,7 +120,7 @@ fn provider_id(
     let cause = match (spec.provider, known.text(settings::PROVIDER_ID), usual) {
         // Under SSM, the registration supplies a missing region.
         (provider, _, Err(missing))
-            if provider != Provider::Ssm || !missing.place.ends_with(settings::REGION) =>
+            if provider != Provider::Ssm || identity::cluster_name(&known).is_err() =>
         {
             return findings.error(missing);
         }
@@ -148,10 +133,5 @@ fn provider_id(
         _ => return,
     };
     let place = format!("settings.{}", settings::PROVIDER_ID);
-    findings.warn(Finding::new(
-        "provider-id",
-        place,
-        cause,
-        "remove it, and the agent sets it",
-    ));
+    findings.warn(Code::ProviderId.at(place, cause, "remove it, and the agent sets it"));
 }

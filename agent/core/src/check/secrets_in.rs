@@ -3,8 +3,8 @@
 use crate::bottlerocket::settings::{Settings, segments};
 use crate::check::Options;
 use crate::document::layers::Unpacker;
-use crate::provider::pki::holds_private_key;
-use crate::text::from_strict_base64;
+use crate::pki::holds_private_key;
+use crate::text::{self, from_strict_base64};
 use crate::userdata;
 use serde_json::Value;
 
@@ -45,7 +45,7 @@ pub fn settings<'a>(given: &'a Settings, options: &Options) -> Vec<&'a str> {
 
 fn has_telltale(bytes: &[u8]) -> bool {
     let inner = Unpacker::default().peel(bytes, "").unwrap_or_default();
-    let text = String::from_utf8_lossy(&inner).to_lowercase();
+    let text = text::searchable(&inner).to_lowercase();
     TELLTALES.iter().any(|telltale| text.contains(telltale))
 }
 

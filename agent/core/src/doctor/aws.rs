@@ -4,8 +4,9 @@ use super::checks::{Checks, Judged, Outcome, answered, fail, pass, skip, warn};
 use super::{Evidence, START_THE_AGENT, Survey};
 use crate::bottlerocket::settings::API_SERVER;
 use crate::cluster;
+use crate::finding::Code;
 use crate::spec::Provider;
-use crate::text::shown;
+use crate::text::redacted;
 
 const REGISTER_AGAIN: &str = "replace the machine, or disable control, \
     empty /local/host-containers/control/ssm, and enable it with a new activation";
@@ -60,7 +61,7 @@ fn ssm_credentials(survey: &Survey, evidence: &Evidence) -> Judged {
         .caller_arn
         .as_ref()
         .and_then(|arn| arn.as_ref().err());
-    let expired = refusal.is_some_and(|refusal| refusal.code == "credentials-expired");
+    let expired = refusal.is_some_and(|refusal| refusal.is(Code::CredentialsExpired));
     Ok(if survey.keys.is_none() {
         fail("SSM has supplied no credentials", remedy)
     } else if expired && survey.has_undelivered_keys {
@@ -86,7 +87,7 @@ fn certificate(survey: &Survey) -> Judged {
     if let Some(finding) = pair.expired(now, place).or(pair.not_yet_valid(now, place)) {
         return Err((&finding).into());
     }
-    let doubts = pair.doubts(survey.name(), place);
+    let doubts = pair.warnings(survey.name(), place);
     Ok(
         match pair.expiring(now, place).as_ref().or(doubts.first()) {
             Some(doubt) => Outcome::from(doubt).at_most_a_warning(),
@@ -97,7 +98,7 @@ fn certificate(survey: &Survey) -> Judged {
 
 fn chain(evidence: &Evidence) -> Judged {
     match &evidence.session {
-        Some(Err(refusal)) if refusal.code == "certificate-untrusted" => Err(refusal.into()),
+        Some(Err(refusal)) if refusal.is(Code::CertificateUntrusted) => Err(refusal.into()),
         Some(Ok(_)) => Ok(pass("it leads to the trust anchor")),
         _ => Ok(skip("Roles Anywhere did not say")),
     }
@@ -115,7 +116,7 @@ fn identity(survey: &Survey, evidence: &Evidence) -> Judged {
             format!("give the helper --role-session-name {name}, and let the profile accept it")
         }
     };
-    let session = shown(session);
+    let session = redacted(session);
     let detail = format!("AWS knows the node as {session}, but its name is {name}");
     Err(fail(detail, remedy))
 }
@@ -126,7 +127,7 @@ fn ping(evidence: &Evidence) -> Judged {
     Ok(match status.as_deref() {
         Some("Online") => pass("SSM sees the instance online"),
         Some(other) => warn(
-            format!("SSM's ping status is {}", shown(other)),
+            format!("SSM's ping status is {}", redacted(other)),
             "check that the control container runs",
         ),
         None => fail(

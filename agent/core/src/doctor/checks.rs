@@ -1,6 +1,6 @@
 //! The list of checks, in which one whose premise failed is skipped.
 
-use crate::finding::Finding;
+use crate::finding::{Finding, Severity};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -56,9 +56,9 @@ impl Outcome {
 impl From<&Finding> for Outcome {
     fn from(finding: &Finding) -> Self {
         let detail = format!("{}: {}: {}", finding.code, finding.place, finding.cause);
-        match finding.code {
-            "aws-busy" => warn(detail, &finding.remedy),
-            _ => fail(detail, &finding.remedy),
+        match finding.severity() {
+            Severity::Warning => warn(detail, &finding.remedy),
+            Severity::Error | Severity::Wait => fail(detail, &finding.remedy),
         }
     }
 }

@@ -137,9 +137,10 @@ fn labels(survey: &Survey, evidence: &Evidence) -> Judged {
     let (name, list) = (survey.name(), lacking.join(" "));
     let remedy = format!("run `kubectl label --overwrite node {name} {list}`");
     let matters_to_eks = |label: &String| label.starts_with("eks.amazonaws.com/");
-    Ok(match lacking.iter().any(matters_to_eks) {
-        true => fail(detail, remedy),
-        false => warn(detail, remedy),
+    Ok(if lacking.iter().any(matters_to_eks) {
+        fail(detail, remedy)
+    } else {
+        warn(detail, remedy)
     })
 }
 

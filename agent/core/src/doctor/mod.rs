@@ -14,9 +14,9 @@ pub use network::{Probe, Stage};
 pub use survey::{Survey, Target};
 
 use crate::aws::Reply;
+use crate::aws::profile::Issued;
 use crate::cluster::Described;
 use crate::finding::Finding;
-use crate::provider::aws_files::Issued;
 use crate::status::Status;
 
 const START_THE_AGENT: &str =
@@ -39,7 +39,7 @@ pub struct Evidence {
     pub server_version: Asked<Reply>,
     /// The API server's addresses in the VPC, and whether each took a connection.
     pub server_addresses: Vec<(String, bool)>,
-    /// The one that has the node's IP address.
+    /// The name of the network interface that has the node's IP address.
     pub interface: Option<String>,
     /// `None` unless the agent is running.
     pub agent: Option<Status>,

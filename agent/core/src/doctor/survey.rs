@@ -1,16 +1,16 @@
 //! What the host alone tells, and so what the network should be asked.
 
 use super::checks::{Checks, Outcome, pass};
+use crate::aws::profile::Keys;
 use crate::aws::{Service, session::SessionRequest};
 use crate::bottlerocket::host::{HostView, Observed, Os};
 use crate::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use crate::bottlerocket::settings::{self, Settings};
 use crate::finding::Finding;
-use crate::provider::activation;
-use crate::provider::aws_files::Keys;
-use crate::provider::pki::Pair;
+use crate::pki::Pair;
 use crate::provider::roles_anywhere::Setup;
 use crate::provider::ssm::{self, Registration};
+use crate::spec::activation;
 use crate::spec::{Provider, Spec};
 use crate::userdata::Adopted;
 use crate::{advice, cluster, identity, plan};

@@ -4,7 +4,7 @@ use super::checks::{Judged, answered, fail, pass, skip, warn};
 use super::{Evidence, Survey};
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{CLUSTER_CERTIFICATE, NODE_IP, SERVER_TLS_BOOTSTRAP};
-use crate::provider::pki;
+use crate::pki;
 use std::net::IpAddr;
 
 const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-server-current.pem";

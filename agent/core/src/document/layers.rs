@@ -1,6 +1,6 @@
 //! The base64 and gzip that tools wrap user-data in.
 
-use crate::finding::Finding;
+use crate::finding::{Code, Finding};
 use crate::text;
 use std::{borrow::Cow, fmt, io::Read};
 
@@ -12,14 +12,14 @@ const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 pub fn check_size(bytes: &[u8], origin: &str) -> Result<(), Finding> {
     if bytes.len() > MAX_BYTES {
         let cause = "this is past the limit of 2 MiB";
-        return Err(Finding::new("limit", origin, cause, "make it smaller"));
+        return Err(Code::Limit.at(origin, cause, "make it smaller"));
     }
     Ok(())
 }
 
 pub fn too_large(place: impl fmt::Display) -> Finding {
     let cause = "in all, the input is past the limit of 16 MiB after decompression";
-    Finding::new("limit", place, cause, "make it smaller")
+    Code::Limit.at(place, cause, "make it smaller")
 }
 
 /// Counts what it decompresses, so that many small bombs fare no better than one large.
@@ -41,16 +41,17 @@ impl Unpacker {
         }
         read.map(|_| content).map_err(|_| {
             let cause = "this is not gzip, or is damaged or cut short";
-            Finding::new("bad-encoding", place, cause, "compress and encode it again")
+            Code::BadEncoding.at(place, cause, "compress and encode it again")
         })
     }
 
     /// What Bottlerocket makes of guestinfo: at most one base64, and then one gzip.
     pub fn open_guestinfo(&mut self, bytes: &[u8], origin: &str) -> Result<Vec<u8>, Finding> {
         let content = inside_base64(bytes).unwrap_or_else(|| bytes.into());
-        match content.starts_with(GZIP_MAGIC) {
-            true => self.gunzip(&content, origin),
-            false => Ok(content),
+        if content.starts_with(GZIP_MAGIC) {
+            self.gunzip(&content, origin)
+        } else {
+            Ok(content)
         }
     }
 
@@ -67,7 +68,7 @@ impl Unpacker {
             });
         }
         let cause = format!("this is past the limit of {MAX_LAYERS} layers of base64 and gzip");
-        Err(Finding::new("limit", origin, cause, "encode it once"))
+        Err(Code::Limit.at(origin, cause, "encode it once"))
     }
 }
 

@@ -1,27 +1,27 @@
-//! TOML text as a [`Node`] tree.
+//! TOML text as a [`Element`] tree.
 
-use crate::document::tree::{Node, Place, Spelling, Value};
-use crate::finding::Finding;
+use crate::document::tree::{Element, Place, Spelling, Value};
+use crate::finding::{Code, Finding};
 use crate::secret::Secret;
-use crate::text::{oddity, shown};
+use crate::text::{paste_damage, redacted};
 use std::ops::Range;
 use toml_edit::{ImDocument, Item, TableLike};
 
 /// The parser spends hundreds of bytes on each value.
 const MAX_SEPARATORS: usize = 100_000;
 
-pub fn parse(text: &str, origin: &str) -> Result<Node, Finding> {
+pub fn parse(text: &str, origin: &str) -> Result<Element, Finding> {
     if text.bytes().filter(|b| b",=[.".contains(b)).count() > MAX_SEPARATORS {
         let cause = format!("this is past the limit of {MAX_SEPARATORS} keys and values");
-        return Err(Finding::new("limit", origin, cause, "make it smaller"));
+        return Err(Code::Limit.at(origin, cause, "make it smaller"));
     }
     let lines = Lines(text.match_indices('\n').map(|(at, _)| at).collect());
     let document = ImDocument::parse(text).map_err(|error| {
         let line = lines.of(error.span()).unwrap_or(1);
         let place = format!("{origin} line {line}");
         let refuse = |why: &str, remedy| {
-            let cause = format!("this is not valid TOML ({})", shown(why));
-            Finding::new("bad-toml", &place, cause, remedy)
+            let cause = format!("this is not valid TOML ({})", redacted(why));
+            Code::BadToml.at(&place, cause, remedy)
         };
         if text
             .lines()
@@ -33,7 +33,7 @@ pub fn parse(text: &str, origin: &str) -> Result<Node, Finding> {
                 "save it with LF or CRLF line ends",
             );
         }
-        let why = oddity(text, line).unwrap_or_else(|| error.message().replace('\n', ", "));
+        let why = paste_damage(text, line).unwrap_or_else(|| error.message().replace('\n', ", "));
         refuse(
             if why.is_empty() {
                 "an unexpected character"
@@ -55,30 +55,30 @@ impl Lines {
         Some(self.0.partition_point(|at| *at < start) as u64 + 1)
     }
 
-    fn table(&self, table: &dyn TableLike, place: Place) -> Node {
+    fn table(&self, table: &dyn TableLike, place: Place) -> Element {
         let entry = |(key, item): (&str, &Item)| {
             let line = self.of(table.key(key).and_then(|key| key.span()));
             (key.to_owned(), self.item(item, place.key(key, line)))
         };
         let value = Value::Map(table.iter().map(entry).collect());
-        Node { place, value }
+        Element { place, value }
     }
 
-    fn item(&self, item: &Item, place: Place) -> Node {
+    fn item(&self, item: &Item, place: Place) -> Element {
         let value = match item {
             Item::None => Value::Null,
             Item::Value(value) => return self.value(value, place),
             Item::Table(table) => return self.table(table, place),
             Item::ArrayOfTables(tables) => {
                 let tables = tables.iter().enumerate();
-                let nodes = tables.map(|(i, t)| self.table(t, place.item(i, self.of(t.span()))));
-                Value::List(nodes.collect())
+                let elements = tables.map(|(i, t)| self.table(t, place.item(i, self.of(t.span()))));
+                Value::List(elements.collect())
             }
         };
-        Node { place, value }
+        Element { place, value }
     }
 
-    fn value(&self, value: &toml_edit::Value, place: Place) -> Node {
+    fn value(&self, value: &toml_edit::Value, place: Place) -> Element {
         use toml_edit::Value as Toml;
         let scalar = |text: String, spelling| Value::Scalar(Secret::new(text), spelling);
         let value = match value {
@@ -90,10 +90,10 @@ impl Lines {
             Toml::InlineTable(table) => return self.table(table, place),
             Toml::Array(items) => {
                 let items = items.iter().enumerate();
-                let nodes = items.map(|(i, v)| self.value(v, place.item(i, self.of(v.span()))));
-                Value::List(nodes.collect())
+                let elements = items.map(|(i, v)| self.value(v, place.item(i, self.of(v.span()))));
+                Value::List(elements.collect())
             }
         };
-        Node { place, value }
+        Element { place, value }
     }
 }

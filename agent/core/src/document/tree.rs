@@ -3,9 +3,9 @@
 //! Deriving `Deserialize` would stop at the first problem, quote the bad value in the error, and
 //! turn the label `010` into a number.
 
-use crate::finding::{Finding, Findings};
+use crate::finding::{Code, Finding, Findings};
 use crate::secret::Secret;
-use crate::text::{nearest, shown};
+use crate::text::{nearest, redacted};
 use serde_json::Value as Json;
 use std::{collections::BTreeMap, fmt, rc::Rc};
 
@@ -29,7 +29,7 @@ impl Place {
     }
 
     pub fn key(&self, key: &str, line: Option<u64>) -> Self {
-        self.child(format!(".{}", shown(key)), line)
+        self.child(format!(".{}", redacted(key)), line)
     }
 
     pub fn item(&self, index: usize, line: Option<u64>) -> Self {
@@ -64,8 +64,12 @@ impl fmt::Display for Place {
     }
 }
 
+/// Its released name.
+pub use Element as Node;
+
+/// A value of a document, and where it stands.
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct Element {
     pub place: Place,
     pub value: Value,
 }
@@ -74,8 +78,8 @@ pub struct Node {
 pub enum Value {
     Null,
     Scalar(Secret, Spelling),
-    List(Vec<Node>),
-    Map(Vec<(String, Node)>),
+    List(Vec<Element>),
+    Map(Vec<(String, Element)>),
 }
 
 /// What the document's own syntax makes of a scalar.
@@ -87,42 +91,42 @@ pub enum Spelling {
     Binary,
 }
 
-impl Node {
+impl Element {
     /// A value that was cut out of this one's text, such as a flag's.
-    pub fn derived(&self, text: &str) -> Node {
+    pub fn derived(&self, text: &str) -> Element {
         self.holding(Value::Scalar(Secret::new(text.into()), Spelling::Text))
     }
 
-    pub fn holding(&self, value: Value) -> Node {
+    pub fn holding(&self, value: Value) -> Element {
         let place = self.place.clone();
-        Node { place, value }
+        Element { place, value }
     }
 
-    /// A map that stands where this node does.
-    pub fn map<'a>(&self, entries: impl IntoIterator<Item = (&'a str, Node)>) -> Node {
+    /// A map that stands where this element does.
+    pub fn map<'a>(&self, entries: impl IntoIterator<Item = (&'a str, Element)>) -> Element {
         self.holding(Value::Map(
             entries
                 .into_iter()
-                .map(|(key, node)| (key.into(), node))
+                .map(|(key, element)| (key.into(), element))
                 .collect(),
         ))
     }
 
     /// Takes a key out of a map.
-    pub fn take(&mut self, key: &str) -> Option<Node> {
+    pub fn take(&mut self, key: &str) -> Option<Element> {
         let Value::Map(entries) = &mut self.value else {
             return None;
         };
-        let (_, node) = entries.remove(entries.iter().position(|(name, _)| name == key)?);
-        (!matches!(node.value, Value::Null)).then_some(node)
+        let (_, element) = entries.remove(entries.iter().position(|(name, _)| name == key)?);
+        (!matches!(element.value, Value::Null)).then_some(element)
     }
 
-    pub fn get_mut(&mut self, key: &str) -> Option<&mut Node> {
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Element> {
         match &mut self.value {
             Value::Map(entries) => entries
                 .iter_mut()
                 .find(|(name, _)| name == key)
-                .map(|(_, node)| node),
+                .map(|(_, element)| element),
             _ => None,
         }
     }
@@ -140,11 +144,11 @@ impl Node {
                     .filter(same)
                     .unwrap_or_else(|| text.expose().as_str().into())
             }
-            Value::List(items) => items.iter().map(Node::to_json).collect(),
+            Value::List(items) => items.iter().map(Element::to_json).collect(),
             Value::Map(entries) => Json::Object(
                 entries
                     .iter()
-                    .map(|(key, node)| (key.clone(), node.to_json()))
+                    .map(|(key, element)| (key.clone(), element.to_json()))
                     .collect(),
             ),
         }
@@ -155,35 +159,26 @@ impl Node {
             Value::Null => true,
             Value::Scalar(text, _) => text.expose().is_empty(),
             Value::List(items) => items.is_empty(),
-            Value::Map(entries) => entries.iter().all(|(_, node)| node.is_empty()),
+            Value::Map(entries) => entries.iter().all(|(_, element)| element.is_empty()),
         }
     }
 
     /// Maps merge key by key. Any other value replaces this one, unless it is null.
-    pub fn merge(&mut self, later: &Node) {
+    pub fn merge(&mut self, later: &Element) {
         match (&mut self.value, &later.value) {
             (_, Value::Null) => {}
             (Value::Map(entries), Value::Map(more)) => {
                 let keys = entries.iter().map(|(key, _)| key.clone());
                 let positions: BTreeMap<String, usize> = keys.zip(0..).collect();
-                for (key, node) in more {
+                for (key, element) in more {
                     match positions.get(key) {
-                        Some(at) => entries[*at].1.merge(node),
-                        None => entries.push((key.clone(), node.clone())),
+                        Some(at) => entries[*at].1.merge(element),
+                        None => entries.push((key.clone(), element.clone())),
                     }
                 }
             }
             _ => *self = later.clone(),
         }
-    }
-
-    pub fn finding(
-        &self,
-        code: &'static str,
-        cause: impl Into<String>,
-        remedy: impl Into<String>,
-    ) -> Finding {
-        Finding::new(code, &self.place, cause, remedy)
     }
 
     pub fn expected(&self, what: &str) -> Finding {
@@ -193,7 +188,7 @@ impl Node {
             Value::List(_) => "this is a list",
             Value::Map(_) => "this is a map",
         };
-        self.finding("bad-value", cause, format!("give {what}"))
+        Code::BadValue.at(&self.place, cause, format!("give {what}"))
     }
 
     pub fn spelling(&self) -> Option<Spelling> {
@@ -233,7 +228,7 @@ impl Node {
         })
     }
 
-    pub fn items(&self, findings: &mut Findings) -> &[Node] {
+    pub fn items(&self, findings: &mut Findings) -> &[Element] {
         match &self.value {
             Value::List(items) => return items,
             Value::Null => {}
@@ -242,7 +237,7 @@ impl Node {
         &[]
     }
 
-    pub fn entries(&self, findings: &mut Findings) -> &[(String, Node)] {
+    pub fn entries(&self, findings: &mut Findings) -> &[(String, Element)] {
         match &self.value {
             Value::Map(entries) => return entries,
             Value::Null => {}
@@ -251,11 +246,11 @@ impl Node {
         &[]
     }
 
-    /// Reports a node that is no map, and each key that is not `known`.
+    /// Reports an element that is no map, and each key that is not `known`.
     pub fn allow_keys(&self, known: &[&str], findings: &mut Findings) {
-        for (key, node) in self.entries(findings) {
+        for (key, element) in self.entries(findings) {
             if !known.contains(&key.as_str()) {
-                findings.error(node.unknown_key(key, known));
+                findings.error(element.unknown_key(key, known));
             }
         }
     }
@@ -265,21 +260,22 @@ impl Node {
             Some(name) => format!("did you mean `{name}`?"),
             None => format!("check its indentation, or use one of {}", known.join(", ")),
         };
-        self.finding("unknown-key", "this key is not known here", remedy)
+        Code::UnknownKey.at(&self.place, "this key is not known here", remedy)
     }
 
     /// A key with no value counts as absent.
-    pub fn get(&self, key: &str) -> Option<&Node> {
+    pub fn get(&self, key: &str) -> Option<&Element> {
         let Value::Map(entries) = &self.value else {
             return None;
         };
-        let (_, node) = entries.iter().find(|(name, _)| name == key)?;
-        (!matches!(node.value, Value::Null)).then_some(node)
+        let (_, element) = entries.iter().find(|(name, _)| name == key)?;
+        (!matches!(element.value, Value::Null)).then_some(element)
     }
 
-    pub fn require(&self, key: &str) -> Result<&Node, Finding> {
-        self.get(key)
-            .ok_or_else(|| self.finding("missing-key", format!("`{key}` is missing"), "add it"))
+    pub fn require(&self, key: &str) -> Result<&Element, Finding> {
+        self.get(key).ok_or_else(|| {
+            Code::MissingKey.at(&self.place, format!("`{key}` is missing"), "add it")
+        })
     }
 
     pub fn flag(&self, key: &str, findings: &mut Findings) -> Option<bool> {

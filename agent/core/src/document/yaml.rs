@@ -1,11 +1,14 @@
-//! YAML and JSON text as [`Node`] trees.
+//! YAML and JSON text as [`Element`] trees.
 
-use crate::document::tree::{Node, Place, Spelling, Value};
-use crate::finding::Finding;
+use crate::document::tree::{Element, Place, Spelling, Value};
+use crate::finding::{Code, Finding};
 use crate::secret::Secret;
-use crate::text::{oddity, shown};
+use crate::text::{paste_damage, redacted};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::{Error, NonFiniteFloatPolicy, Spanned, Tagged, budget::BudgetBreach};
+use serde_saphyr::granit_parser::ErrorKind;
+use serde_saphyr::{
+    Error, ExternalMessageSource, NonFiniteFloatPolicy, Spanned, Tagged, budget::BudgetBreach,
+};
 use std::fmt;
 
 const MAX_DEPTH: usize = 32;
@@ -39,7 +42,7 @@ impl Allowance {
 }
 
 /// The stream's documents, less the empty ones.
-pub fn parse(text: &str, origin: &str, allowance: &mut Allowance) -> Result<Vec<Node>, Finding> {
+pub fn parse(text: &str, origin: &str, allowance: &mut Allowance) -> Result<Vec<Element>, Finding> {
     let options = serde_saphyr::options! {
         // A snippet would put the lines around a typo, keys included, on the console.
         with_snippet: false,
@@ -61,18 +64,18 @@ pub fn parse(text: &str, origin: &str, allowance: &mut Allowance) -> Result<Vec<
             let mut finding = explain(&error, origin, allowance);
             let line = error
                 .location()
-                .filter(|_| finding.code == "bad-yaml")
+                .filter(|_| finding.is(Code::BadYaml))
                 .map(|at| at.line());
-            if let Some(oddity) = line.and_then(|line| oddity(text, line)) {
-                finding.cause = format!("{}, and {oddity}", finding.cause);
+            if let Some(damage) = line.and_then(|line| paste_damage(text, line)) {
+                finding.cause = format!("{}, and {damage}", finding.cause);
             }
             finding
         })?;
-    let nodes = documents
+    let elements = documents
         .into_iter()
         .map(|document| build(document, Place::root(origin), text, allowance));
-    Ok(nodes
-        .filter(|node| !matches!(node.value, Value::Null))
+    Ok(elements
+        .filter(|element| !matches!(element.value, Value::Null))
         .collect())
 }
 
@@ -82,8 +85,8 @@ fn explain(error: &Error, origin: &str, allowance: &Allowance) -> Finding {
         Some(at) => format!("{origin} line {}, column {}", at.line(), at.column()),
         None => origin.to_owned(),
     };
-    let limit = |cause: String| Finding::new("limit", &place, cause, "make the document smaller");
-    let syntax = |cause: String, remedy| Finding::new("bad-yaml", &place, cause, remedy);
+    let limit = |cause: String| Code::Limit.at(&place, cause, "make the document smaller");
+    let syntax = |cause: String, remedy| Code::BadYaml.at(&place, cause, remedy);
     let too_deep = || limit(format!("nesting is past the limit of {MAX_DEPTH} levels"));
     match error {
         Error::AliasError { error, .. } => explain(error, origin, allowance),
@@ -91,7 +94,7 @@ fn explain(error: &Error, origin: &str, allowance: &Allowance) -> Finding {
             breach: BudgetBreach::Depth { .. },
             ..
         } => too_deep(),
-        Error::ExternalMessage { msg, .. } if msg.contains("recursion limit") => too_deep(),
+        Error::ExternalMessage { source, .. } if is_too_deep(source) => too_deep(),
         Error::Budget { .. }
         | Error::AliasReplayLimitExceeded { .. }
         | Error::AliasExpansionLimitExceeded { .. }
@@ -103,7 +106,7 @@ fn explain(error: &Error, origin: &str, allowance: &Allowance) -> Finding {
         Error::DuplicateMappingKey { key, .. } => syntax(
             format!(
                 "the key `{}` is given twice",
-                shown(key.as_deref().unwrap_or("?"))
+                redacted(key.as_deref().unwrap_or("?"))
             ),
             "keep one, or put `---` between documents",
         ),
@@ -116,7 +119,7 @@ fn explain(error: &Error, origin: &str, allowance: &Allowance) -> Finding {
             "quote a value that starts with `!`",
         ),
         Error::ExternalMessage { msg, .. } => syntax(
-            format!("this is not valid YAML ({})", shown(msg)),
+            format!("this is not valid YAML ({})", redacted(msg)),
             "indent with plain spaces, keep a block's lines aligned, and close every quote",
         ),
         _ => syntax(
@@ -126,7 +129,11 @@ fn explain(error: &Error, origin: &str, allowance: &Allowance) -> Finding {
     }
 }
 
-fn build(parsed: Parsed, place: Place, source: &str, allowance: &mut Allowance) -> Node {
+fn is_too_deep(source: &ExternalMessageSource) -> bool {
+    matches!(source, ExternalMessageSource::Parser(error) if *error.kind() == ErrorKind::RecursionLimitExceeded)
+}
+
+fn build(parsed: Parsed, place: Place, source: &str, allowance: &mut Allowance) -> Element {
     allowance.values = allowance.values.saturating_sub(1);
     let Tagged(raw, tag) = parsed.value;
     let value = match raw {
@@ -166,7 +173,7 @@ fn build(parsed: Parsed, place: Place, source: &str, allowance: &mut Allowance) 
             Value::Map(entries.collect())
         }
     };
-    Node { place, value }
+    Element { place, value }
 }
 
 type Parsed = Spanned<Tagged<Raw>>;

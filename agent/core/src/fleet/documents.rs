@@ -3,8 +3,8 @@
 use super::Load;
 use super::layer::{self, NODE_CONFIG_KEYS};
 use crate::cluster::Described;
-use crate::document::tree::{Node, Spelling, Value};
-use crate::finding::{Finding, Findings};
+use crate::document::tree::{Element, Spelling, Value};
+use crate::finding::{Code, Finding, Findings};
 use crate::userdata::{API_VERSION, DEFAULT_PAIR_PATHS};
 
 const PAIR_FILES: [&str; 2] = ["certificateFile", "privateKeyFile"];
@@ -12,11 +12,11 @@ const PAIR_FILES: [&str; 2] = ["certificateFile", "privateKeyFile"];
 /// Takes a NodeConfig and a native document out of the layer, with its files read in, and says
 /// whether all of those could be.
 pub fn take(
-    layer: &mut Node,
+    layer: &mut Element,
     name: Option<&str>,
     load: Load,
     findings: &mut Findings,
-) -> ([Node; 2], bool) {
+) -> ([Element; 2], bool) {
     let mut files = layer
         .take("write_files")
         .map_or(Vec::new(), |list| list.items(findings).to_vec());
@@ -64,7 +64,7 @@ pub fn take(
 }
 
 /// JSON is YAML, and leaves no doubt about what is text.
-pub fn user_data(documents: &[Node]) -> String {
+pub fn user_data(documents: &[Element]) -> String {
     let texts = documents
         .iter()
         .filter(|document| !document.is_empty())
@@ -73,7 +73,7 @@ pub fn user_data(documents: &[Node]) -> String {
 }
 
 /// JSON has no `!!binary`.
-fn spell_binary_as_base64(entry: &mut Node) {
+fn spell_binary_as_base64(entry: &mut Element) {
     let Some(content) = entry
         .get("content")
         .filter(|content| content.spelling() == Some(Spelling::Binary))
@@ -82,7 +82,7 @@ fn spell_binary_as_base64(entry: &mut Node) {
     };
     let encoding = match entry
         .get("encoding")
-        .and_then(|node| node.text().ok())
+        .and_then(|element| element.text().ok())
         .map(str::to_lowercase)
         .as_deref()
     {
@@ -95,11 +95,11 @@ fn spell_binary_as_base64(entry: &mut Node) {
 }
 
 fn pair_entry(
-    role: &mut Node,
+    role: &mut Element,
     key: &str,
     (path_key, default): (&str, &str),
     load: Load,
-) -> Result<Option<Node>, Finding> {
+) -> Result<Option<Element>, Finding> {
     let Some(name) = role.take(key) else {
         return Ok(None);
     };
@@ -114,14 +114,14 @@ fn pair_entry(
 }
 
 /// Fills in from `describeFile` whatever the cluster's table does not say.
-fn describe(cluster: &mut Node, load: Load) -> Result<(), Finding> {
+fn describe(cluster: &mut Element, load: Load) -> Result<(), Finding> {
     let Some(name) = cluster.take("describeFile") else {
         return Ok(());
     };
     let file = layer::file(&name, load)?;
     let json: serde_json::Value = file.text()?.parse().map_err(|error| {
         let remedy = "save what `aws eks describe-cluster --output json` prints";
-        file.finding("bad-json", format!("this is not JSON ({error})"), remedy)
+        Code::BadJson.at(&file.place, format!("this is not JSON ({error})"), remedy)
     })?;
     let json = json.get("cluster").unwrap_or(&json);
     let described = Described::read(json, &file.place)?;
@@ -140,8 +140,8 @@ fn describe(cluster: &mut Node, load: Load) -> Result<(), Finding> {
             .get(key)
             .filter(|given| described.is_some() && given.text().ok() != *described)
         {
-            return Err(given.finding(
-                "bad-value",
+            return Err(Code::BadValue.at(
+                &given.place,
                 "describeFile is of another cluster",
                 "remove one of the two",
             ));

@@ -5,9 +5,9 @@ use crate::bottlerocket::host::DEFAULT_CONTAINER;
 use crate::bottlerocket::model::{self, Reader};
 use crate::bottlerocket::registry;
 use crate::bottlerocket::settings::{self, NO_PROXY, PROXY, Settings, items};
-use crate::document::tree::{Node, Place, Value};
-use crate::finding::{Finding, Findings};
-use crate::provider::pki;
+use crate::document::tree::{Element, Place, Value};
+use crate::finding::{Code, Finding, Findings};
+use crate::pki;
 use crate::secret::fingerprint;
 use crate::text::to_base64;
 use serde_json::{Value as Json, json};
@@ -23,7 +23,7 @@ pub fn agent_key(name: &str) -> String {
 pub fn set_twice(key: &str, place: &Place) -> Finding {
     let cause =
         format!("settings.{key} would be replaced by what the fleet's other keys make of it");
-    Finding::new("overridden", place, cause, "set it in one of the two ways")
+    Code::Overridden.at(place, cause, "set it in one of the two ways")
 }
 
 pub struct Host<'a> {
@@ -35,7 +35,7 @@ pub struct Host<'a> {
 
 impl Host<'_> {
     /// Takes its keys out of the layer.
-    pub fn read(mut self, layer: &mut Node) -> Settings {
+    pub fn read(mut self, layer: &mut Element) -> Settings {
         let mut passed = Settings::default();
         let place = layer.get("settings").unwrap_or(layer).place.clone();
         if let Some(mut given) = layer.take("settings") {
@@ -85,16 +85,16 @@ impl Host<'_> {
         self.settings
     }
 
-    fn set(&mut self, key: &str, node: Option<&Node>) {
+    fn set(&mut self, key: &str, element: Option<&Element>) {
         self.settings.set(
             key,
-            node.and_then(|node| self.model.read(key, node, self.findings)),
+            element.and_then(|element| self.model.read(key, element, self.findings)),
         );
     }
 
     /// Turns a base64 setting's `{fromFile: NAME}` or `{fromText: TEXT}` into base64.
-    fn encode(&mut self, name: &str, node: &mut Node) {
-        let Value::Map(entries) = &mut node.value else {
+    fn encode(&mut self, name: &str, element: &mut Element) {
+        let Value::Map(entries) = &mut element.value else {
             return;
         };
         if !model::takes_base64(name) {
@@ -107,13 +107,13 @@ impl Host<'_> {
                 layer::bytes(file, self.load).map(|(content, _)| content)
             }
             [(key, text)] if key == "fromText" => text.text().map(Vec::from),
-            _ => Err(node
+            _ => Err(element
                 .expected("base64, or one of `fromFile` and `fromText`, the same in every layer")),
         };
-        *node = node.derived(&to_base64(self.findings.keep(content).unwrap_or_default()));
+        *element = element.derived(&to_base64(self.findings.keep(content).unwrap_or_default()));
     }
 
-    fn local_storage(&mut self, strategy: &Node) -> Result<(), Finding> {
+    fn local_storage(&mut self, strategy: &Element) -> Result<(), Finding> {
         strategy.checked(
             "RAID0, since Bottlerocket cannot mount disks one by one",
             |name| name == "RAID0",
@@ -136,7 +136,7 @@ impl Host<'_> {
         Ok(())
     }
 
-    fn proxy(&mut self, proxy: &Node) -> Result<(), Finding> {
+    fn proxy(&mut self, proxy: &Element) -> Result<(), Finding> {
         proxy.allow_keys(&["url", "noProxy"], self.findings);
         self.set(NO_PROXY, proxy.get("noProxy"));
         self.set(PROXY, Some(proxy.require("url")?));
@@ -144,7 +144,7 @@ impl Host<'_> {
     }
 
     /// Named after its content, so that a node's list and its pool's never clash.
-    fn trust(&mut self, name: &Node) {
+    fn trust(&mut self, name: &Element) {
         let found = layer::bytes(name, self.load)
             .and_then(|(content, place)| pki::certificates(&content, &place.to_string()));
         if let Some(certificates) = self.findings.keep(found) {
@@ -155,7 +155,7 @@ impl Host<'_> {
         }
     }
 
-    fn admin(&mut self, admin: &Node) -> Result<(), Finding> {
+    fn admin(&mut self, admin: &Element) -> Result<(), Finding> {
         admin.allow_keys(&["sshKeyFiles"], self.findings);
         let mut keys = Vec::new();
         for name in admin.require("sshKeyFiles")?.items(self.findings) {
@@ -185,7 +185,7 @@ impl Host<'_> {
         Ok(())
     }
 
-    fn mirror(&mut self, mut mirror: Node) -> Result<(), Finding> {
+    fn mirror(&mut self, mut mirror: Element) -> Result<(), Finding> {
         mirror.allow_keys(
             &[
                 "endpoint",

@@ -7,11 +7,11 @@ mod render;
 
 pub use render::{Rendered, Renderer};
 
-use crate::document::tree::{Node, Place, Value};
+use crate::document::tree::{Element, Place, Value};
 use crate::document::yaml;
-use crate::finding::{Finding, Findings};
+use crate::finding::{Code, Finding, Findings};
 use crate::names;
-use crate::text::{self, shown};
+use crate::text::{self, redacted};
 use std::collections::BTreeMap;
 
 pub const MAX_BYTES: usize = 16 << 20;
@@ -25,9 +25,9 @@ pub type Load<'a> = &'a dyn Fn(&str) -> Result<Vec<u8>, String>;
 pub struct Pool {
     pub name: String,
     /// With the defaults merged in.
-    layer: Node,
+    layer: Element,
     /// Each name, with that node's own layer.
-    pub nodes: Vec<(String, Node)>,
+    pub nodes: Vec<(String, Element)>,
 }
 
 /// The pools that can be made out. There may be errors besides.
@@ -54,17 +54,17 @@ pub fn parse(bytes: &[u8], origin: &str, findings: &mut Findings) -> Vec<Pool> {
         layer::check_keys(&own, findings);
         for (node, layer) in &nodes {
             if let Some(other) = owners.insert(node.clone(), name) {
-                let cause = format!("{node} is already a node of the pool {}", shown(other));
-                findings.error(layer.finding(
-                    "bad-name",
+                let cause = format!("{node} is already a node of the pool {}", redacted(other));
+                findings.error(Code::BadName.at(
+                    &layer.place,
                     cause,
                     "give each node a name of its own",
                 ));
             }
         }
         if nodes.is_empty() {
-            findings.warn(given.finding(
-                "missing-key",
+            findings.warn(Code::MissingKey.at(
+                &given.place,
                 "this pool has no nodes",
                 "list them under `nodes`",
             ));
@@ -77,10 +77,9 @@ pub fn parse(bytes: &[u8], origin: &str, findings: &mut Findings) -> Vec<Pool> {
     parsed
 }
 
-fn document(bytes: &[u8], origin: &str) -> Result<Node, Finding> {
+fn document(bytes: &[u8], origin: &str) -> Result<Element, Finding> {
     if bytes.len() > MAX_BYTES {
-        return Err(Finding::new(
-            "limit",
+        return Err(Code::Limit.at(
             origin,
             "this is past the limit of 16 MiB",
             "split the fleet",
@@ -92,9 +91,8 @@ fn document(bytes: &[u8], origin: &str) -> Result<Node, Finding> {
         origin,
         &mut yaml::Allowance::new(MAX_VALUES, 4 * MAX_BYTES),
     )?;
-    let [root] = <[Node; 1]>::try_from(documents).map_err(|_| {
-        Finding::new(
-            "bad-value",
+    let [root] = <[Element; 1]>::try_from(documents).map_err(|_| {
+        Code::BadValue.at(
             origin,
             "this is empty, or holds several documents",
             "give one, with `pools`",
@@ -108,20 +106,15 @@ fn checked_name(name: &str, place: &Place) -> Result<String, Finding> {
     if names::is_node_name(name) && names::is_label_value(name) && !name.ends_with(".update") {
         return Ok(name.into());
     }
-    let cause = format!("`{}` cannot be a name", shown(name));
-    Err(Finding::new(
-        "bad-name",
-        place,
-        cause,
-        format!("use {NAME_FORM}"),
-    ))
+    let cause = format!("`{}` cannot be a name", redacted(name));
+    Err(Code::BadName.at(place, cause, format!("use {NAME_FORM}")))
 }
 
-fn read_nodes(nodes: Node, findings: &mut Findings) -> Vec<(String, Node)> {
+fn read_nodes(nodes: Element, findings: &mut Findings) -> Vec<(String, Element)> {
     let mut entries = match nodes.value {
         Value::Map(entries) => entries,
         Value::List(items) => {
-            let named = |item: &Node| {
+            let named = |item: &Element| {
                 Ok((
                     item.parsed("a node's name", |name| Some(name.into()))?,
                     item.map([]),

@@ -5,8 +5,8 @@ use super::{Load, Pool, documents, layer};
 use crate::bottlerocket::settings::{self, CONTROL_ENABLED, HOSTNAME, LABELS, Settings, segments};
 use crate::check::secrets_in;
 use crate::check::{self, Options};
-use crate::document::tree::Node;
-use crate::finding::{Finding, Findings};
+use crate::document::tree::Element;
+use crate::finding::{Code, Finding, Findings};
 use crate::provider::roles_anywhere::Setup;
 use crate::spec::Spec;
 use crate::text::to_base64;
@@ -82,7 +82,11 @@ impl<'a> Renderer<'a> {
     }
 
     /// The host's own settings, the user-data's documents, and what the agent makes of those.
-    fn read(&mut self, mut layer: Node, name: Option<&str>) -> Option<(Settings, [Node; 2], Spec)> {
+    fn read(
+        &mut self,
+        mut layer: Element,
+        name: Option<&str>,
+    ) -> Option<(Settings, [Element; 2], Spec)> {
         layer::fill_in(&mut layer, name);
         let mut found = Findings::default();
         let host = Host {
@@ -97,10 +101,9 @@ impl<'a> Renderer<'a> {
         let mut checked =
             userdata::read_documents(&documents, &self.options.context(&origin, &settings));
         // A file that cannot be read has been reported, and should not be called missing as well.
-        checked
-            .findings
-            .errors
-            .retain(|error| has_every_file || !matches!(error.code, "missing-key" | "half-pair"));
+        checked.findings.errors.retain(|error| {
+            has_every_file || !(error.is(Code::MissingKey) || error.is(Code::HalfPair))
+        });
         found.absorb(checked.findings);
         let is_valid = self.note(found, name.is_some());
         Some((settings, documents, checked.spec.filter(|_| is_valid)?))
@@ -116,7 +119,7 @@ impl<'a> Renderer<'a> {
         is_valid
     }
 
-    fn node(&mut self, name: &str, layer: Node) -> Option<Settings> {
+    fn node(&mut self, name: &str, layer: Element) -> Option<Settings> {
         let (at, passed) = (
             layer.map([]),
             layer.get("settings").map(|passed| passed.place.clone()),
@@ -124,7 +127,7 @@ impl<'a> Renderer<'a> {
         let (mut settings, documents, spec) = self.read(layer, Some(name))?;
         let mut wanted = self
             .findings
-            .keep(foreseen(&spec, &settings).map_err(|f| within(&at, f)))?;
+            .keep(known_before_boot(&spec, &settings).map_err(|f| within(&at, f)))?;
         wanted.set(&settings::key(LABELS, NAME_LABEL), name);
         wanted.set(
             &agent_key("user-data"),
@@ -148,7 +151,7 @@ impl<'a> Renderer<'a> {
     }
 
     /// A pool has no `spec`, and is bound to draw warnings of what it lacks.
-    fn check(&mut self, settings: &Settings, spec: Option<Spec>, at: &Node) -> bool {
+    fn check(&mut self, settings: &Settings, spec: Option<Spec>, at: &Element) -> bool {
         let with_warnings = spec.is_some();
         let mut found = check::settings(settings, spec, &self.options).findings;
         for finding in found.errors.iter_mut().chain(&mut found.warnings) {
@@ -209,7 +212,7 @@ impl<'a> Renderer<'a> {
     }
 }
 
-fn within(layer: &Node, finding: Finding) -> Finding {
+fn within(layer: &Element, finding: Finding) -> Finding {
     Finding {
         place: format!("{}, as {}", layer.place, finding.place),
         ..finding
@@ -217,7 +220,7 @@ fn within(layer: &Node, finding: Finding) -> Finding {
 }
 
 /// All that the agent would set, as far as it is known before the machine boots.
-fn foreseen(spec: &Spec, given: &Settings) -> Result<Settings, Finding> {
+fn known_before_boot(spec: &Spec, given: &Settings) -> Result<Settings, Finding> {
     let mut wanted = identity::common(spec, given, None);
     if let Some(activation) = &spec.activation {
         wanted.overlay(&activation.settings(given)?);

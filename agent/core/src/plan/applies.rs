@@ -3,14 +3,14 @@
 
 use super::Step;
 use super::pass::{Pass, Topic};
+use crate::aws::profile::{self, Keys};
 use crate::bottlerocket::host::Seen;
 use crate::bottlerocket::kubelet::{self, Rendered};
 use crate::bottlerocket::path::{AWS_CONFIG, AWS_CREDENTIALS, HostPath};
 use crate::bottlerocket::settings::{
     CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, CREDENTIALS, HOSTNAME, NODE_NAME,
 };
-use crate::finding::Finding;
-use crate::provider::aws_files::{self, Keys};
+use crate::finding::{Code, Finding};
 use crate::provider::helper::CREDENTIAL_PROCESS;
 use crate::provider::ssm;
 use crate::status::State;
@@ -24,8 +24,7 @@ const SLOWEST_POLL: Duration = Duration::from_secs(5);
 
 /// One wording for every stage of an apply, so that the console gets one line.
 fn pending() -> Finding {
-    Finding::new(
-        "apply-pending",
+    Code::ApplyPending.at(
         "the host",
         "its files or kubelet have yet to follow the committed settings",
         "the agent repeats a lost apply; if this lasts, look for thar-be-settings in the journal",
@@ -90,8 +89,7 @@ pub fn kubelet_is_current(pass: &mut Pass, has_credentials: bool) -> bool {
 
 fn outwait_unrecognised(pass: &mut Pass, routine: bool) -> bool {
     let waited = pass.wait(Topic::RecognisableKubeletFiles).duration;
-    let finding = Finding::new(
-        "kubelet-files-unrecognised",
+    let finding = Code::KubeletFilesUnrecognised.at(
         "/etc/kubernetes/kubelet",
         "kubelet's files cannot be read or recognised, so its identity is unconfirmed",
         "the agent went on after 30 s: check the Node's name and provider ID",
@@ -142,19 +140,14 @@ pub fn confirm_aws_files(pass: &mut Pass) {
         if let Seen::Unreadable(why) = file {
             let cause = format!("its files cannot be read ({why}), so applies are unconfirmed");
             let remedy = "check that the Node is Ready";
-            return pass.warn(Finding::new(
-                "aws-files-unreadable",
-                "/root/.aws",
-                cause,
-                remedy,
-            ));
+            return pass.warn(Code::AwsFilesUnreadable.at("/root/.aws", cause, remedy));
         }
     }
     let wanted = pass.settings.decoded(CREDENTIALS);
     let same_keys = Keys::read(credentials.text()) == Keys::read(wanted.expose())
-        && aws_files::has_keys(credentials.text()) == aws_files::has_keys(wanted.expose());
-    let same_process = aws_files::get(config.text(), CREDENTIAL_PROCESS)
-        == aws_files::get(pass.settings.decoded(CONFIG).expose(), CREDENTIAL_PROCESS);
+        && profile::has_keys(credentials.text()) == profile::has_keys(wanted.expose());
+    let same_process = profile::get(config.text(), CREDENTIAL_PROCESS)
+        == profile::get(pass.settings.decoded(CONFIG).expose(), CREDENTIAL_PROCESS);
     if !(same_keys && same_process) {
         await_apply(pass, CREDENTIALS, true);
     }

@@ -3,16 +3,16 @@
 use super::identity::{self, Access, Gate};
 use super::pass::Pass;
 use super::{Step, applies, pod_identity};
+use crate::aws::profile::{self, Issued, Keys};
 use crate::bottlerocket::path::{AWS_CONFIG, AWS_CREDENTIALS, HostPath};
 use crate::bottlerocket::settings::{CONFIG, CREDENTIALS, NODE_NAME, Settings};
-use crate::finding::Finding;
+use crate::finding::{Code, Finding};
 use crate::names::is_instance_id;
-use crate::provider::aws_files::{self, Issued, Keys};
 use crate::provider::helper::CREDENTIAL_PROCESS;
 use crate::secret::Secret;
 use crate::spec::Provider;
 use crate::status::State;
-use crate::stored::Lease;
+use crate::stored::CredentialTimes;
 use crate::text::to_base64;
 use jiff::Timestamp;
 
@@ -24,7 +24,7 @@ pub fn is_linked(pass: &Pass) -> bool {
 
 pub fn access(pass: &Pass) -> Access {
     let has_any = |credentials: &str, config: &str| {
-        aws_files::has_keys(credentials) || has_old_helper(pass, config)
+        profile::has_keys(credentials) || has_old_helper(pass, config)
     };
     let rendered = |path| pass.host.file(&HostPath::known(path));
     if is_linked(pass) {
@@ -48,7 +48,7 @@ pub fn access(pass: &Pass) -> Access {
 fn has_old_helper(pass: &Pass, config: &str) -> bool {
     pass.spec.provider == Provider::Ssm
         && !pass.settings.text(NODE_NAME).is_some_and(is_instance_id)
-        && aws_files::get(config, CREDENTIAL_PROCESS).is_some()
+        && profile::get(config, CREDENTIAL_PROCESS).is_some()
 }
 
 fn commit(pass: &mut Pass, file: Secret) {
@@ -61,16 +61,16 @@ pub fn blank(pass: &mut Pass) {
         return;
     }
     let [file, config] = [CREDENTIALS, CONFIG].map(|key| pass.settings.decoded(key));
-    if aws_files::has_keys(file.expose()) {
-        commit(pass, aws_files::without_keys(file.expose()));
+    if profile::has_keys(file.expose()) {
+        commit(pass, profile::without_keys(file.expose()));
     } else if has_old_helper(pass, config.expose()) {
-        let config = aws_files::set(config.expose(), CREDENTIAL_PROCESS, None);
+        let config = profile::set(config.expose(), CREDENTIAL_PROCESS, None);
         pass.step(Step::Commit(Settings::of(CONFIG, to_base64(config))));
     }
 }
 
 /// The times of the keys in the settings, if they are keys that we delivered.
-pub fn lease(pass: &Pass) -> Option<Lease> {
+pub fn lease(pass: &Pass) -> Option<CredentialTimes> {
     let keys = Keys::read(pass.settings.decoded(CREDENTIALS).expose())?;
     pass.memory.stored.lease.clone().filter(|l| l.covers(&keys))
 }
@@ -88,7 +88,7 @@ pub fn deliver(
     let on_host = Keys::read(file.expose());
     let delivered = issued.filter(|issued| Some(&issued.keys) == on_host.as_ref());
     if let Some(issued) = delivered {
-        pass.memory.stored.lease = Some(Lease::of(issued));
+        pass.memory.stored.lease = Some(CredentialTimes::of(issued));
     }
     let lease = lease(pass);
     let now = pass.now.wall;
@@ -114,9 +114,7 @@ pub fn deliver(
         pod_identity::keep(pass, &keys);
     }
     if access == Access::Foreign {
-        pass.warn(Finding::new(
-            "credentials-linked",
-            AWS_CREDENTIALS,
+        pass.warn(Code::CredentialsLinked.at(AWS_CREDENTIALS,
             "this is a symlink, so AWS's bootstrap script is in charge and the agent leaves the credentials alone",
             "to hand over, set that bootstrap container's mode to \"off\" and reboot",
         ));
@@ -128,16 +126,16 @@ pub fn deliver(
 /// Puts the expiry in the status. `source` names what the keys should come from.
 pub fn report(pass: &mut Pass, expires_at: Option<Timestamp>, source: &str, remedy: &str) {
     pass.plan.status.credentials_expire_at = expires_at;
-    let finding = |code, cause: String| Finding::new(code, source, cause, remedy);
+    let finding = |code: Code, cause: String| code.at(source, cause, remedy);
     match expires_at {
         None if pass.plan.status.state > State::Configured => {}
         None => {
             let cause = "it has yet to supply whole, unexpired credentials".into();
-            pass.report(State::Waiting, finding("no-credentials", cause));
+            pass.report(State::Waiting, finding(Code::NoCredentials, cause));
         }
         Some(at) if at <= pass.now.wall => {
             let cause = format!("the node's credentials expired at {at}");
-            pass.report(State::Degraded, finding("credentials-expired", cause));
+            pass.report(State::Degraded, finding(Code::CredentialsExpired, cause));
         }
         Some(at) => pass.recheck_at(at),
     }

@@ -2,10 +2,10 @@
 
 use super::Question;
 use super::pass::Pass;
+use crate::aws::profile::Issued;
 use crate::bottlerocket::settings::{CLUSTER_DNS, CLUSTER_NAME, REGION, Settings};
 use crate::cluster;
-use crate::finding::Finding;
-use crate::provider::aws_files::Issued;
+use crate::finding::{Code, Finding};
 use crate::status::State;
 
 pub fn is_needed(pass: &Pass) -> bool {
@@ -57,19 +57,14 @@ pub fn find(pass: &mut Pass, issued: Option<&Issued>) -> Option<Settings> {
             let remedy = format!("give them in the NodeConfig, or {}", failure.remedy);
             pass.report(
                 State::Degraded,
-                Finding::new("discovery-failed", "DescribeCluster", cause, remedy),
+                Code::DiscoveryFailed.at("DescribeCluster", cause, remedy),
             );
         }
         None => {
             let cause = "the agent needs the node's credentials to look the cluster up";
             pass.report(
                 State::Waiting,
-                Finding::new(
-                    "no-credentials",
-                    "DescribeCluster",
-                    cause,
-                    "wait for the provider",
-                ),
+                Code::NoCredentials.at("DescribeCluster", cause, "wait for the provider"),
             );
         }
     }
@@ -78,8 +73,7 @@ pub fn find(pass: &mut Pass, issued: Option<&Issued>) -> Option<Settings> {
 
 fn no_dns(why: &str) -> Finding {
     let cause = format!("pods get no cluster DNS, since {why}");
-    Finding::new(
-        "no-cluster-dns",
+    Code::NoClusterDns.at(
         "DescribeCluster",
         cause,
         "give cluster.cidr, or allow eks:DescribeCluster",

@@ -4,7 +4,7 @@ use super::Step;
 use super::pass::Pass;
 use crate::bottlerocket::host::{FileData, HostView, Seen};
 use crate::bottlerocket::path::HostPath;
-use crate::finding::Finding;
+use crate::finding::Code;
 use crate::secret::{Secret, fingerprint};
 use crate::spec::FileSpec;
 use crate::status::State;
@@ -37,7 +37,7 @@ fn append(pass: &mut Pass, file: &FileSpec) {
     };
     if let Seen::Unreadable(why) = &seen {
         let cause = format!("this cannot be read ({why}), so nothing is appended");
-        let finding = Finding::new("write-failed", &file.path, cause, "append to another file");
+        let finding = Code::WriteFailed.at(&file.path, cause, "append to another file");
         return pass.report(State::Degraded, finding);
     }
     let addition = file.data.content.expose();

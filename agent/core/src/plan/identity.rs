@@ -3,10 +3,10 @@
 
 use super::pass::Pass;
 use super::{applies, credentials, discovery};
+use crate::aws::profile::Issued;
 use crate::bottlerocket::model;
 use crate::bottlerocket::settings::{self, Settings};
-use crate::finding::Finding;
-use crate::provider::aws_files::Issued;
+use crate::finding::{Code, Finding};
 use crate::spec::Provider;
 use crate::{identity, names};
 use jiff::SignedDuration;
@@ -97,12 +97,7 @@ pub fn mention_left_behind(pass: &mut Pass) {
             ""
         };
         let remedy = format!("run `kubectl delete node {name}`{deregister}");
-        pass.warn(Finding::new(
-            "node-left-behind",
-            format!("Node {name}"),
-            cause,
-            remedy,
-        ));
+        pass.warn(Code::NodeLeftBehind.at(format!("Node {name}"), cause, remedy));
     }
 }
 

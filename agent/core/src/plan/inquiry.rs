@@ -1,10 +1,10 @@
 //! What the planner must ask the network, and what it remembers of the answers.
 
 use super::{Now, backoff};
+use crate::aws::profile::{Issued, Keys};
 use crate::aws::session::SessionRequest;
 use crate::cluster::Described;
-use crate::finding::Finding;
-use crate::provider::aws_files::{Issued, Keys};
+use crate::finding::{Code, Finding};
 use std::time::Duration;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -67,7 +67,7 @@ impl<T> Default for Inquiry<T> {
 impl<T> Inquiry<T> {
     pub fn record(&mut self, answer: Result<T, Finding>, now: Now) {
         let slowest = match &answer {
-            Err(finding) if finding.code != "unreachable" => SLOWEST_WHILE_REFUSED,
+            Err(finding) if !finding.is(Code::Unreachable) => SLOWEST_WHILE_REFUSED,
             _ => SLOWEST_WHILE_UNREACHABLE,
         };
         // The long count of an outage says nothing about how soon AWS will stop throttling after it.

@@ -16,12 +16,12 @@ mod ssm;
 pub use inquiry::{Answer, Question};
 pub(crate) use roles_anywhere::without_early_pair;
 
+use crate::aws::profile::Issued;
 use crate::bottlerocket::host::{FileData, Observed};
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::Settings;
 use crate::cluster::Described;
-use crate::finding::Finding;
-use crate::provider::aws_files::Issued;
+use crate::finding::{Code, Finding};
 use crate::spec::{Provider, Spec};
 use crate::status::{State, Status};
 use crate::stored::Stored;
@@ -119,7 +119,7 @@ impl Memory {
 
     pub fn failed(&mut self, step: &Step, why: &Finding, now: Now) {
         // With no answer from the API, the restart may have happened.
-        if *step == Step::RestartControl && why.code != "api-unreachable" {
+        if *step == Step::RestartControl && !why.is(Code::ApiUnreachable) {
             self.stored.control_restarted_at = None;
             self.reachable.record(Err(why.clone()), now);
             self.reachable.next = now.elapsed + Duration::from_secs(60);

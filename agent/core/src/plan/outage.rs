@@ -6,7 +6,7 @@ use super::pass::{Pass, Topic};
 use super::{Question, Step, credentials};
 use crate::bottlerocket::registry;
 use crate::bottlerocket::settings::{CONTROL_ENABLED, CONTROL_SOURCE};
-use crate::finding::Finding;
+use crate::finding::Code;
 use crate::provider::ssm;
 use jiff::SignedDuration;
 use std::time::Duration;
@@ -40,12 +40,7 @@ pub fn recover(pass: &mut Pass, expired: bool, region: &str) {
     if let Some(at) = restarted_at.filter(|at| now.duration_since(*at) < BETWEEN_RESTARTS) {
         let cause = format!("the agent restarted it at {at:.0}, to end SSM's back-off");
         let remedy = "if no credentials come, ask `hybrid-agent doctor`";
-        return pass.warn(Finding::new(
-            "control-restarted",
-            "the control container",
-            cause,
-            remedy,
-        ));
+        return pass.warn(Code::ControlRestarted.at("the control container", cause, remedy));
     }
     if !ssm::control_exists(pass.host) {
         pass.memory.reachable = Default::default();

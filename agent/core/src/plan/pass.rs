@@ -3,7 +3,7 @@
 use super::{IDLE_RECHECK, Memory, Now, Plan, Question, Step, backoff};
 use crate::bottlerocket::host::{HostView, Observed, Os};
 use crate::bottlerocket::settings::Settings;
-use crate::finding::Finding;
+use crate::finding::{Code, Finding};
 use crate::spec::Spec;
 use crate::status::{State, Status};
 use jiff::Timestamp;
@@ -146,8 +146,7 @@ impl<'a> Pass<'a> {
             && !self.wait(Topic::CommitToStay).due
         {
             let keys: Vec<&str> = changes.keys().collect();
-            let finding = Finding::new(
-                "setting-does-not-stay",
+            let finding = Code::SettingDoesNotStay.at(
                 format!("settings.{}", keys.join(", ")),
                 "it differs again after the agent's commit",
                 "stop whatever else sets it, or change the agent's user-data",

@@ -2,9 +2,9 @@
 
 use super::pass::Pass;
 use super::{Step, credentials, files};
+use crate::aws::profile::Keys;
 use crate::bottlerocket::host::FileData;
 use crate::bottlerocket::path::HostPath;
-use crate::provider::aws_files::Keys;
 
 const DIRECTORY: &str = "/var/eks-hybrid/.aws";
 

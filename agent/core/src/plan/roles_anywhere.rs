@@ -4,11 +4,11 @@
 use super::identity::{self, Access, Gate};
 use super::pass::Pass;
 use super::{Step, credentials, discovery, files, pod_identity, session};
+use crate::aws::profile::Issued;
 use crate::bottlerocket::host::{FileData, Observed};
-use crate::finding::Finding;
-use crate::provider::aws_files::Issued;
+use crate::finding::{Code, Finding};
+use crate::pki::{Pair, certificates_pem};
 use crate::provider::helper::{self, Helper};
-use crate::provider::pki::{Pair, certificates_pem};
 use crate::provider::roles_anywhere::Setup;
 use crate::spec::Spec;
 use crate::status::State;
@@ -34,7 +34,7 @@ pub fn plan(pass: &mut Pass) -> Result<(), Finding> {
         return Ok(());
     }
     pass.plan.status.certificate_expires_at = Some(pair.leaf.not_after);
-    let doubts = [pair.doubts(&name, &place), setup.doubts(&name)].concat();
+    let doubts = [pair.warnings(&name, &place), setup.warnings(&name)].concat();
     doubts
         .into_iter()
         .chain(pair.expiring(now, &place))
@@ -116,8 +116,7 @@ fn foreign_pair(pass: &mut Pass, setup: &Setup) -> Option<Pair> {
         .map_err(|(state, finding)| pass.report(state, finding))
         .ok()?;
     if !pair.chain.is_empty() && setup.flag(helper::INTERMEDIATES).is_none() {
-        pass.warn(Finding::new(
-            "chain-unused",
+        pass.warn(Code::ChainUnused.at(
             &setup.paths.certificate,
             "the signing helper ignores a chain that follows the certificate",
             "keep the chain in a file of its own, and name it with --intermediates",
@@ -174,7 +173,7 @@ fn blank_key(pass: &mut Pass, setup: &Setup) {
 
 /// A kill between two renames leaves one, and the new key may not come before the identity.
 fn blank_mismatched_key(pass: &mut Pass, setup: &Setup) {
-    let is_mismatch = |(_, finding): (State, Finding)| finding.code == "key-mismatch";
+    let is_mismatch = |(_, finding): (State, Finding)| finding.is(Code::KeyMismatch);
     if pass.spec.pair.is_some() && setup.pair_on_host(pass.host).is_err_and(is_mismatch) {
         blank_key(pass, setup);
     }

@@ -2,11 +2,11 @@
 
 use super::pass::Pass;
 use super::{Question, pod_identity};
+use crate::aws::profile::{Issued, Keys};
 use crate::aws::session::SessionRequest;
 use crate::bottlerocket::settings::CREDENTIALS;
-use crate::finding::Finding;
-use crate::provider::aws_files::{Issued, Keys};
-use crate::stored::Lease;
+use crate::finding::Code;
+use crate::stored::CredentialTimes;
 use jiff::SignedDuration;
 
 /// Half of it must outlast the 14 minutes for which kubelet keeps a token.
@@ -23,7 +23,7 @@ pub fn keep_fresh(pass: &mut Pass, request: SessionRequest) -> Option<Issued> {
     let session = pass.memory.session.value.clone();
     let mut is_fresh = false;
     if let Some(session) = &session {
-        let lease = Lease::of(session);
+        let lease = CredentialTimes::of(session);
         let life = session.expires_at.duration_since(session.retrieved_at);
         // From the keys, so that it is the same at each pass and differs across a fleet.
         let jitter = u8::from_str_radix(&lease.fingerprint[..2], 16).unwrap_or(0);
@@ -32,9 +32,7 @@ pub fn keep_fresh(pass: &mut Pass, request: SessionRequest) -> Option<Issued> {
         pass.recheck_at(refresh_at);
         is_fresh = (session.retrieved_at..refresh_at).contains(&pass.now.wall);
         if life < SHORTEST_SAFE_LIFE {
-            pass.warn(Finding::new(
-                "short-session",
-                "the Roles Anywhere profile",
+            pass.warn(Code::ShortSession.at("the Roles Anywhere profile",
                 "its sessions last under 30 minutes, and kubelet keeps a token for 14, so some requests may fail",
                 "raise the profile's session duration, and the helper's --session-duration",
             ));

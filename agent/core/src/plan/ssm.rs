@@ -3,9 +3,9 @@
 use super::pass::Pass;
 use super::{applies, credentials, outage};
 use crate::bottlerocket::settings::{CONTROL_ENABLED, NODE_NAME};
-use crate::finding::Finding;
-use crate::provider::activation::Activation;
+use crate::finding::{Code, Finding};
 use crate::provider::ssm::{self, Registration};
+use crate::spec::activation::Activation;
 use crate::status::State;
 
 const CONTROL: &str = "the control container";
@@ -65,5 +65,5 @@ fn unregistered(pass: &Pass) -> Finding {
         "it is disabled: set settings.host-containers.control.enabled to true"
     };
     let cause = "it has yet to register with its SSM activation";
-    Finding::new("not-registered", CONTROL, cause, remedy)
+    Code::NotRegistered.at(CONTROL, cause, remedy)
 }

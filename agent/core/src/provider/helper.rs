@@ -1,9 +1,9 @@
 //! The `aws_signing_helper` command line that `credential_process` runs.
 
+use crate::aws::profile;
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{CONFIG, Settings};
-use crate::finding::Finding;
-use crate::provider::aws_files;
+use crate::finding::{Code, Finding};
 use crate::secret::Secret;
 use crate::spec::{PairPaths, Role};
 use crate::text::to_base64;
@@ -26,7 +26,7 @@ pub struct Helper(Secret<Vec<String>>);
 impl Helper {
     /// The command in the host's `aws.config`, if there is one.
     pub fn configured(settings: &Settings) -> Result<Option<Self>, Finding> {
-        aws_files::get(settings.decoded(CONFIG).expose(), CREDENTIAL_PROCESS)
+        profile::get(settings.decoded(CONFIG).expose(), CREDENTIAL_PROCESS)
             .map(Self::parse)
             .transpose()
     }
@@ -34,7 +34,7 @@ impl Helper {
     fn parse(command: &str) -> Result<Self, Finding> {
         let refuse = |cause: &str| {
             let remedy = "write `aws_signing_helper credential-process` and its flags on one line";
-            Finding::new("bad-helper", PLACE, cause, remedy)
+            Code::BadHelper.at(PLACE, cause, remedy)
         };
         let words = shlex::split(command).ok_or_else(|| refuse("a quote is not closed"))?;
         let program = words.first().and_then(|word| word.rsplit('/').next());
@@ -67,9 +67,8 @@ impl Helper {
     }
 
     pub fn required(&self, flag: &str) -> Result<&str, Finding> {
-        self.value(flag).ok_or_else(|| {
-            Finding::new("bad-helper", PLACE, format!("{flag} is missing"), "add it")
-        })
+        self.value(flag)
+            .ok_or_else(|| Code::BadHelper.at(PLACE, format!("{flag} is missing"), "add it"))
     }
 
     pub fn path(&self, flag: &str) -> Result<HostPath, Finding> {
@@ -85,9 +84,10 @@ impl Helper {
 
     /// Gives a flag this value, and leaves the command alone if it has it.
     pub fn set(self, flag: &str, value: &str) -> Self {
-        match self.value(flag) == Some(value) {
-            true => self,
-            false => self.without(flag).with(&[flag, value]),
+        if self.value(flag) == Some(value) {
+            self
+        } else {
+            self.without(flag).with(&[flag, value])
         }
     }
 
@@ -106,7 +106,7 @@ impl Helper {
     /// `aws.config` with this command in it.
     pub fn settings(&self, live: &Settings) -> Settings {
         let (config, line) = (live.decoded(CONFIG), self.command_line());
-        let config = aws_files::set(config.expose(), CREDENTIAL_PROCESS, Some(line.expose()));
+        let config = profile::set(config.expose(), CREDENTIAL_PROCESS, Some(line.expose()));
         Settings::of(CONFIG, to_base64(config))
     }
 

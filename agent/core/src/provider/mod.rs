@@ -1,8 +1,10 @@
-//! The two sources of AWS credentials, SSM and IAM Roles Anywhere, and the files that each involves.
+//! The two sources of AWS credentials, SSM and IAM Roles Anywhere.
 
-pub mod activation;
-pub mod aws_files;
 pub mod helper;
-pub mod pki;
 pub mod roles_anywhere;
 pub mod ssm;
+
+// Released paths.
+pub use crate::aws::profile as aws_files;
+pub use crate::pki;
+pub use crate::spec::activation;

@@ -1,17 +1,17 @@
 //! Where a Roles Anywhere node's pair lives, what the node is called, and how the helper is run.
 
+use crate::aws::profile;
 use crate::aws::session::SessionRequest;
 use crate::bottlerocket::host::{HostView, Observed, Seen};
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{self, Settings};
-use crate::finding::{Finding, Findings};
+use crate::finding::{Code, Finding, Findings};
 use crate::names;
-use crate::provider::aws_files;
+use crate::pki::{self, Pair};
 use crate::provider::helper::{self, Helper};
-use crate::provider::pki::{self, Pair};
 use crate::spec::{PairPaths, Spec};
 use crate::status::State;
-use crate::text::shown;
+use crate::text::redacted;
 
 const HELPERS_DEFAULT_SECONDS: u32 = 3600;
 
@@ -36,7 +36,7 @@ impl Setup {
         let anchor = helper.as_ref().and_then(|h| h.value(helper::TRUST_ANCHOR));
         let region = live
             .text(settings::REGION)
-            .or(aws_files::get(config.expose(), "region"))
+            .or(profile::get(config.expose(), "region"))
             .or(anchor.and_then(names::arn_region));
         Ok(Self {
             region: region.map(Into::into),
@@ -66,9 +66,9 @@ impl Setup {
         if names::is_node_name(name) {
             return Ok(name.into());
         }
-        let cause = format!("`{}` cannot be the node's name", shown(name));
+        let cause = format!("`{}` cannot be the node's name", redacted(name));
         let remedy = format!("give --role-session-name {}", names::NODE_NAME_FORM);
-        Err(Finding::new("bad-node-name", place, cause, remedy))
+        Err(Code::BadNodeName.at(place, cause, remedy))
     }
 
     /// The operator's `--intermediates`, unless user-data fills that file itself.
@@ -122,7 +122,7 @@ impl Setup {
             };
             let remedy =
                 "put the pair in write_files, or at the paths that credential_process names";
-            Err((State::Waiting, Finding::new("no-pair", path, cause, remedy)))
+            Err((State::Waiting, Code::NoPair.at(path, cause, remedy)))
         });
         let mut findings = Findings::default();
         let pair = Pair::read(
@@ -172,12 +172,10 @@ impl Setup {
         })
     }
 
-    pub fn doubts(&self, node_name: &str) -> Vec<Finding> {
-        let mut doubts = Vec::new();
+    pub(crate) fn warnings(&self, node_name: &str) -> Vec<Finding> {
+        let mut warnings = Vec::new();
         if self.helper.is_some() && self.flag(helper::SESSION_NAME).is_none() {
-            doubts.push(Finding::new(
-                "session-name",
-                helper::PLACE,
+            warnings.push(Code::SessionName.at(helper::PLACE,
                 "with no session name AWS uses the certificate's serial, and EKS refuses a node of any other name",
                 format!("add --role-session-name {node_name}"),
             ));
@@ -186,16 +184,15 @@ impl Setup {
         if let Some((anchor, region)) = anchor.zip(self.region.as_deref()).filter(|(a, b)| a != b) {
             let cause = format!(
                 "the trust anchor is in {anchor}, and the cluster in {}",
-                shown(region)
+                redacted(region)
             );
-            doubts.push(Finding::new(
-                "region-mismatch",
+            warnings.push(Code::RegionMismatch.at(
                 helper::PLACE,
                 cause,
                 "check that both are meant",
             ));
         }
-        doubts
+        warnings
     }
 }
 
@@ -211,17 +208,11 @@ pub fn same_region(
         }
         _ => "the trust anchor's or the profile's ARN names no region".into(),
     };
-    Err(Finding::new(
-        "region-mismatch",
-        place,
-        cause,
-        "give the whole ARNs of two in one region",
-    ))
+    Err(Code::RegionMismatch.at(place, cause, "give the whole ARNs of two in one region"))
 }
 
 fn no_helper() -> Finding {
-    Finding::new(
-        "no-helper",
+    Code::NoHelper.at(
         "settings.aws.config",
         "its [default] profile has no credential_process, so kubelet cannot use the certificate",
         "add one that runs `aws_signing_helper credential-process`",

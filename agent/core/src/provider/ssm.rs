@@ -1,10 +1,10 @@
 //! What the SSM agent leaves in the control container. It rewrites every file in place, so any
 //! read may be torn.
 
+use crate::aws::profile::{Issued, Keys};
 use crate::bottlerocket::host::{HostView, Seen};
 use crate::bottlerocket::path::{CONTROL_SSM_DIR, HostPath};
 use crate::names;
-use crate::provider::aws_files::{Issued, Keys};
 use jiff::Timestamp;
 use serde::Deserialize;
 

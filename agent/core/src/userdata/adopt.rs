@@ -1,7 +1,7 @@
 //! Which user-data a node runs on: the current one if it is valid, else the last that was.
 
 use super::{Checked, Context, read};
-use crate::finding::{Finding, Findings};
+use crate::finding::{Code, Finding, Findings};
 use crate::secret::Secret;
 use crate::spec::Spec;
 use crate::status::{State, Status};
@@ -43,8 +43,7 @@ impl Sources {
             .as_ref()
             .and_then(|old| read(old.expose(), &context).spec);
         if spec.is_some() {
-            findings.warn(Finding::new(
-                "using-last-valid",
+            findings.warn(Code::UsingLastValid.at(
                 context.origin,
                 "it is invalid, so the agent carries on with the last valid copy",
                 "set corrected user-data",
@@ -62,7 +61,7 @@ impl Adopted {
     /// Whether to read the user-data again at the next pass: NTP may since have corrected the clock.
     pub fn depends_on_the_clock(&self) -> bool {
         let mut errors = self.findings.errors.iter();
-        errors.any(|error| error.code == "certificate-expired")
+        errors.any(|error| error.is(Code::CertificateExpired))
     }
 
     pub fn report_errors(&self, status: &mut Status) {

@@ -2,9 +2,9 @@
 
 use super::Draft;
 use super::write_files::Entry;
-use crate::document::tree::{Node, Place, Value};
-use crate::finding::Finding;
-use crate::provider::activation::Activation;
+use crate::document::tree::{Element, Place, Value};
+use crate::finding::{Code, Finding};
+use crate::spec::activation::Activation;
 use crate::spec::{PairPaths, Provider};
 
 const SSM: &str = "eks-hybrid-ssm-setup";
@@ -43,12 +43,12 @@ pub fn read(command: &str, origin: &str, draft: &mut Draft) -> Result<(), Findin
     flags.allow_keys(&ROLES_ANYWHERE_FLAGS, findings);
     if flags.flag("--dry-run", findings) == Some(true) {
         let remedy = "remove --dry-run, and try the file with `hybridctl check`";
-        findings.error(flags.finding("unsupported", "the agent has no dry run", remedy));
+        findings.error(Code::Unsupported.at(&flags.place, "the agent has no dry run", remedy));
     }
     let paths = PairPaths::default();
     for (flag, path) in [("--certificate", paths.certificate), ("--key", paths.key)] {
-        if let Some(node) = findings.keep(flags.require(flag)) {
-            draft.files.listed.push((false, path, Entry::of(node)));
+        if let Some(element) = findings.keep(flags.require(flag)) {
+            draft.files.listed.push((false, path, Entry::of(element)));
         }
     }
     draft.choose(Provider::RolesAnywhere, ROLES_ANYWHERE, &flags.place);
@@ -56,10 +56,9 @@ pub fn read(command: &str, origin: &str, draft: &mut Draft) -> Result<(), Findin
 }
 
 /// The program, and its flags as a map.
-fn parse(command: &str, origin: &str) -> Result<(String, Node), Finding> {
+fn parse(command: &str, origin: &str) -> Result<(String, Element), Finding> {
     if command.len() > MAX_BYTES {
-        return Err(Finding::new(
-            "limit",
+        return Err(Code::Limit.at(
             origin,
             "the command is past the limit of 64 KiB",
             "shorten it",
@@ -68,14 +67,14 @@ fn parse(command: &str, origin: &str) -> Result<(String, Node), Finding> {
     let refuse = |cause| {
         let remedy =
             "give one command, with each value written out and in quotes: no shell runs it";
-        Finding::new("bad-command", origin, cause, remedy)
+        Code::BadCommand.at(origin, cause, remedy)
     };
     // Blanks after a continuation's backslash are invisible, and never meant.
     let lines: Vec<&str> = command.lines().map(str::trim_end).collect();
     let words = shlex::split(&lines.join("\n")).ok_or_else(|| refuse("a quote is not closed"))?;
     let mut words = words.into_iter().filter(|word| !word.is_empty()).peekable();
     let program = words.next().unwrap_or_default();
-    let root = Node {
+    let root = Element {
         place: Place::root(origin),
         value: Value::Null,
     };
@@ -101,7 +100,7 @@ fn parse(command: &str, origin: &str) -> Result<(String, Node), Finding> {
         // As in the scripts, the last of a repeated flag wins, and a map's first entry is found.
         flags.push((
             name.to_owned(),
-            Node {
+            Element {
                 place,
                 ..root.derived(&value)
             },

@@ -1,9 +1,9 @@
 //! The few keys of containerd's TOML for which Bottlerocket has a setting.
 
-use super::node_config::Mapper;
+use super::mapper::Mapper;
 use crate::document::toml;
-use crate::document::tree::{Node, Value};
-use crate::text::shown;
+use crate::document::tree::{Element, Value};
+use crate::text::redacted;
 
 const PLUGINS: [&str; 4] = [
     "io.containerd.grpc.v1.cri",
@@ -12,7 +12,7 @@ const PLUGINS: [&str; 4] = [
     "io.containerd.transfer.v1.local",
 ];
 
-pub fn read(config: &Node, mapper: &mut Mapper) {
+pub fn read(config: &Element, mapper: &mut Mapper) {
     let origin = config.place.to_string();
     let parsed = config.text().and_then(|text| toml::parse(text, &origin));
     if let Some(root) = mapper.draft.findings.keep(parsed) {
@@ -20,17 +20,17 @@ pub fn read(config: &Node, mapper: &mut Mapper) {
     }
 }
 
-fn walk(path: &[&str], node: &Node, mapper: &mut Mapper) {
+fn walk(path: &[&str], element: &Element, mapper: &mut Mapper) {
     let in_plugin = match path {
         ["plugins", plugin, rest @ ..] if PLUGINS.contains(plugin) => rest,
         _ => &[],
     };
-    let setting = match (in_plugin, &node.value) {
+    let setting = match (in_plugin, &element.value) {
         (["registry"], _) => {
             let cause = "a change to registries or their mirrors restarts the agent itself".into();
             let way_out =
                 "set settings.container-registry at first boot, as `hybridctl render` does";
-            return mapper.unsupported(node, cause, way_out);
+            return mapper.unsupported(element, cause, way_out);
         }
         (_, Value::Map(entries)) => {
             for (key, child) in entries {
@@ -40,7 +40,7 @@ fn walk(path: &[&str], node: &Node, mapper: &mut Mapper) {
         }
         _ if path == ["version"] => return,
         (["concurrent_layer_fetch_buffer"], _)
-            if node.parsed("", |n| n.parse::<u64>().ok()).is_ok() =>
+            if element.parsed("", |n| n.parse::<u64>().ok()).is_ok() =>
         {
             "concurrent-download-chunk-size".into()
         }
@@ -56,10 +56,10 @@ fn walk(path: &[&str], node: &Node, mapper: &mut Mapper) {
             _,
         ) => name.replace('_', "-"),
         _ => {
-            let name = shown(path.last().unwrap_or(&""));
+            let name = redacted(path.last().unwrap_or(&""));
             let cause = format!("Bottlerocket has no setting for containerd's `{name}`");
-            return mapper.unsupported(node, cause, "remove it");
+            return mapper.unsupported(element, cause, "remove it");
         }
     };
-    mapper.set(&format!("container-runtime.{setting}"), node);
+    mapper.set(&format!("container-runtime.{setting}"), element);
 }

@@ -5,7 +5,7 @@ use crate::bottlerocket::path::forbidden;
 use crate::document::layers::Unpacker;
 use crate::document::tree::Place;
 use crate::document::yaml::Allowance;
-use crate::finding::{Finding, Findings};
+use crate::finding::{Code, Findings};
 use crate::spec::{Provider, Spec};
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ impl Draft {
             Some(earlier) if self.spec.provider != provider => {
                 let cause = format!("{earlier} and {by} ask for different providers");
                 self.findings
-                    .error(Finding::new("both-providers", place, cause, "keep one"));
+                    .error(Code::BothProviders.at(place, cause, "keep one"));
             }
             Some(_) => {}
         }
@@ -58,7 +58,7 @@ impl Draft {
             }
             if spec.options.metrics_file.as_ref() == Some(&file.path) {
                 let cause = "agent.metrics_file has the same path";
-                findings.error(Finding::new("bad-path", &place, cause, "keep one"));
+                findings.error(Code::BadPath.at(&place, cause, "keep one"));
             }
             if memchr::memmem::find(
                 file.data.content.expose(),
@@ -68,8 +68,7 @@ impl Draft {
             {
                 let cause =
                     "this writes a NodeConfig to a file, where nothing on Bottlerocket reads it";
-                findings.warn(Finding::new(
-                    "unsupported",
+                findings.warn(Code::Unsupported.at(
                     &place,
                     cause,
                     "give it as a YAML document or MIME part of its own",

@@ -2,8 +2,8 @@
 
 use super::native::NO_SHELL;
 use super::{Draft, command_line, gather};
-use crate::finding::Finding;
-use crate::text::{self, shown};
+use crate::finding::{Code, Finding};
+use crate::text::{self, redacted};
 use mailparse::ParsedMail;
 
 const MAX_DEPTH: usize = 8;
@@ -22,7 +22,7 @@ pub fn is_archive(bytes: &[u8]) -> bool {
 
 fn limit(origin: &str, what: String) -> Finding {
     let cause = format!("this is past the limit of {what}");
-    Finding::new("limit", origin, cause, "make the archive simpler")
+    Code::Limit.at(origin, cause, "make the archive simpler")
 }
 
 fn too_deep(origin: &str) -> Finding {
@@ -30,7 +30,7 @@ fn too_deep(origin: &str) -> Finding {
 }
 
 fn malformed(origin: &str, cause: &str, remedy: &str) -> Finding {
-    Finding::new("bad-mime", origin, cause, remedy)
+    Code::BadMime.at(origin, cause, remedy)
 }
 
 pub fn read(bytes: &[u8], origin: &str, depth: usize, draft: &mut Draft) -> Result<(), Finding> {
@@ -45,13 +45,12 @@ pub fn read(bytes: &[u8], origin: &str, depth: usize, draft: &mut Draft) -> Resu
     if starting("content-type: multipart/") > MAX_DEPTH {
         return Err(too_deep(origin));
     }
-    let archive = mailparse::parse_mail(bytes).map_err(|error| match error.to_string() {
-        why if why.contains("ecursion") => too_deep(origin),
-        _ => malformed(
+    let archive = mailparse::parse_mail(bytes).map_err(|_| {
+        malformed(
             origin,
-            "a MIME header is malformed",
+            "a MIME header is malformed, or the parts are nested too deeply",
             "start each header and boundary at the left margin",
-        ),
+        )
     })?;
     read_part(&archive, origin, depth, draft)
 }
@@ -112,11 +111,11 @@ fn read_part(
     } else {
         let cause = format!(
             "nothing on Bottlerocket runs or reads a {} part",
-            shown(kind)
+            redacted(kind)
         );
         draft
             .unsupported
-            .error(Finding::new("unsupported", origin, cause, NO_SHELL));
+            .error(Code::Unsupported.at(origin, cause, NO_SHELL));
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ mod command_line;
 mod containerd;
 mod draft;
 pub mod kubelet;
+mod mapper;
 mod mime;
 mod native;
 mod node_config;
@@ -17,9 +18,9 @@ pub use node_config::{API_VERSION, DEFAULT_PAIR_PATHS};
 use crate::bottlerocket::host::{HostView, Version};
 use crate::bottlerocket::settings::Settings;
 use crate::document::layers;
-use crate::document::tree::Node;
+use crate::document::tree::Element;
 use crate::document::yaml;
-use crate::finding::{Finding, Findings};
+use crate::finding::{Code, Finding, Findings};
 use crate::spec::Spec;
 use crate::text;
 use draft::Draft;
@@ -70,7 +71,7 @@ pub fn read(bytes: &[u8], context: &Context) -> Checked {
 }
 
 /// For documents that were parsed as part of another file, and keep their places in it.
-pub fn read_documents(documents: &[Node], context: &Context) -> Checked {
+pub fn read_documents(documents: &[Element], context: &Context) -> Checked {
     let mut draft = Draft::default();
     documents
         .iter()
@@ -89,9 +90,12 @@ fn try_gather(bytes: &[u8], origin: &str, depth: usize, draft: &mut Draft) -> Re
     let bytes = draft.unpacker.peel(bytes, origin)?;
     let text = text::decode(&bytes)
         .filter(|text| !text.contains('\0'))
-        .map(|text| match text.contains('\r') {
-            true => text.replace("\r\n", "\n").replace('\r', "\n").into(),
-            false => text,
+        .map(|text| {
+            if text.contains('\r') {
+                text.replace("\r\n", "\n").replace('\r', "\n").into()
+            } else {
+                text
+            }
         });
     // An archive may have binary parts.
     let archive = text
@@ -109,7 +113,7 @@ fn try_gather(bytes: &[u8], origin: &str, depth: usize, draft: &mut Draft) -> Re
     } else if is_settings_file(&text) {
         let cause = "this is a Bottlerocket settings file, not the agent's user-data";
         let remedy = "give it to the machine, and give the agent a NodeConfig or `write_files`";
-        return Err(Finding::new("wrong-file", origin, cause, remedy));
+        return Err(Code::WrongFile.at(origin, cause, remedy));
     } else {
         let documents = yaml::parse(&text, origin, &mut draft.allowance)?;
         drop(text);
@@ -121,7 +125,7 @@ fn try_gather(bytes: &[u8], origin: &str, depth: usize, draft: &mut Draft) -> Re
     Ok(())
 }
 
-fn gather_document(document: &Node, draft: &mut Draft) {
+fn gather_document(document: &Element, draft: &mut Draft) {
     if node_config::is_one(document) {
         node_config::gather(document, draft);
     } else {

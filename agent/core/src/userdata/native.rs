@@ -2,8 +2,8 @@
 
 use super::Draft;
 use crate::bottlerocket::path::HostPath;
-use crate::document::tree::{Node, Value};
-use crate::finding::Finding;
+use crate::document::tree::{Element, Value};
+use crate::finding::{Code, Finding};
 use crate::spec::Provider;
 
 /// `merge_how` asks for what always happens here: the lists of several documents add up.
@@ -42,12 +42,12 @@ const MODULES: [(&str, &str); 8] = [
     ),
 ];
 
-pub fn read(document: &Node, draft: &mut Draft) {
+pub fn read(document: &Element, draft: &mut Draft) {
     if !matches!(document.value, Value::Map(_)) {
         let forms = "a NodeConfig, `iamra` and `write_files`, MIME, or one of AWS's command lines";
         return draft.findings.error(document.expected(forms));
     }
-    for (key, node) in document.entries(&mut draft.findings) {
+    for (key, element) in document.entries(&mut draft.findings) {
         let module = MODULES
             .iter()
             .find(|(names, _)| names.split(' ').any(|name| name == key));
@@ -55,9 +55,9 @@ pub fn read(document: &Node, draft: &mut Draft) {
             let cause = format!("Bottlerocket has no cloud-init to carry out `{key}`");
             draft
                 .unsupported
-                .error(node.finding("unsupported", cause, *way_out));
+                .error(Code::Unsupported.at(&element.place, cause, *way_out));
         } else if !KEYS.contains(&key.as_str()) {
-            draft.findings.error(node.unknown_key(key, &KEYS[..3]));
+            draft.findings.error(element.unknown_key(key, &KEYS[..3]));
         }
     }
     match document.flag("iamra", &mut draft.findings) {
@@ -73,7 +73,7 @@ pub fn read(document: &Node, draft: &mut Draft) {
     }
 }
 
-fn read_options(given: &Node, draft: &mut Draft) {
+fn read_options(given: &Element, draft: &mut Draft) {
     let (options, findings) = (&mut draft.spec.options, &mut draft.findings);
     given.allow_keys(&OPTIONS, findings);
     for (key, option) in [
@@ -83,8 +83,8 @@ fn read_options(given: &Node, draft: &mut Draft) {
     ] {
         *option = given.flag(key, findings).unwrap_or(*option);
     }
-    if let Some(node) = given.get("metrics_file") {
-        options.metrics_file = findings.keep(HostPath::writable_at(node));
+    if let Some(element) = given.get("metrics_file") {
+        options.metrics_file = findings.keep(HostPath::writable_at(element));
     }
 }
 
@@ -104,5 +104,5 @@ pub fn not_a_document(text: &str, origin: &str) -> Option<Finding> {
     let starts = |(start, ..): &(&str, _, _)| text.trim_start().starts_with(start);
     let (_, kind, way_out) = kinds.into_iter().find(starts)?;
     let cause = format!("this is {kind}, which nothing on Bottlerocket runs");
-    Some(Finding::new("unsupported", origin, cause, way_out))
+    Some(Code::Unsupported.at(origin, cause, way_out))
 }

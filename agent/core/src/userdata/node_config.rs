@@ -1,13 +1,14 @@
 //! nodeadm's NodeConfig.
 
+use super::mapper::Mapper;
 use super::{Context, Draft, containerd, kubelet};
 use crate::bottlerocket::model::Reader;
 use crate::bottlerocket::path::{AWS_CONFIG, HostPath};
 use crate::bottlerocket::settings::{self, Settings};
-use crate::document::tree::{Node, Place, Value};
-use crate::finding::{Finding, Findings};
-use crate::provider::activation::{Activation, control_user_data};
+use crate::document::tree::{Element, Place, Value};
+use crate::finding::{Code, Finding, Findings};
 use crate::provider::roles_anywhere;
+use crate::spec::activation::{Activation, control_user_data};
 use crate::spec::{PairPaths, Provider, Role};
 use crate::{cluster, names};
 use std::collections::BTreeMap;
@@ -71,62 +72,63 @@ const UNSUPPORTED: [(&str, &str); 10] = [
 /// The `spec` of every NodeConfig so far, merged, by dotted name.
 pub struct Fields {
     place: Place,
-    values: BTreeMap<&'static str, Node>,
+    values: BTreeMap<&'static str, Element>,
 }
 
-pub fn is_one(document: &Node) -> bool {
+pub fn is_one(document: &Element) -> bool {
     let is_marker = |key: &str| ["apiversion", "kind", "spec"].contains(&&*key.to_lowercase());
     matches!(&document.value, Value::Map(entries) if entries.iter().any(|(key, _)| is_marker(key)))
 }
 
-pub fn gather(document: &Node, draft: &mut Draft) {
+pub fn gather(document: &Element, draft: &mut Draft) {
     let findings = &mut draft.findings;
     let fields = draft.node_config.get_or_insert_with(|| Fields {
         place: document.place.clone(),
         values: BTreeMap::new(),
     });
-    for (key, node) in document.entries(findings) {
+    for (key, element) in document.entries(findings) {
         match &*key.to_lowercase() {
-            "apiversion" => drop(findings.keep(node.checked(API_VERSION, |v| v == API_VERSION))),
-            "kind" => drop(findings.keep(node.checked("NodeConfig", |v| v == "NodeConfig"))),
+            "apiversion" => drop(findings.keep(element.checked(API_VERSION, |v| v == API_VERSION))),
+            "kind" => drop(findings.keep(element.checked("NodeConfig", |v| v == "NodeConfig"))),
             "metadata" => {}
-            "spec" => fields.merge("", node, findings),
+            "spec" => fields.merge("", element, findings),
             "iamra" | "write_files" | "agent" => {
                 let remedy = "put a `---` line before it, to start another document";
-                findings.error(node.finding(
-                    "unknown-key",
+                findings.error(Code::UnknownKey.at(
+                    &element.place,
                     "this is no part of a NodeConfig",
                     remedy,
                 ));
             }
-            _ => findings.error(node.unknown_key(key, &["apiVersion", "kind", "metadata", "spec"])),
+            _ => findings
+                .error(element.unknown_key(key, &["apiVersion", "kind", "metadata", "spec"])),
         }
     }
 }
 
 impl Fields {
     /// As in nodeadm, the case of a key does not matter.
-    fn merge(&mut self, prefix: &str, table: &Node, findings: &mut Findings) {
+    fn merge(&mut self, prefix: &str, table: &Element, findings: &mut Findings) {
         let all = || FIELDS.into_iter().chain(UNSUPPORTED.map(|(name, _)| name));
         let mut names: Vec<&str> = all()
             .filter_map(|name| name.strip_prefix(prefix)?.split('.').next())
             .collect();
         names.sort();
         names.dedup();
-        for (key, node) in table.entries(findings) {
+        for (key, element) in table.entries(findings) {
             let Some(name) = names.iter().find(|name| name.eq_ignore_ascii_case(key)) else {
-                findings.error(node.unknown_key(key, &names));
+                findings.error(element.unknown_key(key, &names));
                 continue;
             };
             let dotted = format!("{prefix}{name}");
             match all().find(|field| *field == dotted) {
-                Some(field) => self.merge_field(field, node, findings),
-                None => self.merge(&format!("{dotted}."), node, findings),
+                Some(field) => self.merge_field(field, element, findings),
+                None => self.merge(&format!("{dotted}."), element, findings),
             }
         }
     }
 
-    fn merge_field(&mut self, field: &'static str, later: &Node, findings: &mut Findings) {
+    fn merge_field(&mut self, field: &'static str, later: &Element, findings: &mut Findings) {
         let is_switch = field.contains(".enable");
         // An empty value cannot undo an earlier one.
         if later.is_empty() && field != "kubelet.config"
@@ -140,7 +142,11 @@ impl Fields {
         };
         if field == "containerd.config" && earlier.text() != later.text() {
             let cause = "a later NodeConfig replaces this whole text";
-            findings.warn(earlier.finding("overridden", cause, "put all of it in the last one"));
+            findings.warn(Code::Overridden.at(
+                &earlier.place,
+                cause,
+                "put all of it in the last one",
+            ));
         }
         match (field, &mut earlier.value) {
             ("kubelet.flags", Value::List(flags)) => flags.extend_from_slice(later.items(findings)),
@@ -149,35 +155,30 @@ impl Fields {
         }
     }
 
-    fn get(&self, field: &str) -> Option<&Node> {
+    fn get(&self, field: &str) -> Option<&Element> {
         self.values.get(field)
     }
 
-    fn require(&self, field: &str) -> Result<&Node, Finding> {
+    fn require(&self, field: &str) -> Result<&Element, Finding> {
         self.get(field).ok_or_else(|| {
-            Finding::new(
-                "missing-key",
-                &self.place,
-                format!("spec.{field} is missing"),
-                "add it",
-            )
+            Code::MissingKey.at(&self.place, format!("spec.{field} is missing"), "add it")
         })
     }
 
-    fn any_under(&self, table: &str) -> Option<&Node> {
+    fn any_under(&self, table: &str) -> Option<&Element> {
         self.values
             .iter()
-            .find_map(|(name, node)| name.starts_with(table).then_some(node))
+            .find_map(|(name, element)| name.starts_with(table).then_some(element))
     }
 }
 
 pub fn read(fields: &Fields, draft: &mut Draft, context: &Context) {
     for (name, way_out) in UNSUPPORTED {
-        if let Some(node) = fields.get(name) {
+        if let Some(element) = fields.get(name) {
             let cause = format!("the agent cannot apply {name}");
             draft
                 .unsupported
-                .error(node.finding("unsupported", cause, way_out));
+                .error(Code::Unsupported.at(&element.place, cause, way_out));
         }
     }
     read_provider(fields, draft, context);
@@ -203,69 +204,46 @@ pub fn read(fields: &Fields, draft: &mut Draft, context: &Context) {
     mapper.draft.spec.settings = Some(mapper.mapped);
 }
 
-/// Collects the settings that kubelet's and containerd's options map to.
-pub struct Mapper<'a> {
-    model: Reader,
-    pub draft: &'a mut Draft,
-    pub mapped: Settings,
-}
-
-impl Mapper<'_> {
-    pub fn set(&mut self, key: &str, node: &Node) {
-        let mut found = Findings::default();
-        self.mapped.set(key, self.model.read(key, node, &mut found));
-        for finding in found.errors {
-            match finding.code {
-                "setting-too-new" | "unknown-key" => self.draft.unsupported.error(finding),
-                _ => self.draft.findings.error(finding),
-            }
-        }
-    }
-
-    pub fn unsupported(&mut self, node: &Node, cause: String, way_out: &str) {
-        self.draft
-            .unsupported
-            .error(node.finding("unsupported", cause, way_out));
-    }
-}
-
 fn read_cluster(fields: &Fields, model: &Reader, mapped: &mut Settings, findings: &mut Findings) {
     for (field, key) in [
         ("cluster.name", settings::CLUSTER_NAME),
         ("cluster.region", settings::REGION),
     ] {
-        let node = findings.keep(fields.require(field));
-        mapped.set(key, node.and_then(|node| model.read(key, node, findings)));
+        let element = findings.keep(fields.require(field));
+        mapped.set(
+            key,
+            element.and_then(|element| model.read(key, element, findings)),
+        );
     }
-    if let Some(node) = fields.get("cluster.apiServerEndpoint") {
+    if let Some(element) = fields.get("cluster.apiServerEndpoint") {
         let what = "a URL that starts with https://";
         mapped.set(
             settings::API_SERVER,
-            findings.keep(node.checked(what, cluster::is_endpoint)),
+            findings.keep(element.checked(what, cluster::is_endpoint)),
         );
     }
-    if let Some(node) = fields.get("cluster.certificateAuthority") {
+    if let Some(element) = fields.get("cluster.certificateAuthority") {
         let what = "the CA's PEM in base64, as `aws eks describe-cluster` prints it";
         mapped.set(
             settings::CLUSTER_CERTIFICATE,
-            findings.keep(node.parsed(what, cluster::authority)),
+            findings.keep(element.parsed(what, cluster::authority)),
         );
     }
-    if let Some(node) = fields.get("cluster.cidr") {
+    if let Some(element) = fields.get("cluster.cidr") {
         let what = "the service CIDR, such as 172.16.0.0/16";
         mapped.set(
             settings::CLUSTER_DNS,
-            findings.keep(node.parsed(what, cluster::dns_address)),
+            findings.keep(element.parsed(what, cluster::dns_address)),
         );
     }
 }
 
 fn read_provider(fields: &Fields, draft: &mut Draft, context: &Context) {
-    if let Some(node) = fields.get("hybrid.enableCredentialsFile") {
-        draft.spec.options.pod_identity |= draft.findings.keep(node.boolean()).unwrap_or(false);
+    if let Some(element) = fields.get("hybrid.enableCredentialsFile") {
+        draft.spec.options.pod_identity |= draft.findings.keep(element.boolean()).unwrap_or(false);
     }
-    if let Some(node) = fields.any_under("hybrid.ssm.") {
-        draft.choose(Provider::Ssm, "hybrid.ssm", &node.place);
+    if let Some(element) = fields.any_under("hybrid.ssm.") {
+        draft.choose(Provider::Ssm, "hybrid.ssm", &element.place);
         let names = [
             "hybrid.ssm.activationId",
             "hybrid.ssm.activationCode",
@@ -274,20 +252,18 @@ fn read_provider(fields: &Fields, draft: &mut Draft, context: &Context) {
         draft.spec.activation =
             Activation::read(names.map(|name| fields.require(name)), &mut draft.findings);
     }
-    if let Some(node) = fields.any_under("hybrid.iamRolesAnywhere.") {
+    if let Some(element) = fields.any_under("hybrid.iamRolesAnywhere.") {
         draft.choose(
             Provider::RolesAnywhere,
             "hybrid.iamRolesAnywhere",
-            &node.place,
+            &element.place,
         );
         draft.spec.role = read_role(fields, &mut draft.findings);
     }
     let control_has_one =
         control_user_data(context.settings).is_ok_and(|data| data.contains_key("ssm"));
     if draft.chosen_by.is_none() && !control_has_one {
-        draft.findings.warn(Finding::new(
-            "no-provider",
-            &fields.place,
+        draft.findings.warn(Code::NoProvider.at(&fields.place,
             "spec.hybrid names no provider, so the node waits for the control container to register",
             "add hybrid.ssm or hybrid.iamRolesAnywhere",
         ));
@@ -296,31 +272,31 @@ fn read_provider(fields: &Fields, draft: &mut Draft, context: &Context) {
 
 fn read_role(fields: &Fields, findings: &mut Findings) -> Option<Role> {
     let field = |name: &str| fields.require(&format!("hybrid.iamRolesAnywhere.{name}"));
-    let node_name =
-        field("nodeName").and_then(|node| node.checked(names::NODE_NAME_FORM, names::is_node_name));
+    let node_name = field("nodeName")
+        .and_then(|element| element.checked(names::NODE_NAME_FORM, names::is_node_name));
     let node_name = findings.keep(node_name);
     let arns = [
         ("trustAnchorArn", "rolesanywhere", "trust-anchor"),
         ("profileArn", "rolesanywhere", "profile"),
         ("roleArn", "iam", "role"),
     ];
-    let [trust_anchor_arn, profile_arn, role_arn] = arns.map(|(name, service, kind)| {
-        let what = format!("an ARN of the form arn:aws:{service}:…:ACCOUNT:{kind}/…");
-        findings.keep(
-            field(name)
-                .and_then(|node| node.checked(&what, |arn| names::is_arn(arn, service, kind))),
-        )
-    });
+    let [trust_anchor_arn, profile_arn, role_arn] =
+        arns.map(|(name, service, kind)| {
+            let what = format!("an ARN of the form arn:aws:{service}:…:ACCOUNT:{kind}/…");
+            findings.keep(field(name).and_then(|element| {
+                element.checked(&what, |arn| names::is_arn(arn, service, kind))
+            }))
+        });
 
     let [certificate, key] = DEFAULT_PAIR_PATHS.map(|(name, default)| match field(name) {
-        Ok(node) => findings.keep(HostPath::at(node)),
+        Ok(element) => findings.keep(HostPath::at(element)),
         Err(_) => Some(HostPath::known(default)),
     });
-    if let Ok(node) = field("awsConfigPath")
-        && !matches!(node.text(), Ok(DEFAULT_AWS_CONFIG | AWS_CONFIG))
+    if let Ok(element) = field("awsConfigPath")
+        && !matches!(element.text(), Ok(DEFAULT_AWS_CONFIG | AWS_CONFIG))
     {
         let cause = format!("Bottlerocket keeps AWS's config at {AWS_CONFIG} alone");
-        findings.warn(node.finding("overridden", cause, "remove it"));
+        findings.warn(Code::Overridden.at(&element.place, cause, "remove it"));
     }
     let (trust_anchor_arn, profile_arn) = (trust_anchor_arn?, profile_arn?);
     findings.keep(roles_anywhere::same_region(

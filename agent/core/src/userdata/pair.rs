@@ -4,9 +4,9 @@ use super::write_files::Entry;
 use super::{Context, Draft};
 use crate::bottlerocket::host::Owner;
 use crate::bottlerocket::path::{HostPath, forbidden};
-use crate::finding::{Finding, Findings};
+use crate::finding::{Code, Findings};
+use crate::pki::{self, Pair};
 use crate::provider::helper::{self, Helper};
-use crate::provider::pki::{self, Pair};
 use crate::spec::PairPaths;
 
 fn helper_paths(context: &Context) -> Option<PairPaths> {
@@ -43,12 +43,7 @@ pub fn take(draft: &mut Draft, context: &Context) {
     };
     let half = |present: &Entry, what: &str, path: &HostPath| {
         let remedy = format!("add a write_files entry for {path}");
-        Finding::new(
-            "half-pair",
-            &present.place,
-            format!("the {what} is missing"),
-            remedy,
-        )
+        Code::HalfPair.at(&present.place, format!("the {what} is missing"), remedy)
     };
     draft.spec.pair = match (files.get(&paths.certificate), files.get(&paths.key)) {
         (Some(certificate), Some(key)) => read(certificate, key, context, findings),
@@ -78,7 +73,7 @@ pub fn take(draft: &mut Draft, context: &Context) {
         }
         if let Some(entry) = files.get(path) {
             let cause = format!("the node's pair is written to {path}, and so is this entry");
-            findings.error(Finding::new("bad-path", &entry.place, cause, "keep one"));
+            findings.error(Code::BadPath.at(&entry.place, cause, "keep one"));
         }
     }
 }
@@ -96,12 +91,7 @@ fn read(
                 "this part of the pair is always written whole, as root's, with mode 0{mode:o}"
             );
             let remedy = "remove `permissions`, `owner` and `append` here";
-            findings.warn(Finding::new(
-                "pair-permissions",
-                &entry.place,
-                cause,
-                remedy,
-            ));
+            findings.warn(Code::PairPermissions.at(&entry.place, cause, remedy));
         }
     }
     let place = certificate.place.to_string();
@@ -132,8 +122,7 @@ pub fn warn_if_unused(draft: &mut Draft, context: &Context) {
     let candidates = candidates(draft, context);
     let mut keys = candidates.iter().map(|paths| &paths.key);
     if let Some(entry) = keys.find_map(|key| draft.files.by_path.get(key)) {
-        draft.findings.warn(Finding::new(
-            "pair-unused",
+        draft.findings.warn(Code::PairUnused.at(
             &entry.place,
             "this looks like a Roles Anywhere key, but the provider is SSM",
             "add `iamra: true` to use it",

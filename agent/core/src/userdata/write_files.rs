@@ -4,12 +4,12 @@ use super::{Draft, MAX_FILES};
 use crate::bottlerocket::host::{FileData, Owner};
 use crate::bottlerocket::path::HostPath;
 use crate::document::layers::{MAX_EXPANDED_BYTES, Unpacker, too_large};
-use crate::document::tree::{Node, Place, Spelling};
-use crate::finding::{Finding, Findings};
-use crate::provider::pki::holds_private_key;
+use crate::document::tree::{Element, Place, Spelling};
+use crate::finding::{Code, Finding, Findings};
+use crate::pki::holds_private_key;
 use crate::secret::Secret;
 use crate::spec::FileSpec;
-use crate::text::from_base64;
+use crate::text;
 use std::collections::BTreeMap;
 
 const KEYS: [&str; 8] = [
@@ -36,10 +36,10 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn of(node: &Node) -> Self {
+    pub fn of(element: &Element) -> Self {
         Self {
-            place: node.place.clone(),
-            content: node.text().ok().map(Vec::from),
+            place: element.place.clone(),
+            content: element.text().ok().map(Vec::from),
             mode: None,
             owner: None,
             append: false,
@@ -57,7 +57,7 @@ pub struct Files {
     bytes: usize,
 }
 
-pub fn read(list: &Node, draft: &mut Draft) {
+pub fn read(list: &Element, draft: &mut Draft) {
     let Draft {
         files,
         findings,
@@ -69,13 +69,17 @@ pub fn read(list: &Node, draft: &mut Draft) {
     files.count += items.len();
     if files.count > MAX_FILES {
         let cause = format!("this is past the limit of {MAX_FILES} files");
-        return findings.error(list.finding("limit", cause, "write fewer"));
+        return findings.error(Code::Limit.at(&list.place, cause, "write fewer"));
     }
     for item in items {
         item.allow_keys(&KEYS, findings);
         if let Some(source) = item.get("source") {
             let cause = "the agent downloads no file from a `source`";
-            unsupported.error(source.finding("unsupported", cause, "give the file as `content`"));
+            unsupported.error(Code::Unsupported.at(
+                &source.place,
+                cause,
+                "give the file as `content`",
+            ));
             // cloud-init falls back to the content, if there is any.
             if item.get("content").is_none() {
                 continue;
@@ -118,7 +122,7 @@ impl Files {
                 Some(earlier) => {
                     let cause = format!("a later entry replaces {path}");
                     let remedy = "keep one, or give the later one `append: true`";
-                    findings.warn(Finding::new("overridden", earlier.place, cause, remedy));
+                    findings.warn(Code::Overridden.at(earlier.place, cause, remedy));
                 }
                 None => {}
             }
@@ -132,7 +136,7 @@ impl Files {
             let next = self.by_path.range(inside..).next();
             if let Some((other, _)) = next.filter(|(other, _)| other.is_inside(path.as_str())) {
                 let cause = format!("{path} is a file here, and the directory of {other}");
-                findings.error(Finding::new("bad-path", &entry.place, cause, "rename one"));
+                findings.error(Code::BadPath.at(&entry.place, cause, "rename one"));
             }
         }
         let file = |(path, entry): (HostPath, Entry)| {
@@ -154,9 +158,9 @@ impl Files {
     }
 }
 
-fn mode(node: &Node) -> Result<u32, Finding> {
-    node.parsed("an octal mode, such as '0644'", |text| {
-        let bare = node.spelling() == Some(Spelling::Number) && !text.starts_with('0');
+fn mode(element: &Element) -> Result<u32, Finding> {
+    element.parsed("an octal mode, such as '0644'", |text| {
+        let bare = element.spelling() == Some(Spelling::Number) && !text.starts_with('0');
         let decimal = text
             .parse()
             .ok()
@@ -167,7 +171,7 @@ fn mode(node: &Node) -> Result<u32, Finding> {
     })
 }
 
-fn content(item: &Node, unpacker: &mut Unpacker) -> Result<Vec<u8>, Finding> {
+fn content(item: &Element, unpacker: &mut Unpacker) -> Result<Vec<u8>, Finding> {
     let steps = |name: &str| match &*name.to_lowercase() {
         "" | "text/plain" => Some((false, false)),
         "b64" | "base64" => Some((true, false)),
@@ -176,43 +180,43 @@ fn content(item: &Node, unpacker: &mut Unpacker) -> Result<Vec<u8>, Finding> {
         _ => None,
     };
     let (is_base64, is_gzip) = match item.get("encoding") {
-        Some(node) => node.parsed("one of b64, gzip, gz+b64 and text/plain", steps)?,
+        Some(element) => element.parsed("one of b64, gzip, gz+b64 and text/plain", steps)?,
         None => (false, false),
     };
-    let Some(node) = item.get("content") else {
+    let Some(element) = item.get("content") else {
         return Ok(Vec::new());
     };
-    let mut bytes = Vec::from(node.text()?);
-    let is_binary = node.spelling() == Some(Spelling::Binary);
+    let mut bytes = Vec::from(element.text()?);
+    let is_binary = element.spelling() == Some(Spelling::Binary);
     for _ in 0..usize::from(is_binary) + usize::from(is_base64) {
-        bytes = str::from_utf8(&bytes)
-            .ok()
-            .and_then(from_base64)
+        bytes = text::decode(&bytes)
+            .and_then(|text| text::from_base64(&text))
             .ok_or_else(|| {
-                node.finding(
-                    "bad-encoding",
+                Code::BadEncoding.at(
+                    &element.place,
                     "this is not base64",
                     "encode it, or remove `encoding`",
                 )
             })?;
     }
-    match is_gzip {
-        true => unpacker.gunzip(&bytes, &node.place),
-        false => Ok(bytes),
+    if is_gzip {
+        unpacker.gunzip(&bytes, &element.place)
+    } else {
+        Ok(bytes)
     }
 }
 
-fn owner(node: &Node) -> Result<Owner, Finding> {
+fn owner(element: &Element) -> Result<Owner, Finding> {
     let id = |name: &str| match name.trim() {
         "" | "root" | "none" | "-1" => Some(0),
         number => number.parse().ok().filter(|id| *id != u32::MAX),
     };
-    let text = node.text()?;
+    let text = element.text()?;
     let (user, group) = text.split_once(':').unwrap_or((text, ""));
     let ids = id(user).zip(id(group));
     ids.map(|(user, group)| Owner { user, group })
         .ok_or_else(|| {
             let cause = "this owner is not root, and Bottlerocket has no accounts for people";
-            node.finding("unsupported", cause, "give numbers, such as '1000:1000'")
+            Code::Unsupported.at(&element.place, cause, "give numbers, such as '1000:1000'")
         })
 }

@@ -13,7 +13,7 @@ use archive::Ova;
 use hybrid_core::check;
 use hybrid_core::check::secrets_in;
 use hybrid_core::document::layers;
-use hybrid_core::finding::Finding;
+use hybrid_core::finding::{Code, Finding};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -32,12 +32,7 @@ pub struct Arguments {
 }
 
 fn bad_base(base: &Path, cause: impl Into<String>) -> Finding {
-    Finding::new(
-        "bad-ova",
-        base.display(),
-        cause,
-        "download Bottlerocket's OVA again",
-    )
+    Code::BadOva.at(base.display(), cause, "download Bottlerocket's OVA again")
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
@@ -47,13 +42,13 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         || fs::canonicalize(out)
             .is_ok_and(|out| fs::canonicalize(base).is_ok_and(|base| base == out))
     {
-        return Err(Finding::new(
-            "bad-path",
-            out.display(),
-            "this is a directory, or the base itself",
-            "give --out a new file's name",
-        )
-        .into());
+        return Err(Code::BadPath
+            .at(
+                out.display(),
+                "this is a directory, or the base itself",
+                "give --out a new file's name",
+            )
+            .into());
     }
     tools::require()?;
     let scratch = Scratch::inside(&out.with_file_name(""))?;
@@ -98,19 +93,13 @@ fn shareable(path: &Path, options: &check::Options) -> anyhow::Result<String> {
         let cause = "this holds a secret, and everyone who can read the OVA would have it";
         let remedy =
             "give it to each VM in guestinfo: pools/POOL.toml from `hybridctl render` has none";
-        findings.error(Finding::new(
-            "secret-in-ova",
-            format!("{origin}, settings.{key}"),
-            cause,
-            remedy,
-        ));
+        findings.error(Code::SecretInOva.at(format!("{origin}, settings.{key}"), cause, remedy));
     }
     let boots_agent = settings
         .iter()
         .any(|(key, value)| key.ends_with(".superpowered") && value == true);
     if !boots_agent && findings.errors.is_empty() {
-        findings.error(Finding::new(
-            "wrong-file",
+        findings.error(Code::WrongFile.at(
             &origin,
             "these are not first-boot settings",
             "give a pool's file from `hybridctl render`",

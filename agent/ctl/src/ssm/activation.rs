@@ -5,7 +5,7 @@ use crate::{Invalid, output, render};
 use anyhow::Context;
 use aws_sdk_ssm::primitives::DateTime;
 use aws_sdk_ssm::types::Tag;
-use hybrid_core::finding::{Finding, Findings};
+use hybrid_core::finding::{Code, Findings};
 use hybrid_core::names::arn_region;
 use hybrid_core::provider::activation::{LARGEST_LIMIT, limit_for};
 use jiff::{SignedDuration, Timestamp};
@@ -72,13 +72,9 @@ fn pool_size(fleet: &Path, name: &str) -> anyhow::Result<usize> {
         Some(count @ 1..=LARGEST_LIMIT) => Ok(count),
         _ => {
             let cause = format!("there is no pool {name} of 1 to {LARGEST_LIMIT} nodes");
-            Err(Finding::new(
-                "bad-value",
-                fleet.display(),
-                cause,
-                "check --pool, or split it",
-            )
-            .into())
+            Err(Code::BadValue
+                .at(fleet.display(), cause, "check --pool, or split it")
+                .into())
         }
     }
 }
@@ -115,13 +111,13 @@ async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
     let limit = arguments.limit.map_or(limit_for(nodes), Into::into);
     let path = &arguments.code_file;
     if path.symlink_metadata().is_ok() {
-        return Err(Finding::new(
-            "bad-path",
-            path.display(),
-            "this exists, and may hold the only copy of a code",
-            "name a new file",
-        )
-        .into());
+        return Err(Code::BadPath
+            .at(
+                path.display(),
+                "this exists, and may hold the only copy of a code",
+                "name a new file",
+            )
+            .into());
     }
     // Before the call, since AWS tells the code only once. It is made with mode 0600.
     let file = tempfile::NamedTempFile::new_in(Path::new(".").join(path).with_file_name(""));

@@ -41,9 +41,10 @@ pub async fn run(store: &Store<'_>, json: bool) -> anyhow::Result<ExitCode> {
     let report = Report {
         checks: diagnose(&survey, &gather::evidence(&survey, store).await),
     };
-    console::print(&match json {
-        true => serde_json::to_string_pretty(&report)?,
-        false => for_people(&report),
+    console::print(&if json {
+        serde_json::to_string_pretty(&report)?
+    } else {
+        for_people(&report)
     });
     Ok(ExitCode::from(u8::from(report.first_failure().is_some())))
 }

@@ -11,7 +11,7 @@ use futures_util::future::select_ok;
 use hybrid_core::aws::session::{self, SessionRequest};
 use hybrid_core::aws::{Reply, Request, Service};
 use hybrid_core::cluster::Described;
-use hybrid_core::finding::Finding;
+use hybrid_core::finding::{Code, Finding};
 use hybrid_core::plan::{Answer, Question};
 use hybrid_core::provider::aws_files::{Issued, Keys};
 use hybrid_core::secret::Secret;
@@ -67,8 +67,7 @@ impl Net {
     async fn answers(&self, url: String) -> Result<(), Finding> {
         match self.send(&get(url.clone())).await? {
             reply if reply.status < 500 => Ok(()),
-            reply => Err(Finding::new(
-                "unreachable",
+            reply => Err(Code::Unreachable.at(
                 address(&url),
                 format!("it answers {}", reply.status),
                 "wait until it is back",
@@ -112,8 +111,7 @@ impl Net {
         };
         let reply = self.call(Service::Sts, region, keys, request).await?;
         let no_arn = || {
-            Finding::new(
-                "aws-refused",
+            Code::AwsRefused.at(
                 "sts",
                 "its answer names no caller",
                 "check any proxy in between",
@@ -198,8 +196,7 @@ fn signed(
         })
     };
     with_signature().ok_or_else(|| {
-        Finding::new(
-            "unreachable",
+        Code::Unreachable.at(
             service.name(),
             "its endpoint is not a URL",
             "check the region and AWS_ENDPOINT_URL",

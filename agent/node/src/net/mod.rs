@@ -8,7 +8,7 @@ use hybrid_core::aws::{Reply, Request};
 use hybrid_core::bottlerocket::host::HostView;
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::bottlerocket::settings::{self, Settings, comparable};
-use hybrid_core::finding::Finding;
+use hybrid_core::finding::{Code, Finding};
 use hybrid_core::secret::Secret;
 use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::{Certificate, Client, Proxy, Url, redirect};
@@ -129,8 +129,7 @@ impl Net {
                 .proxy_for(&request.url)
                 .map_or(String::new(), |proxy| format!(" through {proxy}"));
             let cause = format!("it cannot be reached{through} ({why})");
-            Finding::new(
-                "unreachable",
+            Code::Unreachable.at(
                 address(&request.url),
                 cause,
                 "ask `hybrid-agent doctor` where the way ends",

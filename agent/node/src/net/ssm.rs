@@ -12,7 +12,7 @@ use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
 use hybrid_core::aws::{Reply, Request, Service};
-use hybrid_core::finding::Finding;
+use hybrid_core::finding::{Code, Finding};
 use hybrid_core::provider::aws_files::Keys;
 use hybrid_core::secret::Secret;
 
@@ -101,8 +101,7 @@ impl Net {
 }
 
 fn no_answer() -> Finding {
-    Finding::new(
-        "unreachable",
+    Code::Unreachable.at(
         Service::Ssm.name(),
         "it gave no readable answer in time",
         "run doctor again",

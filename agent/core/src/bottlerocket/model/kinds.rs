@@ -1,74 +1,146 @@
 //! The types that `settings.tsv` names.
 
-use crate::document::tree::{self, Node, Spelling};
+use crate::document::tree::{self, Element, Spelling};
 use crate::{names, text};
 use serde_json::Value;
-use std::net::IpAddr;
+use std::{fmt, net::IpAddr};
 
-fn alternatives(kind: &str) -> Option<(&str, &str)> {
-    let outside_brackets = |(at, _): &(usize, &str)| {
-        kind[..*at].matches('(').count() == kind[..*at].matches(')').count()
-    };
-    let (at, word) = kind.match_indices(" or ").find(outside_brackets)?;
-    Some((&kind[..at], &kind[at + word.len()..]))
+const LINE_BREAKS: [char; 7] = [
+    '\n', '\r', '\u{b}', '\u{c}', '\u{85}', '\u{2028}', '\u{2029}',
+];
+
+/// A setting's type.
+#[derive(Debug, PartialEq)]
+pub enum Kind {
+    Bool,
+    Int,
+    Float,
+    Text,
+    Line,
+    Base64,
+    Ip,
+    Hostname,
+    Url,
+    Percent,
+    Quantity,
+    Duration,
+    OneOf(Vec<&'static str>),
+    List(Box<Kind>),
+    Either(Box<Kind>, Box<Kind>),
 }
 
-fn inside<'a>(kind: &'a str, opening: &str) -> Option<&'a str> {
-    kind.strip_prefix(opening)?.strip_suffix(')')
-}
-
-pub fn read(kind: &str, node: &Node, strict: bool) -> Option<Value> {
-    if let Some((one, other)) = alternatives(kind) {
-        return read(one, node, strict).or_else(|| read(other, node, strict));
-    }
-    if let Some(kind) = inside(kind, "list(") {
-        let tree::Value::List(items) = &node.value else {
-            return None;
+impl Kind {
+    pub fn parse(text: &'static str) -> Option<Self> {
+        let outside_brackets = |(at, _): &(usize, &str)| {
+            text[..*at].matches('(').count() == text[..*at].matches(')').count()
         };
-        return items.iter().map(|item| read(kind, item, strict)).collect();
+        let inside = |opening| text.strip_prefix(opening)?.strip_suffix(')');
+        let boxed = |text| Self::parse(text).map(Box::new);
+        if let Some((at, word)) = text.match_indices(" or ").find(outside_brackets) {
+            let (one, other) = (&text[..at], &text[at + word.len()..]);
+            return Some(Self::Either(boxed(one)?, boxed(other)?));
+        }
+        if let Some(item) = inside("list(") {
+            return boxed(item).map(Self::List);
+        }
+        Some(match text {
+            "bool" => Self::Bool,
+            "int" => Self::Int,
+            "float" => Self::Float,
+            "string" => Self::Text,
+            "line" => Self::Line,
+            "base64" => Self::Base64,
+            "ip" => Self::Ip,
+            "hostname" => Self::Hostname,
+            "url" => Self::Url,
+            "percent" => Self::Percent,
+            "quantity" => Self::Quantity,
+            "duration" => Self::Duration,
+            _ => Self::OneOf(inside("enum(")?.split('|').collect()),
+        })
     }
-    let spelling = match kind {
-        "bool" => Spelling::Boolean,
-        "int" | "float" => Spelling::Number,
-        _ => Spelling::Text,
-    };
-    let text = node
-        .text()
-        .ok()
-        .filter(|_| !strict || node.spelling() == Some(spelling))?;
-    match kind {
-        "bool" => node.boolean().ok().map(Into::into),
-        // YAML readers disagree on whether 010 is ten or eight.
-        "int" if text.len() > 1 && text.starts_with('0') => None,
-        "int" if !strict => text
-            .trim_end_matches(".0")
-            .parse::<i64>()
-            .ok()
-            .map(Into::into),
-        "int" => text.parse::<i64>().ok().map(Into::into),
-        "float" => serde_json::Number::from_f64(text.parse().ok()?).map(Into::into),
-        _ => is_valid(kind, text).then(|| text.into()),
+
+    /// With `strict`, the document's own syntax must give the value this type too.
+    pub fn read(&self, element: &Element, strict: bool) -> Option<Value> {
+        let spelt = |spelling| {
+            let fits = !strict || element.spelling() == Some(spelling);
+            element.text().ok().filter(|_| fits)
+        };
+        let text_that = |is_valid: &dyn Fn(&str) -> bool| {
+            spelt(Spelling::Text)
+                .filter(|text| is_valid(text))
+                .map(Into::into)
+        };
+        match self {
+            Self::Bool => spelt(Spelling::Boolean).and(element.boolean().ok().map(Into::into)),
+            Self::Int => integer(spelt(Spelling::Number)?, strict).map(Into::into),
+            Self::Float => {
+                let number = spelt(Spelling::Number)?.parse().ok()?;
+                serde_json::Number::from_f64(number).map(Into::into)
+            }
+            Self::Text => text_that(&|_| true),
+            Self::Line => text_that(&|text| !text.contains(LINE_BREAKS)),
+            Self::Base64 => text_that(&|text| text::from_strict_base64(text).is_some()),
+            Self::Ip => text_that(&|text| text.parse::<IpAddr>().is_ok()),
+            Self::Hostname => text_that(&names::is_hostname),
+            Self::Url => text_that(&is_url),
+            Self::Percent => text_that(&is_percent),
+            Self::Quantity => text_that(&is_quantity),
+            Self::Duration => text_that(&is_duration),
+            Self::OneOf(choices) => text_that(&|text| choices.contains(&text)),
+            Self::List(kind) => match &element.value {
+                tree::Value::List(items) => {
+                    items.iter().map(|item| kind.read(item, strict)).collect()
+                }
+                _ => None,
+            },
+            Self::Either(one, other) => one
+                .read(element, strict)
+                .or_else(|| other.read(element, strict)),
+        }
     }
 }
 
-fn is_valid(kind: &str, text: &str) -> bool {
-    match kind {
-        "string" => true,
-        "line" => !text.contains([
-            '\n', '\r', '\u{b}', '\u{c}', '\u{85}', '\u{2028}', '\u{2029}',
-        ]),
-        "base64" => text::from_strict_base64(text).is_some(),
-        "ip" => text.parse::<IpAddr>().is_ok(),
-        "hostname" => names::is_hostname(text),
-        "url" => is_url(text),
-        "percent" => text
-            .strip_suffix('%')
-            .and_then(decimal)
-            .is_some_and(|n| n < 100.0),
-        "quantity" => is_quantity(text),
-        "duration" => is_duration(text),
-        _ => inside(kind, "enum(").is_some_and(|all| all.split('|').any(|one| one == text)),
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Bool => "true or false, without quotes",
+            Self::Int => "a whole number, without quotes or a leading zero",
+            Self::Float => "a number, without quotes",
+            Self::Text => "text, in quotes",
+            Self::Line => "one line of text, in quotes",
+            Self::Base64 => "padded base64 on one line, as `base64 -w0` prints it",
+            Self::Ip => "an IP address",
+            Self::Hostname => "a host name in lower case",
+            Self::Url => "a URL or an image name, with no blank or placeholder",
+            Self::Percent => "a percentage below 100, such as \"10%\"",
+            Self::Quantity => "a quantity, such as \"500Mi\" or \"1\"",
+            Self::Duration => "a duration in h, m, s and ms, such as \"1m30s\"",
+            Self::OneOf(choices) => {
+                return write!(f, "one of {}", choices.join(", ").trim_end_matches(", "));
+            }
+            Self::List(item) => return write!(f, "a list, each item {item}"),
+            Self::Either(one, other) => return write!(f, "{one}, or {other}"),
+        })
     }
+}
+
+fn integer(text: &str, strict: bool) -> Option<i64> {
+    // YAML readers disagree on whether 010 is ten or eight.
+    if text.len() > 1 && text.starts_with('0') {
+        return None;
+    }
+    let digits = if strict {
+        text
+    } else {
+        text.trim_end_matches(".0")
+    };
+    digits.parse().ok()
+}
+
+fn is_percent(text: &str) -> bool {
+    let number = text.strip_suffix('%').and_then(decimal);
+    number.is_some_and(|number| number < 100.0)
 }
 
 /// Stricter than the API, which lets a line break through into kubelet's YAML.
@@ -108,31 +180,4 @@ fn is_duration(text: &str) -> bool {
         }
     }
     rest.is_empty() && !text.is_empty()
-}
-
-pub fn describe(kind: &str) -> String {
-    if let Some((one, other)) = alternatives(kind) {
-        return format!("{}, or {}", describe(one), describe(other));
-    }
-    if let Some(item) = inside(kind, "list(") {
-        return format!("a list, each item {}", describe(item));
-    }
-    if let Some(all) = inside(kind, "enum(") {
-        return format!("one of {}", all.trim_end_matches('|').replace('|', ", "));
-    }
-    match kind {
-        "bool" => "true or false, without quotes",
-        "int" => "a whole number, without quotes or a leading zero",
-        "float" => "a number, without quotes",
-        "line" => "one line of text, in quotes",
-        "base64" => "padded base64 on one line, as `base64 -w0` prints it",
-        "ip" => "an IP address",
-        "hostname" => "a host name in lower case",
-        "url" => "a URL or an image name, with no blank or placeholder",
-        "percent" => "a percentage below 100, such as \"10%\"",
-        "quantity" => "a quantity, such as \"500Mi\" or \"1\"",
-        "duration" => "a duration in h, m, s and ms, such as \"1m30s\"",
-        _ => "text, in quotes",
-    }
-    .into()
 }

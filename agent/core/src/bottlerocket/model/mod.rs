@@ -7,9 +7,10 @@ mod rules;
 
 use crate::bottlerocket::host::Version;
 use crate::bottlerocket::settings::segments;
-use crate::document::tree::{self, Node};
-use crate::finding::{Finding, Findings};
+use crate::document::tree::{self, Element};
+use crate::finding::{Code, Finding, Findings};
 use crate::text::nearest;
+use kinds::Kind;
 use serde_json::{Map, Value};
 use std::sync::LazyLock;
 
@@ -18,7 +19,7 @@ pub const NEWEST: Version = Version(1, 68, 0);
 
 struct Row {
     pattern: Vec<&'static str>,
-    kind: &'static str,
+    kind: Kind,
     since: Option<Version>,
 }
 
@@ -32,7 +33,7 @@ static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
         });
         Some(Row {
             pattern: pattern.collect(),
-            kind: columns.next()?,
+            kind: Kind::parse(columns.next()?)?,
             since: columns.next().and_then(|since| since.parse().ok()),
         })
     };
@@ -68,31 +69,31 @@ pub struct Reader {
 
 impl Reader {
     /// What is valid of the value or table for `key`. An empty key stands for all settings.
-    pub fn read(&self, key: &str, node: &Node, findings: &mut Findings) -> Option<Value> {
+    pub fn read(&self, key: &str, element: &Element, findings: &mut Findings) -> Option<Value> {
         let mut path = segments(key);
         path.retain(|name| !name.is_empty());
         let mut rows: Vec<&Row> = ROWS.iter().collect();
         for (depth, name) in path.iter().enumerate() {
             rows = rows_below(&rows, depth, name);
         }
-        self.walk(&rows, &path, node, findings)
+        self.walk(&rows, &path, element, findings)
     }
 
     fn walk(
         &self,
         rows: &[&Row],
         path: &[&str],
-        node: &Node,
+        element: &Element,
         findings: &mut Findings,
     ) -> Option<Value> {
         if let Some(row) = rows.iter().find(|row| row.pattern.len() == path.len()) {
-            return findings.keep(self.leaf(row, path, node));
+            return findings.keep(self.leaf(row, path, element));
         }
         let listed = rows_below(rows, path.len(), "[]");
         let only_listed = listed.len() == rows.len();
-        if !listed.is_empty() && (only_listed || matches!(node.value, tree::Value::List(_))) {
+        if !listed.is_empty() && (only_listed || matches!(element.value, tree::Value::List(_))) {
             let path = [path, &["[]"]].concat();
-            let items = node.items(findings).iter();
+            let items = element.items(findings).iter();
             return Some(
                 items
                     .filter_map(|item| self.walk(&listed, &path, item, findings))
@@ -100,11 +101,11 @@ impl Reader {
             );
         }
         let mut table = Map::new();
-        for (name, child) in node.entries(findings) {
+        for (name, child) in element.entries(findings) {
             let below = rows_below(rows, path.len(), name);
             let value = if let Some(form) = rules::name(path, name) {
-                findings.keep(Err(child.finding(
-                    "bad-name",
+                findings.keep(Err(Code::BadName.at(
+                    &child.place,
                     "this name is not allowed",
                     format!("use {form}"),
                 )))
@@ -116,30 +117,33 @@ impl Reader {
             table.extend(value.map(|value| (name.clone(), value)));
         }
         for key in rules::required(path) {
-            findings.keep(node.require(key));
+            findings.keep(element.require(key));
         }
         for [one, other] in rules::SYNONYMS {
             if table.contains_key(one) && table.contains_key(other) {
                 let cause = format!("`{one}` and `{other}` are one setting");
-                findings.error(node.finding("bad-value", cause, "keep one"));
+                findings.error(Code::BadValue.at(&element.place, cause, "keep one"));
             }
         }
         Some(table.into())
     }
 
-    fn leaf(&self, row: &Row, path: &[&str], node: &Node) -> Result<Value, Finding> {
-        let expected = || node.expected(&kinds::describe(row.kind));
-        let value = kinds::read(row.kind, node, self.strict_types).ok_or_else(expected)?;
+    fn leaf(&self, row: &Row, path: &[&str], element: &Element) -> Result<Value, Finding> {
+        let expected = || element.expected(&row.kind.to_string());
+        let value = row
+            .kind
+            .read(element, self.strict_types)
+            .ok_or_else(expected)?;
         if let Some(form) = rules::value(path, &value) {
-            return Err(node.expected(form));
+            return Err(element.expected(form));
         }
         match row
             .since
             .max(rules::value_since(path, &value))
             .zip(self.os_version)
         {
-            Some((since, version)) if version < since => Err(node.finding(
-                "setting-too-new",
+            Some((since, version)) if version < since => Err(Code::SettingTooNew.at(
+                &element.place,
                 format!(
                     "Bottlerocket {version} does not know settings.{}",
                     path.join(".")
@@ -155,7 +159,7 @@ impl Reader {
         rows: &[&Row],
         depth: usize,
         name: &str,
-        node: &Node,
+        element: &Element,
         findings: &mut Findings,
     ) -> Option<Value> {
         let siblings = rows
@@ -171,19 +175,19 @@ impl Reader {
             (None, None) => "remove it".into(),
         };
         let cause = format!("Bottlerocket up to {NEWEST} has no such setting");
-        let finding = node.finding("unknown-key", cause, remedy);
+        let finding = Code::UnknownKey.at(&element.place, cause, remedy);
         if !self.allow_unknown {
             return findings.keep(Err(finding));
         }
         findings.warn(finding);
-        Some(node.to_json())
+        Some(element.to_json())
     }
 }
 
 /// Whether some setting with this last name is base64.
 pub fn takes_base64(name: &str) -> bool {
     ROWS.iter()
-        .any(|row| row.kind == "base64" && row.pattern.last() == Some(&name))
+        .any(|row| row.kind == Kind::Base64 && row.pattern.last() == Some(&name))
 }
 
 /// The keys that the API wants in any change to `key`, changed or not.
@@ -193,4 +197,13 @@ pub fn companions(key: &str) -> Vec<String> {
     let keys = rules::required(table).iter();
     keys.map(|name| format!("{}.{name}", table.join(".")))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_line_of_the_table_is_read() {
+        let lines = include_str!("settings.tsv").lines().skip(1);
+        assert_eq!(super::ROWS.len(), lines.count());
+    }
 }

@@ -5,7 +5,7 @@
 use crate::bottlerocket::host::Version;
 use crate::bottlerocket::settings::{comparable, items};
 use crate::names::{self, made_of};
-use crate::provider::pki;
+use crate::pki;
 use crate::text;
 use serde_json::Value;
 
@@ -75,9 +75,9 @@ pub fn value(key: &[&str], value: &Value) -> Option<&'static str> {
     let lists = || items(value);
     let (valid, form) = match key {
         ["aws", "config" | "credentials"] => {
-            let plain = |file: &str| !file.starts_with('\u{feff}');
+            let file = decoded();
             (
-                str::from_utf8(&decoded()).is_ok_and(plain),
+                text::decode_utf8(&file).is_some_and(|text| text.len() == file.len()),
                 "base64 of UTF-8 text with no byte-order mark",
             )
         }

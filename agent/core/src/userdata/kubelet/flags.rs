@@ -2,17 +2,18 @@
 
 use super::table::{Form, ROWS, Row};
 use super::{Given, refuse_unknown};
-use crate::document::tree::{Node, Value};
-use crate::userdata::node_config::Mapper;
+use crate::document::tree::{Element, Value};
+use crate::finding::Code;
+use crate::userdata::mapper::Mapper;
 
 /// As in kubelet, a flag replaces its config key. Repeated lists and tables add up; of any other
 /// flag the last wins.
-pub fn read(flags: &Node, given: &mut Given, mapper: &mut Mapper) {
+pub fn read(flags: &Element, given: &mut Given, mapper: &mut Mapper) {
     let mut from_flags = Given::new();
-    for (name, node) in named_values(flags, mapper) {
+    for (name, element) in named_values(flags, mapper) {
         let row = ROWS
             .iter()
-            .position(|Row(_, flag, ..)| !name.is_empty() && *flag == name);
+            .position(|row| !name.is_empty() && row.flag() == name);
         let Some(row) = row else {
             if name == "hostname-override" {
                 let cause =
@@ -21,17 +22,23 @@ pub fn read(flags: &Node, given: &mut Given, mapper: &mut Mapper) {
                 mapper
                     .draft
                     .findings
-                    .error(node.finding("bad-value", cause, remedy));
+                    .error(Code::BadValue.at(&element.place, cause, remedy));
             } else {
-                refuse_unknown(&name, "--", ROWS.iter().map(|row| row.1), &node, mapper);
+                refuse_unknown(
+                    &name,
+                    "--",
+                    ROWS.iter().map(|row| row.flag()),
+                    &element,
+                    mapper,
+                );
             }
             continue;
         };
-        let form = ROWS[row].2;
+        let form = ROWS[row].form();
         let Some(value) = mapper
             .draft
             .findings
-            .keep(node.parsed(example(form), |text| recast(form, text, &node)))
+            .keep(element.parsed(example(form), |text| recast(form, text, &element)))
         else {
             continue;
         };
@@ -41,29 +48,33 @@ pub fn read(flags: &Node, given: &mut Given, mapper: &mut Mapper) {
         ) {
             (Some(Value::Map(all)), Value::Map(more)) => all.extend(more),
             (Some(Value::List(all)), Value::List(more)) if form != Form::Taints => all.extend(more),
-            (_, value) => replace(&mut from_flags, row, node.holding(value), mapper),
+            (_, value) => replace(&mut from_flags, row, element.holding(value), mapper),
         }
     }
-    for (row, node) in from_flags {
-        replace(given, row, node, mapper);
+    for (row, element) in from_flags {
+        replace(given, row, element, mapper);
     }
 }
 
-fn replace(given: &mut Given, row: usize, later: Node, mapper: &mut Mapper) {
-    let is_lost = |earlier: &Node| {
+fn replace(given: &mut Given, row: usize, later: Element, mapper: &mut Mapper) {
+    let is_lost = |earlier: &Element| {
         !earlier.is_empty() && (earlier.spelling().is_none() || earlier.text() != later.text())
     };
     if let Some(earlier) = given.insert(row, later.clone()).filter(is_lost) {
-        let cause = format!("--{} replaces this, as it does in kubelet", ROWS[row].1);
-        mapper
-            .draft
-            .findings
-            .warn(earlier.finding("overridden", cause, "give it in one place"));
+        let cause = format!(
+            "--{} replaces this, as it does in kubelet",
+            ROWS[row].flag()
+        );
+        mapper.draft.findings.warn(Code::Overridden.at(
+            &earlier.place,
+            cause,
+            "give it in one place",
+        ));
     }
 }
 
 /// nodeadm joins the items into one command line, so an item may hold several flags, or half of one.
-fn named_values(flags: &Node, mapper: &mut Mapper) -> Vec<(String, Node)> {
+fn named_values(flags: &Element, mapper: &mut Mapper) -> Vec<(String, Element)> {
     let findings = &mut mapper.draft.findings;
     let mut words = Vec::new();
     for item in flags.items(findings) {
@@ -87,7 +98,7 @@ fn named_values(flags: &Node, mapper: &mut Mapper) -> Vec<(String, Node)> {
             continue;
         }
         let flag = word.trim_start_matches('-');
-        let (name, node) = match flag.split_once('=') {
+        let (name, element) = match flag.split_once('=') {
             Some((name, value)) => (name, item.derived(value)),
             None => match words.next_if(|(next, _)| !next.starts_with('-')) {
                 Some((value, _)) => (flag, item.derived(&value)),
@@ -95,14 +106,14 @@ fn named_values(flags: &Node, mapper: &mut Mapper) -> Vec<(String, Node)> {
                 None => (flag, item.holding(Value::Null)),
             },
         };
-        named.push((name.replace('_', "-"), node));
+        named.push((name.replace('_', "-"), element));
     }
     named
 }
 
 fn is_switch(flag: &str) -> bool {
     let is_fixed_switch =
-        |Row(_, name, _, value): &Row| *name == flag && matches!(*value, "true" | "false");
+        |row: &Row| row.flag() == flag && matches!(row.setting(), "true" | "false");
     matches!(
         flag,
         "cpu-cfs-quota" | "seccomp-default" | "rotate-server-certificates"
@@ -118,21 +129,21 @@ fn example(form: Form) -> &'static str {
     }
 }
 
-fn recast(form: Form, text: &str, at: &Node) -> Option<Value> {
+fn recast(form: Form, text: &str, at: &Element) -> Option<Value> {
     let items = |separator| {
         text.split(separator)
             .map(str::trim)
             .filter(|item| !item.is_empty())
     };
-    let map = |entries: Vec<(&str, Node)>| {
+    let map = |entries: Vec<(&str, Element)>| {
         at.holding(Value::Map(
             entries
                 .into_iter()
-                .map(|(key, node)| (key.into(), node))
+                .map(|(key, element)| (key.into(), element))
                 .collect(),
         ))
     };
-    let list = |nodes: Option<Vec<Node>>| nodes.map(Value::List);
+    let list = |elements: Option<Vec<Element>>| elements.map(Value::List);
     match form {
         Form::List => list(items(',').map(|item| Some(at.derived(item))).collect()),
         Form::Table | Form::Switches => {
@@ -141,7 +152,7 @@ fn recast(form: Form, text: &str, at: &Node) -> Option<Value> {
                 let place = at.place.key(name, None);
                 Some((
                     name.to_owned(),
-                    Node {
+                    Element {
                         place,
                         ..at.derived(value)
                     },

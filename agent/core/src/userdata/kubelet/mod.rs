@@ -5,21 +5,21 @@ mod table;
 
 pub use table::{Form, ROWS, Row};
 
-use super::node_config::Mapper;
+use super::mapper::Mapper;
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{self, LABELS, PROVIDER_ID};
-use crate::document::tree::{Node, Value};
+use crate::document::tree::{Element, Value};
 use crate::document::yaml;
-use crate::finding::{Finding, Findings};
+use crate::finding::{Code, Finding, Findings};
 use crate::identity;
 use crate::spec::Provider;
-use crate::text::{self, nearest, shown};
+use crate::text::{self, nearest, redacted};
 use std::collections::BTreeMap;
 
 /// Values by their row in the table.
-type Given = BTreeMap<usize, Node>;
+type Given = BTreeMap<usize, Element>;
 
-pub(super) fn read(config: Option<&Node>, flags: Option<&Node>, mapper: &mut Mapper) {
+pub(super) fn read(config: Option<&Element>, flags: Option<&Element>, mapper: &mut Mapper) {
     let mut given = Given::new();
     if let Some(config) = config {
         read_config("", config, &mut given, mapper);
@@ -27,27 +27,33 @@ pub(super) fn read(config: Option<&Node>, flags: Option<&Node>, mapper: &mut Map
     if let Some(flags) = flags {
         flags::read(flags, &mut given, mapper);
     }
-    for (row, node) in given {
-        let mapped = map(&ROWS[row], &node, mapper);
+    for (row, element) in given {
+        let mapped = map(&ROWS[row], &element, mapper);
         mapper.draft.findings.keep(mapped);
     }
 }
 
-fn read_config(prefix: &str, table: &Node, given: &mut Given, mapper: &mut Mapper) {
-    for (key, node) in table.entries(&mut mapper.draft.findings) {
+fn read_config(prefix: &str, table: &Element, given: &mut Given, mapper: &mut Mapper) {
+    for (key, element) in table.entries(&mut mapper.draft.findings) {
         let dotted = format!("{prefix}{key}");
         let below = format!("{dotted}.");
-        if node.is_empty() {
+        if element.is_empty() {
             continue;
         } else if let Some(row) = ROWS
             .iter()
-            .position(|row| !key.is_empty() && row.0 == dotted)
+            .position(|row| !key.is_empty() && row.config_key() == dotted)
         {
-            given.insert(row, node.clone());
-        } else if ROWS.iter().any(|row| row.0.starts_with(&below)) {
-            read_config(&below, node, given, mapper);
+            given.insert(row, element.clone());
+        } else if ROWS.iter().any(|row| row.config_key().starts_with(&below)) {
+            read_config(&below, element, given, mapper);
         } else {
-            refuse_unknown(&dotted, "", ROWS.iter().map(|row| row.0), node, mapper);
+            refuse_unknown(
+                &dotted,
+                "",
+                ROWS.iter().map(|row| row.config_key()),
+                element,
+                mapper,
+            );
         }
     }
 }
@@ -56,12 +62,12 @@ fn refuse_unknown<'a>(
     name: &str,
     dashes: &str,
     known: impl Iterator<Item = &'a str>,
-    node: &Node,
+    element: &Element,
     mapper: &mut Mapper,
 ) {
     let cause = format!(
         "Bottlerocket has no setting for kubelet's {dashes}{}",
-        shown(name)
+        redacted(name)
     );
     // A longer name is another of kubelet's many options, not a typo.
     let way_out = match nearest(
@@ -71,22 +77,23 @@ fn refuse_unknown<'a>(
         Some(known) => format!("remove it, or did you mean {dashes}{known}?"),
         None => "remove it".into(),
     };
-    mapper.unsupported(node, cause, &way_out);
+    mapper.unsupported(element, cause, &way_out);
 }
 
-fn map(Row(_, _, form, setting): &Row, node: &Node, mapper: &mut Mapper) -> Result<(), Finding> {
+fn map(row: &Row, element: &Element, mapper: &mut Mapper) -> Result<(), Finding> {
+    let (form, setting) = (row.form(), row.setting());
     let key = settings::key("kubernetes", setting);
     let findings = &mut mapper.draft.findings;
     let value = match form {
         Form::Fixed => {
-            let only = match &node.value {
+            let only = match &element.value {
                 Value::List(items) if items.len() == 1 => &items[0],
-                _ => node,
+                _ => element,
             };
             if !setting.split('|').any(|fixed| only.text() == Ok(fixed)) {
                 let fixed = setting.split('|').next().unwrap_or_default();
                 mapper.unsupported(
-                    node,
+                    element,
                     format!("Bottlerocket fixes this at {fixed}"),
                     "remove it",
                 );
@@ -95,57 +102,61 @@ fn map(Row(_, _, form, setting): &Row, node: &Node, mapper: &mut Mapper) -> Resu
         }
         _ if key == PROVIDER_ID && mapper.draft.spec.provider == Provider::Ssm => {
             let cause = "under SSM the provider ID is made from the mi- ID".into();
-            mapper.unsupported(node, cause, "remove it");
+            mapper.unsupported(element, cause, "remove it");
             return Ok(());
         }
         Form::Table if key == LABELS => {
-            without_own_labels(node, mapper.draft.spec.provider, findings)
+            without_own_labels(element, mapper.draft.spec.provider, findings)
         }
-        Form::Plain | Form::List | Form::Table => node.value.clone(),
-        Form::Taints => taints(node, findings)?,
-        Form::Switches => switches(node, findings),
-        Form::ReservedMemory => reserved_memory(node, findings)?,
+        Form::Plain | Form::List | Form::Table => element.value.clone(),
+        Form::Taints => taints(element, findings)?,
+        Form::Switches => switches(element, findings),
+        Form::ReservedMemory => reserved_memory(element, findings)?,
         Form::File | Form::CredentialProviders => {
-            let path = HostPath::at(node)?;
+            let path = HostPath::at(element)?;
             // Taken, not copied: the host renders the file itself from the setting.
             let Some(entry) = mapper.draft.files.by_path.remove(&path) else {
                 let cause =
                     "Bottlerocket takes this file's content, and write_files does not have it"
                         .into();
-                mapper.unsupported(node, cause, &format!("add a write_files entry for {path}"));
+                mapper.unsupported(
+                    element,
+                    cause,
+                    &format!("add a write_files entry for {path}"),
+                );
                 return Ok(());
             };
             let content = entry.content.unwrap_or_default();
             match form {
-                Form::File => node.derived(&text::to_base64(content)).value,
+                Form::File => element.derived(&text::to_base64(content)).value,
                 _ => credential_providers(&content, &entry.place.to_string(), mapper)?,
             }
         }
     };
-    mapper.set(&key, &node.holding(value));
+    mapper.set(&key, &element.holding(value));
     Ok(())
 }
 
-fn without_own_labels(labels: &Node, provider: Provider, findings: &mut Findings) -> Value {
+fn without_own_labels(labels: &Element, provider: Provider, findings: &mut Findings) -> Value {
     let mut kept = labels.entries(findings).to_vec();
-    kept.retain(|(key, node)| {
+    kept.retain(|(key, element)| {
         let own = identity::hybrid_labels(provider)
             .into_iter()
             .find(|(own, _)| own == key);
-        if let Some((_, value)) = own.filter(|(_, value)| node.text() != Ok(value)) {
+        if let Some((_, value)) = own.filter(|(_, value)| element.text() != Ok(value)) {
             let cause = format!("the agent sets this label to {value}");
-            findings.warn(node.finding("overridden", cause, "remove it"));
+            findings.warn(Code::Overridden.at(&element.place, cause, "remove it"));
         }
         own.is_none()
     });
     Value::Map(kept)
 }
 
-fn taints(list: &Node, findings: &mut Findings) -> Result<Value, Finding> {
-    let mut by_key: BTreeMap<&str, Vec<Node>> = BTreeMap::new();
+fn taints(list: &Element, findings: &mut Findings) -> Result<Value, Finding> {
+    let mut by_key: BTreeMap<&str, Vec<Element>> = BTreeMap::new();
     for taint in list.items(findings) {
         taint.allow_keys(&["key", "value", "effect", "timeAdded"], findings);
-        let value = taint.get("value").map_or(Ok(""), Node::text)?;
+        let value = taint.get("value").map_or(Ok(""), Element::text)?;
         let effect = taint.require("effect")?.text()?;
         let key = taint.require("key")?.text()?;
         by_key
@@ -157,7 +168,7 @@ fn taints(list: &Node, findings: &mut Findings) -> Result<Value, Finding> {
         let place = list.place.key(key, None);
         (
             key.to_owned(),
-            Node {
+            Element {
                 place,
                 value: Value::List(values),
             },
@@ -166,16 +177,17 @@ fn taints(list: &Node, findings: &mut Findings) -> Result<Value, Finding> {
     Ok(Value::Map(by_key.into_iter().map(entry).collect()))
 }
 
-fn switches(table: &Node, findings: &mut Findings) -> Value {
+fn switches(table: &Element, findings: &mut Findings) -> Value {
     let entries = table.entries(findings).iter();
-    let last: BTreeMap<&String, &Node> = entries.map(|(name, node)| (name, node)).collect();
+    let last: BTreeMap<&String, &Element> =
+        entries.map(|(name, element)| (name, element)).collect();
     let on = last
         .into_iter()
-        .filter(|(_, node)| findings.keep(node.boolean()) == Some(true));
-    Value::List(on.map(|(name, node)| node.derived(name)).collect())
+        .filter(|(_, element)| findings.keep(element.boolean()) == Some(true));
+    Value::List(on.map(|(name, element)| element.derived(name)).collect())
 }
 
-fn reserved_memory(list: &Node, findings: &mut Findings) -> Result<Value, Finding> {
+fn reserved_memory(list: &Element, findings: &mut Findings) -> Result<Value, Finding> {
     let mut by_numa_node = Vec::new();
     for item in list.items(findings) {
         item.allow_keys(&["numaNode", "limits"], findings);
@@ -198,18 +210,20 @@ fn credential_providers(file: &[u8], origin: &str, mapper: &mut Mapper) -> Resul
             .items(&mut mapper.draft.findings)
         {
             let mut fields = vec![("enabled".into(), provider.derived("true"))];
-            for (key, node) in provider.entries(&mut mapper.draft.findings) {
+            for (key, element) in provider.entries(&mut mapper.draft.findings) {
                 match key.as_str() {
-                    _ if node.is_empty() => {}
+                    _ if element.is_empty() => {}
                     "name" | "apiVersion" => {}
-                    "matchImages" => fields.push(("image-patterns".into(), node.clone())),
-                    "defaultCacheDuration" => fields.push(("cache-duration".into(), node.clone())),
+                    "matchImages" => fields.push(("image-patterns".into(), element.clone())),
+                    "defaultCacheDuration" => {
+                        fields.push(("cache-duration".into(), element.clone()))
+                    }
                     "env" => fields.push((
                         "environment".into(),
-                        environment(node, &mut mapper.draft.findings)?,
+                        environment(element, &mut mapper.draft.findings)?,
                     )),
                     _ => mapper.unsupported(
-                        node,
+                        element,
                         "Bottlerocket has no setting for this".into(),
                         "remove it",
                     ),
@@ -224,8 +238,8 @@ fn credential_providers(file: &[u8], origin: &str, mapper: &mut Mapper) -> Resul
     Ok(Value::Map(providers))
 }
 
-fn environment(list: &Node, findings: &mut Findings) -> Result<Node, Finding> {
-    let variable = |item: &Node| {
+fn environment(list: &Element, findings: &mut Findings) -> Result<Element, Finding> {
+    let variable = |item: &Element| {
         Ok((
             item.require("name")?.text()?.into(),
             item.require("value")?.clone(),

@@ -28,6 +28,25 @@ pub struct Row(
     pub &'static str,
 );
 
+// The fields were released without names.
+impl Row {
+    pub(super) fn config_key(&self) -> &'static str {
+        self.0
+    }
+
+    pub(super) fn flag(&self) -> &'static str {
+        self.1
+    }
+
+    pub(super) fn form(&self) -> Form {
+        self.2
+    }
+
+    pub(super) fn setting(&self) -> &'static str {
+        self.3
+    }
+}
+
 use Form::*;
 
 #[rustfmt::skip]

@@ -1,6 +1,6 @@
 //! A Roles Anywhere certificate and its key, read from PEM as people paste it.
 
-use crate::finding::{Finding, Findings};
+use crate::finding::{Code, Finding, Findings};
 use crate::secret::Secret;
 use crate::text;
 use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair, RsaKeyPair};
@@ -80,7 +80,7 @@ pub fn certificates_pem(certificates: &[Certificate]) -> String {
 }
 
 pub fn holds_private_key(content: &[u8]) -> bool {
-    String::from_utf8_lossy(content).contains("PRIVATE KEY-----")
+    text::searchable(content).contains("PRIVATE KEY-----")
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -131,23 +131,29 @@ impl Signer {
 
 impl PrivateKey {
     fn read(content: &[u8], place: &str) -> Result<Self, Finding> {
-        let refuse = |code, cause: &str, remedy: &str| Finding::new(code, place, cause, remedy);
-        let text = String::from_utf8_lossy(content);
+        let refuse = |code: Code, cause: &str, remedy: &str| code.at(place, cause, remedy);
+        let text = text::searchable(content);
         if text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("4,ENCRYPTED") {
             let remedy = "remove its password: `openssl pkey -in OLD -out NEW`";
-            return Err(refuse("key-encrypted", "the key is encrypted", remedy));
+            return Err(refuse(Code::KeyEncrypted, "the key is encrypted", remedy));
         }
         let mut keys = blocks(content, place)?;
         keys.retain(|block| block.tag().ends_with("PRIVATE KEY"));
         let block = match &keys[..] {
             [block] => block,
             [] => return Err(not_pem(place, "there is no PEM private key here")),
-            _ => return Err(refuse("bad-key", "there are several keys here", "keep one")),
+            _ => {
+                return Err(refuse(
+                    Code::BadKey,
+                    "there are several keys here",
+                    "keep one",
+                ));
+            }
         };
         let (signer, label) = Signer::from_der(block.contents()).ok_or_else(|| {
             let cause = "the key is damaged, or of a kind that Roles Anywhere does not take";
             let remedy = "use RSA of 2048 to 8192 bits, or EC on P-256, P-384 or P-521";
-            refuse("bad-key", cause, remedy)
+            refuse(Code::BadKey, cause, remedy)
         })?;
         Ok(Self {
             label: label.into(),
@@ -214,7 +220,7 @@ impl Pair {
         let leaf = findings.keep(chain.iter().position(belongs).ok_or_else(|| {
             let cause = "the key does not match the certificate";
             let remedy = "supply the key that this certificate was issued for";
-            Finding::new("key-mismatch", key.1, cause, remedy)
+            Code::KeyMismatch.at(key.1, cause, remedy)
         }))?;
         let leaf = chain.remove(leaf);
         // The root is the trust anchor, which AWS already has.
@@ -222,7 +228,7 @@ impl Pair {
         if chain.len() > MAX_INTERMEDIATES {
             let cause = format!("the chain is past the limit of {MAX_INTERMEDIATES} intermediates");
             let remedy = "keep only those between the certificate and the trust anchor";
-            findings.error(Finding::new("limit", certificate.1, cause, remedy));
+            findings.error(Code::Limit.at(certificate.1, cause, remedy));
             return None;
         }
         Some(Self {
@@ -236,7 +242,7 @@ impl Pair {
         (now > self.leaf.not_after).then(|| {
             let cause = format!("the certificate expired at {}", self.leaf.not_after);
             let remedy = "supply a new certificate, or correct the clock";
-            Finding::new("certificate-expired", place, cause, remedy)
+            Code::CertificateExpired.at(place, cause, remedy)
         })
     }
 
@@ -254,12 +260,7 @@ impl Pair {
                 "the certificate expires within {span}, at {}",
                 self.leaf.not_after
             );
-            Finding::new(
-                "certificate-expiring",
-                place,
-                cause,
-                "supply a new certificate",
-            )
+            Code::CertificateExpiring.at(place, cause, "supply a new certificate")
         })
     }
 
@@ -270,38 +271,35 @@ impl Pair {
                 self.leaf.not_before
             );
             let remedy = "wait, or check the clock and settings.ntp.time-servers";
-            Finding::new("certificate-not-yet-valid", place, cause, remedy)
+            Code::CertificateNotYetValid.at(place, cause, remedy)
         })
     }
 
     /// What may make AWS refuse the pair. The role's trust policy has the last word.
-    pub fn doubts(&self, node_name: &str, place: &str) -> Vec<Finding> {
-        let mut doubts = Vec::new();
+    pub(crate) fn warnings(&self, node_name: &str, place: &str) -> Vec<Finding> {
+        let mut warnings = Vec::new();
         let common_name = self.leaf.common_name.as_deref().unwrap_or_default();
         if common_name != node_name {
-            let common_name = text::shown(common_name);
-            doubts.push(Finding::new(
-                "cn-mismatch",
+            let common_name = text::redacted(common_name);
+            warnings.push(Code::CnMismatch.at(
                 place,
                 format!("the certificate's CN is `{common_name}`, but the node is {node_name}"),
                 "the usual trust policy needs them equal: issue a certificate for this node",
             ));
         }
         if self.leaf.is_ca || !self.leaf.may_sign {
-            doubts.push(Finding::new(
-                "certificate-usage",
-                place,
+            warnings.push(Code::CertificateUsage.at(place,
                 "Roles Anywhere refuses a CA, and a certificate without the digitalSignature key usage",
                 "issue it with basicConstraints=CA:FALSE and keyUsage=digitalSignature",
             ));
         }
-        doubts
+        warnings
     }
 }
 
 fn not_pem(place: &str, cause: &str) -> Finding {
     let remedy = "paste the whole block, from -----BEGIN to -----END, in place of any placeholder";
-    Finding::new("bad-pem", place, cause, remedy)
+    Code::BadPem.at(place, cause, remedy)
 }
 
 fn blocks(content: &[u8], place: &str) -> Result<Vec<Pem>, Finding> {

@@ -1,8 +1,8 @@
 //! An SSM activation, and its place in the control container's user-data.
 
 use crate::bottlerocket::settings::{CONTROL_ENABLED, CONTROL_USER_DATA, Settings};
-use crate::document::tree::Node;
-use crate::finding::{Finding, Findings};
+use crate::document::tree::Element;
+use crate::finding::{Code, Finding, Findings};
 use crate::names;
 use crate::secret::Secret;
 use crate::text::to_base64;
@@ -21,11 +21,11 @@ pub struct Activation {
 impl Activation {
     /// Takes the ID, the code and the region, or for each the finding that it is missing.
     pub fn read(
-        [id, code, region]: [Result<&Node, Finding>; 3],
+        [id, code, region]: [Result<&Element, Finding>; 3],
         findings: &mut Findings,
     ) -> Option<Self> {
-        let mut field = |node: Result<&Node, Finding>, what, valid: fn(&str) -> bool| {
-            findings.keep(node.and_then(|node| node.checked(what, valid)))
+        let mut field = |element: Result<&Element, Finding>, what, valid: fn(&str) -> bool| {
+            findings.keep(element.and_then(|element| element.checked(what, valid)))
         };
         let id = field(
             id,
@@ -80,18 +80,13 @@ fn is_code(text: &str) -> bool {
 }
 
 pub fn control_user_data(live: &Settings) -> Result<Map<String, Value>, Finding> {
-    match live.decoded(CONTROL_USER_DATA).expose().trim() {
-        "" => Ok(Map::new()),
-        text => serde_json::from_str(text).map_err(|_| {
+    match live.bytes(CONTROL_USER_DATA).expose().trim_ascii() {
+        [] => Ok(Map::new()),
+        json => serde_json::from_slice(json).map_err(|_| {
             let cause =
                 "this is not base64 of a JSON object, so the control container cannot read it";
             let remedy = "correct it, save it as UTF-8 with no byte-order mark, and encode it once";
-            Finding::new(
-                "bad-json",
-                format!("settings.{CONTROL_USER_DATA}"),
-                cause,
-                remedy,
-            )
+            Code::BadJson.at(format!("settings.{CONTROL_USER_DATA}"), cause, remedy)
         }),
     }
 }

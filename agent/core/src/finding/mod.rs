@@ -1,5 +1,10 @@
 //! Problems, each with a code for scripts and a place, cause and remedy for people.
 
+mod code;
+
+pub use code::Code;
+pub(crate) use code::Severity;
+
 use serde::Serialize;
 use std::fmt;
 
@@ -14,7 +19,30 @@ pub struct Finding {
     pub remedy: String,
 }
 
+impl Code {
+    #[expect(clippy::disallowed_methods, reason = "this is the typed way to it")]
+    pub fn at(
+        self,
+        place: impl fmt::Display,
+        cause: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Finding {
+        Finding::new(self.name(), place, cause, remedy)
+    }
+}
+
 impl Finding {
+    pub fn is(&self, code: Code) -> bool {
+        self.code == code.name()
+    }
+
+    /// A code from outside this crate counts as an error.
+    pub(crate) fn severity(&self) -> Severity {
+        let code = Code::ALL.iter().find(|code| self.is(**code));
+        code.map_or(Severity::Error, |code| code.severity())
+    }
+
+    /// For a code of the caller's own. Ours are made by [`Code::at`].
     pub fn new(
         code: &'static str,
         place: impl fmt::Display,
@@ -51,6 +79,14 @@ pub struct Findings {
 }
 
 impl Findings {
+    /// Files it by its code's severity.
+    pub(crate) fn add(&mut self, finding: Finding) {
+        match finding.severity() {
+            Severity::Error => self.error(finding),
+            Severity::Wait | Severity::Warning => self.warn(finding),
+        }
+    }
+
     pub fn error(&mut self, finding: Finding) {
         add(&mut self.errors, finding);
     }
@@ -76,8 +112,7 @@ fn add(list: &mut Vec<Finding>, finding: Finding) {
             list.push(finding);
         }
     } else if list.len() == MOST_OF_A_KIND {
-        list.push(Finding::new(
-            "too-many-findings",
+        list.push(Code::TooManyFindings.at(
             finding.place,
             format!("only the first {MOST_OF_A_KIND} findings are listed"),
             "mend those and check again",

@@ -1,10 +1,12 @@
 //! What the operator asked for, checked, whichever way it was spelled.
 
+pub mod activation;
+
 use crate::bottlerocket::host::FileData;
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::Settings;
-use crate::provider::activation::Activation;
-use crate::provider::pki::Pair;
+use crate::pki::Pair;
+use crate::spec::activation::Activation;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,0 +1,18 @@
+//! The names of the files in a host container's persistent directory.
+
+/// Bottlerocket writes this one.
+pub const USER_DATA: &str = "user-data";
+/// The bytes of the last user-data that was valid.
+pub const LAST_VALID: &str = "user-data.last-valid";
+pub const STATE: &str = "state.json";
+pub const STATUS: &str = "status.json";
+/// Locked while an agent runs.
+pub const LOCK: &str = "lock";
+/// The files of release 0.1.0.
+pub const FILES: [&str; 5] = [USER_DATA, LAST_VALID, STATE, STATUS, LOCK];
+pub const RECORD: &str = "record.json";
+
+/// Whether the name is one of these, or that of a copy such as `state.json.damaged`.
+pub fn is_reserved(name: &str) -> bool {
+    FILES.contains(&name) || [STATE, RECORD].iter().any(|own| name.starts_with(own))
+}

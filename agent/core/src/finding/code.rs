@@ -1,0 +1,145 @@
+//! Every finding code, and its severity. `check`, the agent and `doctor` all go by this list.
+
+/// What a finding means for a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Severity {
+    /// It stops the boot, the agent, kubelet or the join.
+    Error,
+    /// Something has yet to happen, and may well happen by itself.
+    Wait,
+    /// The node works, but this may hurt later.
+    Warning,
+}
+
+macro_rules! codes {
+    ($($severity:ident { $($variant:ident = $name:literal,)* })*) => {
+        /// What scripts know a finding by. A released code keeps its name.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Code {
+            $($($variant,)*)*
+        }
+
+        impl Code {
+            pub const ALL: &[Code] = &[$($(Code::$variant,)*)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $($(Code::$variant => $name,)*)*
+                }
+            }
+
+            pub(crate) fn severity(self) -> Severity {
+                match self {
+                    $($(Code::$variant => Severity::$severity,)*)*
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    Error {
+        ApiRefused = "api-refused",
+        AuthenticationMode = "authentication-mode",
+        AwsRefused = "aws-refused",
+        BadCommand = "bad-command",
+        BadEncoding = "bad-encoding",
+        BadHelper = "bad-helper",
+        BadJson = "bad-json",
+        BadKey = "bad-key",
+        BadMime = "bad-mime",
+        BadName = "bad-name",
+        BadNodeName = "bad-node-name",
+        BadOva = "bad-ova",
+        BadPath = "bad-path",
+        BadPem = "bad-pem",
+        BadToml = "bad-toml",
+        BadValue = "bad-value",
+        BadYaml = "bad-yaml",
+        BothProviders = "both-providers",
+        CertificateExpired = "certificate-expired",
+        CertificateUntrusted = "certificate-untrusted",
+        ClockSkew = "clock-skew",
+        ClusterIncomplete = "cluster-incomplete",
+        ControlDisabled = "control-disabled",
+        CredentialsExpired = "credentials-expired",
+        DiscoveryFailed = "discovery-failed",
+        ForbiddenPath = "forbidden-path",
+        HalfPair = "half-pair",
+        KeyEncrypted = "key-encrypted",
+        KeyMismatch = "key-mismatch",
+        KubeletConflict = "kubelet-conflict",
+        KubeletExits = "kubelet-exits",
+        Limit = "limit",
+        MissingKey = "missing-key",
+        NoAgent = "no-agent",
+        NoHelper = "no-helper",
+        NotConverging = "not-converging",
+        NotSuperpowered = "not-superpowered",
+        NotText = "not-text",
+        OsTooOld = "os-too-old",
+        PairRefused = "pair-refused",
+        PrivateEcr = "private-ecr",
+        SecretInOva = "secret-in-ova",
+        SettingDoesNotStay = "setting-does-not-stay",
+        SettingTooNew = "setting-too-new",
+        StandaloneMode = "standalone-mode",
+        TooManyFindings = "too-many-findings",
+        UnknownKey = "unknown-key",
+        Unreachable = "unreachable",
+        Unreadable = "unreadable",
+        Unsupported = "unsupported",
+        WriteFailed = "write-failed",
+        WrongFile = "wrong-file",
+    }
+    Wait {
+        ApiUnreachable = "api-unreachable",
+        ApplyPending = "apply-pending",
+        CertificateNotYetValid = "certificate-not-yet-valid",
+        DiscoveryPending = "discovery-pending",
+        KubeletStarting = "kubelet-starting",
+        NoCredentials = "no-credentials",
+        NoPair = "no-pair",
+        NoStatus = "no-status",
+        NotRegistered = "not-registered",
+        PairOnTrial = "pair-on-trial",
+    }
+    Warning {
+        AwsBusy = "aws-busy",
+        AwsFilesUnreadable = "aws-files-unreadable",
+        CertificateExpiring = "certificate-expiring",
+        CertificateUsage = "certificate-usage",
+        ChainUnused = "chain-unused",
+        CloudProvider = "cloud-provider",
+        ClusterCaBehind = "cluster-ca-behind",
+        ClusterMismatch = "cluster-mismatch",
+        ClusterUnchecked = "cluster-unchecked",
+        CnMismatch = "cn-mismatch",
+        ControlRestarted = "control-restarted",
+        CredentialsLinked = "credentials-linked",
+        HeldBack = "held-back",
+        KubeletFilesUnrecognised = "kubelet-files-unrecognised",
+        LeftInPlace = "left-in-place",
+        MountsHeld = "mounts-held",
+        NameMismatch = "name-mismatch",
+        NoActivation = "no-activation",
+        NoClusterDns = "no-cluster-dns",
+        NoInotify = "no-inotify",
+        NoProvider = "no-provider",
+        NoServingCertificate = "no-serving-certificate",
+        NodeLeftBehind = "node-left-behind",
+        Overridden = "overridden",
+        PairInMemory = "pair-in-memory",
+        PairPermissions = "pair-permissions",
+        PairSuperseded = "pair-superseded",
+        PairUnused = "pair-unused",
+        ProviderId = "provider-id",
+        ProviderUnchanged = "provider-unchanged",
+        RegionMismatch = "region-mismatch",
+        SessionName = "session-name",
+        ShortSession = "short-session",
+        StateUnreadable = "state-unreadable",
+        UsingLastValid = "using-last-valid",
+    }
+}

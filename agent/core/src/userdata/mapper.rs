@@ -1,0 +1,35 @@
+//! Turns a NodeConfig's options into settings, and notes those that Bottlerocket cannot take.
+
+use super::draft::Draft;
+use crate::bottlerocket::model::Reader;
+use crate::bottlerocket::settings::Settings;
+use crate::document::tree::Element;
+use crate::finding::{Code, Findings};
+
+/// Collects the settings that kubelet's and containerd's options map to.
+pub struct Mapper<'a> {
+    pub model: Reader,
+    pub draft: &'a mut Draft,
+    pub mapped: Settings,
+}
+
+impl Mapper<'_> {
+    pub fn set(&mut self, key: &str, element: &Element) {
+        let mut found = Findings::default();
+        self.mapped
+            .set(key, self.model.read(key, element, &mut found));
+        for finding in found.errors {
+            if finding.is(Code::SettingTooNew) || finding.is(Code::UnknownKey) {
+                self.draft.unsupported.error(finding);
+            } else {
+                self.draft.findings.error(finding);
+            }
+        }
+    }
+
+    pub fn unsupported(&mut self, element: &Element, cause: String, way_out: &str) {
+        self.draft
+            .unsupported
+            .error(Code::Unsupported.at(&element.place, cause, way_out));
+    }
+}

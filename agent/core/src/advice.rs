@@ -2,9 +2,9 @@
 
 use crate::bottlerocket::host::{Os, Version};
 use crate::bottlerocket::settings::{self, Settings, comparable};
+use crate::bottlerocket::{kubelet, kubelet_rules};
 use crate::finding::{Code, Finding};
 use crate::spec::{Provider, Spec};
-use jiff::SignedDuration;
 
 pub fn unsupported_os(os: &Os) -> Option<Finding> {
     (!os.has_authenticator()).then(|| {
@@ -70,6 +70,16 @@ pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
         "kubelet gets no serving certificate from the cluster, so `kubectl logs` and `exec` fail",
         "set it to true",
     );
+    let garbled = live
+        .text(settings::PROVIDER_ID)
+        .is_some_and(|id| kubelet::escaped(id) != id);
+    advise(
+        garbled && spec.provider == Provider::RolesAnywhere,
+        Code::ProviderId,
+        settings::PROVIDER_ID,
+        "Bottlerocket escapes some of its characters as if for HTML, and the Node gets that form for good",
+        "choose one without `=`, `&`, quotes and angle brackets",
+    );
     advice.extend(on_kubelet(live));
     // With an activation, the agent enables it.
     if spec.provider == Provider::Ssm
@@ -81,56 +91,10 @@ pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
     advice
 }
 
-/// Values that are each valid, and together make kubelet exit.
+/// Values that the API takes, and on which kubelet exits.
 pub fn on_kubelet(known: &Settings) -> Vec<Finding> {
-    let word = |name: &str| {
-        known
-            .get(&format!("kubernetes.{name}"))
-            .and_then(|value| comparable(value).pop())
-    };
-    let percent = |name, default| {
-        word(name)
-            .and_then(|text| text.parse().ok())
-            .unwrap_or(default)
-    };
-    let time = |name| {
-        word(name)
-            .and_then(|text| text.parse::<SignedDuration>().ok())
-            .unwrap_or_default()
-    };
-    let has_grace = |signal| {
-        known.has(&settings::key(
-            "kubernetes.eviction-soft-grace-period",
-            signal,
-        ))
-    };
-    let rules = [
-        (
-            percent("image-gc-low-threshold-percent", 80)
-                < percent("image-gc-high-threshold-percent", 85),
-            "image-gc-low-threshold-percent",
-            "set it below the high threshold; their defaults are 80 and 85",
-        ),
-        (
-            known
-                .table("kubernetes.eviction-soft")
-                .all(|(signal, _)| has_grace(signal)),
-            "eviction-soft",
-            "give each signal a grace period too",
-        ),
-        (
-            time("shutdown-grace-period-for-critical-pods") <= time("shutdown-grace-period"),
-            "shutdown-grace-period-for-critical-pods",
-            "make it no longer than shutdown-grace-period",
-        ),
-    ];
-    let broken = rules.into_iter().filter(|(holds, ..)| !holds);
-    let cause = "it contradicts another setting, and kubelet will exit";
-    broken
-        .map(|(_, key, remedy)| {
-            Code::KubeletConflict.at(format!("settings.kubernetes.{key}"), cause, remedy)
-        })
-        .collect()
+    let objections = kubelet_rules::objections(known).into_iter();
+    objections.map(|objection| objection.finding).collect()
 }
 
 pub fn control_disabled() -> Finding {

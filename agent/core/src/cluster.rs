@@ -7,6 +7,7 @@ use crate::pki;
 use crate::text;
 use ipnet::IpNet;
 use serde_json::{Value, json};
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 const ECR_PROVIDER: &str = "kubernetes.credential-providers.ecr-credential-provider";
@@ -66,6 +67,91 @@ impl Described {
         );
         found
     }
+
+    /// How the CA in the settings compares with the cluster's bundle, certificate by certificate.
+    pub(crate) fn compare_authority(&self, known: &Settings) -> Trust {
+        let given = known
+            .text(settings::CLUSTER_CERTIFICATE)
+            .unwrap_or_default();
+        if given == self.authority {
+            return Trust::Whole;
+        }
+        let [own, bundle] = [given, &self.authority].map(|base64| {
+            let pem = text::from_base64(base64).unwrap_or_default();
+            let certificates = pki::certificates(&pem, "").unwrap_or_default();
+            BTreeSet::from_iter(certificates.into_iter().map(|its| its.der))
+        });
+        match (own.is_subset(&bundle), own.is_superset(&bundle)) {
+            _ if own.is_disjoint(&bundle) => Trust::Nothing,
+            (true, true) => Trust::Whole,
+            (true, false) => Trust::Part,
+            (false, true) => Trust::More,
+            (false, false) => Trust::PartAndMore,
+        }
+    }
+
+    /// Whether the endpoint in the settings is this cluster's, or one that EKS gave to another.
+    pub(crate) fn is_reached_directly(&self, known: &Settings) -> bool {
+        let url = known.text(settings::API_SERVER).unwrap_or_default();
+        self.has_endpoint(url) || url.contains(".eks.amazonaws.com") || url.contains(".api.aws")
+    }
+
+    fn has_endpoint(&self, url: &str) -> bool {
+        url.trim_end_matches('/')
+            .eq_ignore_ascii_case(&self.endpoint)
+    }
+
+    /// Where the settings have fallen behind the cluster, or are for another one.
+    pub(crate) fn differences(&self, known: &Settings) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let place = |key| format!("settings.{key}");
+        let remedy = |field| {
+            format!(
+                "set it, or the NodeConfig's {field}, to what `aws eks describe-cluster` prints now"
+            )
+        };
+        let endpoint = &self.endpoint;
+
+        if known
+            .text(settings::API_SERVER)
+            .is_some_and(|url| !self.has_endpoint(url))
+        {
+            let cause = format!("EKS says that the cluster's endpoint is {endpoint}");
+            findings.push(Code::ClusterMismatch.at(
+                place(settings::API_SERVER),
+                cause,
+                remedy("apiServerEndpoint"),
+            ));
+        }
+        let (code, cause) = match self.compare_authority(known) {
+            Trust::Part | Trust::PartAndMore => (
+                Code::ClusterCaBehind,
+                "the cluster has a new CA that this lacks, and the node will be cut off when EKS activates it",
+            ),
+            Trust::Nothing if known.has(settings::CLUSTER_CERTIFICATE) => (
+                Code::ClusterMismatch,
+                "EKS lists none of these CAs for the cluster",
+            ),
+            _ => return findings,
+        };
+        findings.push(code.at(
+            place(settings::CLUSTER_CERTIFICATE),
+            cause,
+            remedy("certificateAuthority"),
+        ));
+        findings
+    }
+}
+
+/// How much of the cluster's bundle of CAs a node trusts.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Trust {
+    Whole,
+    /// All of it, and other CAs besides.
+    More,
+    Part,
+    PartAndMore,
+    Nothing,
 }
 
 /// It goes unquoted into kubelet's YAML.

@@ -1,9 +1,11 @@
-//! Methods that release 0.1.0 had under other names. Nothing in this project calls them.
+//! Methods of release 0.1.0 that the programs no longer call.
 
 use crate::document::tree::Element;
 use crate::finding::Finding;
 use crate::pki::Pair;
 use crate::provider::roles_anywhere::Setup;
+use crate::status::{State, Status};
+use crate::userdata::Adopted;
 
 impl Element {
     /// [`Code::at`](crate::finding::Code::at), for a code that is given as text.
@@ -29,5 +31,42 @@ impl Setup {
     /// What may make AWS or EKS refuse the helper's sessions.
     pub fn doubts(&self, node_name: &str) -> Vec<Finding> {
         self.warnings(node_name)
+    }
+}
+
+impl Status {
+    pub fn warn(&mut self, finding: &Finding) {
+        let warning = finding.to_string();
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// What was last known of the node, without the verdict.
+    pub fn facts(&self) -> Self {
+        let Self { state, reason, .. } = Self::default();
+        Self {
+            state,
+            reason,
+            ..self.clone()
+        }
+    }
+}
+
+impl Adopted {
+    pub fn report_errors(&self, status: &mut Status) {
+        for error in &self.findings.errors {
+            status.report(State::Invalid, error);
+        }
+    }
+
+    pub fn report(&self, status: &mut Status) {
+        if !self.findings.errors.is_empty() && status.state > State::Configured {
+            status
+                .warnings
+                .extend(status.reason.lines().map(String::from));
+        }
+        self.report_errors(status);
+        self.findings.warnings.iter().for_each(|w| status.warn(w));
     }
 }

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// From best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
+    #[default]
     Configured,
     Waiting,
     Degraded,
@@ -63,23 +64,6 @@ impl Status {
             self.reason = line;
         } else if state == self.state && !self.reason.contains(&line) {
             self.reason = format!("{}\n{line}", self.reason);
-        }
-    }
-
-    pub fn warn(&mut self, finding: &Finding) {
-        let warning = finding.to_string();
-        if !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
-        }
-    }
-
-    /// What was last known of the node, without the verdict.
-    pub fn facts(&self) -> Self {
-        let Self { state, reason, .. } = Self::default();
-        Self {
-            state,
-            reason,
-            ..self.clone()
         }
     }
 }

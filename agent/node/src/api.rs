@@ -2,21 +2,23 @@
 //!
 //! The server echoes rejected values, so no reply's body ever goes into an error.
 
-use crate::host::Host;
+use crate::{host::Host, net::read_body};
 use hybrid_core::bottlerocket::host::Os;
 use hybrid_core::bottlerocket::path::API_SOCKET;
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::finding::{Code, Finding};
 use reqwest::{Client, Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
-use std::{cell::Cell, error::Error, time::Duration};
+use std::{error::Error, time::Duration};
 
+const UNREADABLE: &str = "the reply is cut short or unreadable";
 const TRANSACTION_PREFIX: &str = "hybrid-agent-";
+
+/// Far more than all of a host's settings, whose largest part is 2 MiB of user-data.
+const LARGEST_REPLY: usize = 16 << 20;
 
 pub struct Api {
     client: Client,
-    /// A kill or a failure may have left a transaction of ours pending.
-    may_have_leftovers: Cell<bool>,
 }
 
 impl Api {
@@ -29,10 +31,7 @@ impl Api {
             .pool_max_idle_per_host(0)
             .timeout(deadline)
             .build()?;
-        Ok(Self {
-            client,
-            may_have_leftovers: Cell::new(true),
-        })
+        Ok(Self { client })
     }
 
     pub async fn os(&self) -> Result<Os, Finding> {
@@ -50,13 +49,11 @@ impl Api {
         let query = [("tx", &name)];
         let keys: Vec<&str> = changes.keys().collect();
         let what = format!("a change to {}", keys.join(", "));
-        let had_leftovers = self.may_have_leftovers.replace(true);
+
         let patch = self.request(Method::PATCH, "/settings").query(&query);
         send(patch.json(changes.to_nested().expose()), &what).await?;
         let commit = self.request(Method::POST, "/tx/commit_and_apply");
-        send(commit.query(&query), &what).await?;
-        self.may_have_leftovers.set(had_leftovers);
-        Ok(())
+        send(commit.query(&query), &what).await.map(drop)
     }
 
     /// Always with a key: with none, the applier restarts every service and host container.
@@ -66,15 +63,11 @@ impl Api {
         send(request, "a repeated apply").await.map(drop)
     }
 
-    /// Drops our own abandoned transactions, which may hold credentials.
-    pub async fn drop_leftovers(&self) -> Result<(), Finding> {
-        if self.may_have_leftovers.get() {
-            let names: Vec<String> = self.get("/tx/list").await?;
-            for name in names.iter().filter(|n| n.starts_with(TRANSACTION_PREFIX)) {
-                let request = self.request(Method::DELETE, "/tx").query(&[("tx", name)]);
-                send(request, "DELETE /tx").await?;
-            }
-            self.may_have_leftovers.set(false);
+    pub async fn drop_own_transactions(&self) -> Result<(), Finding> {
+        let names: Vec<String> = self.get("/tx/list").await?;
+        for name in names.iter().filter(|n| n.starts_with(TRANSACTION_PREFIX)) {
+            let request = self.request(Method::DELETE, "/tx").query(&[("tx", name)]);
+            send(request, "DELETE /tx").await?;
         }
         Ok(())
     }
@@ -86,7 +79,18 @@ impl Api {
 
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Finding> {
         let response = send(self.request(Method::GET, path), &format!("GET {path}")).await?;
-        response.json().await.map_err(|error| unreachable(&error))
+        let body = read_body(response, LARGEST_REPLY)
+            .await
+            .map_err(|error| unreachable(&error))?;
+        let body = body.ok_or_else(|| {
+            let cause = format!("the API's answer to GET {path} is past the limit of 16 MiB");
+            Code::Limit.at(
+                API_SOCKET,
+                cause,
+                "make the host's largest settings smaller",
+            )
+        })?;
+        serde_json::from_slice(&body).map_err(|_| not_answering(UNREADABLE))
     }
 }
 
@@ -113,8 +117,12 @@ fn unreachable(error: &reqwest::Error) -> Finding {
     {
         _ if error.is_timeout() => "no answer in time".into(),
         Some(cause) => cause.to_string(),
-        None => "the reply is cut short or unreadable".into(),
+        None => UNREADABLE.into(),
     };
+    not_answering(&why)
+}
+
+fn not_answering(why: &str) -> Finding {
     Code::ApiUnreachable.at(
         API_SOCKET,
         format!("Bottlerocket's API is not answering ({why})"),

@@ -1,42 +1,77 @@
 //! Output. The log goes to stderr, which on a node is the VM's console.
 
-use hybrid_core::status::{State, Status};
-use std::io::Write;
+use hybrid_core::machine::Level;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::Mutex;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+/// A pipe that has any room takes this much without blocking.
+const PIPE_BUF: usize = nix::libc::PIPE_BUF;
+const LARGEST_BACKLOG: usize = 256 << 10;
+
+/// What stderr has had no room for.
+static BACKLOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+
+/// Never blocks, since a console that nobody reads must hold up neither a pass nor a signal.
+struct Unblocked;
+
+impl Write for Unblocked {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        if let Ok(mut backlog) = BACKLOG.lock()
+            && backlog.len() < LARGEST_BACKLOG
+        {
+            backlog.extend(line);
+        }
+        flush();
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 pub fn start() {
     // Only our own lines: a library's could hold a request.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), LevelFilter::INFO);
-    let lines = fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = fmt::layer().with_writer(|| Unblocked).with_target(false);
     tracing_subscriber::registry()
         .with(lines.log_internal_errors(false))
         .with(ours)
         .init();
 }
 
-/// One line for each thing that differs.
-pub fn announce(before: Option<&Status>, status: &Status) {
-    let verdict = |status: &Status| (status.state, status.reason.clone());
-    if before.map(verdict) != Some(verdict(status)) {
-        let state = status.state;
-        let name = status.node_name.as_deref().unwrap_or_default();
-        for reason in status.reason.lines() {
-            match state {
-                State::Configured => tracing::info!("hybrid-agent {state}: {name}: {reason}"),
-                State::Waiting => tracing::info!("hybrid-agent {state}: {reason}"),
-                _ => tracing::error!("hybrid-agent {state}: {reason}"),
-            }
+/// Writes as much of the backlog as stderr has room for.
+pub fn flush() {
+    let (Ok(mut backlog), stderr) = (BACKLOG.lock(), io::stderr()) else {
+        return;
+    };
+    let has_room = || {
+        poll(
+            &mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)],
+            PollTimeout::ZERO,
+        ) == Ok(1)
+    };
+    while !backlog.is_empty() && has_room() {
+        match nix::unistd::write(&stderr, &backlog[..backlog.len().min(PIPE_BUF)]) {
+            Ok(written @ 1..) => drop(backlog.drain(..written)),
+            _ => return,
         }
     }
-    for warning in &status.warnings {
-        if before.is_none_or(|before| !before.warnings.contains(warning)) {
-            tracing::warn!("hybrid-agent: {warning}");
-        }
+}
+
+pub fn log(level: Level, line: &str) {
+    match level {
+        Level::Info => tracing::info!("{line}"),
+        Level::Warning => tracing::warn!("{line}"),
+        Level::Error => tracing::error!("{line}"),
     }
 }
 
 /// Unlike `println!`, survives a reader that has gone.
 pub fn print(text: &str) {
-    let _ = writeln!(std::io::stdout(), "{text}");
+    let _ = writeln!(io::stdout(), "{text}");
 }

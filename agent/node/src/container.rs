@@ -1,6 +1,7 @@
 //! The host container that the agent runs in, as its own mounts show it.
 
 use anyhow::Context;
+use hybrid_core::finding::Code;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
 /// Unlike the container's own view of the host, this follows mounts made after its start.
@@ -12,7 +13,7 @@ const OWN_DIRECTORIES: &str = "/.bottlerocket/host-containers/";
 /// where `/proc/1/root` is no Bottlerocket host.
 pub fn superpowered_name() -> anyhow::Result<Option<String>> {
     let table = std::fs::read("/proc/self/mountinfo").context("cannot read its own mounts")?;
-    name_from(&String::from_utf8_lossy(&table))
+    name_from(&hybrid_core::text::searchable(&table))
 }
 
 fn name_from(mountinfo: &str) -> anyhow::Result<Option<String>> {
@@ -46,10 +47,11 @@ pub fn release_host_mounts() {
             )
         });
     if let Err(error) = released {
-        tracing::warn!(
-            "hybrid-agent: mounts-held: cannot let go of {ROOTFS_VIEW} ({error}); \
-             volumes that the host unmounts may stay busy until the agent restarts"
+        let cause = format!(
+            "the agent cannot let go of this ({error}), so volumes that the host unmounts may stay busy"
         );
+        let finding = Code::MountsHeld.at(ROOTFS_VIEW, cause, "restart the agent if one does");
+        tracing::warn!("hybrid-agent: {finding}");
     }
 }
 

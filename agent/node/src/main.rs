@@ -1,16 +1,17 @@
 //! `hybrid-agent`: looks at the host, asks `hybrid-core` what to do, and does it.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod agent;
 mod api;
 mod console;
 mod container;
 mod doctor;
+mod driver;
 mod host;
+mod lock;
 mod net;
 mod run;
 mod status;
-mod store;
+
 mod timer;
 
 use anyhow::Context;
@@ -19,7 +20,6 @@ use host::Host;
 use hybrid_core::bottlerocket::host::DEFAULT_CONTAINER;
 use hybrid_core::names::is_container_name;
 use std::{path::PathBuf, process::ExitCode};
-use store::Store;
 
 const EXIT_WAITING: u8 = 75;
 const EXIT_INVALID: u8 = 78;
@@ -92,16 +92,19 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
     let host = Host::open(&root)
         .with_context(|| format!("cannot open the host's root at {}", root.display()))?;
     let name = cli.name.or(found_name).unwrap_or(DEFAULT_CONTAINER.into());
-    let store = Store::new(&host, &name);
+
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     let outcome = match command {
-        Command::Run { once } => {
-            runtime.block_on(run::run(&store, once || cli.once, cli.host_root.as_deref()))
-        }
-        Command::Doctor { json } => runtime.block_on(doctor::run(&store, json)),
-        Command::Status { json } => Ok(status::show(&store, json)),
+        Command::Run { once } => runtime.block_on(run::run(
+            &host,
+            &name,
+            once || cli.once,
+            cli.host_root.as_deref(),
+        )),
+        Command::Doctor { json } => runtime.block_on(doctor::run(&host, &name, json)),
+        Command::Status { json } => Ok(status::show(&host, &name, json)),
     };
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();

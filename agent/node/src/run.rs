@@ -1,23 +1,15 @@
-//! `hybrid-agent run`: passes, and the waits between them.
+//! `hybrid-agent run`: the loop, until a signal ends it.
 
-use crate::agent::{Agent, Outcome};
-use crate::{EXIT_INVALID, EXIT_WAITING, console, doctor, store::Store, timer::Timer};
-use hybrid_core::finding::{Code, Finding};
-use hybrid_core::plan::backoff;
-use hybrid_core::status::{State, Status};
-use hybrid_core::stored;
-use std::{fs::File, path::Path, process::ExitCode, time::Duration};
+use crate::{EXIT_INVALID, EXIT_WAITING, doctor, driver::Driver, host::Host, lock};
+use hybrid_core::machine::Machine;
+use hybrid_core::status::State;
+use std::{path::Path, process::ExitCode, time::Duration};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{Instant, sleep};
-
-const ONCE_PATIENCE: Duration = Duration::from_secs(60);
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const SLOWEST_RETRY: Duration = Duration::from_secs(15);
-/// More in a row means that something undoes the steps.
-const MOST_REPEATS: u32 = 5;
+use tokio::time::sleep;
 
 pub async fn run(
-    store: &Store<'_>,
+    host: &Host,
+    container: &str,
     once: bool,
     host_root: Option<&Path>,
 ) -> anyhow::Result<ExitCode> {
@@ -26,13 +18,13 @@ pub async fn run(
     let stopped = ExitCode::from(if once { EXIT_WAITING } else { 0 });
     let explain = async {
         if !once {
-            doctor::unasked::until_joined(store, host_root).await;
+            doctor::after_boot::until_joined(host, container, host_root).await;
         }
         std::future::pending().await
     };
-    // Any step may be cut short: the next start is just another pass.
+    // Any action may be cut short: the next start is just another pass.
     tokio::select! {
-        state = passes(store, once) => state.map(exit_code),
+        state = drive(host, container, once) => state.map(exit_code),
         never = explain => never,
         _ = terminate.recv() => Ok(stopped),
         _ = interrupt.recv() => Ok(stopped),
@@ -47,101 +39,23 @@ fn exit_code(state: State) -> ExitCode {
     })
 }
 
-/// Returns only under `once`.
-async fn passes(store: &Store<'_>, once: bool) -> anyhow::Result<State> {
-    let host = store.host;
-    let Some(_lock) = exclude_others(store, once).await else {
-        return Ok(State::Waiting);
-    };
-    if let Err(error) = host.watcher.start() {
-        tracing::warn!("hybrid-agent: no inotify ({error}); changes are noticed within minutes");
-    }
-    let mut agent = Agent::new(store)?;
-    let timer = Timer::new()?;
-    let mut published = Published::default();
-    let give_up = Instant::now() + ONCE_PATIENCE;
-    let (mut repeats, mut failures) = (0, 0);
-    loop {
-        let mut outcome = agent.pass().await;
-        repeats = if outcome.repeated { repeats + 1 } else { 0 };
-        if outcome.progressed && repeats < MOST_REPEATS {
-            continue;
-        } else if outcome.progressed {
-            outcome.status.report(State::Degraded, &not_converging());
-            outcome.failed = true;
-        }
-        let patient = outcome.settling && (!once || Instant::now() < give_up);
-        // A routine apply is no change of state, and what it brings is not yet true.
-        if !(patient && outcome.status.state == State::Configured) {
-            agent.write_metrics(&mut outcome.status);
-            published.update(store, &outcome.status);
-        }
-        if once && !patient {
-            return Ok(outcome.status.state);
-        }
-        failures = if outcome.failed { failures + 1 } else { 0 };
-        let mut delay = pause(&outcome, failures);
+async fn drive(host: &Host, container: &str, once: bool) -> anyhow::Result<State> {
+    // Two agents would race for the same files. If the lock cannot even be made, as on a full
+    // disk, this one goes on without it.
+    let mut lock = lock::take(host, container);
+    if matches!(lock, Ok(None)) {
+        tracing::warn!("hybrid-agent: another agent is running here; ask it with `status`");
         if once {
-            delay = delay.min(give_up.saturating_duration_since(Instant::now()));
-        }
-        tokio::select! {
-            slept = timer.sleep(delay) => slept?,
-            () = host.watcher.changed(), if !outcome.progressed => {}
+            return Ok(State::Waiting);
         }
     }
-}
-
-fn pause(outcome: &Outcome, failures: u32) -> Duration {
-    match failures.checked_sub(1) {
-        Some(attempt) => {
-            backoff(FIRST_RETRY, SLOWEST_RETRY, attempt, fastrand::f64()).min(outcome.recheck)
-        }
-        None => outcome.recheck,
+    while matches!(lock, Ok(None)) {
+        sleep(Duration::from_secs(1)).await;
+        lock = lock::take(host, container);
     }
-}
-
-/// Two agents would race for the same files. If the lock cannot even be made, as on a full disk,
-/// this one goes on without it.
-async fn exclude_others(store: &Store<'_>, once: bool) -> Option<Option<File>> {
-    let mut announced = false;
-    loop {
-        match store.lock() {
-            Ok(None) if announced => sleep(Duration::from_secs(1)).await,
-            Ok(None) => {
-                tracing::warn!("hybrid-agent: another agent is running here; ask it with `status`");
-                if once {
-                    return None;
-                }
-                announced = true;
-            }
-            lock => return Some(lock.ok().flatten()),
-        }
-    }
-}
-
-fn not_converging() -> Finding {
-    let cause = "what the agent writes does not stay as written";
-    let remedy = "stop whatever else changes its files or settings";
-    Code::NotConverging.at("the host", cause, remedy)
-}
-
-#[derive(Default)]
-struct Published {
-    status: Option<Status>,
-    unsaved: bool,
-}
-
-impl Published {
-    fn update(&mut self, store: &Store, status: &Status) {
-        if self.status.as_ref() == Some(status) && !self.unsaved {
-            return;
-        }
-        console::announce(self.status.as_ref(), status);
-        self.status = Some(status.clone());
-        let saved = store.save(stored::STATUS, status);
-        if let (Err(finding), false) = (&saved, self.unsaved) {
-            tracing::warn!("hybrid-agent: {finding}");
-        }
-        self.unsaved = saved.is_err();
-    }
+    host.watcher.start();
+    let machine = Machine::new(container, host);
+    Driver::new(if once { machine.once() } else { machine }, host)?
+        .run()
+        .await
 }

@@ -1,9 +1,9 @@
 //! `hybrid-agent status`.
 
-use crate::{console, store::Store};
-use hybrid_core::finding::Code;
+use crate::{console, host::Host, lock};
+use hybrid_core::machine::recorded_status;
 use hybrid_core::status::{State, Status};
-use hybrid_core::stored;
+
 use serde::Serialize;
 use std::process::ExitCode;
 
@@ -14,10 +14,10 @@ struct Report {
     running: bool,
 }
 
-pub fn show(store: &Store, json: bool) -> ExitCode {
+pub fn show(host: &Host, container: &str, json: bool) -> ExitCode {
     let report = Report {
-        status: store.load(stored::STATUS).unwrap_or_else(|| no_pass(store)),
-        running: store.agent_is_running(),
+        status: recorded_status(container, host, jiff::Timestamp::now()),
+        running: lock::is_held(host, container),
     };
     console::print(&if json {
         serde_json::to_string_pretty(&report).unwrap_or_default()
@@ -25,15 +25,6 @@ pub fn show(store: &Store, json: bool) -> ExitCode {
         for_people(&report)
     });
     ExitCode::from(u8::from(report.status.state != State::Configured))
-}
-
-fn no_pass(store: &Store) -> Status {
-    let mut status = Status::default();
-    let cause = "the agent has recorded no pass here";
-    let remedy = "check that its host container is enabled and its image can be pulled";
-    let finding = Code::NoStatus.at(&store.directory, cause, remedy);
-    status.report(State::Waiting, &finding);
-    status
 }
 
 fn for_people(Report { status, running }: &Report) -> String {

@@ -3,6 +3,7 @@
 pub mod profile;
 pub mod session;
 
+use crate::bottlerocket::settings::{CONFIG, Settings};
 use crate::finding::{Code, Finding};
 use crate::secret::Secret;
 use jiff::Timestamp;
@@ -27,19 +28,59 @@ impl Service {
     }
 
     pub fn default_url(self, region: &str) -> String {
-        let domains = [
-            ("cn-", "amazonaws.com.cn"),
-            ("eusc-", "amazonaws.eu"),
-            ("us-iso-", "c2s.ic.gov"),
-            ("us-isob-", "sc2s.sgov.gov"),
-            ("us-isof-", "csp.hci.ic.gov"),
-            ("eu-isoe-", "cloud.adc-e.uk"),
-        ];
-        let partition = domains
-            .iter()
-            .find(|(prefix, _)| region.starts_with(prefix));
-        let domain = partition.map_or("amazonaws.com", |(_, domain)| domain);
-        format!("https://{}.{region}.{domain}", self.name())
+        Endpoints::default().url(self, region)
+    }
+}
+
+/// The start of a partition's region names, its domain, and its domain for IPv4 and IPv6 together.
+const PARTITIONS: [(&str, &str, &str); 6] = [
+    ("cn-", "amazonaws.com.cn", "api.amazonwebservices.com.cn"),
+    ("eusc-", "amazonaws.eu", "api.amazonwebservices.eu"),
+    ("us-iso-", "c2s.ic.gov", "api.aws.ic.gov"),
+    ("us-isob-", "sc2s.sgov.gov", "api.aws.scloud"),
+    ("us-isof-", "csp.hci.ic.gov", "api.aws.hci.ic.gov"),
+    ("eu-isoe-", "cloud.adc-e.uk", "api.cloud-aws.adc-e.uk"),
+];
+
+/// The kind of endpoint that the host's `aws.config` asks for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Endpoints {
+    fips: bool,
+    dual_stack: bool,
+}
+
+impl Endpoints {
+    pub fn of(live: &Settings) -> Self {
+        let config = live.decoded(CONFIG);
+        let is_on = |name| {
+            profile::get(config.expose(), name)
+                .is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        };
+        Self {
+            fips: is_on("use_fips_endpoint"),
+            dual_stack: is_on("use_dualstack_endpoint"),
+        }
+    }
+
+    pub fn url(self, service: Service, region: &str) -> String {
+        let partition = PARTITIONS
+            .into_iter()
+            .find(|(start, ..)| region.starts_with(start));
+        let (_, domain, dual_stack) = partition.unwrap_or(("", "amazonaws.com", "api.aws"));
+        let (name, is_gov_cloud) = (service.name(), region.starts_with("us-gov-"));
+        match (self.fips, self.dual_stack, service) {
+            (false, false, _) => format!("https://{name}.{region}.{domain}"),
+            (false, true, _) => format!("https://{name}.{region}.{dual_stack}"),
+            (true, true, _) => format!("https://{name}-fips.{region}.{dual_stack}"),
+            // In GovCloud these services' usual endpoints are the FIPS ones.
+            (true, false, Service::Eks | Service::Ssm | Service::Sts) if is_gov_cloud => {
+                format!("https://{name}.{region}.{domain}")
+            }
+            (true, false, Service::Eks) if partition.is_none() => {
+                format!("https://fips.{name}.{region}.{domain}")
+            }
+            (true, false, _) => format!("https://{name}-fips.{region}.{domain}"),
+        }
     }
 }
 
@@ -98,14 +139,22 @@ impl Reply {
             || (self.status == 400 && self.error_code().contains("Throttl"))
     }
 
+    /// Whether this is an error in one of AWS's own forms.
+    pub(crate) fn is_refusal(&self) -> bool {
+        (400..500).contains(&self.status)
+            && !(self.error_code().is_empty() && self.message().is_empty())
+    }
+
+    fn message(&self) -> String {
+        plain_words(&self.field(["message", "Message"], "Message"))
+    }
+
     pub fn accepted(self, service: Service) -> Result<Self, Finding> {
         if (200..300).contains(&self.status) {
             return Ok(self);
         }
-        let (kind, message) = (
-            self.error_code(),
-            plain_words(&self.field(["message", "Message"], "Message")),
-        );
+        let (kind, message) = (self.error_code(), self.message());
+        // Roles Anywhere gives one error type for every cause, so its message picks the remedy.
         let says = |text: &str| message.contains(text);
         let (code, remedy) = if self.is_busy() {
             (

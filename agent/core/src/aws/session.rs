@@ -36,7 +36,8 @@ fn failed(cause: &str, remedy: &str) -> Finding {
 impl SessionRequest {
     /// Differs whenever the session would.
     pub fn fingerprint(&self) -> String {
-        // Debug shows all but the key, and the certificate stands for that.
+        // Debug shows all but the key, and the certificate stands for that. Nodes store this, so a
+        // renamed field here or in the pair costs each of them a new session.
         fingerprint(format!("{self:?}"))
     }
 

@@ -19,6 +19,39 @@ pub trait HostView {
     /// Where a write to `path` would land, once links among its directories are followed.
     fn destination(&self, path: &HostPath) -> HostPath;
     fn kubelets(&self) -> Vec<Process>;
+    /// Whether an empty [`HostView::kubelets`] proves that none runs.
+    fn lists_processes(&self) -> bool {
+        false
+    }
+    /// Whether every [`HostView::watched_file`] of this pass is in fact watched.
+    fn notices_changes(&self) -> bool {
+        true
+    }
+}
+
+/// A machine that has yet to be made: it has no file and no process.
+pub(crate) struct NoHost;
+
+impl HostView for NoHost {
+    fn file(&self, _: &HostPath) -> Seen {
+        Seen::Missing
+    }
+
+    fn watched_file(&self, _: &HostPath) -> Seen {
+        Seen::Missing
+    }
+
+    fn is_link(&self, _: &HostPath) -> bool {
+        false
+    }
+
+    fn destination(&self, path: &HostPath) -> HostPath {
+        path.clone()
+    }
+
+    fn kubelets(&self) -> Vec<Process> {
+        Vec::new()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -47,8 +47,13 @@ pub fn rendered(host: &dyn HostView, settings: &Settings) -> Rendered {
         let name = flag(unit.text().split_whitespace(), "--hostname-override");
         name == settings.text(settings::NODE_NAME)
     });
-    let provider_id = (config.text().contains("KubeletConfiguration"))
-        .then(|| line_value(config.text(), "providerID:") == settings.text(settings::PROVIDER_ID));
+    let provider_id = (config.text().contains("KubeletConfiguration")).then(|| {
+        let (found, wanted) = (
+            line_value(config.text(), "providerID:"),
+            settings.text(settings::PROVIDER_ID),
+        );
+        found == wanted || found == wanted.map(escaped).as_deref()
+    });
     let labels = line_value(env.text(), "NODE_LABELS=").map(|labels| {
         let taints = line_value(env.text(), "NODE_TAINTS=").unwrap_or_default();
         lists(labels, settings, settings::LABELS) && lists(taints, settings, settings::TAINTS)
@@ -63,6 +68,19 @@ pub fn rendered(host: &dyn HostView, settings: &Settings) -> Rendered {
         Some(modified) if !verdicts.contains(&None) => Rendered::Current(modified),
         _ => Rendered::Unrecognised,
     }
+}
+
+/// A value as Bottlerocket's templates write it: they escape it as if for HTML.
+pub(crate) fn escaped(value: &str) -> String {
+    let escape = |character| match character {
+        '&' => "&amp;".into(),
+        '<' => "&lt;".into(),
+        '>' => "&gt;".into(),
+        '"' => "&quot;".into(),
+        '\'' | '`' | '=' => format!("&#x{:X};", u32::from(character)),
+        _ => character.to_string(),
+    };
+    value.chars().map(escape).collect()
 }
 
 pub fn line_value<'a>(file: &'a str, prefix: &str) -> Option<&'a str> {

@@ -3,6 +3,7 @@
 pub(crate) mod container;
 pub mod host;
 pub mod kubelet;
+pub(crate) mod kubelet_rules;
 pub mod model;
 pub mod path;
 pub mod registry;

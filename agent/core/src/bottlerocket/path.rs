@@ -26,6 +26,42 @@ const RESERVED: [(&str, &str); 7] = [
     (CONTROL_SSM_DIR, "is the SSM agent's own state"),
 ];
 
+/// The files that Bottlerocket writes from its settings, and the settings that each comes from.
+const RENDERED: [(&str, &str); 17] = [
+    ("/etc/containerd/config.toml", "container-runtime"),
+    ("/etc/host-containers", "host-containers"),
+    ("/etc/hosts", "network.hosts"),
+    ("/etc/kubernetes/kubelet/config", "kubernetes"),
+    (
+        "/etc/kubernetes/kubelet/credential-provider-config.yaml",
+        "kubernetes.credential-providers",
+    ),
+    ("/etc/kubernetes/kubelet/env", "kubernetes"),
+    ("/etc/kubernetes/kubelet/kubeconfig", "kubernetes"),
+    ("/etc/kubernetes/kubelet/bootstrap-kubeconfig", "kubernetes"),
+    (
+        "/etc/kubernetes/pki/ca.crt",
+        "kubernetes.cluster-certificate",
+    ),
+    (
+        "/etc/kubernetes/pki/kubelet-server.crt",
+        "kubernetes.server-certificate",
+    ),
+    (
+        "/etc/kubernetes/pki/private/kubelet-server.key",
+        "kubernetes.server-key",
+    ),
+    ("/etc/chrony.conf", "ntp"),
+    ("/etc/motd", "motd"),
+    ("/etc/network/hostname.env", "network.hostname"),
+    ("/etc/network/proxy.env", "network.https-proxy"),
+    ("/etc/pki/tls/certs/ca-bundle.crt", "pki"),
+    (
+        "/etc/systemd/system/kubelet.service.d/exec-start.conf",
+        "kubernetes",
+    ),
+];
+
 pub const AWS_CONFIG: &str = "/root/.aws/config";
 pub const AWS_CREDENTIALS: &str = "/root/.aws/credentials";
 pub const API_SOCKET: &str = "/run/api.sock";
@@ -115,6 +151,18 @@ impl HostPath {
             .iter()
             .find(|(path, _)| self.0 == *path || self.is_inside(path))
             .map(|(path, why)| format!("{self} may not be written: {path} {why}"))
+    }
+
+    /// Why a write here would be undone by the next apply, and would undo that apply in its turn.
+    pub(crate) fn rendered_by_host(&self, place: impl fmt::Display) -> Option<Finding> {
+        let is_it = |(path, _): &(&str, &str)| self.0 == *path || self.is_inside(path);
+        let (_, key) = RENDERED.into_iter().find(is_it)?;
+        let cause = format!("Bottlerocket writes {self} itself, from its settings");
+        Some(Code::ForbiddenPath.at(
+            place,
+            cause,
+            format!("remove this entry, and use settings.{key}"),
+        ))
     }
 
     pub fn at(element: &Element) -> Result<Self, Finding> {

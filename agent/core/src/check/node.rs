@@ -1,10 +1,11 @@
 //! The agent's own rules, applied to user-data and to the settings around it.
 
 use super::{Report, containers, summary};
+use crate::bottlerocket::host::NoHost;
 use crate::bottlerocket::settings::{self, Settings};
 use crate::finding::{Code, Findings};
+use crate::provider::claim::Claim;
 use crate::provider::helper;
-use crate::provider::roles_anywhere::Setup;
 use crate::spec::{Provider, Spec};
 use crate::text::redacted;
 use crate::userdata::{Checked, Context};
@@ -18,13 +19,11 @@ pub fn check(checked: Checked, context: &Context, is_whole: bool, report: &mut R
         return;
     };
     let given = context.settings;
-    let (mut name, mut region) = (None, None);
-    if spec.provider == Provider::RolesAnywhere
-        && let Some(setup) = findings.keep(Setup::new(&spec, given))
-    {
-        name = roles_anywhere(&spec, &setup, context, is_whole, findings);
-        region = setup.region;
-    }
+    let claim = findings.keep(Claim::wanted(&spec, given, &NoHost));
+    let name = claim
+        .as_ref()
+        .and_then(|claim| roles_anywhere(&spec, claim, context, is_whole, findings));
+    let region = claim.and_then(|claim| claim.region);
     if let Some(activation) = &spec.activation {
         containers::compare_region(activation, &spec.over(given), context.origin, findings);
     }
@@ -42,18 +41,19 @@ pub fn check(checked: Checked, context: &Context, is_whole: bool, report: &mut R
         .extend(summary::of(&spec, given, name.as_deref()));
 }
 
-/// Gives the node's name, if it can be told.
+/// Gives the node's name, if it joins by Roles Anywhere and that can be told.
 fn roles_anywhere(
     spec: &Spec,
-    setup: &Setup,
+    claim: &Claim,
     context: &Context,
     is_whole: bool,
     findings: &mut Findings,
 ) -> Option<String> {
-    let given = context.settings;
+    let (given, certified) = (context.settings, claim.certified()?);
+    let setup = &certified.setup;
     // With neither a pair nor a helper, both may come with other settings, as for a pool.
     if (is_whole && spec.pair.is_some()) || setup.helper.is_some() {
-        findings.keep(setup.command(spec, given));
+        findings.keep(certified.command.clone());
     }
     if spec.pair.is_none() {
         let cause = format!(
@@ -66,7 +66,7 @@ fn roles_anywhere(
         let cause = "a reboot empties the pair's directory, so the node stays out until the agent's image is pulled";
         findings.warn(Code::PairInMemory.at(helper::PLACE, cause, "name paths under /var/lib"));
     }
-    let name = setup.node_name(given, spec.pair.as_ref());
+    let name = claim.name.clone();
     // The name may come with a pair that is not here, or with settings that are not.
     let is_certain =
         setup.flag(helper::SESSION_NAME).is_some() || (is_whole && spec.pair.is_some());
@@ -82,7 +82,7 @@ fn roles_anywhere(
     });
     of_pair
         .chain(setup.warnings(&name))
-        .for_each(|doubt| findings.warn(doubt));
+        .for_each(|finding| findings.add(finding));
     if let Some(other) = given
         .text(settings::NODE_NAME)
         .filter(|other| *other != name)

@@ -1,47 +1,55 @@
 //! Whether AWS knows the node, and by the right name.
 
-use super::checks::{Checks, Judged, Outcome, answered, fail, pass, skip, warn};
+use super::checks::{Checks, Judged, Outcome, Premise, answered, fail, pass, skip, warn};
+use super::network::Ways;
 use super::{Evidence, START_THE_AGENT, Survey};
-use crate::bottlerocket::settings::API_SERVER;
 use crate::cluster;
-use crate::finding::Code;
+use crate::finding::{Code, Finding};
+use crate::provider::claim::Claim;
+use crate::provider::ssm;
 use crate::spec::Provider;
 use crate::text::redacted;
 
 const REGISTER_AGAIN: &str = "replace the machine, or disable control, \
     empty /local/host-containers/control/ssm, and enable it with a new activation";
 
-pub fn check(survey: &Survey, evidence: &Evidence, checks: &mut Checks) {
+/// Gives the last of the checks, on which those of the cluster depend.
+pub fn check(
+    survey: &Survey,
+    evidence: &Evidence,
+    settings: &Premise,
+    ways: &Ways,
+    checks: &mut Checks,
+) -> Premise {
     let by_ssm = survey.provider() == Provider::Ssm;
-    if by_ssm {
-        checks.run("activation", &["settings", "clock", "tls-ssm"], || {
-            activation(survey)
-        });
-        checks.run("credentials", &["activation"], || {
+    let credentials = if by_ssm {
+        let registered = checks.run(
+            "activation",
+            &[settings, &ways.clock, &ways.provider],
+            || activation(survey),
+        );
+        let same_machine = checks.run("ssm-fingerprint", &[&registered], || fingerprint(survey));
+        checks.run("credentials", &[&same_machine], || {
             ssm_credentials(survey, evidence)
-        });
+        })
     } else {
-        checks.run("certificate", &["settings", "clock"], || {
+        let valid = checks.run("certificate", &[settings, &ways.clock], || {
             certificate(survey)
         });
-        checks.run(
-            "certificate-chain",
-            &["certificate", "tls-rolesanywhere"],
-            || chain(evidence),
-        );
-        checks.run("credentials", &["certificate-chain"], || {
-            answered(&evidence.session).map(|_| pass("Roles Anywhere grants a session"))
+        let trusted = checks.run("certificate-chain", &[&valid, &ways.provider], || {
+            chain(evidence)
         });
-    }
-    checks.run("identity", &["credentials", "tls-sts"], || {
-        identity(survey, evidence)
-    });
+        checks.run("credentials", &[&trusted], || {
+            answered(&evidence.session).map(|_| pass("Roles Anywhere grants a session"))
+        })
+    };
+    let named = checks.run("identity", &[&credentials], || identity(survey, evidence));
     if by_ssm {
-        checks.run("ssm-ping", &["identity"], || ping(evidence));
+        checks.run("ssm-ping", &[&named], || ping(evidence));
     }
-    checks.run("cluster-details", &["identity", "tls-eks"], || {
+    checks.run("cluster-details", &[&named, &ways.eks], || {
         cluster_details(survey, evidence)
-    });
+    })
 }
 
 fn activation(survey: &Survey) -> Judged {
@@ -53,18 +61,58 @@ fn activation(survey: &Survey) -> Judged {
     })
 }
 
+fn fingerprint(survey: &Survey) -> Judged {
+    let Some(at) = ssm::fingerprint_changed_at(survey.host) else {
+        return Ok(pass("the SSM agent has found no change of hardware"));
+    };
+    // The times of files prove little after a restore or a wrong clock. A later fetch settles it.
+    if survey
+        .controls_keys()
+        .is_some_and(|issued| issued.retrieved_at > at)
+    {
+        return Ok(pass(
+            "SSM has accepted the machine since its fingerprint was written",
+        ));
+    }
+    let detail = format!(
+        "the SSM agent made a new hardware fingerprint at {at:.0}, after it had registered, so SSM \
+         refuses to renew the credentials (MachineFingerprintDoesNotMatch)"
+    );
+    Err(fail(
+        detail,
+        format!("undoing the change does not help: {REGISTER_AGAIN}"),
+    ))
+}
+
 fn ssm_credentials(survey: &Survey, evidence: &Evidence) -> Judged {
     let remedy = format!(
-        "if `aws ssm describe-instance-information` does not list the node, {REGISTER_AGAIN}"
+        "read the control container's errors on the console; if they say MachineFingerprintDoesNotMatch \
+         (a changed hardware fingerprint), or `aws ssm describe-instance-information` does not list the node, {REGISTER_AGAIN}"
     );
-    let refusal = evidence
-        .caller_arn
-        .as_ref()
-        .and_then(|arn| arn.as_ref().err());
-    let expired = refusal.is_some_and(|refusal| refusal.is(Code::CredentialsExpired));
-    Ok(if survey.keys.is_none() {
-        fail("SSM has supplied no credentials", remedy)
-    } else if expired && survey.has_undelivered_keys {
+    let Some(keys) = &survey.keys else {
+        return Err(fail("SSM has supplied no credentials", remedy));
+    };
+    let controls = survey.controls_keys();
+    // Any one service may be closed to the node.
+    let failures = [
+        evidence
+            .caller_arn
+            .as_ref()
+            .and_then(|its| its.as_ref().err()),
+        evidence.ping.as_ref().and_then(|its| its.as_ref().err()),
+        evidence
+            .described
+            .as_ref()
+            .and_then(|its| its.as_ref().err()),
+    ];
+    let expired = failures
+        .into_iter()
+        .flatten()
+        .any(|failure| failure.is(Code::CredentialsExpired))
+        || controls.is_some_and(|issued| issued.keys == *keys && issued.expires_at <= survey.now);
+    let has_newer =
+        controls.is_some_and(|issued| issued.keys != *keys && issued.expires_at > survey.now);
+    Ok(if expired && has_newer {
         let why = match &evidence.agent {
             Some(status) => status.reason.replace('\n', "; "),
             None => format!("the agent is not running: {START_THE_AGENT}"),
@@ -81,19 +129,24 @@ fn ssm_credentials(survey: &Survey, evidence: &Evidence) -> Judged {
 }
 
 fn certificate(survey: &Survey) -> Judged {
-    let (pair, now) = (answered(&survey.pair)?, survey.now);
-    let path = survey.setup.as_ref().map(|setup| &setup.paths.certificate);
-    let place = &path.map(ToString::to_string).unwrap_or_default();
+    let certified = survey.claim.as_ref().and_then(Claim::certified);
+    let certified = certified.ok_or_else(|| skip("there is no pair to look at"))?;
+    let (pair, place, now) = (
+        &certified.request.as_ref()?.pair,
+        &certified.place(),
+        survey.now,
+    );
     if let Some(finding) = pair.expired(now, place).or(pair.not_yet_valid(now, place)) {
         return Err((&finding).into());
     }
-    let doubts = pair.warnings(survey.name(), place);
-    Ok(
-        match pair.expiring(now, place).as_ref().or(doubts.first()) {
-            Some(doubt) => Outcome::from(doubt).at_most_a_warning(),
-            None => pass(format!("valid until {}", pair.leaf.not_after)),
-        },
-    )
+    let mut warnings = pair
+        .expiring(now, place)
+        .into_iter()
+        .chain(pair.warnings(survey.name(), place));
+    Ok(match warnings.next() {
+        Some(warning) => (&warning).into(),
+        None => pass(format!("valid until {}", pair.leaf.not_after)),
+    })
 }
 
 fn chain(evidence: &Evidence) -> Judged {
@@ -105,6 +158,11 @@ fn chain(evidence: &Evidence) -> Judged {
 }
 
 fn identity(survey: &Survey, evidence: &Evidence) -> Judged {
+    if matches!(&evidence.caller_arn, Some(Err(failure)) if !is_about_the_keys(failure)) {
+        return Ok(skip(
+            "STS does not say, so `cluster-authentication` checks the name",
+        ));
+    }
     let (arn, name) = (answered(&evidence.caller_arn)?, survey.name());
     let session = arn.rsplit('/').next().unwrap_or_default();
     if session == name {
@@ -119,6 +177,13 @@ fn identity(survey: &Survey, evidence: &Evidence) -> Judged {
     let session = redacted(session);
     let detail = format!("AWS knows the node as {session}, but its name is {name}");
     Err(fail(detail, remedy))
+}
+
+/// STS lets anyone ask who they are, so any other failure is on the way to it.
+fn is_about_the_keys(failure: &Finding) -> bool {
+    [Code::AwsRefused, Code::CredentialsExpired, Code::ClockSkew]
+        .into_iter()
+        .any(|code| failure.is(code))
 }
 
 fn ping(evidence: &Evidence) -> Judged {
@@ -142,19 +207,14 @@ fn cluster_details(survey: &Survey, evidence: &Evidence) -> Judged {
         Err(outcome) if !cluster::is_unknown(&survey.known) => Err(outcome.at_most_a_warning()),
         answer => answer,
     }?;
-    let endpoint = &described.endpoint;
-    let differs = |url: &str| !url.trim_end_matches('/').eq_ignore_ascii_case(endpoint);
-    Ok(if survey.known.text(API_SERVER).is_some_and(differs) {
-        warn(
-            format!("the cluster's endpoint is {endpoint}"),
-            "set settings.kubernetes.api-server to it",
-        )
-    } else if described.node_networks.is_empty() {
+    Ok(if described.node_networks.is_empty() {
         fail(
             "the cluster has no remote node networks",
             "enable hybrid nodes on it, with the nodes' CIDR",
         )
+    } else if let Some(difference) = described.differences(&survey.known).first() {
+        difference.into()
     } else {
-        pass("the cluster takes hybrid nodes")
+        pass("the cluster takes hybrid nodes, and the node has its endpoint and CA")
     })
 }

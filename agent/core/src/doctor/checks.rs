@@ -2,7 +2,6 @@
 
 use crate::finding::{Finding, Severity};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -22,37 +21,48 @@ pub struct Check {
     pub remedy: String,
 }
 
-pub struct Outcome(pub Verdict, pub String, pub String);
+pub struct Outcome {
+    pub result: Verdict,
+    detail: String,
+    remedy: String,
+}
 
 /// Either side is the check's outcome. `Err` lets a judge end early with `?`.
 pub type Judged = Result<Outcome, Outcome>;
 
-pub fn pass(detail: impl Into<String>) -> Outcome {
-    Outcome(Verdict::Pass, detail.into(), String::new())
-}
-
-pub fn skip(detail: impl Into<String>) -> Outcome {
-    Outcome(Verdict::Skip, detail.into(), String::new())
-}
-
-pub fn warn(detail: impl Into<String>, remedy: impl Into<String>) -> Outcome {
-    Outcome(Verdict::Warn, detail.into(), remedy.into())
-}
-
-pub fn fail(detail: impl Into<String>, remedy: impl Into<String>) -> Outcome {
-    Outcome(Verdict::Fail, detail.into(), remedy.into())
-}
-
-impl Outcome {
-    pub fn at_most_a_warning(self) -> Self {
-        match self {
-            Outcome(Verdict::Fail, detail, remedy) => warn(detail, remedy),
-            milder => milder,
-        }
+fn outcome(result: Verdict, detail: impl Into<String>, remedy: impl Into<String>) -> Outcome {
+    Outcome {
+        result,
+        detail: detail.into(),
+        remedy: remedy.into(),
     }
 }
 
-/// A busy AWS has told us nothing about the node.
+pub fn pass(detail: impl Into<String>) -> Outcome {
+    outcome(Verdict::Pass, detail, "")
+}
+
+pub fn skip(detail: impl Into<String>) -> Outcome {
+    outcome(Verdict::Skip, detail, "")
+}
+
+pub fn warn(detail: impl Into<String>, remedy: impl Into<String>) -> Outcome {
+    outcome(Verdict::Warn, detail, remedy)
+}
+
+pub fn fail(detail: impl Into<String>, remedy: impl Into<String>) -> Outcome {
+    outcome(Verdict::Fail, detail, remedy)
+}
+
+impl Outcome {
+    pub fn at_most_a_warning(mut self) -> Self {
+        if self.result == Verdict::Fail {
+            self.result = Verdict::Warn;
+        }
+        self
+    }
+}
+
 impl From<&Finding> for Outcome {
     fn from(finding: &Finding) -> Self {
         let detail = format!("{}: {}: {}", finding.code, finding.place, finding.cause);
@@ -63,39 +73,49 @@ impl From<&Finding> for Outcome {
     }
 }
 
-pub fn answered<T>(asked: &super::Asked<T>) -> Result<&T, Outcome> {
+pub fn answered<T>(asked: &Option<Result<T, Finding>>) -> Result<&T, Outcome> {
     let answer = asked
         .as_ref()
         .ok_or_else(|| skip("there is nothing to ask with"))?;
     answer.as_ref().map_err(Outcome::from)
 }
 
+/// A check that has run, for later ones to depend on.
+#[derive(Clone, Default)]
+pub struct Premise {
+    /// The check whose failure made this one fail or be skipped.
+    failed: Option<String>,
+}
+
 #[derive(Default)]
 pub struct Checks {
     pub done: Vec<Check>,
-    /// For each check that failed or was skipped for a failure, the one that failed.
-    causes: BTreeMap<String, String>,
 }
 
 impl Checks {
-    pub fn run(&mut self, name: &str, premises: &[&str], judge: impl FnOnce() -> Judged) {
-        let mut cause = premises
-            .iter()
-            .find_map(|premise| self.causes.get(*premise))
-            .cloned();
-        let Outcome(result, detail, remedy) = match &cause {
+    pub fn run(
+        &mut self,
+        name: &str,
+        premises: &[&Premise],
+        judge: impl FnOnce() -> Judged,
+    ) -> Premise {
+        let cause = premises.iter().find_map(|premise| premise.failed.clone());
+        let Outcome {
+            result,
+            detail,
+            remedy,
+        } = match &cause {
             Some(cause) => skip(format!("the check `{cause}` failed")),
             None => judge().unwrap_or_else(|early| early),
         };
-        if result == Verdict::Fail {
-            cause = Some(name.into());
-        }
-        self.causes.extend(cause.map(|cause| (name.into(), cause)));
         self.done.push(Check {
             name: name.into(),
             result,
             detail,
             remedy,
         });
+        Premise {
+            failed: cause.or((result == Verdict::Fail).then(|| name.into())),
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! Whether the cluster accepts the node, and has its Node as it should be.
 
-use super::checks::{Checks, Judged, Outcome, answered, fail, pass, skip, warn};
+use super::checks::{Checks, Judged, Outcome, Premise, answered, fail, pass, skip, warn};
 use super::{Asked, Evidence, START_THE_AGENT, Survey, traffic};
 use crate::aws::Reply;
-use crate::bottlerocket::settings::{self, items};
+use crate::bottlerocket::kubelet;
+use crate::bottlerocket::settings::{self, comparable, items};
 use crate::identity;
 use crate::status::State;
 use serde_json::Value;
@@ -11,28 +12,33 @@ use serde_json::Value;
 const MOST_MINOR_VERSIONS_BEHIND: u32 = 3;
 const KUBELET_LOG: &str = "read `journalctl -u kubelet` from the admin container";
 
-pub fn check(survey: &Survey, evidence: &Evidence, checks: &mut Checks) {
-    const ACCEPTED: &str = "cluster-authentication";
+pub fn check(
+    survey: &Survey,
+    evidence: &Evidence,
+    settings: &Premise,
+    way: &Premise,
+    known_to_aws: &Premise,
+    checks: &mut Checks,
+) {
     let name = survey.name();
-    checks.run("agent", &["identity", "cluster-details"], || {
-        agent(evidence)
-    });
-    checks.run(ACCEPTED, &["agent", "tls-cluster"], || {
+    let finished = checks.run("agent", &[known_to_aws], || agent(evidence));
+    let accepted = checks.run("cluster-authentication", &[&finished, way], || {
         authentication(evidence, name)
     });
-    checks.run("node", &[ACCEPTED], || node(evidence, name));
-    checks.run("node-ready", &["node"], || readiness(evidence));
-    checks.run("provider-id", &["node"], || provider_id(survey, evidence));
-    checks.run("labels", &["node"], || labels(survey, evidence));
-    checks.run("node-ip", &["settings"], || {
+    let exists = checks.run("node", &[&accepted], || node(evidence, name));
+    checks.run("node-ready", &[&exists], || readiness(evidence));
+    checks.run("provider-id", &[&exists], || provider_id(survey, evidence));
+    checks.run("labels", &[&exists], || labels(survey, evidence));
+    checks.run("taints", &[&exists], || taints(survey, evidence));
+    let address = checks.run("node-ip", &[settings], || {
         traffic::node_ip(survey, evidence)
     });
-    checks.run("mtu", &["node-ip"], || traffic::mtu(survey, evidence));
-    checks.run("vpc-routes", &[ACCEPTED], || traffic::vpc_routes(evidence));
-    checks.run("serving-certificate", &["node", "node-ip"], || {
+    checks.run("mtu", &[&address], || traffic::mtu(survey, evidence));
+    checks.run("vpc-routes", &[&accepted], || traffic::vpc_routes(evidence));
+    checks.run("serving-certificate", &[&exists, &address], || {
         traffic::serving_certificate(survey)
     });
-    checks.run("version-skew", &[ACCEPTED], || {
+    checks.run("version-skew", &[&accepted], || {
         version_skew(survey, evidence)
     });
 }
@@ -86,6 +92,11 @@ fn readiness(evidence: &Evidence) -> Judged {
     let ready = items(&node["status"]["conditions"]).find(|condition| condition["type"] == "Ready");
     Ok(match ready.unwrap_or(&Value::Null) {
         ready if ready["status"] == "True" => pass("the Node is Ready"),
+        // The control plane sets this when kubelet's reports stop.
+        ready if ready["status"] == "Unknown" => fail(
+            "kubelet has stopped posting the Node's status",
+            format!("check that kubelet runs and can reach the cluster: {KUBELET_LOG}"),
+        ),
         ready => fail(
             format!("the Node is not Ready: {}", ready["message"]),
             format!("install a CNI such as Cilium; if one runs, {KUBELET_LOG}"),
@@ -101,16 +112,17 @@ fn provider_id(survey: &Survey, evidence: &Evidence) -> Judged {
         .as_ref()?
         .text(settings::PROVIDER_ID)
         .unwrap_or_default();
+    let wanted = &kubelet::escaped(wanted);
     let recreate = format!("drain the node, run `kubectl delete node {name}`, and reboot it");
     Ok(
         match identity::usual_provider_id(&survey.known, name, region) {
-            _ if found != wanted => fail(
+            _ if found != wanted.as_str() => fail(
                 format!(
                     "the Node has the provider ID {found}, not {wanted}, and keeps it for good"
                 ),
                 recreate,
             ),
-            Ok(usual) if usual != wanted => warn(
+            Ok(usual) if usual != *wanted => warn(
                 format!("the Node has {found}, and EKS expects {usual}"),
                 format!("set that in settings.kubernetes.provider-id, then {recreate}"),
             ),
@@ -142,6 +154,36 @@ fn labels(survey: &Survey, evidence: &Evidence) -> Judged {
     } else {
         warn(detail, remedy)
     })
+}
+
+/// Kubelet sets taints only when it registers, so one that came later is not on the Node.
+fn taints(survey: &Survey, evidence: &Evidence) -> Judged {
+    let node = body(&evidence.node)?;
+    let found = Vec::from_iter(items(&node["spec"]["taints"]).map(|taint| {
+        let [key, value, effect] =
+            ["key", "value", "effect"].map(|field| taint[field].as_str().unwrap_or_default());
+        format!("{key}={value}:{effect}")
+    }));
+    let wanted = survey
+        .known
+        .table(settings::TAINTS)
+        .flat_map(|(key, values)| {
+            comparable(values)
+                .into_iter()
+                .map(move |value| format!("{key}={value}"))
+        });
+    let lacking = Vec::from_iter(wanted.filter(|taint| !found.contains(taint)));
+    if lacking.is_empty() {
+        return Ok(pass("the Node has every taint"));
+    }
+    Err(warn(
+        format!("the Node lacks the taint {}", lacking.join(", ")),
+        format!(
+            "unless it was taken off on purpose, run `kubectl taint --overwrite node {} {}`",
+            survey.name(),
+            lacking.join(" ")
+        ),
+    ))
 }
 
 fn version_skew(survey: &Survey, evidence: &Evidence) -> Judged {

@@ -17,6 +17,7 @@ use crate::aws::Reply;
 use crate::aws::profile::Issued;
 use crate::cluster::Described;
 use crate::finding::Finding;
+use crate::network::Obstacle;
 use crate::status::Status;
 
 const START_THE_AGENT: &str =
@@ -45,11 +46,28 @@ pub struct Evidence {
     pub agent: Option<Status>,
 }
 
+/// [`diagnose_with`], for a caller that cannot tell why a probe ended.
 pub fn diagnose(survey: &Survey, evidence: &Evidence) -> Vec<Check> {
+    diagnose_with(survey, evidence, &[])
+}
+
+/// `obstacles` has an entry for each probe, which says why it ended early.
+pub fn diagnose_with(
+    survey: &Survey,
+    evidence: &Evidence,
+    obstacles: &[Option<Obstacle>],
+) -> Vec<Check> {
     let mut checks = checks::Checks::default();
-    survey.check(&mut checks);
-    network::check(survey, evidence, &mut checks);
-    aws::check(survey, evidence, &mut checks);
-    cluster::check(survey, evidence, &mut checks);
+    let settings = survey.check(&mut checks);
+    let ways = network::check(survey, evidence, obstacles, &settings, &mut checks);
+    let known_to_aws = aws::check(survey, evidence, &settings, &ways, &mut checks);
+    cluster::check(
+        survey,
+        evidence,
+        &settings,
+        &ways.cluster,
+        &known_to_aws,
+        &mut checks,
+    );
     checks.done
 }

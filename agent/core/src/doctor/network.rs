@@ -1,9 +1,10 @@
 //! The clock, and the way to each endpoint.
 
-use super::checks::{Checks, Judged, Outcome, Verdict, fail, pass, skip, warn};
+use super::checks::{Checks, Judged, Outcome, Premise, Verdict, fail, pass, skip, warn};
 use super::{Evidence, Survey, Target};
 use crate::aws::Service;
 use crate::cluster;
+use crate::network::Obstacle;
 use jiff::SignedDuration;
 
 /// What AWS allows between a signature's time and its own.
@@ -29,35 +30,74 @@ pub struct Probe {
     pub result: Result<Option<SignedDuration>, (Stage, String)>,
 }
 
-pub fn check(survey: &Survey, evidence: &Evidence, checks: &mut Checks) {
-    let ways = || survey.targets.iter().zip(&evidence.probes);
+/// The checks of the clock, and of the way to each endpoint.
+#[derive(Default)]
+pub struct Ways {
+    pub clock: Premise,
+    pub provider: Premise,
+    pub eks: Premise,
+    pub cluster: Premise,
+}
+
+struct Way<'a> {
+    target: &'a Target,
+    probe: &'a Probe,
+    obstacle: Option<&'a Obstacle>,
+}
+
+pub fn check(
+    survey: &Survey,
+    evidence: &Evidence,
+    obstacles: &[Option<Obstacle>],
+    settings: &Premise,
+    checks: &mut Checks,
+) -> Ways {
+    let probed = survey.targets.iter().zip(&evidence.probes).enumerate();
+    let all = Vec::from_iter(probed.map(|(index, (target, probe))| Way {
+        target,
+        probe,
+        obstacle: obstacles.get(index).and_then(Option::as_ref),
+    }));
     let worst_at = |stage| {
-        let stops = ways().filter_map(|(target, probe)| stopped_at(stage, survey, target, probe));
-        stops.min_by_key(|outcome| outcome.0 != Verdict::Fail)
+        let stops = all.iter().filter_map(|way| way.stopped_at(stage, survey));
+        let stops = stops.filter(|outcome| outcome.result != Verdict::Skip);
+        stops.min_by_key(|outcome| outcome.result != Verdict::Fail)
     };
-    checks.run("clock", &["settings"], || clock(&evidence.probes));
-    checks.run("proxy", &["settings"], || {
-        let fine = match ways().find_map(|(_, probe)| probe.proxy.as_ref()) {
+    let mut ways = Ways {
+        clock: checks.run("clock", &[settings], || clock(&evidence.probes)),
+        ..Ways::default()
+    };
+    let proxy = checks.run("proxy", &[settings], || {
+        let fine = match all.iter().find_map(|way| way.probe.proxy.as_ref()) {
             Some(proxy) => format!("{proxy} passes requests on"),
             None => "none is used".into(),
         };
         Ok(worst_at(Stage::Proxy).unwrap_or(pass(fine)))
     });
-    checks.run("dns", &["proxy"], || {
-        Ok(worst_at(Stage::Dns).unwrap_or(pass("every name resolves")))
+    let dns = checks.run("dns", &[&proxy], || {
+        Ok(worst_at(Stage::Dns).unwrap_or(pass("every name that the node needs resolves")))
     });
-    for (target, probe) in ways() {
+    for way in &all {
         let judge = |stage, fine: &str| {
-            let otherwise = match probe.result {
-                Ok(_) | Err((Stage::Tls, _)) => pass(format!("{} {fine}", probe.address)),
+            let otherwise = match way.probe.result {
+                Ok(_) | Err((Stage::Tls, _)) => pass(format!("{} {fine}", way.probe.address)),
                 Err(_) => skip("the connection did not get this far"),
             };
-            Ok(stopped_at(stage, survey, target, probe).unwrap_or(otherwise))
+            Ok(way.stopped_at(stage, survey).unwrap_or(otherwise))
         };
-        let [tcp, tls] = ["tcp", "tls"].map(|layer| format!("{layer}-{}", target.name()));
-        checks.run(&tcp, &["dns"], || judge(Stage::Tcp, "takes connections"));
-        checks.run(&tls, &[&tcp], || judge(Stage::Tls, "is trusted"));
+        let name = |layer| format!("{layer}-{}", way.target.name());
+        let tcp = checks.run(&name("tcp"), &[&dns], || {
+            judge(Stage::Tcp, "takes connections")
+        });
+        let tls = checks.run(&name("tls"), &[&tcp], || judge(Stage::Tls, "is trusted"));
+        match way.target {
+            Target::Aws(Service::Ssm | Service::RolesAnywhere, _) => ways.provider = tls,
+            Target::Aws(Service::Eks, _) => ways.eks = tls,
+            Target::Aws(Service::Sts, _) => {}
+            Target::Cluster => ways.cluster = tls,
+        }
     }
+    ways
 }
 
 fn clock(probes: &[Probe]) -> Judged {
@@ -77,36 +117,50 @@ fn clock(probes: &[Probe]) -> Judged {
     })
 }
 
-/// `None` unless the way to `target` ended at this stage.
-fn stopped_at(stage: Stage, survey: &Survey, target: &Target, probe: &Probe) -> Option<Outcome> {
-    let (_, why) = probe.result.as_ref().err().filter(|(at, _)| *at == stage)?;
-    let outcome = fail(
-        format!("{}: {why}", probe.address),
-        remedy(stage, target, why),
-    );
-    // Only discovery depends on the EKS API.
-    let is_eks = matches!(target, Target::Aws(Service::Eks, _));
-    Some(match is_eks && !cluster::is_unknown(&survey.known) {
-        true => outcome.at_most_a_warning(),
-        false => outcome,
-    })
-}
+impl Way<'_> {
+    /// `None` unless the way ended at this stage.
+    fn stopped_at(&self, stage: Stage, survey: &Survey) -> Option<Outcome> {
+        let (_, why) = self
+            .probe
+            .result
+            .as_ref()
+            .err()
+            .filter(|(at, _)| *at == stage)?;
+        let detail = format!("{}: {why}", self.probe.address);
+        Some(match self.target {
+            // Kubelet signs its token offline, and it is the cluster that calls STS.
+            Target::Aws(Service::Sts, _) => skip(format!("a node needs no way to STS ({detail})")),
+            Target::Aws(Service::Eks, _) if !cluster::is_unknown(&survey.known) => {
+                warn(detail, self.remedy(stage))
+            }
+            _ => fail(detail, self.remedy(stage)),
+        })
+    }
 
-fn remedy(stage: Stage, target: &Target, why: &str) -> &'static str {
-    match (stage, target) {
-        (Stage::Proxy, _) => {
-            "check settings.network.https-proxy and its password, \
-             and that the proxy allows this host"
-        }
-        (Stage::Dns, _) => "check the name, and the servers from DHCP or settings.dns.name-servers",
-        (Stage::Tcp, _) => "open the route and firewall to it, or set settings.network.https-proxy",
-        _ if why.contains("expired") || why.contains("not valid yet") => NTP,
-        _ if !why.contains("certificate") => "check for a firewall or a low MTU on the way",
-        (Stage::Tls, Target::Cluster) => {
-            "set settings.kubernetes.cluster-certificate to this cluster's CA"
-        }
-        (Stage::Tls, Target::Aws(..)) => {
-            "if a proxy inspects TLS, add its CA to settings.pki with trusted = true"
+    fn remedy(&self, stage: Stage) -> &'static str {
+        match (stage, self.obstacle, self.target) {
+            (Stage::Proxy, Some(Obstacle::ProxyRefusal(403)), _) => {
+                "have the proxy allow this host, and check the user name and password in settings.network.https-proxy"
+            }
+            (Stage::Proxy, ..) => {
+                "check settings.network.https-proxy and its password, and that the proxy allows this host"
+            }
+            (Stage::Dns, ..) => {
+                "check the name, and the servers from DHCP or settings.dns.name-servers"
+            }
+            (Stage::Tcp, ..) => {
+                "open the route and firewall to it, or set settings.network.https-proxy"
+            }
+            (_, Some(Obstacle::CertificateExpired | Obstacle::CertificateNotYetValid), _) => NTP,
+            (_, Some(other), _) if !other.is_about_a_certificate() => {
+                "check for a firewall or a low MTU on the way"
+            }
+            (Stage::Tls, _, Target::Cluster) => {
+                "set settings.kubernetes.cluster-certificate to this cluster's CA"
+            }
+            (Stage::Tls, _, Target::Aws(..)) => {
+                "if a proxy inspects TLS, add its CA to settings.pki with trusted = true"
+            }
         }
     }
 }

@@ -1,19 +1,16 @@
 //! What the host alone tells, and so what the network should be asked.
 
-use super::checks::{Checks, Outcome, pass};
-use crate::aws::profile::Keys;
+use super::checks::{Checks, Outcome, Premise, Verdict, pass};
+use crate::aws::profile::{Issued, Keys};
 use crate::aws::{Service, session::SessionRequest};
-use crate::bottlerocket::host::{HostView, Observed, Os};
+use crate::bottlerocket::host::{HostView, Os};
 use crate::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use crate::bottlerocket::settings::{self, Settings};
 use crate::finding::Finding;
-use crate::pki::Pair;
-use crate::provider::roles_anywhere::Setup;
-use crate::provider::ssm::{self, Registration};
-use crate::spec::activation;
-use crate::spec::{Provider, Spec};
+use crate::provider::claim::{Claim, Proof};
+use crate::spec::{Provider, Spec, activation};
 use crate::userdata::Adopted;
-use crate::{advice, cluster, identity, plan};
+use crate::{advice, cluster, identity};
 use jiff::Timestamp;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,10 +34,9 @@ pub struct Survey<'a> {
     pub(super) host: &'a dyn HostView,
     pub(super) now: Timestamp,
     pub(super) spec: Spec,
-    pub(super) setup: Option<Setup>,
-    pub(super) pair: Option<Result<Pair, Finding>>,
-    pub(super) has_undelivered_keys: bool,
-    problems: Vec<Finding>,
+    /// `None` if a check of the host fails first.
+    pub(super) claim: Option<Claim>,
+    problem: Option<Finding>,
     /// The host's settings, with the NodeConfig's over them.
     pub known: Settings,
     pub node_name: Option<String>,
@@ -66,10 +62,8 @@ impl<'a> Survey<'a> {
             host,
             now,
             spec: adopted.spec.clone().unwrap_or_default(),
-            setup: None,
-            pair: None,
-            has_undelivered_keys: false,
-            problems: Vec::new(),
+            claim: None,
+            problem: None,
             known: Settings::default(),
             node_name: None,
             region: None,
@@ -77,9 +71,8 @@ impl<'a> Survey<'a> {
             keys: None,
             session: None,
         };
-        if let (Ok((os, settings)), true) = (api, adopted.findings.errors.is_empty()) {
-            let looked = survey.look(&Observed { settings, os, host });
-            survey.problems.extend(looked.err());
+        if let (Ok((_, live)), true) = (api, adopted.findings.errors.is_empty()) {
+            survey.problem = survey.look(live).err();
         }
         survey
     }
@@ -93,131 +86,112 @@ impl<'a> Survey<'a> {
         self.node_name.as_deref().unwrap_or_default()
     }
 
-    fn look(&mut self, seen: &Observed) -> Result<(), Finding> {
-        self.known = self.spec.over(seen.settings);
-        let file = self.host.file(&HostPath::known(AWS_CREDENTIALS));
-        self.keys = Keys::read(file.text());
-        let provider = match self.spec.provider {
-            Provider::Ssm => self.look_at_ssm(seen.settings)?,
-            Provider::RolesAnywhere => self.look_at_roles_anywhere(seen)?,
+    /// The credentials that the control container holds.
+    pub(super) fn controls_keys(&self) -> Option<&Issued> {
+        match &self.claim.as_ref()?.proof {
+            Proof::Ssm(issued) => issued.as_ref(),
+            Proof::Certificate(_) => None,
+        }
+    }
+
+    fn look(&mut self, live: &Settings) -> Result<(), Finding> {
+        self.known = self.spec.over(live);
+        // The pair that kubelet uses is examined. The agent's own check says why another is held back.
+        let in_use = Claim::in_use(live, self.host).filter(|its| its.provider() == self.provider());
+        let claim = in_use.map_or_else(|| Claim::wanted(&self.spec, live, self.host), Ok)?;
+        self.node_name = claim.name.clone().ok();
+        self.keys = Keys::read(self.host.file(&HostPath::known(AWS_CREDENTIALS)).text());
+        let service = match &claim.proof {
+            Proof::Ssm(issued) => {
+                self.require_control(&claim, live)?;
+                self.keys = self.keys.take().or(issued.clone().map(|its| its.keys));
+                Service::Ssm
+            }
+            Proof::Certificate(certified) => {
+                certified.command.clone()?;
+                self.session = certified.request.clone().ok();
+                // The keys of an earlier provider say nothing about this one.
+                self.keys
+                    .take_if(|_| live.text(settings::NODE_NAME) != self.node_name.as_deref());
+                Service::RolesAnywhere
+            }
         };
         let region = self
             .known
             .text(settings::REGION)
-            .map(String::from)
-            .or(self.region.take());
-        identity::named(&self.spec, seen.settings, "", region.as_deref())?;
-        let region = region.unwrap_or_default();
-        let provider_region = provider.1.unwrap_or(region.clone());
+            .or(claim.region.as_deref());
+        identity::named(&self.spec, live, "", region)?;
+        let region = region.unwrap_or_default().to_owned();
+        let of_provider = self.session.as_ref().map(|request| request.region.clone());
+        let of_provider = of_provider.or(claim.region.clone());
         self.targets = vec![
-            Target::Aws(provider.0, provider_region),
+            Target::Aws(service, of_provider.unwrap_or(region.clone())),
             Target::Aws(Service::Sts, region.clone()),
             Target::Aws(Service::Eks, region.clone()),
         ];
         if !cluster::is_unknown(&self.known) {
             self.targets.push(Target::Cluster);
         }
-        self.region = Some(region);
+        (self.region, self.claim) = (Some(region), Some(claim));
         Ok(())
     }
 
-    /// Gives the provider's service, and its region if that is known.
-    fn look_at_ssm(&mut self, live: &Settings) -> Result<(Service, Option<String>), Finding> {
-        let registration = Registration::read(self.host);
-        let will_be_enabled = registration.is_none() && self.spec.activation.is_some();
+    fn require_control(&self, claim: &Claim, live: &Settings) -> Result<(), Finding> {
+        let will_be_enabled = claim.name.is_err() && self.spec.activation.is_some();
         if !live.is_true(settings::CONTROL_ENABLED) && !will_be_enabled {
             return Err(advice::control_disabled());
         }
-        self.region = match registration {
-            Some(Registration {
-                instance_id,
-                region,
-            }) => {
-                let controls = ssm::credentials(self.host, &instance_id);
-                self.has_undelivered_keys = controls.as_ref().is_some_and(|issued| {
-                    issued.expires_at > self.now && Some(&issued.keys) != self.keys.as_ref()
-                });
-                self.keys = self.keys.take().or(controls.map(|issued| issued.keys));
-                self.node_name = Some(instance_id);
-                Some(region)
-            }
-            None => {
-                let user_data = activation::control_user_data(live)?;
-                user_data
-                    .get("ssm")
-                    .and_then(|ssm| ssm["region"].as_str())
-                    .map(Into::into)
-            }
-        };
-        Ok((Service::Ssm, self.region.clone()))
-    }
-
-    fn look_at_roles_anywhere(
-        &mut self,
-        seen: &Observed,
-    ) -> Result<(Service, Option<String>), Finding> {
-        if let Some(held_back) = plan::without_early_pair(&self.spec, seen, self.now) {
-            self.spec = held_back;
+        if claim.name.is_err() {
+            activation::control_user_data(live)?;
         }
-        let setup = Setup::new(&self.spec, seen.settings)?;
-        setup.command(&self.spec, seen.settings)?;
-        let pair = setup
-            .pair_on_host(self.host)
-            .or_else(|(_, finding)| self.spec.pair.clone().ok_or(finding));
-        let request = pair
-            .clone()
-            .and_then(|pair| setup.session_request(&self.spec, seen, &pair));
-        self.node_name = setup.node_name(seen.settings, pair.as_ref().ok()).ok();
-        self.region = setup.region.clone();
-        self.session = request.clone().ok();
-        self.pair = Some(request.and(pair));
-        self.setup = Some(setup);
-        Ok((
-            Service::RolesAnywhere,
-            self.session.as_ref().map(|request| request.region.clone()),
-        ))
+        Ok(())
     }
 
-    pub(super) fn check(&self, checks: &mut Checks) {
-        let worst = |errors: &[Finding], warnings: &[Finding], fine: &str| {
-            let warning = || {
-                warnings
-                    .first()
-                    .map(|w| Outcome::from(w).at_most_a_warning())
-            };
-            Ok(errors
-                .first()
-                .map(Outcome::from)
-                .or_else(warning)
-                .unwrap_or(pass(fine)))
+    /// Gives the last of the checks, on which all others depend.
+    pub(super) fn check(&self, checks: &mut Checks) -> Premise {
+        let worst = |outcomes: Vec<Outcome>, fine: &str| {
+            let first = outcomes
+                .into_iter()
+                .min_by_key(|its| its.result != Verdict::Fail);
+            Ok(first.unwrap_or(pass(fine)))
         };
         let findings = &self.adopted.findings;
-        checks.run("user-data", &[], || {
-            worst(&findings.errors, &findings.warnings, "it is valid")
-        });
-        checks.run("os-version", &[], || {
-            let os = self.os.as_ref()?;
-            let fine = format!("Bottlerocket {} ({})", os.version_id, os.variant_id);
-            worst(advice::unsupported_os(os).as_slice(), &[], &fine)
-        });
-        checks.run("settings", &["user-data", "os-version"], || {
-            let is_fatal = |f: &Finding| {
-                matches!(
-                    f.code,
-                    "cluster-incomplete"
-                        | "authentication-mode"
-                        | "kubelet-conflict"
-                        | "standalone-mode"
-                )
-            };
-            let (fatal, doubtful): (Vec<_>, Vec<_>) = advice::on_settings(&self.spec, &self.known)
-                .into_iter()
-                .partition(is_fatal);
+        let user_data = checks.run("user-data", &[], || {
+            let warnings = findings
+                .warnings
+                .iter()
+                .map(|warning| Outcome::from(warning).at_most_a_warning());
             worst(
-                &[self.problems.clone(), fatal].concat(),
-                &doubtful,
-                "they suit a hybrid node",
+                findings
+                    .errors
+                    .iter()
+                    .map(Outcome::from)
+                    .chain(warnings)
+                    .collect(),
+                "it is valid",
             )
         });
+        let os_version = checks.run("os-version", &[], || {
+            let os = self.os.as_ref()?;
+            let fine = format!("Bottlerocket {} ({})", os.version_id, os.variant_id);
+            worst(
+                advice::unsupported_os(os)
+                    .iter()
+                    .map(Outcome::from)
+                    .collect(),
+                &fine,
+            )
+        });
+        checks.run("settings", &[&user_data, &os_version], || {
+            let advice = advice::on_settings(&self.spec, &self.known);
+            worst(
+                self.problem
+                    .iter()
+                    .chain(&advice)
+                    .map(Outcome::from)
+                    .collect(),
+                "they suit a hybrid node",
+            )
+        })
     }
 }

@@ -2,12 +2,13 @@
 
 use super::host::{DEFAULT_REGISTRY, Host, agent_key, set_twice};
 use super::{Load, Pool, documents, layer};
+use crate::bottlerocket::host::NoHost;
 use crate::bottlerocket::settings::{self, CONTROL_ENABLED, HOSTNAME, LABELS, Settings, segments};
 use crate::check::secrets_in;
 use crate::check::{self, Options};
 use crate::document::tree::Element;
 use crate::finding::{Code, Finding, Findings};
-use crate::provider::roles_anywhere::Setup;
+use crate::provider::claim::{Claim, Proof};
 use crate::spec::Spec;
 use crate::text::to_base64;
 use crate::{identity, userdata};
@@ -225,13 +226,15 @@ fn known_before_boot(spec: &Spec, given: &Settings) -> Result<Settings, Finding>
     if let Some(activation) = &spec.activation {
         wanted.overlay(&activation.settings(given)?);
     }
-    if let Some(role) = &spec.role {
-        wanted.overlay(&identity::named(spec, given, &role.node_name, None)?);
-        wanted.overlay(
-            &Setup::new(spec, given)?
-                .command(spec, given)?
-                .settings(given),
-        );
+    if spec.role.is_some()
+        && let Claim {
+            name,
+            proof: Proof::Certificate(certified),
+            ..
+        } = Claim::wanted(spec, given, &NoHost)?
+    {
+        wanted.overlay(&identity::named(spec, given, &name?, None)?);
+        wanted.overlay(&certified.command?.settings(given));
     }
     Ok(wanted)
 }

@@ -1,5 +1,6 @@
 //! The two sources of AWS credentials, SSM and IAM Roles Anywhere.
 
+pub(crate) mod claim;
 pub mod helper;
 pub mod roles_anywhere;
 pub mod ssm;

@@ -140,13 +140,21 @@ impl Setup {
         seen: &Observed,
         pair: &Pair,
     ) -> Result<SessionRequest, Finding> {
-        let command = self.command(spec, seen.settings)?;
+        self.request(spec, seen.settings, seen.host, pair)
+    }
+
+    pub(super) fn request(
+        &self,
+        spec: &Spec,
+        live: &Settings,
+        host: &dyn HostView,
+        pair: &Pair,
+    ) -> Result<SessionRequest, Finding> {
+        let command = self.command(spec, live)?;
         let mut pair = pair.clone();
         if spec.pair.as_ref() != Some(&pair) || pair.chain.is_empty() {
             pair.chain = match command.path(helper::INTERMEDIATES) {
-                Ok(path) => {
-                    pki::certificates(seen.host.watched_file(&path).bytes(), &path.to_string())?
-                }
+                Ok(path) => pki::certificates(host.watched_file(&path).bytes(), &path.to_string())?,
                 Err(_) => Vec::new(),
             };
         }

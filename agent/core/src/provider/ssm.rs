@@ -8,12 +8,25 @@ use crate::names;
 use jiff::Timestamp;
 use serde::Deserialize;
 
+/// What findings call it.
+pub(crate) const CONTROL: &str = "the control container";
 pub const CONTROL_ROOT: &str =
     "/run/host-containerd/io.containerd.runtime.v2.task/default/control/rootfs";
 
 /// Its root filesystem is there from the end of its image's pull until it stops.
 pub fn control_exists(host: &dyn HostView) -> bool {
     host.file(&HostPath::known(CONTROL_ROOT)) != Seen::Missing
+}
+
+/// The SSM agent records the machine's hardware before it registers, and writes that file again
+/// only when the hardware no longer matches. SSM then refuses the instance for good.
+pub(crate) fn fingerprint_changed_at(host: &dyn HostView) -> Option<Timestamp> {
+    let modified = |name| {
+        host.file(&HostPath::known(CONTROL_SSM_DIR).join(name))
+            .modified()
+    };
+    let registered_at = modified("registration")?;
+    modified("Vault/Store/InstanceFingerprint").filter(|at| *at > registered_at)
 }
 
 #[derive(Clone, Debug, Deserialize)]

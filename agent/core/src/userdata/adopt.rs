@@ -4,7 +4,6 @@ use super::{Checked, Context, read};
 use crate::finding::{Code, Finding, Findings};
 use crate::secret::Secret;
 use crate::spec::Spec;
-use crate::status::{State, Status};
 
 pub struct Sources {
     /// Empty if none was ever set.
@@ -62,22 +61,5 @@ impl Adopted {
     pub fn depends_on_the_clock(&self) -> bool {
         let mut errors = self.findings.errors.iter();
         errors.any(|error| error.is(Code::CertificateExpired))
-    }
-
-    pub fn report_errors(&self, status: &mut Status) {
-        for error in &self.findings.errors {
-            status.report(State::Invalid, error);
-        }
-    }
-
-    pub fn report(&self, status: &mut Status) {
-        // Being invalid must not hide trouble with the copy in use.
-        if !self.findings.errors.is_empty() && status.state > State::Configured {
-            status
-                .warnings
-                .extend(status.reason.lines().map(String::from));
-        }
-        self.report_errors(status);
-        self.findings.warnings.iter().for_each(|w| status.warn(w));
     }
 }

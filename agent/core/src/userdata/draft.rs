@@ -1,7 +1,7 @@
 //! What the documents read so far have asked for.
 
 use super::{Checked, Context, node_config, pair, write_files};
-use crate::bottlerocket::path::forbidden;
+use crate::bottlerocket::path::{HostPath, forbidden};
 use crate::document::layers::Unpacker;
 use crate::document::tree::Place;
 use crate::document::yaml::Allowance;
@@ -50,7 +50,13 @@ impl Draft {
             mut findings,
             ..
         } = self;
+        spec.options
+            .metrics_file
+            .take_if(|path| is_rendered(path, "agent.metrics_file", context, &mut findings));
         for (file, place) in self.files.finish(&mut findings) {
+            if is_rendered(&file.path, &place, context, &mut findings) {
+                continue;
+            }
             let lands_at = context.host.map(|host| host.destination(&file.path));
             if let Some(cause) = lands_at.and_then(|path| path.refusal()) {
                 let cause = format!("a link leads {} elsewhere, and {cause}", file.path);
@@ -90,4 +96,25 @@ impl Draft {
             findings,
         }
     }
+}
+
+/// Reports a path that Bottlerocket renders. An earlier release took these, so in user-data that
+/// is already in use only this one file is held back.
+fn is_rendered(
+    path: &HostPath,
+    place: impl std::fmt::Display,
+    context: &Context,
+    findings: &mut Findings,
+) -> bool {
+    let lands_at = context.host.map(|host| host.destination(path));
+    let Some(finding) = lands_at.as_ref().unwrap_or(path).rendered_by_host(place) else {
+        return false;
+    };
+    findings.add(if context.in_use {
+        let cause = format!("{}, so the agent does not write it", finding.cause);
+        Code::HeldBack.at(finding.place, cause, finding.remedy)
+    } else {
+        finding
+    });
+    true
 }

@@ -1,4 +1,4 @@
-use crate::fake_host::START;
+use crate::disk::START;
 use crate::input::*;
 use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use hybrid_core::bottlerocket::settings::Settings;

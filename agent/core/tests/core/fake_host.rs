@@ -1,252 +1,244 @@
-//! A host in memory, and the planner run against it.
+//! The shipped machine on a host in memory, driven one pass at a time.
 
-use hybrid_core::bottlerocket::host::{FileData, HostView, Observed, Os, Seen};
-use hybrid_core::bottlerocket::kubelet::Process;
-use hybrid_core::bottlerocket::path::{CONTROL_SSM_DIR, HostPath};
-use hybrid_core::bottlerocket::settings::{self, Settings, comparable};
-use hybrid_core::plan::{self, Answer, Memory, Now, Plan, Step};
-use hybrid_core::provider::ssm::CONTROL_ROOT;
-use hybrid_core::spec::Spec;
+use crate::disk::*;
+use hybrid_core::aws::profile::{Issued, Keys};
+use hybrid_core::bottlerocket::host::Os;
+use hybrid_core::bottlerocket::settings::Settings;
+use hybrid_core::cluster::Described;
+use hybrid_core::finding::{Code, Finding};
+use hybrid_core::machine::{Action, Health, Machine, Next, Now, recorded_status};
+use hybrid_core::network::{Call, CallError, Response};
+use hybrid_core::status::Status;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
-use std::collections::{BTreeMap, BTreeSet};
-use std::{cell::RefCell, time::Duration};
+use std::time::Duration;
 
-pub const INSTANCE: &str = "mi-0123456789abcdef0";
-pub const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Disk {
-    pub files: BTreeMap<String, (FileData, Timestamp)>,
-    pub kubelets: Vec<Process>,
-    pub links: BTreeSet<String>,
-    /// The files whose change would start another pass.
-    pub watched: RefCell<BTreeSet<String>>,
-}
-
-impl Disk {
-    pub fn put(&mut self, path: &str, content: impl Into<Vec<u8>>, at: Timestamp) {
-        self.files
-            .insert(path.into(), (FileData::new(content, 0o600), at));
-    }
-
-    pub fn text(&self, path: &str) -> String {
-        self.file(&HostPath::known(path)).text().into()
-    }
-
-    pub fn register(&mut self, id: &str, at: Timestamp) {
-        let file = json!({"ManagedInstanceID": id, "Region": "us-west-2"});
-        self.put(
-            &format!("{CONTROL_SSM_DIR}/registration"),
-            file.to_string(),
-            at,
-        );
-    }
-
-    pub fn render_aws(&mut self, live: &Settings, at: Timestamp) {
-        for name in ["config", "credentials"] {
-            let content = live.decoded(&format!("aws.{name}")).into_exposed();
-            self.put(&format!("/root/.aws/{name}"), content, at);
-        }
-    }
-
-    pub fn render_kubelet(&mut self, live: &Settings, at: Timestamp) {
-        let line = |key, before| {
-            live.text(key)
-                .map_or(String::new(), |v| format!("{before}{v}\n"))
-        };
-        let list = |table| {
-            let pairs = live.table(table).flat_map(|(key, values)| {
-                comparable(values)
-                    .into_iter()
-                    .map(move |value| format!("{key}={value}"))
-            });
-            pairs.collect::<Vec<_>>().join(",")
-        };
-        let name = line(settings::NODE_NAME, "--hostname-override ");
-        let id = line(settings::PROVIDER_ID, "providerID: ");
-        let (labels, taints) = (list(settings::LABELS), list(settings::TAINTS));
-        self.put(UNIT, format!("ExecStart=/usr/bin/kubelet {name}"), at);
-        self.put(
-            KUBELET_CONFIG,
-            format!("kind: KubeletConfiguration\n{id}"),
-            at,
-        );
-        self.put(
-            KUBELET_ENV,
-            format!("NODE_LABELS={labels}\nNODE_TAINTS={taints}\n"),
-            at,
-        );
-    }
-}
-
-pub const UNIT: &str = "/etc/systemd/system/kubelet.service.d/exec-start.conf";
-pub const KUBELET_CONFIG: &str = "/etc/kubernetes/kubelet/config";
-pub const KUBELET_ENV: &str = "/etc/kubernetes/kubelet/env";
-
-/// The paths and contents of one SSM rotation, in the order in which they are written.
-pub fn rotation(id: &str, serial: usize, at: Timestamp) -> [(String, String); 2] {
-    let keys = format!(
-        "[default]\naws_access_key_id = ID{serial}\naws_secret_access_key = s3cr3t{serial}\n\
-         aws_session_token = s3cr3t-token-{serial}-end\n\n"
-    );
-    let times = json!({
-        "InstanceId": id,
-        "CredentialsRetrievedAt": at,
-        "CredentialsExpiresAt": at + SignedDuration::from_hours(1),
-    });
-    [
-        (format!("{CONTROL_ROOT}/root/.aws/credentials"), keys),
-        (
-            format!("{CONTROL_SSM_DIR}/runtimeconfig/identity_config.json"),
-            times.to_string(),
-        ),
-    ]
-}
-
-impl HostView for Disk {
-    fn file(&self, path: &HostPath) -> Seen {
-        let found = self.files.get(path.as_str()).cloned();
-        found.map_or(Seen::Missing, |(data, at)| Seen::File(data, at))
-    }
-
-    fn watched_file(&self, path: &HostPath) -> Seen {
-        self.watched.borrow_mut().insert(path.as_str().into());
-        self.file(path)
-    }
-
-    fn is_link(&self, path: &HostPath) -> bool {
-        self.links.contains(path.as_str())
-    }
-
-    fn destination(&self, path: &HostPath) -> HostPath {
-        path.clone()
-    }
-
-    fn kubelets(&self) -> Vec<Process> {
-        self.kubelets.clone()
-    }
-}
-
-pub fn os(variant: &str, version: &str) -> Os {
-    Os {
-        variant_id: variant.into(),
-        version_id: version.into(),
-    }
-}
-
-pub fn cluster_settings() -> Settings {
-    Settings::from_nested(json!({
-        "aws": {"region": "us-west-2"},
-        "host-containers": {"control": {"enabled": true, "source": "public.ecr.aws/bottlerocket/control:v1"}},
-        "kubernetes": {
-            "cluster-name": "lab",
-            "api-server": "https://lab.example",
-            "cluster-certificate": "Q0E=",
-            "cluster-dns-ip": "172.16.0.10",
-        },
-    }))
-}
+/// `None` leaves the call unanswered for now.
+pub type Network = Box<dyn Fn(&Call, Timestamp) -> Option<Result<Response, CallError>>>;
 
 pub struct FakeHost {
-    pub spec: Spec,
     pub os: Os,
     pub live: Settings,
     pub disk: Disk,
-    pub memory: Memory,
     pub second: u64,
+    /// How far the host's clock is ahead.
+    pub clock_error: SignedDuration,
+    pub network: Network,
+    /// Gives the failure of an action that is to fail.
+    pub fails: fn(&Action) -> Option<Code>,
+    pub console: Vec<String>,
+    machine: Machine,
+    started: u64,
+    in_flight: Vec<Call>,
+}
+
+/// What one pass came to.
+#[derive(Debug)]
+pub struct Passed {
+    /// Without the writes of the agent's own state.
+    pub actions: Vec<Action>,
+    pub all_actions: Vec<Action>,
+    pub calls: Vec<Call>,
+    pub health: Health,
+    /// `None` if another pass follows at once.
+    pub sleep: Option<Duration>,
 }
 
 impl FakeHost {
     /// A booted host, whose control container has registered and has credentials.
-    pub fn ssm() -> Self {
+    pub fn new(user_data: &str) -> Self {
         let (mut disk, live) = (Disk::default(), cluster_settings());
         disk.render_kubelet(&live, START - SignedDuration::from_secs(5));
         disk.register(INSTANCE, START);
         for (path, content) in rotation(INSTANCE, 1, START) {
             disk.put(&path, content, START);
         }
+        disk.put(&format!("{OWN}/user-data"), user_data, START);
         Self {
-            spec: Spec::default(),
+            machine: Machine::new(CONTAINER, &disk),
             os: os("vmware-k8s-1.33", "1.50.0"),
             live,
             disk,
-            memory: Memory::default(),
             second: 0,
+            clock_error: SignedDuration::ZERO,
+            network: Box::new(|call, now| Some(Ok(usual_response(call, now)))),
+            fails: |_| None,
+            console: Vec::new(),
+            started: 0,
+            in_flight: Vec::new(),
         }
     }
 
-    pub fn wall(&self) -> Timestamp {
-        START + Duration::from_secs(self.second)
+    pub fn restart(&mut self) {
+        (self.machine, self.started) = (Machine::new(CONTAINER, &self.disk), self.second);
+        self.in_flight.clear();
     }
 
-    pub fn now(&self) -> Now {
+    /// As on a node, this restarts the agent.
+    pub fn set_user_data(&mut self, user_data: &str) {
+        self.disk.put(&format!("{OWN}/user-data"), user_data, START);
+        self.restart();
+    }
+
+    /// From now on the network answers like this, or as usual where this gives `None`.
+    pub fn answer(
+        &mut self,
+        answer: impl Fn(&Call) -> Option<Result<Response, CallError>> + 'static,
+    ) {
+        self.network =
+            Box::new(move |call, now| answer(call).or(Some(Ok(usual_response(call, now)))));
+    }
+
+    pub fn wall(&self) -> Timestamp {
+        START + Duration::from_secs(self.second) + self.clock_error
+    }
+
+    fn now(&self) -> Now {
         Now {
             wall: self.wall(),
-            elapsed: Duration::from_secs(self.second),
+            elapsed: Duration::from_secs(self.second - self.started),
             jitter: 0.0,
         }
     }
 
-    pub fn answer(&mut self, answer: Answer) {
-        let now = self.now();
-        self.memory.answered(answer, now);
+    /// What `hybrid-agent status` would print.
+    pub fn status(&self) -> Status {
+        recorded_status(CONTAINER, &self.disk, self.wall())
     }
 
-    pub fn plan(&mut self) -> Plan {
+    /// Carries out the actions of one pass, and then answers its calls. Nothing is rendered.
+    pub fn pass(&mut self) -> Passed {
         let now = self.now();
-        let seen = Observed {
-            settings: &self.live,
-            os: &self.os,
-            host: &self.disk,
-        };
-        plan::plan(&self.spec, &seen, &mut self.memory, now)
-    }
-
-    /// Carries out the writes and commits of one plan. Nothing is rendered.
-    pub fn pass(&mut self) -> Plan {
-        let plan = self.plan();
-        for step in &plan.steps {
-            match step {
-                Step::Commit(changes) => self.live.overlay(changes),
-                Step::Write(files) => {
-                    for (path, data) in files {
-                        self.disk
-                            .files
-                            .insert(path.as_str().into(), (data.clone(), self.wall()));
-                    }
+        self.machine
+            .pass(Ok((&self.os, &self.live)), &self.disk, now);
+        let (mut all_actions, mut calls) = (Vec::new(), Vec::new());
+        let sleep = loop {
+            match self.machine.next(now) {
+                Next::Act(action) => {
+                    let result = self.act(&action);
+                    self.machine.finished(result, now);
+                    all_actions.push(action);
                 }
-                _ => {}
+                Next::Start(call) => calls.push(call),
+                Next::Log(_, line) => self.console.push(line),
+                Next::Sleep(delay) | Next::Pause(delay) => break Some(delay),
+                _ => break None,
             }
-            self.memory.succeeded(step);
+        };
+        self.in_flight.extend(calls.clone());
+        self.in_flight.retain(|call| {
+            let result = (self.network)(call, now.wall);
+            result
+                .map(|result| self.machine.answered(call, result, now))
+                .is_none()
+        });
+        let is_shown =
+            |action: &&Action| !matches!(action, Action::Save(..) | Action::DropTransactions);
+        Passed {
+            actions: all_actions.iter().filter(is_shown).cloned().collect(),
+            all_actions,
+            calls,
+            health: self.machine.health().clone(),
+            sleep,
         }
-        plan
     }
 
-    /// Makes passes, with every apply carried out at once, until one has no steps.
-    pub fn settle(&mut self) -> Plan {
-        for _ in 0..10 {
-            let plan = self.pass();
-            if plan.steps.iter().all(|step| matches!(step, Step::Ask(_))) {
-                return plan;
+    fn act(&mut self, action: &Action) -> Result<(), Finding> {
+        if let Some(code) = (self.fails)(action) {
+            return Err(finding(code));
+        }
+        if let Action::Commit(changes) = action {
+            self.live.overlay(changes);
+        }
+        self.disk.carry_out(action, self.wall());
+        Ok(())
+    }
+
+    /// Makes passes, with every apply carried out at once, until one does nothing.
+    pub fn settle(&mut self) -> Passed {
+        for _ in 0..15 {
+            let passed = self.pass();
+            if passed.sleep.is_some() && passed.calls.is_empty() {
+                return passed;
             }
-            self.second += 1;
-            self.disk.render_aws(&self.live, self.wall());
-            self.disk.render_kubelet(&self.live, self.wall());
+            if passed
+                .actions
+                .iter()
+                .any(|action| matches!(action, Action::Commit(_)))
+            {
+                self.second += 1;
+                self.render();
+            }
         }
         panic!("it does not settle");
     }
 
-    /// Makes a pass each second up to `end`, and gives the seconds at which one had such a step.
-    pub fn seconds_with(&mut self, end: u64, wanted: impl Fn(&Step) -> bool) -> Vec<u64> {
-        let has_it = |second: &u64| {
+    pub fn render(&mut self) {
+        self.disk.render_aws(&self.live, self.wall());
+        self.disk.render_kubelet(&self.live, self.wall());
+    }
+
+    /// Makes a pass each second up to `end`, and gives the seconds at which one was as `wanted`.
+    pub fn seconds_when(&mut self, end: u64, wanted: impl Fn(&Passed) -> bool) -> Vec<u64> {
+        let seconds = self.second..end;
+        let is_wanted = |second: &u64| {
             self.second = *second;
-            self.pass().steps.iter().any(&wanted)
+            wanted(&self.pass())
         };
-        (0..end).filter(has_it).collect()
+        seconds.filter(is_wanted).collect()
     }
 }
 
-pub fn commits(key: &'static str) -> impl Fn(&Step) -> bool {
-    move |step| matches!(step, Step::Commit(changes) if changes.has(key))
+impl Passed {
+    /// The state, the codes of its reasons, and after a `+` those of the warnings.
+    pub fn verdict(&self) -> String {
+        let reasons = self
+            .health
+            .reasons
+            .iter()
+            .map(|its| format!(" {}", its.code));
+        let warnings = self
+            .health
+            .warnings
+            .iter()
+            .map(|its| format!(" +{}", its.code));
+        format!(
+            "{}{}",
+            self.health.state,
+            String::from_iter(reasons.chain(warnings))
+        )
+    }
+
+    pub fn commits(&self, key: &str) -> bool {
+        let has_it = |action: &Action| matches!(action, Action::Commit(changes) if changes.get(key).is_some());
+        self.actions.iter().any(has_it)
+    }
+}
+
+pub fn finding(code: Code) -> Finding {
+    code.at("the test", "it was made to fail", "")
+}
+
+pub fn session(now: Timestamp, seconds: i64) -> Response {
+    Response::Session(Issued {
+        keys: Keys::new("id", &format!("{now}/{seconds}"), "token").unwrap(),
+        retrieved_at: now,
+        expires_at: now + SignedDuration::from_secs(seconds),
+    })
+}
+
+pub fn described(name: &str) -> Described {
+    Described {
+        endpoint: format!("https://{name}.example"),
+        authority: "Q0E=".into(),
+        service_cidr: Some("172.16.0.0/16".into()),
+        node_networks: Vec::new(),
+    }
+}
+
+fn usual_response(call: &Call, now: Timestamp) -> Response {
+    match call {
+        Call::CreateSession(_) => session(now, 3600),
+        Call::DescribeCluster { name, .. } => Response::Cluster(described(name)),
+        _ => Response::Reached,
+    }
 }

@@ -1,6 +1,6 @@
 //! Ways to make user-data, and to read it.
 
-use crate::fake_host::START;
+use crate::disk::START;
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::check::Options;
 use hybrid_core::spec::Spec;

@@ -2,15 +2,16 @@
 
 mod aws_files;
 mod certificates;
+mod disk;
 mod fake_host;
 mod formats;
 mod input;
 mod kubelet;
 mod limits;
 mod lives;
-mod outage;
+
 mod planner;
 mod properties;
 mod sessions;
 mod stored;
-mod timers;
+mod structure;

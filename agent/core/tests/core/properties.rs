@@ -1,5 +1,6 @@
 //! Seeded, so that a failure can be repeated.
 
+use crate::disk::{OWN, START};
 use crate::fake_host::FakeHost;
 use crate::input::*;
 use fastrand::Rng;
@@ -125,12 +126,10 @@ fn every_spelling_of_one_spec_gives_the_same_plan() {
             .into(),
         ];
         let steps = |input: &[u8]| {
-            FakeHost {
-                spec: accepted(input),
-                ..FakeHost::ssm()
-            }
-            .plan()
-            .steps
+            let mut host = FakeHost::new("");
+            host.disk.put(&format!("{OWN}/user-data"), input, START);
+            host.restart();
+            host.pass().actions
         };
         let expected = steps(stream.as_bytes());
         assert_eq!(expected.len(), 2);

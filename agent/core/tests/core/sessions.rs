@@ -1,12 +1,9 @@
-use crate::fake_host::*;
 use crate::input::*;
-use hybrid_core::aws::{Service, session::SessionRequest};
-use hybrid_core::plan::{Answer, Step};
-use hybrid_core::provider::aws_files::{Issued, Keys};
-use hybrid_core::provider::pki::Pair;
-use jiff::SignedDuration;
+use hybrid_core::aws::{Endpoints, Service, session::SessionRequest};
+use hybrid_core::bottlerocket::settings::{CONFIG, Settings};
+use hybrid_core::pki::Pair;
+use hybrid_core::text::to_base64;
 use serde_json::Value;
-use std::collections::BTreeSet;
 
 #[test]
 fn the_recorded_requests_are_reproduced() {
@@ -104,26 +101,56 @@ fn every_partition_has_its_domain() {
 }
 
 #[test]
-fn a_refresh_comes_a_jittered_little_before_half_of_the_returned_life() {
-    let spec = accepted(case("nodeconfig-iamra-multidoc.yaml") + "agent: {pod_identity: true}");
-    let refreshed_at = |node: u32| {
-        let mut host = FakeHost {
-            spec: spec.clone(),
-            ..FakeHost::ssm()
-        };
-        host.plan();
-        let keys = Keys::new("id", &node.to_string(), "token").unwrap();
-        let issued = Issued {
-            keys,
-            retrieved_at: START,
-            expires_at: START + SignedDuration::from_secs(200),
-        };
-        host.answer(Answer::Session(Ok(issued)));
-        host.seconds_with(101, |step| matches!(step, Step::Ask(_)))[0]
-    };
-    let seconds: BTreeSet<u64> = (0..8).map(refreshed_at).collect();
-    assert!(
-        seconds.len() > 2 && seconds.iter().all(|second| (90..100).contains(second)),
-        "{seconds:?}"
-    );
+fn aws_config_chooses_fips_and_dual_stack_endpoints() {
+    use Service::*;
+    for (options, service, region, host) in [
+        (
+            "use_fips_endpoint=false",
+            Eks,
+            "us-west-2",
+            "eks.us-west-2.amazonaws.com",
+        ),
+        (
+            "use_fips_endpoint=true",
+            Eks,
+            "us-west-2",
+            "fips.eks.us-west-2.amazonaws.com",
+        ),
+        (
+            "use_fips_endpoint = True",
+            Ssm,
+            "us-west-2",
+            "ssm-fips.us-west-2.amazonaws.com",
+        ),
+        (
+            "use_fips_endpoint=true",
+            Sts,
+            "us-gov-west-1",
+            "sts.us-gov-west-1.amazonaws.com",
+        ),
+        (
+            "use_fips_endpoint=true",
+            RolesAnywhere,
+            "us-gov-west-1",
+            "rolesanywhere-fips.us-gov-west-1.amazonaws.com",
+        ),
+        (
+            "use_dualstack_endpoint=true",
+            RolesAnywhere,
+            "cn-north-1",
+            "rolesanywhere.cn-north-1.api.amazonwebservices.com.cn",
+        ),
+        (
+            "use_dualstack_endpoint=true\nuse_fips_endpoint=true",
+            Eks,
+            "us-east-1",
+            "eks-fips.us-east-1.api.aws",
+        ),
+    ] {
+        let live = Settings::of(CONFIG, to_base64(format!("[default]\n{options}\n")));
+        assert_eq!(
+            Endpoints::of(&live).url(service, region),
+            format!("https://{host}")
+        );
+    }
 }

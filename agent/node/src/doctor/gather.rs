@@ -1,16 +1,16 @@
 //! Asks all that a survey calls for, as much of it at once as can be.
 
+use crate::host::Host;
 use crate::net::{Net, get};
-use crate::store::Store;
 use futures_util::future::{OptionFuture, join_all};
+use hybrid_core::aws::profile::Keys;
 use hybrid_core::aws::{Reply, Request, Service};
 use hybrid_core::bottlerocket::settings::{
     API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, NODE_IP, items,
 };
 use hybrid_core::doctor::{Asked, Evidence, Survey, Target};
-use hybrid_core::provider::aws_files::Keys;
+use hybrid_core::network::Obstacle;
 use hybrid_core::secret::Secret;
-use hybrid_core::stored;
 use serde_json::json;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -25,8 +25,9 @@ struct Gatherer<'a> {
     cluster: Net,
 }
 
-pub async fn evidence(survey: &Survey<'_>, store: &Store<'_>) -> Evidence {
-    let aws = Net::new(&survey.known, store.host, CALL_DEADLINE);
+/// Also gives, for each probe, why it ended early.
+pub async fn evidence(survey: &Survey<'_>, host: &Host) -> (Evidence, Vec<Option<Obstacle>>) {
+    let aws = Net::new(&survey.known, host, CALL_DEADLINE);
     let cluster = aws.trusting(survey.known.decoded(CLUSTER_CERTIFICATE).expose());
     let gatherer = Gatherer {
         survey,
@@ -39,7 +40,7 @@ pub async fn evidence(survey: &Survey<'_>, store: &Store<'_>) -> Evidence {
                 .session
                 .as_ref()
                 .filter(|_| *service == Service::RolesAnywhere);
-            gatherer.aws.probe(Net::endpoint(
+            gatherer.aws.probe(gatherer.aws.endpoint(
                 *service,
                 region,
                 session.and_then(|s| s.endpoint.as_deref()),
@@ -48,14 +49,16 @@ pub async fn evidence(survey: &Survey<'_>, store: &Store<'_>) -> Evidence {
         Target::Cluster => gatherer.cluster.probe(gatherer.cluster_url("/livez")),
     });
     let (probes, answers) = tokio::join!(join_all(probes), gatherer.as_the_node());
-    Evidence {
-        probes,
-        interface: survey.known.text(NODE_IP).and_then(interface_with),
-        agent: store
-            .load(stored::STATUS)
-            .filter(|_| store.agent_is_running()),
-        ..answers
-    }
+    let (probes, obstacles) = probes.into_iter().unzip();
+    let interface = survey.known.text(NODE_IP).and_then(interface_with);
+    (
+        Evidence {
+            probes,
+            interface,
+            ..answers
+        },
+        obstacles,
+    )
 }
 
 impl Gatherer<'_> {
@@ -72,7 +75,8 @@ impl Gatherer<'_> {
                 .as_ref()
                 .map(|request| self.aws.create_session(request)),
         )
-        .await;
+        .await
+        .map(|result| result.map_err(Into::into));
         let fresh = session
             .as_ref()
             .and_then(|session| Some(&session.as_ref().ok()?.keys));
@@ -95,7 +99,7 @@ impl Gatherer<'_> {
         Evidence {
             caller_arn: Some(caller_arn),
             ping,
-            described: Some(described),
+            described: Some(described.map_err(Into::into)),
             session,
             ..from_cluster
         }
@@ -109,7 +113,7 @@ impl Gatherer<'_> {
     async fn ask_cluster(&self, cluster: &str, region: &str, name: &str, keys: &Keys) -> Evidence {
         let (true, Ok(token)) = (
             self.survey.targets.contains(&Target::Cluster),
-            Net::cluster_token(cluster, region, keys),
+            self.aws.cluster_token(cluster, region, keys),
         ) else {
             return Evidence::default();
         };
@@ -124,7 +128,8 @@ impl Gatherer<'_> {
             headers: headers.clone(),
             ..get(self.cluster_url(path))
         };
-        let send = async |request: Request| Some(self.cluster.send(&request).await);
+        let send =
+            async |request: Request| Some(self.cluster.send(&request).await.map_err(Into::into));
         // A review is a question: the cluster stores nothing.
         let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
         let (self_review, node, server_version, server_addresses) = tokio::join!(

@@ -1,11 +1,12 @@
 //! `hybrid-agent doctor`. It changes nothing.
 
+pub mod after_boot;
 mod gather;
-pub mod unasked;
 
-use crate::{agent, api::Api, console, store::Store};
+use crate::{api::Api, console, host::Host, lock};
 use hybrid_core::bottlerocket::settings::Settings;
-use hybrid_core::doctor::{Check, Survey, Verdict, diagnose};
+use hybrid_core::doctor::{Check, Survey, Verdict, diagnose_with};
+use hybrid_core::machine::{Directory, recorded_status};
 use serde::{Deserialize, Serialize};
 use std::{process::ExitCode, time::Duration};
 
@@ -25,21 +26,27 @@ impl Report {
     }
 }
 
-pub async fn run(store: &Store<'_>, json: bool) -> anyhow::Result<ExitCode> {
-    let api = Api::new(store.host, API_DEADLINE)?;
+pub async fn run(host: &Host, container: &str, json: bool) -> anyhow::Result<ExitCode> {
+    let (api, directory) = (
+        Api::new(host, API_DEADLINE)?,
+        Directory::read(container, host),
+    );
     let answers = tokio::try_join!(api.os(), api.settings());
+    let answers = answers.map(|(os, live)| (os, directory.settings_for_user_data(&live)));
     let api = answers
         .as_ref()
-        .map(|(os, settings)| (os, settings))
+        .map(|(os, live)| (os, live))
         .map_err(Clone::clone);
-    let unknown = Settings::default();
+    let (unknown, now) = (Settings::default(), jiff::Timestamp::now());
     let (os, live) = api
         .clone()
         .map_or((None, &unknown), |(os, live)| (Some(os), live));
-    let adopted = agent::adopt(&agent::sources(store), store, live, os);
-    let survey = Survey::new(&adopted, api, store.host, jiff::Timestamp::now());
+    let adopted = directory.adopt(live, os, host, now);
+    let survey = Survey::new(&adopted, api, host, now);
+    let (mut evidence, obstacles) = gather::evidence(&survey, host).await;
+    evidence.agent = lock::is_held(host, container).then(|| recorded_status(container, host, now));
     let report = Report {
-        checks: diagnose(&survey, &gather::evidence(&survey, store).await),
+        checks: diagnose_with(&survey, &evidence, &obstacles),
     };
     console::print(&if json {
         serde_json::to_string_pretty(&report)?

@@ -6,15 +6,15 @@ mod write;
 
 pub use watch::Watcher;
 
-use hybrid_core::bottlerocket::host::{FileData, HostView, Owner, Seen};
-use hybrid_core::bottlerocket::kubelet::Process;
+use hybrid_core::bottlerocket::host::{FileData, HostView, Owner, Process, Seen};
+
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::secret::Secret;
 use jiff::Timestamp;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2, readlinkat};
 use nix::sys::stat::Mode;
 use nix::unistd::{getegid, geteuid};
-use std::fs::File;
+
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -67,9 +67,8 @@ impl Host {
     }
 
     /// Reads at most one byte past `limit`.
-    pub fn read(&self, path: &HostPath, limit: usize) -> io::Result<(FileData, Timestamp)> {
-        // Without O_NONBLOCK, a FIFO at the path would stop the agent for good.
-        let file = File::from(self.open_in_root(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK)?);
+    fn read(&self, path: &HostPath, limit: usize) -> io::Result<(FileData, Timestamp)> {
+        let file = self.open_existing(path)?;
         let before = file.metadata()?;
         if !before.is_file() {
             return Err(io::Error::other("it is not a regular file"));
@@ -156,6 +155,14 @@ impl HostView for Host {
 
     fn kubelets(&self) -> Vec<Process> {
         processes::named(&self.outside_path("/proc"), "kubelet")
+    }
+
+    fn lists_processes(&self) -> bool {
+        self.outside_path("/proc/1").exists()
+    }
+
+    fn notices_changes(&self) -> bool {
+        self.watcher.is_complete()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The host's processes, from its `proc` directory.
 
-use hybrid_core::bottlerocket::kubelet::Process;
+use hybrid_core::bottlerocket::host::Process;
 use jiff::Timestamp;
 use std::{fs, path::Path, time::Duration};
 

@@ -2,8 +2,9 @@
 
 use super::descriptor_path;
 use hybrid_core::bottlerocket::path::HostPath;
+use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io;
@@ -17,16 +18,27 @@ pub struct Watcher {
     /// Unset in commands that only look.
     inotify: OnceCell<(Inotify, Receiver)>,
     current: RefCell<Watches>,
+    /// The kernel had no watch left.
+    was_refused: Cell<bool>,
 }
 
 impl Watcher {
-    pub fn start(&self) -> io::Result<()> {
-        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
-        let descriptor = inotify.as_fd().try_clone_to_owned()?;
-        // Not a pipe, but tokio's only safe way to wait on a descriptor.
-        let readiness = Receiver::from_owned_fd_unchecked(descriptor)?;
-        let _ = self.inotify.set((inotify, readiness));
-        Ok(())
+    /// A failure shows in [`Watcher::is_complete`].
+    pub fn start(&self) {
+        let start = || {
+            let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok()?;
+            let descriptor = inotify.as_fd().try_clone_to_owned().ok()?;
+            // Not a pipe, but tokio's only safe way to wait on a descriptor.
+            Some((inotify, Receiver::from_owned_fd_unchecked(descriptor).ok()?))
+        };
+        if let Some(started) = start() {
+            let _ = self.inotify.set(started);
+        }
+    }
+
+    /// Whether the last pass got every watch that it asked for.
+    pub fn is_complete(&self) -> bool {
+        self.inotify.get().is_some() && !self.was_refused.get()
     }
 
     /// Watches the file's directory or, while that is missing, the nearest one above it. If a
@@ -44,17 +56,20 @@ impl Watcher {
             | AddWatchFlags::IN_DELETE
             | AddWatchFlags::IN_MOVE
             | AddWatchFlags::IN_ATTRIB;
-        if let Some(directory) = directory
-            && let Ok(watch) = inotify.add_watch(&*descriptor_path(&directory), events)
-        {
-            let mut current = self.current.borrow_mut();
-            current.entry(watch).or_default().insert(name.into());
+        match directory.map(|directory| inotify.add_watch(&*descriptor_path(&directory), events)) {
+            Some(Ok(watch)) => {
+                let mut current = self.current.borrow_mut();
+                current.entry(watch).or_default().insert(name.into());
+            }
+            Some(Err(Errno::ENOSPC | Errno::ENOMEM)) => self.was_refused.set(true),
+            _ => {}
         }
     }
 
     /// Runs a pass's reads, and keeps the watches that they asked for and no others.
     pub fn renewing<T>(&self, reads: impl FnOnce() -> T) -> T {
         let previous = self.current.take();
+        self.was_refused.set(false);
         let result = reads();
         for watch in previous.into_keys() {
             if let Some((inotify, _)) = self.inotify.get()

@@ -1,8 +1,9 @@
 //! The one way in which a host file is written.
 
 use super::Host;
-use hybrid_core::bottlerocket::host::{FileData, HostView};
+use hybrid_core::bottlerocket::host::{FileData, HostView, Seen};
 use hybrid_core::bottlerocket::path::HostPath;
+use hybrid_core::finding::{Code, Finding};
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, renameat};
 use nix::sys::stat::{Mode, SFlag, fstatat, mkdirat};
@@ -31,37 +32,64 @@ impl Drop for Staged {
 
 impl Host {
     /// Writes at paths that users chose. All are staged before any is renamed.
-    pub fn write_all(&self, files: &[(HostPath, FileData)]) -> io::Result<()> {
+    pub fn write_all(&self, files: &[(HostPath, FileData)]) -> Result<(), Finding> {
         let mut staged = Vec::new();
         for (path, data) in files {
-            let destination = self.destination(path);
-            if let Some(refusal) = destination.refusal() {
-                return Err(io::Error::other(refusal));
-            }
-            staged.push(self.stage(&destination, data)?);
+            let file = self.allowed(path).and_then(|at| self.stage(&at, data));
+            staged.push((path, file.map_err(failed(path, "written"))?));
         }
-        staged.iter().try_for_each(Staged::rename)
+        staged
+            .iter()
+            .try_for_each(|(path, file)| file.rename().map_err(failed(path, "written")))
     }
 
-    pub fn remove_link(&self, path: &HostPath) -> io::Result<()> {
-        let (directory, name) = self.directory_for(&self.destination(path))?;
-        Ok(unlinkat(directory, &*name, UnlinkatFlags::NoRemoveDir)?)
+    /// Removes a file or a link, if it is there.
+    pub fn remove(&self, path: &HostPath) -> Result<(), Finding> {
+        let remove = || {
+            let (directory, name) = self.directory_for(&self.allowed(path)?)?;
+            match unlinkat(&directory, &*name, UnlinkatFlags::NoRemoveDir) {
+                Ok(()) | Err(Errno::ENOENT) => Ok(fsync(&directory)?),
+                Err(error) => Err(error.into()),
+            }
+        };
+        remove().map_err(failed(path, "removed"))
     }
 
-    /// Writes one of the agent's own files.
-    pub fn write_own(&self, path: &HostPath, data: &FileData) -> io::Result<()> {
-        self.stage(&self.destination(path), data)?.rename()
+    /// Writes one of the agent's own files, unless it is already so.
+    pub fn write_own(&self, path: &HostPath, data: &FileData) -> Result<(), Finding> {
+        if matches!(self.file(path), Seen::File(old, _) if old == *data) {
+            return Ok(());
+        }
+        let staged = self.stage(&self.destination(path), data);
+        staged
+            .and_then(|file| file.rename())
+            .map_err(failed(path, "written"))
+    }
+
+    /// Where a write to `path` would land, if users' content may go there.
+    fn allowed(&self, path: &HostPath) -> io::Result<HostPath> {
+        let destination = self.destination(path);
+        destination
+            .refusal()
+            .map_or(Ok(destination), |why| Err(io::Error::other(why)))
     }
 
     /// Opens one of the agent's own files in place, creating it if need be.
     pub fn open_own(&self, path: &HostPath) -> io::Result<File> {
         let (directory, name) = self.directory_for(&self.destination(path))?;
-        let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        let flags = OFlag::O_RDWR
+            | OFlag::O_CREAT
+            | OFlag::O_NONBLOCK
+            | OFlag::O_NOFOLLOW
+            | OFlag::O_CLOEXEC;
         Ok(openat(directory, &*name, flags, Mode::from_bits_truncate(0o600))?.into())
     }
 
+    /// Without `O_NONBLOCK`, a FIFO at the path would stop the caller for good.
     pub fn open_existing(&self, path: &HostPath) -> io::Result<File> {
-        Ok(self.open_in_root(path, OFlag::O_RDONLY)?.into())
+        Ok(self
+            .open_in_root(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK)?
+            .into())
     }
 
     /// Makes the missing directories of a resolved path. A link that has appeared among them since
@@ -117,6 +145,14 @@ impl Host {
         file.set_permissions(Permissions::from_mode(data.mode))?;
         file.sync_all()?;
         Ok(staged)
+    }
+}
+
+fn failed(path: &HostPath, done: &str) -> impl FnOnce(io::Error) -> Finding {
+    move |error| {
+        let cause = format!("this cannot be {done} ({error})");
+        let remedy = "the agent tries again; free some space, or remove what is in the way";
+        Code::WriteFailed.at(path, cause, remedy)
     }
 }
 

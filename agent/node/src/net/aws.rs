@@ -8,12 +8,12 @@ use aws_sigv4::http_request::{
 use aws_sigv4::sign::v4::SigningParams;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use futures_util::future::select_ok;
+use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::aws::session::{self, SessionRequest};
 use hybrid_core::aws::{Reply, Request, Service};
 use hybrid_core::cluster::Described;
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::plan::{Answer, Question};
-use hybrid_core::provider::aws_files::{Issued, Keys};
+use hybrid_core::network::{self, Call, CallError, Response};
 use hybrid_core::secret::Secret;
 use jiff::Timestamp;
 use reqwest::Url;
@@ -28,7 +28,7 @@ pub fn credentials(keys: &Keys) -> Credentials {
 
 impl Net {
     /// As in the SDKs, the environment has the first word.
-    pub fn endpoint(service: Service, region: &str, configured: Option<&str>) -> String {
+    pub fn endpoint(&self, service: Service, region: &str, configured: Option<&str>) -> String {
         let names = [
             format!("AWS_ENDPOINT_URL_{}", service.name().to_uppercase()),
             "AWS_ENDPOINT_URL".into(),
@@ -38,51 +38,55 @@ impl Net {
             .find_map(|name| std::env::var(name).ok().filter(|url| !url.is_empty()));
         let url = set
             .or(configured.map(Into::into))
-            .unwrap_or_else(|| service.default_url(region));
+            .unwrap_or_else(|| self.endpoints.url(service, region));
         url.trim_end_matches('/').into()
     }
 
-    pub async fn answer(&self, question: &Question) -> Answer {
-        match question {
-            Question::Session(request) => Answer::Session(self.create_session(request).await),
-            Question::Cluster { name, region, keys } => {
-                Answer::Cluster(self.describe_cluster(name, region, keys).await)
+    pub async fn make(&self, call: &Call) -> Result<Response, CallError> {
+        match call {
+            Call::CreateSession(request) => {
+                self.create_session(request).await.map(Response::Session)
             }
-            Question::Reachable { region, registries } => {
-                let any_registry = select_ok(
-                    registries
-                        .iter()
-                        .map(|url| Box::pin(self.answers(url.clone()))),
-                );
-                let both = tokio::try_join!(
-                    self.answers(Self::endpoint(Service::Ssm, region, None)),
-                    any_registry
-                );
-                Answer::Reachable(both.map(drop))
-            }
+            Call::DescribeCluster { name, region, keys } => self
+                .describe_cluster(name, region, keys)
+                .await
+                .map(Response::Cluster),
+            Call::Reach { region, registries } => self.reach(region, registries).await,
+            _ => Err(CallError::Garbled(Code::Unsupported.at(
+                "the agent",
+                "it was built with a later hybrid-core than it knows",
+                "use a released image",
+            ))),
         }
     }
 
-    /// A refusal will do: it shows that the server is there.
-    async fn answers(&self, url: String) -> Result<(), Finding> {
-        match self.send(&get(url.clone())).await? {
-            reply if reply.status < 500 => Ok(()),
-            reply => Err(Code::Unreachable.at(
-                address(&url),
-                format!("it answers {}", reply.status),
-                "wait until it is back",
-            )),
-        }
+    async fn reach(&self, region: &str, registries: &[String]) -> Result<Response, CallError> {
+        let ask = async |url: String, judge: fn(&str, &Reply) -> Result<(), CallError>| {
+            judge(&address(&url), &self.send(&get(url.clone())).await?)
+        };
+        let each = registries
+            .iter()
+            .map(|url| Box::pin(ask(url.clone(), network::registry_answers)));
+        let any_registry = select_ok(Vec::from_iter(each));
+        let ssm = ask(
+            self.endpoint(Service::Ssm, region, None),
+            network::ssm_answers,
+        );
+        tokio::try_join!(ssm, any_registry).map(|_| Response::Reached)
     }
 
-    pub async fn create_session(&self, request: &SessionRequest) -> Result<Issued, Finding> {
-        let endpoint = Self::endpoint(
+    pub async fn create_session(&self, request: &SessionRequest) -> Result<Issued, CallError> {
+        let endpoint = self.endpoint(
             Service::RolesAnywhere,
             &request.region,
             request.endpoint.as_deref(),
         );
-        let signed = request.sign(&endpoint, Timestamp::now(), Default::default())?;
-        session::read_reply(self.send(&signed.request).await?, Timestamp::now())
+        let signed = request.sign(&endpoint, Timestamp::now(), Default::default());
+        let reply = self
+            .send(&signed.map_err(CallError::Garbled)?.request)
+            .await?;
+        session::read_reply(reply.clone(), Timestamp::now())
+            .map_err(|finding| CallError::of(&reply, finding))
     }
 
     pub async fn describe_cluster(
@@ -90,34 +94,38 @@ impl Net {
         name: &str,
         region: &str,
         keys: &Keys,
-    ) -> Result<Described, Finding> {
-        let request = get(format!(
-            "{}/clusters/{name}",
-            Self::endpoint(Service::Eks, region, None)
-        ));
+    ) -> Result<Described, CallError> {
+        let endpoint = self.endpoint(Service::Eks, region, None);
+        let request = get(format!("{endpoint}/clusters/{name}"));
         let reply = self.call(Service::Eks, region, keys, request).await?;
-        Described::read(&reply.json()["cluster"], Service::Eks.name())
+        Described::read(&reply.json()["cluster"], Service::Eks.name()).map_err(CallError::Garbled)
     }
 
     pub async fn caller_arn(&self, region: &str, keys: &Keys) -> Result<String, Finding> {
         let request = Request {
             method: "POST",
-            url: Self::endpoint(Service::Sts, region, None) + "/",
+            url: self.endpoint(Service::Sts, region, None) + "/",
             headers: Secret::new(vec![(
                 "content-type".into(),
                 "application/x-www-form-urlencoded".into(),
             )]),
             body: CALLER_IDENTITY.into(),
         };
-        let reply = self.call(Service::Sts, region, keys, request).await?;
-        let no_arn = || {
-            Code::AwsRefused.at(
+        let not_from_sts = || {
+            Code::Unreachable.at(
                 "sts",
-                "its answer names no caller",
+                "the answer is not one of STS's",
                 "check any proxy in between",
             )
         };
-        reply.element("Arn").map(Into::into).ok_or_else(no_arn)
+        match self.call(Service::Sts, region, keys, request).await {
+            Ok(reply) => reply
+                .element("Arn")
+                .map(Into::into)
+                .ok_or_else(not_from_sts),
+            Err(CallError::Garbled(_)) => Err(not_from_sts()),
+            Err(other) => Err(other.into()),
+        }
     }
 
     async fn call(
@@ -126,18 +134,27 @@ impl Net {
         region: &str,
         keys: &Keys,
         request: Request,
-    ) -> Result<Reply, Finding> {
-        let request = signed(service, region, keys, request, SigningSettings::default())?;
-        self.send(&request).await?.accepted(service)
+    ) -> Result<Reply, CallError> {
+        let request = signed(service, region, keys, request, SigningSettings::default());
+        let reply = self.send(&request.map_err(CallError::Garbled)?).await?;
+        reply
+            .clone()
+            .accepted(service)
+            .map_err(|finding| CallError::of(&reply, finding))
     }
 
     /// What `aws-iam-authenticator token` would give kubelet.
-    pub fn cluster_token(cluster: &str, region: &str, keys: &Keys) -> Result<Secret, Finding> {
+    pub fn cluster_token(
+        &self,
+        cluster: &str,
+        region: &str,
+        keys: &Keys,
+    ) -> Result<Secret, Finding> {
         let request = Request {
             headers: Secret::new(vec![("x-k8s-aws-id".into(), cluster.into())]),
             ..get(format!(
                 "{}/?{CALLER_IDENTITY}",
-                Self::endpoint(Service::Sts, region, None)
+                self.endpoint(Service::Sts, region, None)
             ))
         };
         let mut settings = SigningSettings::default();
@@ -196,7 +213,7 @@ fn signed(
         })
     };
     with_signature().ok_or_else(|| {
-        Code::Unreachable.at(
+        Code::BadValue.at(
             service.name(),
             "its endpoint is not a URL",
             "check the region and AWS_ENDPOINT_URL",

@@ -11,9 +11,9 @@ use aws_smithy_runtime_api::client::http::{
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
+use hybrid_core::aws::profile::Keys;
 use hybrid_core::aws::{Reply, Request, Service};
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::provider::aws_files::Keys;
 use hybrid_core::secret::Secret;
 
 /// The SDK's own client would know nothing of the host's proxy and CA bundle.
@@ -36,7 +36,7 @@ impl HttpConnector for Net {
             let reply = net
                 .send(&request)
                 .await
-                .map_err(|finding| ConnectorError::io(finding.into()))?;
+                .map_err(|error| ConnectorError::io(Finding::from(error).into()))?;
             let status = reply
                 .status
                 .try_into()
@@ -60,7 +60,7 @@ impl Net {
         let connector = SharedHttpConnector::new(self.clone());
         let config = Config::builder()
             .region(Region::new(region.to_owned()))
-            .endpoint_url(Self::endpoint(Service::Ssm, region, None))
+            .endpoint_url(self.endpoint(Service::Ssm, region, None))
             .credentials_provider(credentials(keys))
             .http_client(http_client_fn(move |_, _| connector.clone()))
             .retry_config(RetryConfig::disabled());
@@ -88,10 +88,10 @@ impl Net {
             }
             Some(Err(error)) => {
                 let raw = error.raw_response().ok_or_else(no_answer)?;
-                let body = String::from_utf8_lossy(raw.body().bytes().unwrap_or_default());
+                let body = hybrid_core::text::searchable(raw.body().bytes().unwrap_or_default());
                 let reply = Reply {
                     status: raw.status().as_u16(),
-                    body: Secret::new(body.into()),
+                    body: Secret::new(body),
                     ..Reply::default()
                 };
                 Err(reply.accepted(Service::Ssm).err().unwrap_or_else(no_answer))

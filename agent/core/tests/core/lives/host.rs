@@ -1,15 +1,17 @@
-//! The host and AWS, as events on a clock of milliseconds.
+//! The host, as events on a clock of milliseconds.
 
 use super::agent::Agent;
-use super::faults::{PAIRS, Wishes};
+use super::aws::pair_with;
+use super::faults::Faults;
+use super::intent::{FATAL_MAX_PODS, Intent, PAIRS};
 use super::{MINUTE, SECOND};
-use crate::fake_host::*;
+use crate::disk::*;
 use fastrand::Rng;
+use hybrid_core::aws::profile::{self, Keys};
 use hybrid_core::bottlerocket::host::Os;
 use hybrid_core::bottlerocket::kubelet::{Process, line_value};
-use hybrid_core::bottlerocket::path::CONTROL_SSM_DIR;
 use hybrid_core::bottlerocket::settings::*;
-use hybrid_core::provider::aws_files::{self, Keys};
+use hybrid_core::network::Call;
 use hybrid_core::provider::helper::{self, Helper};
 use hybrid_core::provider::ssm::CONTROL_ROOT;
 use hybrid_core::text::to_base64;
@@ -23,6 +25,11 @@ pub enum Event {
     /// For this top-level table.
     Apply(String),
     RestartKubelet,
+    KubeletExits,
+    /// Another program sets one of the agent's settings.
+    Rival,
+    /// The call ends, with or without an answer.
+    Answer(Call, bool),
     /// A stage of a file that is rewritten in place.
     Write(String, String),
     StartControl,
@@ -35,21 +42,9 @@ pub struct Kubelet {
     pub name: String,
     pub provider_id: String,
     pub labels: String,
+    pub server: String,
+    pub will_exit: bool,
     pub started: u64,
-}
-
-#[derive(Default)]
-pub struct Faults {
-    pub api_down_until: u64,
-    /// For each of the next changes that get no answer, whether the API carries it out.
-    pub unanswered: Vec<bool>,
-    pub network_down_until: u64,
-    pub disk_full_until: u64,
-    pub clock_error: i64,
-    pub applies_to_lose: u32,
-    pub apply_delay: u64,
-    /// How many more writes and commits the agent makes before it is killed.
-    pub kill_after: Option<u32>,
 }
 
 pub struct World {
@@ -58,7 +53,11 @@ pub struct World {
     pub now: u64,
     pub events: Vec<(u64, Event)>,
     pub faults: Faults,
-    pub wishes: Wishes,
+    /// No severe fault comes, so nothing excuses credentials that stop working.
+    pub is_calm: bool,
+    pub intent: Intent,
+    /// The user-data that the operator can go back to.
+    pub earlier: Vec<Intent>,
     pub os: Os,
     pub live: Settings,
     pub disk: Disk,
@@ -68,40 +67,63 @@ pub struct World {
     pub failed_fetches: u32,
     /// By key ID, the session's name and its end.
     pub sessions: BTreeMap<String, (String, u64)>,
-    /// The name in the stored copy of user-data, which a full disk can leave out of date.
-    pub kept_name: Option<&'static str>,
+    /// The stored copy of user-data, which a full disk can leave out of date.
+    pub kept: Option<Intent>,
+    /// A kill or a full disk has kept something from the agent's record.
+    pub has_unsaved_state: bool,
+    /// When the agent committed each of kubelet's keys, under this user-data.
+    pub put_backs: Vec<(u64, String)>,
+    /// How many writes, commits and applies the agent has made.
+    pub changes: usize,
+    /// For each pair, since when AWS has told the agent that it refuses it.
+    pub refused_at: BTreeMap<usize, u64>,
+    /// When a call for a session last got no verdict.
+    pub last_unanswered: Option<u64>,
+    pub helper_has_worked: bool,
+    /// Since when the node has been broken in a way that the agent could know of.
+    pub broken_since: Option<u64>,
     /// Every name that SSM or the operator has given the machine.
     pub given_names: BTreeSet<String>,
-    pub nodes: BTreeSet<String>,
+    /// Each with its cluster's endpoint.
+    pub nodes: BTreeSet<(String, String)>,
 }
 
 impl World {
     pub fn new(mut rng: Rng, verbose: bool) -> Self {
-        let wishes = Wishes::new(&mut rng);
-        let mut live = wishes.first_boot_settings();
+        let intent = Intent::new(&mut rng);
+        let mut live = intent.first_boot_settings();
         live.set(CREDENTIALS, to_base64(FOREIGN_PROFILE));
         let mut world = Self {
             os: os(
                 "aws-k8s-1.33",
                 if rng.u8(..3) == 0 { "1.36.0" } else { "1.50.0" },
             ),
-            faults: Faults {
-                apply_delay: 50,
-                ..Faults::default()
-            },
+            faults: Faults::NONE,
+            is_calm: rng.bool(),
             rng,
             verbose,
             now: 0,
             events: Vec::new(),
-            wishes,
+            intent,
+            earlier: Vec::new(),
             live,
-            disk: Disk::default(),
+            disk: Disk {
+                lists_processes: true,
+                ..Disk::default()
+            },
             agent: None,
             kubelet: None,
             instance: None,
             failed_fetches: 0,
             sessions: BTreeMap::new(),
-            kept_name: None,
+            kept: None,
+            has_unsaved_state: false,
+            put_backs: Vec::new(),
+            changes: 0,
+            refused_at: BTreeMap::new(),
+            last_unanswered: None,
+            helper_has_worked: false,
+            broken_since: None,
             given_names: BTreeSet::new(),
             nodes: BTreeSet::new(),
         };
@@ -123,18 +145,38 @@ impl World {
         self.true_time(self.now) + SignedDuration::from_millis(self.faults.clock_error)
     }
 
+    /// What the agent runs on: the user-data, or its stored copy while that is broken.
+    pub fn effective(&self) -> Intent {
+        self.kept
+            .filter(|_| self.intent.is_broken)
+            .unwrap_or(self.intent)
+    }
+
     pub fn rightful_name(&self) -> Option<&str> {
-        match self.wishes.by_ssm {
-            true => self.instance.as_deref(),
-            false if self.wishes.is_broken => self.kept_name,
-            false => Some(self.wishes.name),
+        let intent = self.effective();
+        if intent.by_ssm {
+            self.instance.as_deref()
+        } else {
+            Some(intent.name)
         }
     }
 
-    /// AWS refuses a signature from a clock that is five minutes off.
-    pub fn aws_answers(&self) -> bool {
-        self.now >= self.faults.network_down_until
-            && self.faults.clock_error.unsigned_abs() < 5 * MINUTE
+    /// Whether the settings have the name and the cluster that the operator wants.
+    pub fn has_rightful_identity(&self) -> bool {
+        let id = |name| {
+            format!(
+                "eks-hybrid:///us-west-2/{}/{name}",
+                self.effective().cluster
+            )
+        };
+        self.rightful_name().is_some_and(|name| {
+            self.live.text(NODE_NAME) == Some(name)
+                && self.live.text(PROVIDER_ID) == Some(&id(name))
+        })
+    }
+
+    pub fn is_settled_on_helper(&self) -> bool {
+        !self.effective().by_ssm && self.os.has_shell() && self.has_rightful_identity()
     }
 
     pub fn after(&mut self, delay: u64, event: Event) {
@@ -160,6 +202,7 @@ impl World {
                 self.given_names.insert(name.into());
             }
             self.assert_credentials_last();
+            self.assert_status_is_true();
             self.happen(event);
             self.let_kubelet_register();
         }
@@ -176,8 +219,8 @@ impl World {
         }
     }
 
-    fn happen(&mut self, event: Event) {
-        if event != Event::Pass {
+    pub fn happen(&mut self, event: Event) {
+        if !matches!(event, Event::Pass | Event::Answer(..)) {
             self.tell(&event);
         }
         match event {
@@ -185,15 +228,31 @@ impl World {
             Event::RestartKubelet => {
                 let [unit, config, env] =
                     [UNIT, KUBELET_CONFIG, KUBELET_ENV].map(|path| self.disk.text(path));
+                let will_exit = config.contains(&format!("maxPods: {FATAL_MAX_PODS}"));
                 self.kubelet = Some(Kubelet {
                     name: unit.split_whitespace().nth(2).unwrap_or_default().into(),
                     provider_id: line_value(&config, "providerID:")
                         .unwrap_or_default()
                         .into(),
                     labels: line_value(&env, "NODE_LABELS=").unwrap_or_default().into(),
+                    server: line_value(&config, "server:").unwrap_or_default().into(),
+                    will_exit,
                     started: self.now,
                 });
+                if will_exit {
+                    let life = self.rng.u64(50..SECOND);
+                    self.after(life, Event::KubeletExits);
+                }
             }
+            Event::KubeletExits if self.kubelet.as_ref().is_some_and(|its| its.will_exit) => {
+                self.kubelet = None;
+                self.events
+                    .retain(|(_, event)| *event != Event::KubeletExits);
+                self.after(5 * SECOND, Event::RestartKubelet);
+            }
+            Event::KubeletExits => {}
+            Event::Rival => self.let_rival_write(),
+            Event::Answer(call, is_silent) => self.end_call(&call, is_silent),
             Event::Write(path, content) => {
                 self.disk.put(&path, content, self.wall());
                 self.changed(&[&path]);
@@ -207,6 +266,23 @@ impl World {
             Event::StartAgent => self.start_agent(),
             Event::Pass => self.pass(),
         }
+    }
+
+    fn let_rival_write(&mut self) {
+        if self.now >= self.faults.rival_until {
+            return;
+        }
+        let (key, value) = if self.intent.has_node_config {
+            ("kubernetes.max-pods".into(), serde_json::json!(99))
+        } else {
+            (key(LABELS, "os.bottlerocket.aws/variant"), "theirs".into())
+        };
+        if self.live.get(&key) != Some(&value) {
+            self.live.set(&key, value);
+            self.after(1, Event::Apply("kubernetes".into()));
+        }
+        let pause = self.rng.u64(SECOND..MINUTE);
+        self.after(pause, Event::Rival);
     }
 
     pub fn show_kubelet(&mut self) {
@@ -261,76 +337,6 @@ impl World {
         }
     }
 
-    pub fn restart_control(&mut self) {
-        let is_controls =
-            |event: &Event| matches!(event, Event::StartControl | Event::Fetch | Event::Write(..));
-        self.events.retain(|(_, event)| !is_controls(event));
-        self.disk
-            .files
-            .retain(|path, _| !path.starts_with(CONTROL_ROOT));
-        let user_data = self.live.decoded(CONTROL_USER_DATA).into_exposed();
-        self.happen(Event::Write(
-            "/local/host-containers/control/user-data".into(),
-            user_data,
-        ));
-        if self.live.is_true(CONTROL_ENABLED) {
-            self.soon(Event::StartControl);
-        }
-    }
-
-    /// Gives the session's serial number.
-    pub fn open_session(&mut self, name: &str) -> usize {
-        let serial = self.sessions.len() + 1;
-        self.sessions
-            .insert(format!("ID{serial}"), (name.into(), self.now + 60 * MINUTE));
-        serial
-    }
-
-    fn fetch(&mut self) {
-        if !self.aws_answers() || !self.live.has(CONTROL_USER_DATA) {
-            self.failed_fetches += 1;
-            let wait = if self.instance.is_some() {
-                SECOND << self.failed_fetches.min(11)
-            } else {
-                45 * SECOND
-            };
-            return self.after(wait.min(30 * MINUTE), Event::Fetch);
-        }
-        self.failed_fetches = 0;
-        let serial = self.sessions.len();
-        let id = self
-            .instance
-            .get_or_insert_with(|| format!("mi-{serial:017x}"))
-            .clone();
-        let mut files = Vec::from(rotation(
-            &id,
-            self.open_session(&id),
-            self.true_time(self.now),
-        ));
-        let registration = format!("{CONTROL_SSM_DIR}/registration");
-        if !self
-            .disk
-            .text(&registration)
-            .contains(&format!("{id}\",\"Region\":\"us-west-2\"}}"))
-        {
-            files.insert(
-                0,
-                (
-                    registration,
-                    format!(r#"{{"ManagedInstanceID":"{id}","Region":"us-west-2"}}"#),
-                ),
-            );
-        }
-        let mut delay = 0;
-        for (path, content) in files {
-            for length in [0, self.rng.usize(..content.len()), content.len()] {
-                delay += self.rng.u64(1..30);
-                self.after(delay, Event::Write(path.clone(), content[..length].into()));
-            }
-        }
-        self.after(30 * MINUTE, Event::Fetch);
-    }
-
     pub fn reboot(&mut self) {
         self.events.clear();
         self.kubelet = None;
@@ -354,8 +360,8 @@ impl World {
             .filter(|_| *keys.token.expose() == format!("s3cr3t-token-{serial}-end"))
     }
 
-    /// The pair where the helper looks, if the key is there. An error if the certificate is not its own.
-    pub fn helpers_pair(&self) -> Option<Result<Helper, ()>> {
+    /// The helper and the number of its pair, if the key is there. An error if the certificate is not its own.
+    pub fn helpers_pair(&self) -> Option<Result<(Helper, usize), ()>> {
         let config = Settings::of(CONFIG, to_base64(self.disk.text("/root/.aws/config")));
         let helper = Helper::configured(&config).unwrap()?;
         let paths = helper.pair_paths().unwrap();
@@ -367,21 +373,28 @@ impl World {
                     full_chain.starts_with(&certificate) && *its_key == key
                 })
         };
-        (!key.is_empty()).then(|| if matches() { Ok(helper) } else { Err(()) })
+        (!key.is_empty()).then(|| {
+            if matches() {
+                Ok((helper, pair_with(&key)))
+            } else {
+                Err(())
+            }
+        })
     }
 
     /// Who kubelet would be to AWS. Static keys win, even expired ones.
     pub fn authenticate(&self) -> Option<String> {
         let file = self.disk.text("/root/.aws/credentials");
-        if aws_files::has_keys(&file) || !self.os.has_shell() {
+        if profile::has_keys(&file) || !self.os.has_shell() {
             return self
                 .session_of(&file)
                 .filter(|(_, end)| *end > self.now)
                 .map(|(name, _)| name.clone());
         }
-        self.helpers_pair()?
-            .ok()?
+        let (helper, pair) = self.helpers_pair()?.ok()?;
+        let name = helper
             .value(helper::SESSION_NAME)
-            .map(Into::into)
+            .filter(|_| self.aws_takes(pair));
+        name.map(Into::into)
     }
 }

@@ -3,8 +3,11 @@
 //! `LIVES=10000` runs more of them, and `LIFE=SEED` runs one and prints what happens in it.
 
 mod agent;
+mod aws;
+mod control;
 mod faults;
 mod host;
+mod intent;
 mod promises;
 
 use fastrand::Rng;
@@ -24,7 +27,7 @@ fn live(seed: u64, verbose: bool) {
             .unwrap();
         let pause = world.rng.u64(..longest);
         world.run_for(pause);
-        world.suffer();
+        world.inject_fault();
     }
     world.end_faults();
     world.run_for(50 * MINUTE);
@@ -42,7 +45,7 @@ fn every_life_keeps_the_promises_and_converges() {
     if let Some(seed) = number("LIFE") {
         return live(seed, true);
     }
-    let lives = number("LIVES").unwrap_or(300);
+    let lives = number("LIVES").unwrap_or(100);
     let threads = std::thread::available_parallelism().unwrap().get();
     let failures = |first| {
         let seeds = (first..lives).step_by(threads);

@@ -1,11 +1,20 @@
 //! What must hold after every event, and at the end.
 
-use super::MINUTE;
-use super::faults::PAIRS;
+use super::aws::pair_with;
 use super::host::{FOREIGN_PROFILE, World};
+use super::intent::{PAIRS, UNTRUSTED};
+use super::{MINUTE, SECOND};
+use crate::disk::CONTAINER;
+use hybrid_core::aws::profile::has_keys;
+use hybrid_core::bottlerocket::host::FileData;
+use hybrid_core::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use hybrid_core::bottlerocket::settings::*;
-use hybrid_core::provider::aws_files::has_keys;
-use hybrid_core::status::State;
+use hybrid_core::machine::recorded_status;
+use hybrid_core::status::{State, Status};
+
+const POD_IDENTITY: &str = "/var/eks-hybrid/.aws/credentials";
+/// For the agent to notice: four minutes between idle passes, and then kubelet's grace.
+const TIME_TO_NOTICE: u64 = 5 * MINUTE;
 
 const OWNED: [&str; 15] = [
     NODE_NAME,
@@ -31,19 +40,51 @@ impl World {
         let Some(kubelet) = self
             .kubelet
             .as_ref()
-            .filter(|kubelet| !self.nodes.contains(&kubelet.name))
+            .filter(|its| !its.will_exit && !its.server.is_empty())
         else {
             return;
         };
-        if self.aws_answers() && self.authenticate().as_ref() == Some(&kubelet.name) {
+        let node = (kubelet.server.clone(), kubelet.name.clone());
+        if !self.nodes.contains(&node)
+            && self.aws_answers()
+            && self.authenticate().as_ref() == Some(&kubelet.name)
+        {
             assert!(self.given_names.contains(&kubelet.name), "{}", kubelet.name);
+            let cluster = kubelet
+                .server
+                .replace("https://", "")
+                .replace(".example", "");
             assert_eq!(
                 kubelet.provider_id,
-                format!("eks-hybrid:///us-west-2/lab/{}", kubelet.name)
+                format!("eks-hybrid:///us-west-2/{cluster}/{}", kubelet.name)
             );
             assert!(kubelet.labels.contains("compute-type=hybrid"));
-            self.nodes.insert(kubelet.name.clone());
+            self.nodes.insert(node);
         }
+    }
+
+    /// A first commit, and three put-backs.
+    pub fn assert_within_budget(&mut self, changes: &Settings) {
+        let now = self.now;
+        self.put_backs.retain(|(at, _)| now - at < 10 * MINUTE);
+        for key in changes.keys().filter(|key| key.starts_with("kubernetes.")) {
+            self.put_backs.push((now, key.into()));
+            let commits = self.put_backs.iter().filter(|(_, its)| its == key).count();
+            assert!(commits <= 4, "{key} has restarted kubelet {commits} times");
+        }
+    }
+
+    pub fn assert_write_is_sound(&self, files: &[(HostPath, FileData)]) {
+        let key = files
+            .iter()
+            .find(|(path, _)| path.as_str().ends_with(".key"));
+        let key = key.map(|(_, data)| str::from_utf8(data.content.expose()).unwrap());
+        let is_untrusted = key.is_some_and(|key| !key.is_empty() && pair_with(key) == UNTRUSTED);
+        let works = self.helper_has_worked && self.is_settled_on_helper();
+        assert!(
+            !(is_untrusted && works && self.last_unanswered.is_none()),
+            "a refused pair replaces a working one"
+        );
     }
 
     pub fn assert_commit_is_sound(&self, changes: &Settings) {
@@ -78,12 +119,12 @@ impl World {
         let Some((name, end)) = self.session_of(&old).filter(|(_, end)| *end > self.now) else {
             return;
         };
-        let is_rightful = |name: &str| self.rightful_name() == Some(name);
+
         let is_no_worse = match self.session_of(&new) {
             Some((new_name, new_end)) if new_name == name => new_end >= end,
-            Some((new_name, _)) => is_rightful(new_name),
+            Some((new_name, _)) => self.rightful_name() == Some(new_name),
             // With `sh`, the signing helper takes over.
-            None => !is_rightful(name) || !self.wishes.by_ssm && self.os.has_shell(),
+            None => !self.has_rightful_identity() || self.is_settled_on_helper(),
         };
         assert!(is_no_worse, "good credentials are replaced by worse");
     }
@@ -106,27 +147,84 @@ impl World {
         );
     }
 
-    pub fn assert_credentials_last(&self) {
-        if self.wishes.aws_is_always_there {
-            let session = self.session_of(&self.disk.text("/root/.aws/credentials"));
+    pub fn assert_credentials_last(&mut self) {
+        let works = self.is_calm
+            && self.is_settled_on_helper()
+            && self
+                .live
+                .decoded(CONFIG)
+                .expose()
+                .contains("credential_process")
+            && !has_keys(&self.disk.text(AWS_CREDENTIALS))
+            && self.authenticate().is_some();
+        if self.is_calm {
+            let session = self.session_of(&self.disk.text(AWS_CREDENTIALS));
             assert!(
                 session.is_none_or(|(_, end)| *end > self.now),
                 "the credentials expired"
             );
+            assert!(
+                works || !self.helper_has_worked,
+                "the helper stopped working"
+            );
+        }
+        self.helper_has_worked = works;
+    }
+
+    fn status(&self) -> Status {
+        recorded_status(CONTAINER, &self.disk, self.wall())
+    }
+
+    /// `configured` is never said against the evidence.
+    pub fn assert_status_is_true(&mut self) {
+        let uses_helper = self.os.has_shell() && !has_keys(&self.disk.text(AWS_CREDENTIALS));
+        let pair = self
+            .helpers_pair()
+            .and_then(Result::ok)
+            .filter(|_| uses_helper);
+        let refused_at = pair.and_then(|(_, pair)| self.refused_at.get(&pair));
+        let is_refused = refused_at.is_some_and(|at| self.now > at + SECOND);
+        let is_down = self.kubelet.as_ref().is_none_or(|its| its.will_exit);
+        let session = self.session_of(&self.live.decoded(CREDENTIALS).into_exposed());
+        let has_expired =
+            session.is_some_and(|(_, end)| self.wall() > self.true_time(*end + SECOND));
+        let is_watching = self.agent.as_ref().is_some_and(|agent| agent.has_published)
+            && self.now >= self.faults.api_down_until;
+        self.broken_since = (is_down && is_watching).then(|| self.broken_since.unwrap_or(self.now));
+        let is_long_down = self
+            .broken_since
+            .is_some_and(|since| self.now > since + TIME_TO_NOTICE);
+        if has_expired || is_long_down || (is_refused && is_watching) {
+            let why = format!(
+                "expired: {has_expired}, refused: {is_refused}, kubelet down: {is_long_down}"
+            );
+            assert_ne!(self.status().state, State::Configured, "{why}");
         }
     }
 
     pub fn assert_converged(&mut self) {
         // Not in the midst of a rotation.
-        while self.events.iter().any(|(at, _)| *at < self.now + 3000) {
-            self.run_for(1000);
+        while self
+            .events
+            .iter()
+            .any(|(at, _)| *at < self.now + 15 * SECOND)
+        {
+            self.run_for(SECOND);
         }
-        let status = self.agent.as_ref().unwrap().status.clone();
+        let status = self.status();
         assert_eq!(status.state, State::Configured, "{status:#?}");
         let name = self.rightful_name().unwrap().to_owned();
         assert_eq!(status.node_name.as_ref(), Some(&name));
         assert_eq!(self.authenticate().as_ref(), Some(&name));
-        assert!(self.kubelet.as_ref().unwrap().name == name && self.nodes.contains(&name));
+        let (kubelet, server) = (
+            self.kubelet.as_ref().unwrap(),
+            format!("https://{}.example", self.intent.cluster),
+        );
+        assert_eq!(
+            (&kubelet.server, &kubelet.name, kubelet.will_exit),
+            (&server, &name, false)
+        );
+        assert!(self.nodes.contains(&(server, name.clone())));
         assert_eq!(
             ["/etc/site", "/var/log/site"].map(|path| self.disk.text(path)),
             ["a", "b"]
@@ -135,24 +233,20 @@ impl World {
             self.disk.text("/etc/network/hostname.env"),
             format!("HOSTNAME={name}\n")
         );
-        if self.wishes.pod_identity {
-            let session = self.session_of(&self.disk.text("/var/eks-hybrid/.aws/credentials"));
+        let pods = self.session_of(&self.disk.text(POD_IDENTITY));
+        let is_fresh = |(its, end): &(String, u64)| *its == name && *end > self.now + 25 * MINUTE;
+        assert_eq!(pods.map(is_fresh), self.intent.pod_identity.then_some(true));
+        if self.intent.by_ssm {
             assert!(
-                session.is_some_and(|(its, end)| *its == name && *end > self.now + 25 * MINUTE)
+                !self.disk.files.keys().any(|path| path.ends_with(".key")),
+                "a key is left"
             );
+        } else {
+            assert_eq!(self.helpers_pair().unwrap().unwrap().1, self.intent.pair);
         }
-        if !self.wishes.by_ssm {
-            let path = self
-                .helpers_pair()
-                .unwrap()
-                .unwrap()
-                .pair_paths()
-                .unwrap()
-                .key;
-            assert_eq!(self.disk.text(path.as_str()), PAIRS[self.wishes.pair].1);
-        }
+        let changes = self.changes;
         self.start_agent();
-        let mut restarted = self.agent.take().unwrap();
-        assert_eq!(self.plan(&mut restarted).unwrap().steps, []);
+        self.run_for(10 * SECOND);
+        assert_eq!(self.changes, changes, "a restart changes something");
     }
 }

@@ -1,51 +1,63 @@
-//! What single passes decide and report.
+//! What the machine decides and reports, pass by pass.
 
+mod budget;
 mod by_certificate;
 mod by_ssm;
+mod changes;
+mod discovery;
+mod kubelet;
+mod leftovers;
+mod outage;
+mod publishing;
+mod sessions;
+mod timers;
 
 use crate::certificates::issue;
+use crate::disk::*;
 use crate::fake_host::*;
 use crate::input::*;
-use hybrid_core::bottlerocket::kubelet::Process;
+use hybrid_core::bottlerocket::host::Process;
 use hybrid_core::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use hybrid_core::bottlerocket::settings::*;
-use hybrid_core::cluster::Described;
-use hybrid_core::finding::Finding;
-use hybrid_core::plan::{Answer, Plan, Step};
-use hybrid_core::provider::aws_files::{Issued, Keys};
+use hybrid_core::finding::Code;
+use hybrid_core::machine::Action;
+use hybrid_core::network::{Call, CallError, Response};
 use hybrid_core::provider::ssm::CONTROL_ROOT;
+use hybrid_core::status::State;
 use hybrid_core::text::to_base64;
 use jiff::SignedDuration;
 use serde_json::json;
-use std::ops::Range;
+use std::{ops::Range, time::Duration};
 
 const CERTIFICATE: &str = "/etc/iam/pki/server.pem";
 const KEY: &str = "/etc/iam/pki/server.key";
+const OWN_CERTIFICATE: &str = "/local/host-containers/hybrid-setup/pki/node.crt";
 const OWN_KEY: &str = "/local/host-containers/hybrid-setup/pki/node.key";
+const POD_IDENTITY: &str = "/var/eks-hybrid/.aws/credentials";
+const MAX_PODS: &str = "kubernetes.max-pods";
 const YEAR: Range<i64> = -10..365 * 24 * 3600;
+const DAY: u64 = 24 * 3600;
 
-/// The state, the codes of its reasons, and after a `+` those of the warnings.
-fn verdict(plan: &Plan) -> String {
-    let status = &plan.status;
-    let code = |line: &str| format!(" {}", line.split(':').next().unwrap());
-    let reasons: String = status
-        .reason
-        .lines()
-        .filter(|line| line.contains(':'))
-        .map(code)
-        .collect();
-    let warnings: String = status
-        .warnings
-        .iter()
-        .map(|line| code(line).replace(' ', " +"))
-        .collect();
-    format!("{}{reasons}{warnings}", status.state)
+type PemPair = (String, String);
+
+#[track_caller]
+fn joined_with(user_data: &str) -> FakeHost {
+    let mut host = FakeHost::new(user_data);
+    assert_eq!(host.settle().verdict(), "configured");
+    host
 }
 
+#[track_caller]
 fn joined() -> FakeHost {
-    let mut host = FakeHost::ssm();
-    assert_eq!(verdict(&host.settle()), "configured");
-    host
+    joined_with("")
+}
+
+/// A NodeConfig for a machine whose control container has registered already.
+fn ssm_config(kubelet: &str) -> String {
+    format!(
+        "{HEAD}  hybrid: {{ssm: {{activationId: 0a1b2c3d-1111-4222-8333-444455556666, \
+         activationCode: Example/Code+0123456}}}}\n  kubelet: {{{kubelet}}}\n"
+    )
 }
 
 fn rotate(host: &mut FakeHost, id: &str, serial: usize, at_second: i64) {
@@ -54,42 +66,53 @@ fn rotate(host: &mut FakeHost, id: &str, serial: usize, at_second: i64) {
     }
 }
 
-fn node_config(
-    name: &str,
-    pair: Option<(String, String)>,
-    pod_identity: bool,
-) -> hybrid_core::spec::Spec {
-    let sample = case("nodeconfig-iamra-multidoc.yaml")
-        .replace("nodeName: node-01", &format!("nodeName: {name}"));
+/// Moves the clock on, and has SSM keep up.
+fn at_second(host: &mut FakeHost, second: u64) {
+    host.second = second;
+    rotate(host, INSTANCE, second as usize + 2, second as i64);
+}
+
+fn pair(life: Range<i64>) -> PemPair {
+    issue(life, |_| {})
+}
+
+fn role_config(name: &str, pair: Option<&PemPair>, pod_identity: bool) -> String {
+    let arn = "arn:aws:rolesanywhere:us-west-2:111122223333";
+    let role = json!({
+        "nodeName": name,
+        "trustAnchorArn": format!("{arn}:trust-anchor/a"),
+        "profileArn": format!("{arn}:profile/a"),
+        "roleArn": "arn:aws:iam::111122223333:role/a",
+    });
     let entries = pair
         .into_iter()
         .flat_map(|(certificate, key)| [(CERTIFICATE, certificate), (KEY, key)]);
     let files =
         Vec::from_iter(entries.map(|(path, content)| json!({"path": path, "content": content})));
     let native = json!({"write_files": files, "agent": {"pod_identity": pod_identity}});
-    accepted(format!(
-        "{}{native}",
-        &sample[..sample.find("write_files").unwrap()]
-    ))
+    format!("{HEAD}  hybrid: {{iamRolesAnywhere: {role}}}\n---\n{native}")
 }
 
 fn by_certificate(life: Range<i64>, pod_identity: bool) -> FakeHost {
-    FakeHost {
-        spec: node_config("node-01", Some(issue(life, |_| {})), pod_identity),
-        ..FakeHost::ssm()
-    }
+    FakeHost::new(&role_config("node-01", Some(&pair(life)), pod_identity))
 }
 
-fn grant(host: &mut FakeHost, seconds: i64) {
-    let keys = Keys::new("id", &host.second.to_string(), "token").unwrap();
-    let issued = Issued {
-        keys,
-        retrieved_at: host.wall(),
-        expires_at: host.wall() + SignedDuration::from_secs(seconds),
-    };
-    host.answer(Answer::Session(Ok(issued)));
+fn refused<T>() -> Result<T, CallError> {
+    Err(CallError::Refused(finding(Code::AwsRefused)))
 }
 
-fn failure<T>(code: &'static str) -> Result<T, Finding> {
-    Err(Finding::new(code, "", "", ""))
+fn unreachable<T>() -> Result<T, CallError> {
+    Err(CallError::Unreachable(finding(Code::Unreachable)))
+}
+
+fn is_session(call: &Call) -> bool {
+    matches!(call, Call::CreateSession(_))
+}
+
+fn is_lookup(call: &Call) -> bool {
+    matches!(call, Call::DescribeCluster { .. })
+}
+
+fn blanking() -> Action {
+    Action::Commit(Settings::of(CREDENTIALS, ""))
 }

@@ -1,14 +1,15 @@
 //! The credentials file that the EKS Pod Identity Agent reads.
 
+use super::action::Action;
+use super::files;
 use super::pass::Pass;
-use super::{Step, credentials, files};
 use crate::aws::profile::Keys;
 use crate::bottlerocket::host::FileData;
 use crate::bottlerocket::path::HostPath;
 
 const DIRECTORY: &str = "/var/eks-hybrid/.aws";
 
-fn path() -> HostPath {
+pub fn path() -> HostPath {
     HostPath::known(DIRECTORY).join("credentials")
 }
 
@@ -16,20 +17,23 @@ pub fn keys(pass: &Pass) -> Option<Keys> {
     Keys::read(pass.host.file(&path()).text())
 }
 
+/// AWS's bootstrap script makes the directory a link, to a place that only it keeps fresh.
+pub fn is_someone_elses(pass: &Pass) -> bool {
+    pass.host.is_link(&HostPath::known(DIRECTORY))
+}
+
 pub fn keep(pass: &mut Pass, keys: &Keys) {
-    if !pass.spec.options.pod_identity || credentials::is_linked(pass) {
+    if !pass.spec.options.pod_identity || pass.has_linked_credentials {
         return;
     }
-    // AWS's bootstrap script leaves a link here, to a place that only it kept fresh.
-    let directory = HostPath::known(DIRECTORY);
-    if pass.host.is_link(&directory) {
-        return pass.step(Step::Unlink(directory));
+    if is_someone_elses(pass) {
+        return pass.act(Action::Remove(HostPath::known(DIRECTORY)));
     }
     let (path, wanted) = (
         path(),
         FileData::new(keys.written_into("").into_exposed(), 0o600),
     );
     if !files::holds(pass.host, &path, &pass.host.watched_file(&path), &wanted) {
-        pass.step(Step::Write(vec![(path, wanted)]));
+        pass.act(Action::Write(vec![(path, wanted)]));
     }
 }

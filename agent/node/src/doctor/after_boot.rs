@@ -1,8 +1,8 @@
 //! Puts the reason why a node has not joined on the console, which may be the only way in.
 
 use super::Report;
-use crate::store::Store;
-use hybrid_core::plan::backoff;
+use crate::host::Host;
+use hybrid_core::machine::backoff;
 use std::path::Path;
 use std::time::Duration;
 use tokio::{process::Command, time::sleep};
@@ -14,12 +14,12 @@ const FIRST_REPEAT: Duration = Duration::from_secs(60);
 const SLOWEST_REPEAT: Duration = Duration::from_secs(30 * 60);
 
 /// Returns once no check fails.
-pub async fn until_joined(store: &Store<'_>, host_root: Option<&Path>) {
-    let uptime = store.host.uptime().unwrap_or_default();
+pub async fn until_joined(host: &Host, container: &str, host_root: Option<&Path>) {
+    let uptime = host.uptime().unwrap_or_default();
     sleep(TIME_TO_JOIN.saturating_sub(uptime).max(TIME_TO_SETTLE)).await;
     let mut announced = None;
     for attempt in 0.. {
-        if let Some(report) = examine(store.container, host_root).await {
+        if let Some(report) = examine(container, host_root).await {
             let failure = report.first_failure().cloned();
             match &failure {
                 None if announced.is_none() => return,

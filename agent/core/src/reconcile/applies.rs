@@ -1,8 +1,9 @@
 //! A commit is only stored. Its apply may be late or lost and is never reported, so the host's
 //! files are the proof.
 
-use super::Step;
-use super::pass::{Pass, Topic};
+use super::action::Action;
+use super::memory::Awaited;
+use super::pass::Pass;
 use crate::aws::profile::{self, Keys};
 use crate::bottlerocket::host::Seen;
 use crate::bottlerocket::kubelet::{self, Rendered};
@@ -13,7 +14,6 @@ use crate::bottlerocket::settings::{
 use crate::finding::{Code, Finding};
 use crate::provider::helper::CREDENTIAL_PROCESS;
 use crate::provider::ssm;
-use crate::status::State;
 use crate::stored::{AwaitedRender, USER_DATA};
 use std::time::Duration;
 
@@ -22,44 +22,68 @@ const PULL_PATIENCE: Duration = Duration::from_secs(5 * 60);
 const QUICKEST_POLL: Duration = Duration::from_millis(1);
 const SLOWEST_POLL: Duration = Duration::from_secs(5);
 
+const KUBELET_FILES: &str = "/etc/kubernetes/kubelet";
+
 /// One wording for every stage of an apply, so that the console gets one line.
-fn pending() -> Finding {
+pub fn pending() -> Finding {
     Code::ApplyPending.at(
         "the host",
-        "its files or kubelet have yet to follow the committed settings",
-        "the agent repeats a lost apply; if this lasts, look for thar-be-settings in the journal",
+        "Bottlerocket has stored the agent's settings, but its files or kubelet do not have them yet",
+        "the agent asks again; if this lasts, look for thar-be-settings in the journal",
     )
 }
 
 /// Waits for the apply of `key`, and repeats it when it seems lost. A `routine` one, such as a
 /// rotation's, leaves the state alone unless it is overdue.
 fn await_apply(pass: &mut Pass, key: &'static str, routine: bool) {
-    let waited = pass.wait(Topic::Apply(key));
+    let waited = pass.wait(Awaited::Apply(key));
     if waited.due {
-        pass.step(Step::Reapply(key));
+        pass.act(Action::Reapply(key));
     }
     pass.plan.settling = true;
     if waited.overdue || !routine {
-        pass.report(State::Waiting, pending());
+        pass.report(pending());
+    }
+}
+
+/// The same for kubelet's files, whose repeated apply restarts kubelet and so has a budget.
+fn await_kubelet_apply(pass: &mut Pass, routine: bool) {
+    let now = pass.now.wall;
+    if let Some(next) = pass.memory.record.put_backs.next_try(KUBELET_FILES, now) {
+        return pass.does_not_stay(KUBELET_FILES, next);
+    }
+    await_apply(pass, NODE_NAME, routine);
+    if pass.plan.actions.contains(&Action::Reapply(NODE_NAME)) {
+        // If the files are as old as at the last repeat, that one was lost and restarted nothing.
+        let rendered_at = kubelet::rendered_at(pass.host);
+        if std::mem::replace(&mut pass.memory.repeated_render, rendered_at) != rendered_at {
+            pass.memory.record.put_backs.spend(KUBELET_FILES, now);
+        }
     }
 }
 
 /// Notes the host as it is before a commit of kubelet's settings.
 pub fn expect_kubelet_render(pass: &mut Pass) {
-    pass.memory.stored.awaited_render = Some(AwaitedRender {
+    pass.stored.awaited_render = Some(AwaitedRender {
         rendered_at: kubelet::rendered_at(pass.host),
         kubelets: pass.host.kubelets().into_iter().map(|k| k.id).collect(),
     });
 }
 
-/// Whether a kubelet that got credentials now would register as the settings say.
-pub fn kubelet_is_current(pass: &mut Pass, has_credentials: bool) -> bool {
-    let awaited = pass.memory.stored.awaited_render.clone();
+pub enum Kubelet {
+    /// If it got credentials now, it would register as the settings say.
+    Current,
+    Behind,
+}
+
+/// Waits until kubelet's files have the settings, and no kubelet from before them runs.
+pub fn confirm_kubelet(pass: &mut Pass, has_credentials: bool) -> Kubelet {
+    let awaited = pass.stored.awaited_render.clone();
     // Nothing of ours is on its way, and no first credentials are held back.
     let routine = has_credentials && awaited.is_none();
     let current = match kubelet::rendered(pass.host, pass.settings) {
         Rendered::Behind => false,
-        Rendered::Unrecognised => return outwait_unrecognised(pass, routine),
+        Rendered::Unrecognised => return await_recognisable_files(pass, routine),
         Rendered::Current(_) if routine => true,
         Rendered::Current(at) => {
             let (before, old_kubelets) = match awaited {
@@ -80,31 +104,32 @@ pub fn kubelet_is_current(pass: &mut Pass, has_credentials: bool) -> bool {
         }
     };
     if current {
-        pass.memory.stored.awaited_render = None;
-    } else {
-        await_apply(pass, NODE_NAME, routine);
+        pass.stored.awaited_render = None;
+        return Kubelet::Current;
     }
-    current
+    await_kubelet_apply(pass, routine);
+    Kubelet::Behind
 }
 
-fn outwait_unrecognised(pass: &mut Pass, routine: bool) -> bool {
-    let waited = pass.wait(Topic::RecognisableKubeletFiles).duration;
+/// The files may be in mid-write, or laid out by a newer OS. After 30 s the agent goes on without them.
+fn await_recognisable_files(pass: &mut Pass, routine: bool) -> Kubelet {
+    let waited = pass.wait(Awaited::RecognisableKubeletFiles).duration;
     let finding = Code::KubeletFilesUnrecognised.at(
-        "/etc/kubernetes/kubelet",
+        KUBELET_FILES,
         "kubelet's files cannot be read or recognised, so its identity is unconfirmed",
         "the agent went on after 30 s: check the Node's name and provider ID",
     );
     if waited >= UNRECOGNISED_PATIENCE {
-        pass.memory.stored.awaited_render = None;
+        pass.stored.awaited_render = None;
         pass.warn(finding);
-        return true;
+        return Kubelet::Current;
     }
     if !routine {
         pass.plan.settling = true;
-        pass.report(State::Waiting, pending());
+        pass.report(pending());
     }
     pass.recheck_in(UNRECOGNISED_PATIENCE - waited);
-    false
+    Kubelet::Behind
 }
 
 pub fn confirm_hostname(pass: &mut Pass) {
@@ -121,13 +146,13 @@ pub fn confirm_control(pass: &mut Pass) {
     let file = pass
         .host
         .watched_file(&HostPath::of_container("control").join(USER_DATA));
-    if file.text() != pass.settings.decoded(CONTROL_USER_DATA).expose() {
+    if file.bytes() != pass.settings.bytes(CONTROL_USER_DATA).expose() {
         await_apply(pass, CONTROL_ENABLED, false);
     } else if !ssm::control_exists(pass.host) {
         // A repeat would cut short the pull of its image.
-        let waited = pass.wait(Topic::ControlToStart);
+        let waited = pass.wait(Awaited::ControlToStart);
         if waited.due && waited.duration >= PULL_PATIENCE {
-            pass.step(Step::Reapply(CONTROL_ENABLED));
+            pass.act(Action::Reapply(CONTROL_ENABLED));
         }
     }
 }

@@ -1,19 +1,18 @@
 //! The files that user-data asks for.
 
-use super::Step;
+use super::action::Action;
 use super::pass::Pass;
 use crate::bottlerocket::host::{FileData, HostView, Seen};
 use crate::bottlerocket::path::HostPath;
 use crate::finding::Code;
 use crate::secret::{Secret, fingerprint};
 use crate::spec::FileSpec;
-use crate::status::State;
 
 pub fn holds(host: &dyn HostView, path: &HostPath, seen: &Seen, wanted: &FileData) -> bool {
     matches!(seen, Seen::File(data, _) if data == wanted) && !host.is_link(path)
 }
 
-pub fn plan(pass: &mut Pass) {
+pub fn reconcile(pass: &mut Pass) {
     for file in &pass.spec.files {
         if file.append {
             append(pass, file);
@@ -23,7 +22,7 @@ pub fn plan(pass: &mut Pass) {
             &pass.host.file(&file.path),
             &file.data,
         ) {
-            pass.step(Step::Write(vec![(file.path.clone(), file.data.clone())]));
+            pass.act(Action::Write(vec![(file.path.clone(), file.data.clone())]));
         }
     }
 }
@@ -31,24 +30,27 @@ pub fn plan(pass: &mut Pass) {
 /// An append is done when it was begun and the file shows it. Neither is proof alone: a reboot
 /// empties `/etc`, and a file may hold the same bytes by chance.
 fn append(pass: &mut Pass, file: &FileSpec) {
-    let seen = match pass.host.is_link(&file.path) {
-        true => Seen::Missing,
-        false => pass.host.file(&file.path),
-    };
+    let seen = pass.host.file(&file.path);
     if let Seen::Unreadable(why) = &seen {
         let cause = format!("this cannot be read ({why}), so nothing is appended");
         let finding = Code::WriteFailed.at(&file.path, cause, "append to another file");
-        return pass.report(State::Degraded, finding);
+        return pass.report(finding);
     }
     let addition = file.data.content.expose();
     let mark = fingerprint([file.path.as_str().as_bytes(), b"\0", addition].concat());
-    let begun_before = !pass.memory.stored.appended.insert(mark);
+    let begun_before = !pass.stored.appended.insert(mark) || pass.memory.has_lost_state;
     let shows = seen != Seen::Missing && memchr::memmem::find(seen.bytes(), addition).is_some();
     if !(begun_before && shows) {
+        // A link is replaced by a copy of its target, which must be no easier to read than that.
+        let mode = match &seen {
+            Seen::File(target, _) if pass.host.is_link(&file.path) => file.data.mode & target.mode,
+            _ => file.data.mode,
+        };
         let data = FileData {
             content: Secret::new([seen.bytes(), addition].concat()),
+            mode,
             ..file.data
         };
-        pass.step(Step::Append(file.path.clone(), data));
+        pass.act(Action::Append(file.path.clone(), data));
     }
 }

@@ -1,0 +1,366 @@
+//! The agent's loop as a state machine with no I/O. The node drives it, and so do the tests.
+//!
+//! A driver asks [`Machine::next`] what to do, does that, and says what came of it.
+
+mod console;
+mod directory;
+mod pacing;
+mod planner;
+
+pub use crate::health::Health;
+pub use crate::reconcile::Action;
+pub use crate::timing::{Now, backoff};
+pub use console::Level;
+pub use directory::{Directory, recorded_status};
+
+use crate::bottlerocket::container::STATUS;
+use crate::bottlerocket::host::{FileData, HostView, Os, Seen};
+use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::settings::Settings;
+use crate::finding::{Code, Finding};
+use crate::metrics::Metrics;
+use crate::network::{Call, CallError, Response, Subject};
+use crate::reconcile::{Plan, Saving};
+use crate::status::{State, Status};
+use crate::stored;
+use console::Console;
+use pacing::Pacing;
+use planner::{File, Planner};
+use std::{collections::VecDeque, time::Duration};
+
+const ONCE_PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Next {
+    /// Read the host's settings, and call [`Machine::pass`].
+    Pass,
+    /// Do this, and call [`Machine::finished`].
+    Act(Action),
+    /// Start this call, and go on without waiting. Its end goes to [`Machine::answered`].
+    Start(Call),
+    Log(Level, String),
+    /// Wait this long, or until a call ends or a watched file changes.
+    Sleep(Duration),
+    /// The same, whatever the files do.
+    Pause(Duration),
+    /// Only for a machine that was made to run [`Machine::once`].
+    Exit(State),
+}
+
+/// The work that follows from a pass, in order.
+enum Task {
+    Act(Action),
+    Save(File),
+    /// Goes straight to another pass if the actions changed anything.
+    Conclude,
+    Metrics,
+    Publish,
+    SaveStatus,
+    SaveSpareStatus,
+    RemoveSpareStatus,
+    DropTransactions,
+    Rest,
+    /// Needs no further decision, and has no result.
+    Hand(Next),
+}
+
+/// The last pass, and what has come of its plan so far.
+struct Progress {
+    plan: Plan,
+    done: Vec<Action>,
+    failed: bool,
+    save_failure: Option<Finding>,
+    is_circling: bool,
+    notices_changes: bool,
+    /// The metrics file, and what it held.
+    metrics: Option<(HostPath, Seen)>,
+}
+
+impl Progress {
+    fn of(plan: Plan) -> Self {
+        Self {
+            plan,
+            done: Vec::new(),
+            failed: false,
+            save_failure: None,
+            is_circling: false,
+            notices_changes: true,
+            metrics: None,
+        }
+    }
+}
+
+pub struct Machine {
+    planner: Planner,
+    once: bool,
+    tasks: VecDeque<Task>,
+    /// The task whose action the driver is carrying out.
+    acting: Option<Task>,
+    progress: Progress,
+    calls: Vec<Subject>,
+    pacing: Pacing,
+    console: Console,
+    metrics: Metrics,
+    /// What `status.json` holds.
+    saved_status: Option<Status>,
+    has_spare_status: bool,
+    /// A kill or a failed commit may have left a transaction of ours pending.
+    may_have_transactions: bool,
+}
+
+impl Machine {
+    /// Reads the directory of the host container with this name.
+    pub fn new(container: &str, host: &dyn HostView) -> Self {
+        let directory = Directory::read(container, host);
+        Self {
+            has_spare_status: host.file(&directory.spare_status()) != Seen::Missing,
+            planner: Planner::new(directory),
+            once: false,
+            tasks: VecDeque::new(),
+            acting: None,
+            progress: Progress::of(Plan::idle(Health::default())),
+            calls: Vec::new(),
+            pacing: Pacing::default(),
+            console: Console::default(),
+            metrics: Metrics::default(),
+            saved_status: None,
+            may_have_transactions: true,
+        }
+    }
+
+    /// Makes it exit once it has done all that can be done now.
+    pub fn once(self) -> Self {
+        Self { once: true, ..self }
+    }
+
+    /// What the last pass found.
+    pub fn health(&self) -> &Health {
+        &self.progress.plan.health
+    }
+
+    /// `api` is what Bottlerocket's API said.
+    pub fn pass(&mut self, api: Result<(&Os, &Settings), Finding>, host: &dyn HostView, now: Now) {
+        if self.pacing.clock_was_set(now) {
+            self.planner.memory.clock_was_set();
+        }
+        let failed = api.is_err();
+        let mut plan = match api {
+            Ok((os, settings)) => self.planner.plan(os, settings, host, now),
+            Err(why) => self.planner.plan_without_api(why, host, now),
+        };
+        self.tasks.clear();
+        for call in std::mem::take(&mut plan.calls) {
+            let subject = call.subject();
+            if !self.calls.contains(&subject) {
+                self.calls.push(subject);
+                self.tasks.push_back(Task::Hand(Next::Start(call)));
+            }
+        }
+        let actions = std::mem::take(&mut plan.actions);
+        if actions
+            .iter()
+            .any(|action| self.saving_before(action) != Saving::Later)
+        {
+            self.tasks
+                .extend([File::State, File::Record].map(Task::Save));
+        }
+        self.tasks.extend(actions.into_iter().map(Task::Act));
+        self.tasks
+            .extend([File::State, File::Record, File::UserData].map(Task::Save));
+        self.tasks.push_back(Task::Conclude);
+        let metrics_file = self.planner.metrics_file();
+        self.progress = Progress {
+            failed,
+            notices_changes: host.notices_changes(),
+            metrics: metrics_file.map(|path| (path.clone(), host.file(path))),
+            ..Progress::of(plan)
+        };
+    }
+
+    pub fn next(&mut self, now: Now) -> Next {
+        while let Some(task) = self.tasks.pop_front() {
+            let action = match task {
+                Task::Hand(next) => return next,
+                Task::Rest => return self.rest(now),
+                ref task => self.begin(task, now),
+            };
+            if let Some(action) = action {
+                self.acting = Some(task);
+                return Next::Act(action);
+            }
+        }
+        Next::Pass
+    }
+
+    /// The result of the last [`Next::Act`].
+    pub fn finished(&mut self, result: Result<(), Finding>, now: Now) {
+        let Some(task) = self.acting.take() else {
+            return;
+        };
+        match (task, result) {
+            (Task::Act(action), Ok(())) => {
+                self.planner.memory.succeeded(&action, now.wall);
+                self.progress.done.push(action);
+            }
+            (Task::Act(action), Err(why)) => self.fail(&action, why, now),
+            (Task::Save(file), Ok(())) => {
+                self.planner.note_saved(file);
+                // A damaged file takes two writes.
+                self.tasks.push_front(Task::Save(file));
+            }
+            (Task::Save(_), Err(why)) => {
+                self.progress.plan.health.warn(why.clone());
+                self.progress.save_failure = Some(why);
+            }
+            (Task::Metrics, Err(why)) => self.progress.plan.health.warn(why),
+            (Task::SaveStatus, Ok(())) => {
+                self.saved_status = Some(self.health().status());
+                self.tasks.push_front(Task::RemoveSpareStatus);
+            }
+            (Task::SaveStatus, Err(why)) => {
+                if !std::mem::replace(&mut self.has_spare_status, true) {
+                    let line = Next::Log(Level::Warning, format!("hybrid-agent: {why}"));
+                    self.tasks.push_front(Task::Hand(line));
+                }
+                self.saved_status = None;
+                self.tasks.push_front(Task::SaveSpareStatus);
+            }
+            (Task::RemoveSpareStatus, Ok(())) => self.has_spare_status = false,
+            (Task::DropTransactions, Ok(())) => self.may_have_transactions = false,
+            // The next pass tries these again.
+            _ => {}
+        }
+    }
+
+    /// The end of a call that [`Next::Start`] began. It is never progress by itself: the next pass
+    /// sees what came of it.
+    pub fn answered(&mut self, call: &Call, result: Result<Response, CallError>, now: Now) {
+        let subject = call.subject();
+        self.calls.retain(|other| *other != subject);
+        self.metrics.failures += u64::from(result.is_err());
+        self.planner.memory.answered(&subject, result, now);
+    }
+
+    /// Does what the task can do without I/O, and gives its action if it needs one.
+    fn begin(&mut self, task: &Task, now: Now) -> Option<Action> {
+        let directory = &self.planner.directory;
+        match task {
+            Task::Act(action) => match self.progress.save_failure.clone() {
+                Some(why) if self.saving_before(action) == Saving::Required => {
+                    self.fail(action, why, now)
+                }
+                _ => return Some(action.clone()),
+            },
+            Task::Save(file) => return self.planner.next_save(*file),
+            Task::Conclude => self.conclude(now),
+            Task::Metrics => {
+                let (path, seen) = self.progress.metrics.take()?;
+                let text = self.metrics.text(&self.progress.plan.health.status());
+                return (seen.text() != text)
+                    .then(|| Action::Write(vec![(path, FileData::new(text, 0o644))]));
+            }
+            Task::Publish => {
+                let lines = self.console.lines(&self.progress.plan.health, now.elapsed);
+                for (level, line) in lines.into_iter().rev() {
+                    self.tasks.push_front(Task::Hand(Next::Log(level, line)));
+                }
+            }
+            Task::SaveStatus => {
+                let status = self.health().status();
+                return (self.saved_status.as_ref() != Some(&status))
+                    .then(|| directory::save(directory.path(STATUS), stored::encode(&status)));
+            }
+            Task::SaveSpareStatus => {
+                return Some(directory::save(
+                    directory.spare_status(),
+                    stored::encode(&self.health().status()),
+                ));
+            }
+            Task::RemoveSpareStatus => {
+                return self
+                    .has_spare_status
+                    .then(|| Action::Remove(directory.spare_status()));
+            }
+            Task::DropTransactions => {
+                return (self.may_have_transactions && !self.progress.failed)
+                    .then_some(Action::DropTransactions);
+            }
+            Task::Rest | Task::Hand(_) => {}
+        }
+        None
+    }
+
+    fn saving_before(&self, action: &Action) -> Saving {
+        self.planner
+            .memory
+            .saving_before(action, &self.planner.stored)
+    }
+
+    fn fail(&mut self, action: &Action, why: Finding, now: Now) {
+        let Planner { memory, stored, .. } = &mut self.planner;
+        memory.failed(action, &why, stored, now);
+        self.may_have_transactions |= matches!(action, Action::Commit(_));
+        self.progress.plan.health.worsen(State::Degraded, why);
+        self.progress.failed = true;
+    }
+
+    fn conclude(&mut self, now: Now) {
+        let progress = &mut self.progress;
+        self.metrics.failures += u64::from(progress.failed);
+        let done = std::mem::take(&mut progress.done);
+        let has_changed_the_host = !done.is_empty();
+        progress.is_circling = self.pacing.is_circling(done);
+        let health = &mut progress.plan.health;
+        if progress.is_circling {
+            let cause = "what the agent writes does not stay as written";
+            let remedy = "stop whatever else changes its files or settings";
+            health.report(Code::NotConverging.at("the host", cause, remedy));
+        } else if has_changed_the_host {
+            return;
+        }
+        if !progress.notices_changes {
+            let cause = "the agent cannot watch files, so it takes up to 30 s to notice a change";
+            let remedy = "raise fs.inotify.max_user_watches and max_user_instances in settings.kernel.sysctl";
+            health.report(Code::NoInotify.at("the host", cause, remedy));
+        }
+        self.planner.add_findings(health, now);
+        // A routine apply or restart is no change of state, and what it brings is not yet true.
+        let is_unproven = progress.plan.settling && health.state == State::Configured;
+        if is_unproven && self.once && now.elapsed >= ONCE_PATIENCE {
+            health.report(crate::reconcile::apply_pending());
+        }
+        if !(is_unproven && health.state == State::Configured) {
+            self.tasks
+                .extend([Task::Metrics, Task::Publish, Task::SaveStatus]);
+        }
+        self.tasks.extend([Task::DropTransactions, Task::Rest]);
+    }
+
+    fn rest(&mut self, now: Now) -> Next {
+        let Progress {
+            plan,
+            failed,
+            is_circling,
+            notices_changes,
+            ..
+        } = &self.progress;
+        let is_well = plan.health.state == State::Configured && !plan.settling;
+        let mut delay = (plan.recheck)
+            .min(self.pacing.retry(*failed || *is_circling, now))
+            .min(pacing::longest_wait(is_well, *notices_changes));
+        if self.once {
+            let left = ONCE_PATIENCE.saturating_sub(now.elapsed);
+            if left.is_zero() || (!plan.settling && self.calls.is_empty()) {
+                return Next::Exit(plan.health.state);
+            }
+            delay = delay.min(left);
+        }
+        // The agent's own writes would wake it.
+        if *is_circling {
+            Next::Pause(delay)
+        } else {
+            Next::Sleep(delay)
+        }
+    }
+}

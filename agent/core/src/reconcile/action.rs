@@ -1,0 +1,26 @@
+//! What the agent does to its own host.
+
+use crate::bottlerocket::host::FileData;
+use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::settings::Settings;
+
+/// The actions of one pass do not depend on each other: one that fails does not stop the next.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Action {
+    /// Writes at paths that users chose. All are staged before any is renamed.
+    Write(Vec<(HostPath, FileData)>),
+    /// A write that must not happen twice.
+    Append(HostPath, FileData),
+    /// Removes a file or a link.
+    Remove(HostPath),
+    /// Writes one of the agent's own files, unless it is already so.
+    Save(HostPath, FileData),
+    /// One private transaction, committed and applied.
+    Commit(Settings),
+    /// Runs the applier again for this key.
+    Reapply(&'static str),
+    RestartControl,
+    /// Drops the agent's abandoned transactions, which may hold credentials.
+    DropTransactions,
+}

@@ -1,0 +1,90 @@
+//! The planner. From what user-data asks for and what the host shows, one pass says what to do next.
+//!
+//! A pass is deterministic, but not pure: it reads the host's files as it goes, through
+//! [`HostView`](crate::bottlerocket::host::HostView), and updates its [`Memory`].
+
+mod action;
+mod applies;
+mod budget;
+mod choice;
+mod control;
+mod credentials;
+mod discovery;
+mod files;
+mod identity;
+mod kubelet;
+mod leftovers;
+mod memory;
+mod pair;
+mod pass;
+mod pod_identity;
+mod record;
+mod remote;
+mod session;
+mod static_keys;
+
+pub use action::Action;
+pub use applies::pending as apply_pending;
+pub use leftovers::note_new_user_data;
+pub use memory::{Memory, Saving};
+pub use pass::Plan;
+pub use record::Record;
+
+use crate::advice;
+use crate::bottlerocket::host::Observed;
+use crate::finding::{Code, Finding};
+use crate::spec::Spec;
+use crate::stored::Stored;
+use crate::timing::Now;
+use identity::Identity;
+use pass::Pass;
+
+pub fn plan(
+    spec: &Spec,
+    seen: &Observed,
+    stored: &mut Stored,
+    memory: &mut Memory,
+    now: Now,
+) -> Plan {
+    let mut pass = Pass::new(spec, seen, stored, memory, now);
+    if let Err(finding) = reconcile(&mut pass) {
+        pass.report(finding);
+    }
+    for finding in advice::on_settings(spec, &pass.known) {
+        if finding.is(Code::ControlDisabled) {
+            // The credentials at hand still work, and their end has its own finding.
+            pass.warn(finding);
+        } else {
+            pass.report(finding);
+        }
+    }
+    leftovers::tidy(&mut pass);
+    pass.plan
+}
+
+/// The main rule: a Node keeps the identity that it registers with, so kubelet has the identity
+/// before it has any credentials.
+fn reconcile(pass: &mut Pass) -> Result<(), Finding> {
+    files::reconcile(pass);
+    let choice = choice::choose(pass)?;
+    let supply = credentials::gather(pass, &choice.claim);
+    let cluster = discovery::reconcile(pass, &choice.claim, supply.keys.as_ref());
+    let identity = identity::reconcile(pass, &choice, supply.access, cluster)?;
+    match &identity {
+        Identity::Revoking => credentials::revoke(pass, &supply),
+        Identity::Blocked | Identity::Committing | Identity::AwaitingKubelet => {
+            credentials::hold(pass, &supply)
+        }
+        Identity::InPlace(confirmed) => {
+            credentials::deliver(pass, &supply, confirmed);
+            if confirmed.is_applied() {
+                kubelet::watch(pass);
+                discovery::look_up_again(pass, supply.keys.as_ref());
+                leftovers::remove_earlier_pair(pass, &choice);
+            }
+        }
+    }
+    credentials::report(pass, &supply);
+    identity::report(pass, &identity);
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! The pair on the host, and the signing helper's command line that points at it.
+
+use super::action::Action;
+use super::files;
+use super::pass::Pass;
+use crate::aws::profile;
+use crate::bottlerocket::host::FileData;
+use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::settings::{CONFIG, Settings};
+use crate::finding::Code;
+use crate::pki::{Pair, certificates_pem};
+use crate::provider::claim::{Certified, PairOwner};
+use crate::provider::helper::{self, CREDENTIAL_PROCESS, Helper};
+use crate::text::to_base64;
+
+/// Reports what can be told of the pair without asking AWS.
+pub fn inspect(pass: &mut Pass, certified: &Certified, pair: &Pair, name: &str) {
+    let (now, place) = (pass.now.wall, certified.place());
+    let is_unread =
+        certified.owner == PairOwner::Host && certified.setup.flag(helper::INTERMEDIATES).is_none();
+    if is_unread && !pair.chain.is_empty() {
+        pass.report(Code::ChainUnused.at(
+            &place,
+            "the signing helper ignores a chain that follows the certificate",
+            "keep the chain in a file of its own, and name it with --intermediates",
+        ));
+    }
+    let findings = [pair.warnings(name, &place), certified.setup.warnings(name)];
+    let of_time = [
+        pair.expiring(now, &place),
+        pair.expired(now, &place),
+        pair.not_yet_valid(now, &place),
+    ];
+    for finding in findings
+        .into_iter()
+        .flatten()
+        .chain(of_time.into_iter().flatten())
+    {
+        pass.report(finding);
+    }
+    pass.recheck_at(pair.leaf.not_after);
+}
+
+/// A key is no credential until the helper is pointed at it.
+pub fn helper_has_key(pass: &Pass, certified: &Certified) -> bool {
+    let key = &certified.setup.paths.key;
+    let configured = Helper::configured(pass.settings).ok().flatten();
+    let named = configured.and_then(|helper| helper.path(helper::PRIVATE_KEY).ok());
+    named.as_ref() == Some(key) && !pass.host.watched_file(key).bytes().is_empty()
+}
+
+pub fn blank_key(pass: &mut Pass, certified: &Certified) {
+    let blank = (certified.setup.paths.key.clone(), FileData::new("", 0o600));
+    pass.act(Action::Write(vec![blank]));
+}
+
+/// A kill between the pair's two renames leaves a new certificate beside the old key. The new key
+/// must wait for the identity, so the old one is blanked meanwhile.
+pub fn blank_mismatched_key(pass: &mut Pass, certified: &Certified) {
+    let is_mismatched = || {
+        let on_host = certified.setup.pair_on_host(pass.host);
+        on_host.is_err_and(|(_, finding)| finding.is(Code::KeyMismatch))
+    };
+    if certified.owner == PairOwner::UserData && !has_expired(pass, certified) && is_mismatched() {
+        blank_key(pass, certified);
+    }
+}
+
+fn has_expired(pass: &Pass, certified: &Certified) -> bool {
+    certified
+        .pair
+        .as_ref()
+        .is_ok_and(|pair| pass.now.wall > pair.leaf.not_after)
+}
+
+#[derive(PartialEq)]
+pub enum Installation {
+    UnderWay,
+    Complete,
+}
+
+/// Writes the pair, and in a later pass points the helper at it.
+pub fn install(pass: &mut Pass, certified: &Certified, pair: &Pair) -> Installation {
+    if certified.owner == PairOwner::UserData {
+        let wanted = files_of(certified, pair);
+        let is_there = |(path, data): &(_, _)| {
+            files::holds(pass.host, path, &pass.host.watched_file(path), data)
+        };
+        if !wanted.iter().all(is_there) {
+            // Someone may be putting a valid pair there, one file at a time.
+            let is_taken = |(path, _): &(HostPath, _)| !pass.host.file(path).bytes().is_empty();
+            if !(has_expired(pass, certified) && wanted.iter().all(is_taken)) {
+                pass.act(Action::Write(wanted));
+            }
+            return Installation::UnderWay;
+        }
+    }
+    match &certified.command {
+        Ok(command)
+            if Helper::configured(pass.settings).ok().flatten().as_ref() == Some(command) =>
+        {
+            pass.memory.record.removed_helper = None;
+            return Installation::Complete;
+        }
+        Ok(_) if pass.has_linked_credentials => {}
+        Ok(command) => pass.act(Action::Commit(command.settings(pass.settings))),
+        Err(finding) => pass.report(finding.clone()),
+    }
+    Installation::UnderWay
+}
+
+fn files_of(certified: &Certified, pair: &Pair) -> Vec<(HostPath, FileData)> {
+    let paths = &certified.setup.paths;
+    let mut files = Vec::new();
+    if !pair.chain.is_empty() {
+        let chain = FileData::new(certificates_pem(&pair.chain), 0o644);
+        files.push((certified.chain_path.clone(), chain));
+    }
+    let leaf = certificates_pem(std::slice::from_ref(&pair.leaf));
+    let key = pair.key.pem().into_exposed();
+    if paths.certificate == paths.key {
+        files.push((paths.key.clone(), FileData::new(leaf + &key, 0o600)));
+    } else {
+        files.push((paths.certificate.clone(), FileData::new(leaf, 0o644)));
+        files.push((paths.key.clone(), FileData::new(key, 0o600)));
+    }
+    files
+}
+
+/// Takes the helper out of `aws.config`, and keeps its command for a return to Roles Anywhere.
+pub fn remove_helper(pass: &mut Pass) {
+    let config = pass.settings.decoded(CONFIG);
+    if let Some(command) = profile::get(config.expose(), CREDENTIAL_PROCESS) {
+        pass.memory.record.removed_helper = Some(command.into());
+        let config = profile::set(config.expose(), CREDENTIAL_PROCESS, None);
+        pass.act(Action::Commit(Settings::of(CONFIG, to_base64(config))));
+    }
+}

@@ -1,0 +1,51 @@
+//! `record.json`: what the agent stores beyond the `state.json` of release 0.1.0, which leaves
+//! this file alone after a roll-back. Add fields with defaults, and change nothing else.
+
+use super::budget::Budget;
+use crate::aws::profile;
+use crate::bottlerocket::settings::{CONFIG, Settings};
+use crate::provider::helper::CREDENTIAL_PROCESS;
+use crate::text::to_base64;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// It has no `Debug`, since a helper's command may hold a key's password.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    /// The fingerprint of the user-data in use. The next two start anew when it changes.
+    pub user_data: String,
+    pub put_backs: Budget,
+    /// Every setting has been as this user-data asks, so any further commit is a put-back.
+    pub was_in_place: bool,
+    /// The fingerprints of the session requests that AWS refused when it last answered them.
+    pub refused: Vec<String>,
+    /// For each setting that came from `DescribeCluster`, its value's fingerprint.
+    /// `None` until the first lookup.
+    pub discovered: Option<BTreeMap<String, String>>,
+    /// The `credential_process` that a change to SSM took out of `aws.config`.
+    pub removed_helper: Option<String>,
+    /// Files of the agent's own that earlier user-data asked for.
+    pub unwanted_files: BTreeSet<String>,
+    /// Where earlier user-data had its pair.
+    pub earlier_pair: BTreeSet<String>,
+    /// The files and settings that user-data has stopped asking for, and since when.
+    pub dropped_files: BTreeMap<String, Timestamp>,
+    pub dropped_settings: BTreeMap<String, Timestamp>,
+}
+
+impl Record {
+    /// The host's settings, with the helper back in them if the agent took it out.
+    pub fn with_removed_helper(&self, live: &Settings) -> Settings {
+        let mut restored = live.clone();
+        if let Some(command) = &self.removed_helper {
+            let config = live.decoded(CONFIG);
+            if profile::get(config.expose(), CREDENTIAL_PROCESS).is_none() {
+                let config = profile::set(config.expose(), CREDENTIAL_PROCESS, Some(command));
+                restored.set(CONFIG, to_base64(config));
+            }
+        }
+        restored
+    }
+}

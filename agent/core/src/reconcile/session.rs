@@ -1,0 +1,160 @@
+//! Roles Anywhere sessions of the agent's own. They supply keys, and they are how a pair is tried.
+
+use super::memory::Session;
+use super::pass::Pass;
+use super::pod_identity;
+use super::remote::{ROUTINE, URGENT};
+use crate::aws::profile::{Issued, Keys};
+use crate::aws::{Service, session::SessionRequest};
+use crate::bottlerocket::settings::CREDENTIALS;
+use crate::finding::{Code, Finding};
+use crate::network::Call;
+use crate::stored::CredentialTimes;
+use jiff::{SignedDuration, Timestamp};
+use std::time::Duration;
+
+/// Half of it must outlast the 14 minutes for which kubelet keeps a token.
+const SHORTEST_SAFE_LIFE: SignedDuration = SignedDuration::from_secs(30 * 60 - 10);
+/// A little more than half of a usual session, so that its refresh serves as the check.
+const BETWEEN_CHECKS: Duration = Duration::from_mins(30);
+const REFUSALS_KEPT: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    /// Something uses the session's keys, so they are kept fresh.
+    Keys,
+    /// A change waits for AWS's verdict.
+    Trial,
+    /// The pair is in use, and is tried now and then.
+    Check,
+}
+
+pub enum Verdict {
+    Pending,
+    Granted,
+    Refused(Finding),
+    Unanswered(Finding),
+}
+
+pub struct Standing {
+    /// The latest session, which may have expired.
+    pub keys: Option<Issued>,
+    pub verdict: Verdict,
+    /// Why the last call failed.
+    pub failure: Option<Finding>,
+    pub keeps_failing: bool,
+}
+
+/// Calls `CreateSession` as often as the need asks, and says what has come of it so far.
+pub fn keep(pass: &mut Pass, request: &SessionRequest, need: Need) -> Standing {
+    let subject = request.fingerprint();
+    // A pair that has just passed its trial is asked about again in the same pass.
+    let earlier = pass
+        .earlier_sessions
+        .remove(&subject)
+        .or_else(|| pass.memory.sessions.remove(&subject));
+    let mut session = earlier.unwrap_or_else(|| from_before_restart(pass, &subject));
+    remember_refusal(pass, &subject, session.refusal.is_some());
+
+    let keys = session.remote.value.clone();
+    let is_fresh = keys
+        .as_ref()
+        .is_some_and(|keys| (keys.retrieved_at..refresh_at(keys)).contains(&pass.now.wall));
+    if let (Some(keys), Need::Keys) = (&keys, need) {
+        pass.stored.session = Some((CredentialTimes::of(keys), subject.clone()));
+        pass.recheck_at(refresh_at(keys));
+        warn_if_short(pass, keys);
+    }
+    let due = if need == Need::Keys && !is_fresh {
+        Some(session.remote.due(URGENT.first, URGENT))
+    } else {
+        let is_awaited = need == Need::Trial || session.refusal.is_some();
+        let pace = if is_awaited { URGENT } else { ROUTINE };
+        pass.memory
+            .makes_checks
+            .then(|| session.remote.due(BETWEEN_CHECKS, pace))
+    };
+    session.keeps_keys = is_fresh && pass.memory.makes_checks;
+    if let Some(due) = due {
+        pass.call(due, Call::CreateSession(request.clone().into()));
+    }
+
+    let failure = session.remote.finding();
+    let verdict = match (session.refusal.clone(), failure.clone()) {
+        (Some(refusal), _) => Verdict::Refused(refusal),
+        (None, Some(failure)) => Verdict::Unanswered(failure),
+        (None, None) if session.remote.has_ended() => Verdict::Granted,
+        (None, None) => Verdict::Pending,
+    };
+    let keeps_failing = session.remote.keeps_failing();
+    pass.memory.sessions.insert(subject, session);
+    Standing {
+        keys,
+        verdict,
+        failure,
+        keeps_failing,
+    }
+}
+
+/// A little before half of its life. The jitter comes from the keys, so that it is the same at
+/// each pass and differs across a fleet.
+fn refresh_at(session: &Issued) -> Timestamp {
+    let life = session.expires_at.duration_since(session.retrieved_at);
+    let jitter = u8::from_str_radix(&session.keys.fingerprint()[..2], 16).unwrap_or(0);
+    session.expires_at - life.mul_f64(0.51 + f64::from(jitter) / 255.0 * 0.04)
+}
+
+fn warn_if_short(pass: &mut Pass, session: &Issued) {
+    if session.expires_at.duration_since(session.retrieved_at) < SHORTEST_SAFE_LIFE {
+        pass.report(Code::ShortSession.at(
+            "the Roles Anywhere profile",
+            "its sessions last under 30 minutes, and kubelet keeps a token for 14, so some requests may fail",
+            "raise the profile's session duration, and the helper's --session-duration",
+        ));
+    }
+}
+
+/// Otherwise a restart during an outage would take a pair that is known to be bad for a good one.
+fn remember_refusal(pass: &mut Pass, subject: &str, is_refused: bool) {
+    let refused = &mut pass.memory.record.refused;
+    if !is_refused {
+        refused.retain(|other| other != subject);
+    } else if !refused.iter().any(|other| other == subject) {
+        refused.insert(0, subject.into());
+        refused.truncate(REFUSALS_KEPT);
+    }
+}
+
+fn from_before_restart(pass: &Pass, subject: &str) -> Session {
+    let mut session = Session::default();
+    let was_refused = pass
+        .memory
+        .record
+        .refused
+        .iter()
+        .any(|other| other == subject);
+    session.refusal = was_refused.then(|| {
+        let cause = "AWS refused this pair before the agent restarted, and has not answered since";
+        Code::AwsRefused.at(
+            Service::RolesAnywhere.name(),
+            cause,
+            "run `hybrid-agent doctor`",
+        )
+    });
+    if let Some((times, _)) = pass
+        .stored
+        .session
+        .as_ref()
+        .filter(|(_, its)| its == subject)
+    {
+        // Pod Identity's copy may be the older, and must not displace kubelet's.
+        let keys = Keys::read(pass.settings.decoded(CREDENTIALS).expose())
+            .or_else(|| pod_identity::keys(pass));
+        session.remote.value = keys.filter(|keys| times.covers(keys)).map(|keys| Issued {
+            keys,
+            retrieved_at: times.retrieved_at,
+            expires_at: times.expires_at,
+        });
+    }
+    session
+}

@@ -1,0 +1,129 @@
+//! What the operator asks for.
+
+use crate::certificates::issue;
+use crate::disk::cluster_settings;
+use crate::input::case;
+use fastrand::Rng;
+use hybrid_core::bottlerocket::settings::*;
+use hybrid_core::text::to_base64;
+use serde_json::json;
+use std::sync::LazyLock;
+
+const ARN: &str = "arn:aws:rolesanywhere:us-west-2:111122223333";
+const PKI: &str = "/var/lib/eks-hybrid/roles-anywhere/pki";
+/// The pair that is well formed, and that AWS never takes.
+pub const UNTRUSTED: usize = 2;
+/// Stands for any value on which kubelet exits, and which no rule foresees.
+pub const FATAL_MAX_PODS: u8 = 200;
+
+/// Certificates and their keys. The second has a chain.
+pub static PAIRS: LazyLock<[(String, String); 3]> = LazyLock::new(|| {
+    let file = |name| case(&format!("pki/{name}"));
+    [
+        (file("node.crt"), file("node.key")),
+        (
+            file("site-node.crt") + &file("site-issuer.crt"),
+            file("site-node.key"),
+        ),
+        issue(-1_000_000..100_000_000, |_| {}),
+    ]
+});
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Intent {
+    pub by_ssm: bool,
+    pub has_node_config: bool,
+    discovers: bool,
+    pub name: &'static str,
+    pub cluster: &'static str,
+    pub pod_identity: bool,
+    pub pair: usize,
+    pub max_pods: u8,
+    pub is_broken: bool,
+}
+
+impl Intent {
+    pub fn new(rng: &mut Rng) -> Self {
+        let has_node_config = rng.bool();
+        Self {
+            by_ssm: rng.bool(),
+            has_node_config,
+            discovers: has_node_config && rng.bool(),
+            name: "node-01",
+            cluster: "lab",
+            pod_identity: rng.bool(),
+            pair: rng.usize(..2),
+            max_pods: 10,
+            is_broken: false,
+        }
+    }
+
+    pub fn can_work(&self) -> bool {
+        !self.is_broken && self.pair != UNTRUSTED && self.max_pods != FATAL_MAX_PODS
+    }
+
+    /// The name may be right from the start, but never the provider ID.
+    pub fn first_boot_settings(&self) -> Settings {
+        let mut live = cluster_settings();
+        live.set(NODE_NAME, "node-01");
+        live.set(PROVIDER_ID, "aws:///us-west-2a/i-0123");
+        live.set(CONTROL_ENABLED, !self.has_node_config);
+        if self.discovers {
+            live.retain(|key| ![API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS].contains(&key));
+        }
+        // Without a NodeConfig the operator has set up both providers, so that either can be chosen.
+        if !self.has_node_config {
+            let helper = format!(
+                "[default]\ncredential_process = aws_signing_helper credential-process --certificate {PKI}/node.crt --private-key {PKI}/node.key \
+                 --trust-anchor-arn {ARN}:trust-anchor/a --profile-arn {ARN}:profile/a --role-arn a --role-session-name node-01\n"
+            );
+            live.set(CONTROL_USER_DATA, to_base64("{}"));
+            live.set(CONFIG, to_base64(helper));
+        }
+        live
+    }
+
+    pub fn user_data(&self) -> String {
+        let mut files = vec![
+            json!({"path": "/etc/site", "content": "a"}),
+            json!({"path": "/var/log/site", "content": "b", "append": true}),
+        ];
+        let mut hybrid = json!({"ssm": {
+            "activationId": "0a1b2c3d-1111-4222-8333-444455556666",
+            "activationCode": "s3cr3t-activation-code",
+        }});
+        if !self.by_ssm {
+            let (certificate, key) = &PAIRS[self.pair];
+            files.extend(
+                [("crt", certificate), ("key", key)].map(
+                    |(name, pem)| json!({"path": format!("{PKI}/node.{name}"), "content": pem}),
+                ),
+            );
+            hybrid = json!({"iamRolesAnywhere": {
+                "nodeName": self.name,
+                "trustAnchorArn": format!("{ARN}:trust-anchor/a"),
+                "profileArn": format!("{ARN}:profile/a"),
+                "roleArn": "arn:aws:iam::111122223333:role/a",
+            }});
+        }
+        let mut text = json!({
+            "iamra": !self.by_ssm,
+            "write_files": files,
+            "agent": {"pod_identity": self.pod_identity},
+        })
+        .to_string();
+        if self.has_node_config {
+            let cluster = json!({"name": self.cluster, "region": "us-west-2"});
+            text += &format!(
+                "\n---\n{}",
+                json!({"spec": {
+                    "cluster": cluster,
+                    "hybrid": hybrid,
+                    "kubelet": {"config": {"maxPods": self.max_pods}},
+                }})
+            );
+        }
+        text.truncate(text.len() - usize::from(self.is_broken));
+        text
+    }
+}

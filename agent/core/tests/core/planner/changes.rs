@@ -1,0 +1,179 @@
+//! A new pair, role or provider waits until it is ready, and going back restores the node.
+
+use super::*;
+use hybrid_core::pki::certificates;
+
+fn refuse(host: &mut FakeHost, (certificate, _): &PemPair) {
+    let leaf = certificates(certificate.as_bytes(), "").unwrap().remove(0);
+    host.answer(move |call| {
+        matches!(call, Call::CreateSession(request) if request.pair.leaf == leaf).then(refused)
+    });
+}
+
+fn with_pair(pair: &PemPair) -> String {
+    role_config("node-01", Some(pair), false)
+}
+
+#[test]
+fn a_pair_that_aws_refuses_never_replaces_a_working_one() {
+    let (old, new) = (pair(YEAR), pair(YEAR));
+    let mut host = joined_with(&with_pair(&old));
+    refuse(&mut host, &new);
+    host.set_user_data(&with_pair(&new));
+    assert_eq!(host.settle().verdict(), "degraded pair-refused");
+    assert_eq!(host.disk.text(OWN_KEY), old.1);
+
+    host.answer(|_| Some(unreachable()));
+    host.restart();
+    assert_eq!(
+        host.settle().verdict(),
+        "degraded pair-refused",
+        "an outage proves nothing"
+    );
+    assert_eq!(host.disk.text(OWN_KEY), old.1);
+
+    host.answer(|_| None);
+    host.second += 2;
+    assert_eq!(host.settle().verdict(), "configured");
+    assert_eq!(host.disk.text(OWN_KEY), new.1);
+}
+
+#[test]
+fn a_role_that_aws_refuses_never_replaces_a_working_one() {
+    let user_data = with_pair(&pair(YEAR));
+    let mut host = joined_with(&user_data);
+    let config = host.live.decoded(CONFIG);
+    host.answer(|call| {
+        matches!(call, Call::CreateSession(request) if request.role_arn.ends_with("typo"))
+            .then(refused)
+    });
+    host.set_user_data(&user_data.replace("role/a", "role/typo"));
+    assert_eq!(host.settle().verdict(), "degraded pair-refused");
+    assert_eq!(host.live.decoded(CONFIG), config);
+    host.set_user_data(&user_data);
+    assert_eq!(host.settle().verdict(), "configured");
+}
+
+#[test]
+fn no_verdict_from_aws_does_not_hold_a_new_pair_back() {
+    for error in [CallError::Unreachable, CallError::Busy, CallError::Garbled] {
+        let (mut host, new) = (joined_with(&with_pair(&pair(YEAR))), pair(YEAR));
+        host.answer(move |call| is_session(call).then(|| Err(error(finding(Code::Unreachable)))));
+        host.set_user_data(&with_pair(&new));
+        assert_eq!(host.settle().health.state, State::Configured);
+        assert_eq!(host.disk.text(OWN_KEY), new.1);
+    }
+}
+
+#[test]
+fn an_expired_pair_never_overwrites_a_valid_one() {
+    let (mut host, valid) = (joined_with(&with_pair(&pair(-10..100))), pair(YEAR));
+    host.second = 200;
+    assert_eq!(host.settle().verdict(), "degraded certificate-expired");
+    host.disk.put(OWN_CERTIFICATE, valid.0, START);
+    host.disk.put(OWN_KEY, valid.1.clone(), START);
+    for _ in 0..2 {
+        assert_eq!(host.settle().verdict(), "configured +pair-superseded");
+        assert_eq!(host.disk.text(OWN_KEY), valid.1);
+        host.restart();
+    }
+}
+
+#[test]
+fn a_node_stays_on_ssm_with_fresh_keys_until_roles_anywhere_is_ready() {
+    let new = pair(YEAR);
+    let mut host = joined();
+    host.answer(|call| is_session(call).then(unreachable));
+    for (pair, verdict) in [
+        (None, "waiting no-pair"),
+        (Some(&new), "waiting pair-on-trial"),
+    ] {
+        host.set_user_data(&role_config("node-01", pair, false));
+        assert_eq!(
+            host.settle().verdict(),
+            format!("{verdict} +provider-unchanged")
+        );
+        let later = host.second + 1800;
+        at_second(&mut host, later);
+        assert!(host.pass().commits(CREDENTIALS));
+        host.render();
+        assert_eq!(host.live.text(NODE_NAME), Some(INSTANCE));
+    }
+    refuse(&mut host, &new);
+    host.second += 20;
+    assert_eq!(
+        host.settle().verdict(),
+        "degraded pair-refused +provider-unchanged"
+    );
+    host.answer(|_| None);
+    host.second += 20;
+    assert_eq!(host.settle().verdict(), "configured +node-left-behind");
+    assert_eq!(
+        (host.live.text(NODE_NAME), host.live.text(CREDENTIALS)),
+        (Some("node-01"), None)
+    );
+}
+
+#[test]
+fn a_node_stays_on_roles_anywhere_until_ssm_has_credentials() {
+    let mut host = joined_with(&with_pair(&pair(YEAR)));
+    host.disk
+        .files
+        .retain(|path, _| !path.starts_with(CONTROL_ROOT));
+    host.set_user_data("");
+    let passed = host.settle();
+    assert!(
+        passed
+            .verdict()
+            .starts_with("waiting no-credentials +provider-unchanged")
+    );
+    assert_eq!(passed.health.node_name.as_deref(), Some("node-01"));
+    assert_ne!(host.disk.text(OWN_KEY), "");
+}
+
+#[test]
+fn a_change_to_ssm_takes_the_helper_away_first_and_going_back_restores_it() {
+    let (certificate, key) = pair(YEAR);
+    let arn = "arn:aws:rolesanywhere:us-west-2:111122223333";
+    let command = format!(
+        "aws_signing_helper credential-process --certificate /var/site/a.crt --private-key /var/site/a.key \
+         --trust-anchor-arn {arn}:trust-anchor/a --profile-arn {arn}:profile/a --role-arn a --role-session-name node-01"
+    );
+    let files = json!([{"path": "/var/site/a.crt", "content": certificate}, {"path": "/var/site/a.key", "content": key}]);
+    let user_data = json!({"iamra": true, "write_files": files}).to_string();
+    let mut host = FakeHost::new(&user_data);
+    host.live.set(
+        CONFIG,
+        to_base64(format!("[default]\ncredential_process = {command}\n")),
+    );
+    assert_eq!(host.settle().verdict(), "configured");
+    let config = host.live.decoded(CONFIG);
+
+    host.set_user_data("");
+    host.fails = |action| matches!(action, Action::Save(..)).then_some(Code::WriteFailed);
+    assert_eq!(host.pass().actions, [], "the command could not be kept");
+    host.fails = |_| None;
+    assert!(host.pass().commits(CONFIG));
+    assert!(
+        !host.pass().commits(NODE_NAME),
+        "the rendered file still names the helper"
+    );
+    host.disk.render_aws(&host.live, START);
+    assert_eq!(host.settle().verdict(), "configured +node-left-behind");
+    assert_eq!(host.live.text(NODE_NAME), Some(INSTANCE));
+    assert!(
+        !host
+            .disk
+            .files
+            .keys()
+            .any(|path| path.starts_with("/var/site"))
+    );
+
+    host.set_user_data(&user_data);
+    assert_eq!(host.settle().verdict(), "configured +node-left-behind");
+    assert_eq!(
+        (host.live.text(NODE_NAME), host.live.decoded(CONFIG)),
+        (Some("node-01"), config)
+    );
+    assert_eq!(host.disk.text("/var/site/a.key"), key);
+}

@@ -1,0 +1,139 @@
+//! Carries out what the core's [`Machine`] asks for. Every decision is the machine's.
+
+use crate::api::Api;
+use crate::console;
+use crate::host::Host;
+use crate::net::Net;
+use crate::timer::Timer;
+use hybrid_core::bottlerocket::host::Os;
+use hybrid_core::bottlerocket::settings::{CONTROL_ENABLED, Settings};
+use hybrid_core::finding::{Code, Finding};
+use hybrid_core::machine::{Action, Machine, Next, Now};
+use hybrid_core::network::{Call, CallError, Response};
+use hybrid_core::status::State;
+use jiff::Timestamp;
+use std::time::{Duration, Instant};
+use tokio::task::JoinSet;
+
+const API_DEADLINE: Duration = Duration::from_secs(5);
+const NETWORK_DEADLINE: Duration = Duration::from_secs(10);
+
+pub struct Driver<'a> {
+    machine: Machine,
+    host: &'a Host,
+    api: Api,
+    timer: Timer,
+    started: Instant,
+    os: Option<Os>,
+    /// As of the last pass. They name the proxy for its calls.
+    settings: Settings,
+    calls: JoinSet<(Call, Result<Response, CallError>)>,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(machine: Machine, host: &'a Host) -> anyhow::Result<Self> {
+        Ok(Self {
+            machine,
+            host,
+            api: Api::new(host, API_DEADLINE)?,
+            timer: Timer::new()?,
+            started: Instant::now(),
+            os: None,
+            settings: Settings::default(),
+            calls: JoinSet::new(),
+        })
+    }
+
+    /// Returns only for a machine that runs once.
+    pub async fn run(mut self) -> anyhow::Result<State> {
+        loop {
+            match self.machine.next(self.now()) {
+                Next::Pass => self.pass().await,
+                Next::Act(action) => {
+                    let result = self.act(&action).await;
+                    self.machine.finished(result, self.now());
+                }
+                Next::Start(call) => {
+                    let net = Net::new(&self.settings, self.host, NETWORK_DEADLINE);
+                    self.calls.spawn(async move {
+                        let result = net.make(&call).await;
+                        (call, result)
+                    });
+                }
+                Next::Log(level, line) => console::log(level, &line),
+                Next::Sleep(delay) => self.wait(delay, self.host.watcher.changed()).await?,
+                Next::Pause(delay) => self.wait(delay, std::future::pending()).await?,
+                Next::Exit(state) => return Ok(state),
+                _ => anyhow::bail!("this agent was built with a later hybrid-core than it knows"),
+            }
+        }
+    }
+
+    fn now(&self) -> Now {
+        Now {
+            wall: Timestamp::now(),
+            elapsed: self.started.elapsed(),
+            jitter: fastrand::f64(),
+        }
+    }
+
+    async fn pass(&mut self) {
+        console::flush();
+        self.host.watcher.drain();
+        let seen = self.observe().await;
+        while let Some(Ok((call, result))) = self.calls.try_join_next() {
+            self.machine.answered(&call, result, self.now());
+        }
+        let (host, now) = (self.host, self.now());
+        match seen {
+            Ok(os) => host
+                .watcher
+                .renewing(|| self.machine.pass(Ok((&os, &self.settings)), host, now)),
+            // The watches of the last pass stay, since this one reads none of their files.
+            Err(finding) => self.machine.pass(Err(finding), host, now),
+        }
+    }
+
+    async fn observe(&mut self) -> Result<Os, Finding> {
+        let os = match &self.os {
+            Some(os) => os.clone(),
+            None => self.os.insert(self.api.os().await?).clone(),
+        };
+        self.settings = self.api.settings().await?;
+        Ok(os)
+    }
+
+    async fn act(&self, action: &Action) -> Result<(), Finding> {
+        match action {
+            Action::Write(files) => self.host.write_all(files),
+            Action::Append(path, data) => self.host.write_all(&[(path.clone(), data.clone())]),
+            Action::Remove(path) => self.host.remove(path),
+            Action::Save(path, data) => self.host.write_own(path, data),
+            Action::Commit(changes) => self.api.commit(changes).await,
+            Action::Reapply(key) => self.api.reapply(key).await,
+            Action::RestartControl => self.api.reapply(CONTROL_ENABLED).await,
+            Action::DropTransactions => self.api.drop_own_transactions().await,
+            _ => Err(Code::Unsupported.at(
+                "the agent",
+                "it was built with a later hybrid-core than it knows",
+                "use a released image",
+            )),
+        }
+    }
+
+    async fn wait(
+        &mut self,
+        delay: Duration,
+        change: impl Future<Output = ()>,
+    ) -> anyhow::Result<()> {
+        tokio::select! {
+            slept = self.timer.sleep(delay) => slept?,
+            () = change => {}
+            Some(ended) = self.calls.join_next() => {
+                let (call, result) = ended?;
+                self.machine.answered(&call, result, self.now());
+            }
+        }
+        Ok(())
+    }
+}

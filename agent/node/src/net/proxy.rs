@@ -1,0 +1,112 @@
+//! The host's proxy, and which requests go through it.
+
+use hybrid_core::bottlerocket::settings::{self, Settings, comparable};
+use hybrid_core::secret::Secret;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use reqwest::Url;
+
+#[derive(Clone, Debug)]
+pub struct Proxy {
+    /// Empty if there is none. It may hold a password.
+    pub url: Secret,
+    exemptions: Vec<String>,
+}
+
+impl Proxy {
+    /// `variable` reads the environment, which has the proxy as it was when the container started.
+    pub fn of(live: &Settings, variable: impl Fn(&str) -> String) -> Self {
+        let url = live
+            .text(settings::PROXY)
+            .map_or_else(|| variable("HTTPS_PROXY"), Into::into);
+        // These are the hosts that Bottlerocket lets kubelet reach directly.
+        let mut exempt = live
+            .get(settings::NO_PROXY)
+            .map(comparable)
+            .unwrap_or_default();
+        exempt.extend(["localhost,127.0.0.1".into(), variable("NO_PROXY")]);
+        let api_server = live
+            .text(settings::API_SERVER)
+            .and_then(|url| Url::parse(url).ok());
+        exempt.extend(api_server.and_then(|url| Some(url.host_str()?.into())));
+        // The host's Go programs read `*.a` as `.a`.
+        let exempt = exempt.join(",").replace("*.", ".");
+        Self {
+            url: Secret::new(url),
+            exemptions: exempt.split(',').map(|entry| entry.trim().into()).collect(),
+        }
+    }
+
+    /// The proxy, if the way to `url` leads through it.
+    pub fn on_the_way_to(&self, url: &str) -> Option<Intercept> {
+        let port = Url::parse(url).ok()?.port_or_known_default()?;
+        let exempt = self
+            .exemptions
+            .iter()
+            .filter_map(|entry| for_port(entry, port));
+        let matcher = Matcher::builder()
+            .https(self.url.expose())
+            .no(Vec::from_iter(exempt).join(","));
+        matcher.build().intercept(&url.parse().ok()?)
+    }
+}
+
+/// The entry's host, unless the entry names another port. The library knows only hosts.
+fn for_port(entry: &str, port: u16) -> Option<&str> {
+    // The colons of a bare IPv6 address do not start a port.
+    let split = entry
+        .rsplit_once(':')
+        .filter(|(host, _)| !host.contains(':') || host.ends_with(']'));
+    let (host, applies) =
+        split.map_or((entry, true), |(host, its)| (host, its.parse() == Ok(port)));
+    applies.then(|| host.trim_matches(['[', ']']))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_proxy_is_passed_by_as_kubelet_passes_it() {
+        let entries = [
+            "*.corp.example",
+            "10.0.0.0/8",
+            "a.example:443",
+            "b.example:8443",
+            "192.0.2.1:443",
+            "[2001:db8::1]:443",
+            "2001:db8::2",
+        ];
+        let mut live = Settings::of(settings::NO_PROXY, Vec::from(entries));
+        live.set(settings::API_SERVER, "https://cluster.example");
+        live.set(settings::PROXY, "http://node:password@proxy.example:3128");
+        let proxy = Proxy::of(&live, |_| "other.example".into());
+        let way = |host| proxy.on_the_way_to(&format!("https://{host}/"));
+        for host in [
+            "a.corp.example",
+            "10.1.2.3",
+            "cluster.example",
+            "other.example",
+            "a.example",
+            "sub.a.example",
+            "b.example:8443",
+            "192.0.2.1",
+            "[2001:db8::1]",
+            "[2001:db8::2]",
+        ] {
+            assert!(way(host).is_none(), "{host}");
+        }
+        for host in [
+            "acorp.example",
+            "11.1.2.3",
+            "a.example:8443",
+            "b.example",
+            "[2001:db8::1]:8443",
+        ] {
+            assert_eq!(
+                way(host).unwrap().uri(),
+                "http://proxy.example:3128/",
+                "{host}"
+            );
+        }
+    }
+}

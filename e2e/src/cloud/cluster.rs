@@ -30,9 +30,12 @@ impl Cloud {
 
     fn readiness(&self) -> Value {
         let message = "container runtime network not ready";
-        match self.has_cni {
-            true => json!({"type": "Ready", "status": "True"}),
-            false => json!({"type": "Ready", "status": "False", "message": message}),
+        match (self.kubelet_posts, self.has_cni) {
+            (false, _) => {
+                json!({"type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown"})
+            }
+            (true, true) => json!({"type": "Ready", "status": "True"}),
+            (true, false) => json!({"type": "Ready", "status": "False", "message": message}),
         }
     }
 
@@ -55,7 +58,7 @@ impl Cloud {
                 match self.nodes.get(name) {
                     Some(node) => json!({
                         "metadata": {"name": name, "labels": node.labels},
-                        "spec": {"providerID": node.provider_id},
+                        "spec": {"providerID": node.provider_id, "taints": Vec::from_iter(node.taints.iter().map(|text| taint(text)))},
                         "status": {"conditions": [self.readiness()]},
                     }),
                     None => return status(404),
@@ -64,5 +67,14 @@ impl Cloud {
             _ => return status(403),
         };
         Response::json(200, body)
+    }
+}
+
+/// From `key=value:Effect`. The API leaves an empty value out.
+fn taint(text: &str) -> Value {
+    let (key, rest) = text.split_once('=').unwrap();
+    match rest.split_once(':').unwrap() {
+        ("", effect) => json!({"key": key, "effect": effect}),
+        (value, effect) => json!({"key": key, "value": value, "effect": effect}),
     }
 }

@@ -68,6 +68,8 @@ pub struct Cloud {
     pub has_access_entry: bool,
     /// Without one, no Node is Ready.
     pub has_cni: bool,
+    /// Once kubelet stops posting, the control plane makes the Node's conditions Unknown.
+    pub kubelet_posts: bool,
     /// The minor version, as EKS spells it.
     pub kubernetes_minor: &'static str,
 }
@@ -104,6 +106,7 @@ impl Default for Cloud {
             cluster_url: String::new(),
             has_access_entry: true,
             has_cni: true,
+            kubelet_posts: true,
             kubernetes_minor: "34+",
         }
     }

@@ -3,6 +3,7 @@
 use super::world::{Shared, World};
 use crate::http::{self, Request, Response, Server};
 use nix::sys::socket::{Shutdown, shutdown};
+use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Mutex, Weak};
@@ -17,6 +18,8 @@ pub enum ApiFault {
     RefusePatches,
     /// Carries a request out, then hangs up without an answer.
     LoseReplies,
+    /// Answers a read of the settings with a body that never ends.
+    EndlessReply,
 }
 
 /// Kills the agent when the API gets its request with this number, from 1.
@@ -67,6 +70,13 @@ fn serve(mut stream: UnixStream, shared: &Shared) -> Option<()> {
             drop(world);
             http::hang(&mut stream);
             return None;
+        }
+        Some(ApiFault::EndlessReply) if request.path() == "/settings" => {
+            drop(world);
+            stream.write_all(b"HTTP/1.1 200 \r\n\r\n").ok()?;
+            loop {
+                stream.write_all(&[b' '; 1 << 16]).ok()?;
+            }
         }
         Some(ApiFault::RefusePatches) if request.method == "PATCH" => {
             let echo = String::from_utf8_lossy(&request.body);

@@ -1,11 +1,18 @@
 //! Kubelet: it reads its files when it starts, and asks for credentials until they work.
 
+use super::kubelet_validation::complaint;
 use super::render::{KUBECONFIG, KUBELET_CONFIG, KUBELET_ENV, KUBELET_UNIT};
 use super::world::World;
 use super::writes::write_now;
 use crate::cloud::Node;
 use serde_json::Value;
+use std::time::{Duration, Instant};
 use std::{fs, process::Child};
+
+/// From its start until it has found a fault in its settings.
+const TIME_TO_EXIT: Duration = Duration::from_millis(200);
+/// The unit's `RestartSec`.
+const RESTART_DELAY: Duration = Duration::from_secs(5);
 
 /// Takes the command line.
 pub type Launcher = fn(&World, &[String]) -> Child;
@@ -17,6 +24,9 @@ pub struct Kubelet {
     /// Its kubeconfig names the AWS authenticator.
     can_ask: bool,
     registered: bool,
+    /// Why it is about to exit.
+    pub complaint: Option<&'static str>,
+    started_at: Instant,
 }
 
 /// The unit's command, with systemd's variables filled in.
@@ -39,7 +49,16 @@ impl World {
             self.stop_kubelet();
         }
         match &self.kubelet {
+            None if self
+                .kubelet_exited_at
+                .is_some_and(|at| at.elapsed() < RESTART_DELAY) => {}
             None => self.kubelet = self.start_kubelet(),
+            Some(kubelet) if kubelet.complaint.is_some() => {
+                if kubelet.started_at.elapsed() >= TIME_TO_EXIT {
+                    self.stop_kubelet();
+                    self.kubelet_exited_at = Some(Instant::now());
+                }
+            }
             Some(kubelet) if kubelet.can_ask && !kubelet.registered && self.cloud.reachable => {
                 if let Ok(session_name) = self.authenticate() {
                     let kubelet = self.kubelet.as_mut().unwrap();
@@ -63,7 +82,9 @@ impl World {
         }
     }
 
+    /// It starts again at once, as after `systemctl restart`.
     pub fn stop_kubelet(&mut self) {
+        self.kubelet_exited_at = None;
         if let Some(kubelet) = self.kubelet.take() {
             if let Some(mut process) = kubelet.process {
                 let _ = process.kill();
@@ -80,7 +101,7 @@ impl World {
         })
     }
 
-    fn start_kubelet(&mut self) -> Option<Kubelet> {
+    pub fn start_kubelet(&mut self) -> Option<Kubelet> {
         let arguments = command_line(&self.read(KUBELET_UNIT)?, &self.read(KUBELET_ENV)?)?;
         let flag = |name: &str| {
             arguments
@@ -109,16 +130,18 @@ impl World {
             taints: list("--register-with-taints").into_iter().collect(),
             address: flag("--node-ip").filter(|given| given == self.node_address),
         };
-        let effects = [":NoSchedule", ":PreferNoSchedule", ":NoExecute"];
-        let bad_taint = |taint: &String| !effects.iter().any(|effect| taint.ends_with(effect));
-        let bad_label = |name: &String| name.starts_with("node-role.kubernetes.io/");
-        if node.taints.iter().any(bad_taint) || node.labels.keys().any(bad_label) {
-            return None;
-        }
-        // With no server to ask, kubelet exits at once.
-        kubeconfig["clusters"][0]["cluster"]["server"].as_str()?;
+        let has_server = kubeconfig["clusters"][0]["cluster"]["server"].is_string();
+        let complaint = complaint(
+            &config,
+            &node,
+            &flag("--cloud-provider").unwrap_or_default(),
+        )
+        .or((!has_server).then_some("no server found for the cluster"));
+        let launcher = self.real_kubelet.filter(|_| complaint.is_none());
         Some(Kubelet {
-            process: self.real_kubelet.map(|launch| launch(self, &arguments)),
+            complaint,
+            started_at: Instant::now(),
+            process: launcher.map(|launch| launch(self, &arguments)),
             pid: self.add_process(&arguments),
             node,
             can_ask: kubeconfig["users"][0]["user"]["exec"].is_object(),

@@ -281,7 +281,12 @@ pub fn assert_no_secret(output: &str) {
         crate::settings_file::ACTIVATION_CODE,
         "PRIVATE KEY-----",
     ];
-    for form in secrets.into_iter().flat_map(disguises) {
+    let keys = crate::pki::private_parts();
+    for form in secrets
+        .into_iter()
+        .chain(keys.iter().map(String::as_str))
+        .flat_map(disguises)
+    {
         assert!(
             !output.contains(&form),
             "a secret shows as {form} in:\n{output}"

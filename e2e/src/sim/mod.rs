@@ -8,6 +8,7 @@ mod boot;
 pub mod control;
 mod datastore;
 mod kubelet;
+mod kubelet_validation;
 mod machine;
 pub mod model;
 mod network;

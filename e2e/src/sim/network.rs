@@ -34,7 +34,8 @@ pub struct Network {
     pub proxy_mode: Proxy,
     pub proxy_authority: Authority,
     pub tunnels: usize,
-    pub registry_is_up: bool,
+    /// What the registry answers to everything.
+    pub registry_answer: Response,
     /// While the cloud is unreachable, connections get no answer, where otherwise they are closed.
     pub drops_packets: bool,
 }
@@ -68,14 +69,7 @@ impl Network {
                 world.cloud.answer_as_cluster(request)
             }),
             registry: serve(OUTSIDE, outside, |world, _| {
-                Response::text(
-                    if world.network().registry_is_up {
-                        401
-                    } else {
-                        503
-                    },
-                    "",
-                )
+                world.network().registry_answer.clone()
             }),
             proxy: Endpoint::listen("127.0.0.1:0", move |stream| {
                 _ = weak.upgrade().map(|shared| proxy(stream, &shared))
@@ -83,7 +77,7 @@ impl Network {
             proxy_mode: Proxy::default(),
             proxy_authority: Authority::root("Proxy Root"),
             tunnels: 0,
-            registry_is_up: true,
+            registry_answer: Response::text(401, ""),
             drops_packets: false,
         };
         world.store.public_roots = public.certificate;

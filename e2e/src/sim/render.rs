@@ -95,13 +95,29 @@ fn words(value: Option<&Value>) -> Vec<String> {
     }
 }
 
-/// Nothing if the setting is unset. Values go in unquoted, as on the real host.
+/// Nothing if the setting is unset. Values go in escaped and unquoted, as on the real host.
 fn line(store: &Datastore, key: &str, before: &str, after: &str) -> String {
     let values = words(store.get(key));
     values
         .iter()
-        .map(|value| format!("{before}{value}{after}"))
+        .map(|value| format!("{before}{}{after}", escaped(value)))
         .collect()
+}
+
+/// The templates escape a plain substitution as if for HTML.
+fn escaped(value: &str) -> String {
+    let entities = [
+        ("&", "&amp;"),
+        ("<", "&lt;"),
+        (">", "&gt;"),
+        ("\"", "&quot;"),
+        ("'", "&#x27;"),
+        ("`", "&#x60;"),
+        ("=", "&#x3D;"),
+    ];
+    entities
+        .iter()
+        .fold(value.into(), |text, (from, to)| text.replace(from, to))
 }
 
 fn environment(store: &Datastore) -> String {
@@ -124,6 +140,47 @@ fn environment(store: &Datastore) -> String {
     )
 }
 
+/// Each setting under `kubernetes` that kubelet validates, and its name in kubelet's config.
+const PLAIN_OPTIONS: [(&str, &str); 19] = [
+    ("max-pods", "maxPods"),
+    ("container-log-max-files", "containerLogMaxFiles"),
+    ("container-log-max-size", "containerLogMaxSize"),
+    ("container-log-max-workers", "containerLogMaxWorkers"),
+    (
+        "container-log-monitor-interval",
+        "containerLogMonitorInterval",
+    ),
+    ("event-burst", "eventBurst"),
+    ("event-qps", "eventRecordQPS"),
+    (
+        "image-gc-high-threshold-percent",
+        "imageGCHighThresholdPercent",
+    ),
+    (
+        "image-gc-low-threshold-percent",
+        "imageGCLowThresholdPercent",
+    ),
+    ("image-maximum-gc-age", "imageMaximumGCAge"),
+    ("image-minimum-gc-age", "imageMinimumGCAge"),
+    ("kube-api-burst", "kubeAPIBurst"),
+    ("kube-api-qps", "kubeAPIQPS"),
+    ("max-parallel-image-pulls", "maxParallelImagePulls"),
+    ("registry-burst", "registryBurst"),
+    ("registry-qps", "registryPullQPS"),
+    ("reserved-cpus", "reservedSystemCPUs"),
+    ("shutdown-grace-period", "shutdownGracePeriod"),
+    (
+        "shutdown-grace-period-for-critical-pods",
+        "shutdownGracePeriodCriticalPods",
+    ),
+];
+
+fn list_option(store: &Datastore, key: &str, option: &str) -> String {
+    store
+        .get(key)
+        .map_or(String::new(), |list| format!("{option}: {list}\n"))
+}
+
 fn config(store: &Datastore) -> String {
     let dns = line(store, "kubernetes.cluster-dns-ip", "- ", "\n");
     [
@@ -141,7 +198,21 @@ fn config(store: &Datastore) -> String {
             "serverTLSBootstrap: ",
             "\n",
         ),
-        line(store, "kubernetes.max-pods", "maxPods: ", "\n"),
+        PLAIN_OPTIONS
+            .map(|(key, option)| {
+                line(
+                    store,
+                    &format!("kubernetes.{key}"),
+                    &format!("{option}: "),
+                    "\n",
+                )
+            })
+            .concat(),
+        list_option(
+            store,
+            "kubernetes.allowed-unsafe-sysctls",
+            "allowedUnsafeSysctls",
+        ),
         "readOnlyPort: 0\n".into(),
     ]
     .concat()
@@ -185,7 +256,7 @@ fn unit(store: &Datastore) -> String {
     let flag = |key, name: &str| line(store, key, &format!("    {name} "), " \\\n");
     [
         "[Service]\nExecStart=\nExecStart=/usr/bin/kubelet \\\n",
-        &flag("kubernetes.cloud-provider", "--cloud-provider"),
+        &flag("kubernetes.cloud-provider", "--cloud-provider").replace("&quot;", "\""),
         &format!("    --kubeconfig {KUBECONFIG} \\\n    --config {KUBELET_CONFIG} \\\n"),
         &flag("kubernetes.hostname-override", "--hostname-override"),
         "    --node-ip ${NODE_IP} \\\n    --node-labels \"${NODE_LABELS}\" \\\n",

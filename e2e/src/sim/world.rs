@@ -57,6 +57,8 @@ pub struct World {
     /// When the applier last restarted kubelet.
     pub kubelet_restarted_at: Option<Instant>,
     pub kubelet_restarts: usize,
+    /// When kubelet last exited by itself.
+    pub(super) kubelet_exited_at: Option<Instant>,
     pub container_restarts: BTreeMap<String, usize>,
     /// What no agent may ever do. Any entry fails the test.
     pub violations: BTreeSet<String>,
@@ -93,6 +95,7 @@ impl World {
             committed: None,
             kubelet_restarted_at: None,
             kubelet_restarts: 0,
+            kubelet_exited_at: None,
             container_restarts: BTreeMap::new(),
             violations: BTreeSet::new(),
             hostname: String::new(),

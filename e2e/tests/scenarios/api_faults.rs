@@ -52,3 +52,12 @@ fn sigterm_does_not_wait_for_a_hanging_call() {
     // A call that had run to its deadline would have been reported.
     assert_eq!(machine.console(), "");
 }
+
+#[test]
+fn a_reply_without_end_is_given_up_at_its_limit() {
+    rotation_survives(
+        ApiFault::EndlessReply,
+        "waiting",
+        "past the limit of 16 MiB",
+    );
+}

@@ -136,27 +136,33 @@ fn verdicts(case: &Case) -> [(i32, String); 2] {
 fn every_accepted_row_holds() {
     let accepted: Vec<Case> = cases().into_iter().filter(|case| case.accepted).collect();
     assert_eq!(accepted.len(), 18);
-    for case in accepted {
-        println!("{}", case.file);
-        for (code, output) in verdicts(&case) {
-            assert_eq!(code, 0, "{output}");
-            assert!(
-                output.contains(case.item("warn=").unwrap_or("valid")),
-                "{output}"
-            );
+    std::thread::scope(|scope| {
+        for some in accepted.chunks(5) {
+            scope.spawn(|| some.iter().for_each(assert_holds));
         }
-        let machine = Machine::default();
-        // A trust policy may leave the CN free, and then another CN is only a warning.
-        machine.world().cloud.session_name_must_be_cn = case.item("warn=").is_none();
-        machine.boot(&case.settings().to_toml());
-        machine.joined();
-        case.items
-            .iter()
-            .for_each(|item| assert_item(&machine, item));
-        assert_eq!(machine.world().kubelet_restarts, 1);
-        assert_eq!(machine.world().agent.starts, 1);
-        assert_at_rest(&machine);
+    });
+}
+
+fn assert_holds(case: &Case) {
+    println!("{}", case.file);
+    for (code, output) in verdicts(case) {
+        assert_eq!(code, 0, "{output}");
+        assert!(
+            output.contains(case.item("warn=").unwrap_or("valid")),
+            "{output}"
+        );
     }
+    let machine = Machine::default();
+    // A trust policy may leave the CN free, and then another CN is only a warning.
+    machine.world().cloud.session_name_must_be_cn = case.item("warn=").is_none();
+    machine.boot(&case.settings().to_toml());
+    machine.joined();
+    case.items
+        .iter()
+        .for_each(|item| assert_item(&machine, item));
+    assert_eq!(machine.world().kubelet_restarts, 1);
+    assert_eq!(machine.world().agent.starts, 1);
+    assert_at_rest(&machine);
 }
 
 #[test]

@@ -108,9 +108,10 @@ fn a_proxy_that_refuses_hangs_or_inspects() {
     machine.apply(&proxy);
     machine.joined();
     for (mode, name, saying) in [
-        (Proxy::Refuses, "proxy", "tunnel"),
+        (Proxy::Refuses, "proxy", "it answers 403"),
         (Proxy::Hangs, "proxy", "no answer"),
         (Proxy::Inspects, "tls-ssm", "settings.pki"),
+        (Proxy::Inspects, "tls-ssm", "CN=Proxy Root"),
         // The detail ends there: with the time in it, each try would be news on the console.
         (Proxy::InspectsOutOfDate, "tls-ssm", "certificate expired\""),
     ] {
@@ -229,6 +230,9 @@ fn a_node_that_lacks_a_label_or_a_cni() {
     assert_first_failure(&machine, "labels", "eks.amazonaws.com/compute-type=hybrid");
     machine.world().cloud.has_cni = false;
     assert_first_failure(&machine, "node-ready", "network not ready");
+    machine.world().cloud.kubelet_posts = false;
+    assert_first_failure(&machine, "node-ready", "stopped posting");
+    assert!(!json!(machine.doctor()).to_string().contains("CNI"));
 }
 
 #[test]
@@ -298,4 +302,54 @@ fn expired_credentials_are_blamed_on_whoever_holds_them_up() {
     machine.world().rotate_at_once();
     machine.until_state("degraded", "api-refused");
     assert_first_failure(&machine, "credentials", "api-refused");
+}
+
+#[test]
+fn a_closed_sts_is_no_fault_and_hides_none() {
+    for provider in PROVIDERS {
+        let machine = healthy(provider);
+        let closed = hybrid_e2e::tls::Endpoint::listen("127.0.0.1:0", drop);
+        machine
+            .world()
+            .environment
+            .insert("AWS_ENDPOINT_URL_STS".into(), closed.url());
+        let checks = machine.doctor();
+        let not_passed = checks.iter().filter(|check| check["result"] != "pass");
+        assert_eq!(
+            Vec::from_iter(
+                not_passed.map(|check| format!("{} {}", check["name"], check["result"]))
+            ),
+            [r#""tls-sts" "skip""#, r#""identity" "skip""#]
+        );
+        machine.world().cloud.has_cni = false;
+        assert_first_failure(&machine, "node-ready", "network not ready");
+    }
+}
+
+#[test]
+fn a_changed_hardware_fingerprint() {
+    let machine = healthy("ssm");
+    let path = format!("{}/Vault/Store/InstanceFingerprint", control::SSM_DIRECTORY);
+    machine.write(
+        &path,
+        machine.read(&path).unwrap().replace("1e32e6e2", "00000000"),
+    );
+    assert_first_failure(
+        &machine,
+        "ssm-fingerprint",
+        "MachineFingerprintDoesNotMatch",
+    );
+}
+
+#[test]
+fn a_taint_that_came_after_the_node_registered() {
+    let machine = Machine::default();
+    let taints = |table: Value| json!({"kubernetes": {"node-taints": table}});
+    boot(
+        &machine,
+        SettingsFile::ssm().with(taints(json!({"early": [":NoExecute"]}))),
+    );
+    assert_joins(&machine, "ssm");
+    machine.apply(&taints(json!({"late": ["db:NoSchedule"]})));
+    assert_only_warns(&machine, "taints", "lacks the taint late=db:NoSchedule\"");
 }

@@ -74,3 +74,66 @@ fn a_file_that_cannot_be_written_does_not_stop_the_join() {
     std::fs::remove_dir(machine.path("/opt/x")).unwrap();
     machine.until_state("configured", "");
 }
+
+#[test]
+fn a_private_key_in_utf_16_defaults_to_0600_too() {
+    let text = format!("\u{feff}{}", fixture("cases/pki/node.key"));
+    let with_mark = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let entry =
+        |path, bytes: &[u8]| json!({"path": path, "encoding": "b64", "content": base64(bytes)});
+    let files = [
+        entry("/opt/a.key", &with_mark),
+        entry("/opt/b.key", &with_mark[2..]),
+    ];
+    let machine = prepared(&json!({"write_files": files}).to_string());
+    assert_eq!(machine.run_once(), 0);
+    assert_eq!(
+        ["/opt/a.key", "/opt/b.key"].map(|path| machine.mode(path)),
+        [0o600; 2]
+    );
+}
+
+#[test]
+fn an_append_onto_a_link_keeps_what_the_path_held_and_who_may_read_it() {
+    let machine = prepared("write_files: [{path: /opt/x, content: ours, append: true}]");
+    machine.write("/opt/target", "theirs ");
+    symlink("/opt/target", machine.path("/opt/x")).unwrap();
+    assert_eq!([machine.run_once(), machine.run_once()], [0, 0]);
+    assert_eq!(machine.read("/opt/x").unwrap(), "theirs ours");
+    assert_eq!(machine.mode("/opt/x"), 0o600);
+    assert_eq!(machine.read("/opt/target").unwrap(), "theirs ");
+}
+
+#[test]
+fn a_file_that_bottlerocket_renders_is_refused_on_the_node_and_by_check() {
+    let user_data = format!(
+        "write_files: [{{path: {}, content: x}}]",
+        render::KUBELET_CONFIG
+    );
+    assert_eq!(check("input", &user_data).0, 78);
+    let machine = prepared(&user_data);
+    assert_eq!(machine.run_once(), 78);
+    assert_ne!(machine.read(render::KUBELET_CONFIG).unwrap(), "x");
+}
+
+#[test]
+fn what_user_data_drops_is_removed_if_it_is_the_agents_and_named_if_not() {
+    let machine = prepared(
+        "agent: {pod_identity: true, metrics_file: /opt/m.prom}\nwrite_files: [{path: /opt/x}]",
+    );
+    let exist = || [POD_IDENTITY, "/opt/m.prom", "/opt/x"].map(|path| machine.path(path).exists());
+    assert_eq!((machine.run_once(), exist()), (0, [true; 3]));
+    machine.apply(&user_data_change("agent: {}"));
+    assert_eq!((machine.run_once(), exist()), (0, [false, false, true]));
+    assert!(has_warning(&machine.status(), "left-in-place: /opt/x"));
+}
+
+#[test]
+fn a_damaged_state_is_named_and_repeats_no_append() {
+    let machine = prepared("write_files: [{path: /opt/x, content: a, append: true}]");
+    assert_eq!(machine.run_once(), 0);
+    machine.write(&format!("{OWN}/state.json"), "{\"format\": 1, \"le");
+    assert_eq!(machine.run_once(), 0);
+    assert!(has_warning(&machine.status(), "state-unreadable"));
+    assert_eq!(machine.read("/opt/x").unwrap(), "a");
+}

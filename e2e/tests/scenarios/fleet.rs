@@ -74,6 +74,11 @@ impl Site {
             .cloud
             .trust_anchors
             .push(anchor.into_contents());
+        // The example's proxy does not exist, so the agent must reach the stand-ins directly.
+        machine
+            .world()
+            .environment
+            .insert("NO_PROXY".into(), "127.0.0.0/8".into());
         earlier
             .iter()
             .for_each(|source| machine.world().read_user_data(source).unwrap());
@@ -267,23 +272,74 @@ fn a_file_of_the_operators_in_the_output_is_not_deleted() {
     assert_eq!(site.read("out/nodes/notes.toml"), "mine");
 }
 
+/// Each table of the schema that takes only certain keys, with its JSON pointer in a layer.
+fn closed_tables<'a>(schema: &'a Value, pointer: String, found: &mut Vec<(String, Vec<&'a str>)>) {
+    if let Some(properties) = schema["properties"].as_object() {
+        found.push((
+            pointer.clone(),
+            properties.keys().map(String::as_str).collect(),
+        ));
+        for (key, inner) in properties {
+            closed_tables(inner, format!("{pointer}/{key}"), found);
+        }
+    } else if schema["items"].is_object() {
+        closed_tables(&schema["items"], format!("{pointer}/0"), found);
+    }
+}
+
 #[test]
-fn the_schema_has_the_keys_that_render_takes() {
+fn the_schema_has_the_keys_that_render_takes_at_every_depth() {
+    // Known to `render` only so that it can say why it refuses or ignores them.
+    const LEFT_OUT: [&str; 10] = [
+        "enableOutpost",
+        "id",
+        "mountPath",
+        "disabledMounts",
+        "environment",
+        "network",
+        "maxPodsExpression",
+        "baseRuntimeSpec",
+        "awsConfigPath",
+        "source",
+    ];
     let site = Site::new();
     let schema: Value = site.run("schema").1.parse().unwrap();
-    let keys = Vec::from_iter(
-        schema["definitions"]["layer"]["properties"]
-            .as_object()
-            .unwrap()
-            .keys()
-            .cloned(),
-    );
-    site.write("fleet.yaml", "defaults: {zzzzzzzz: 1}\npools: {}");
-    assert!(
-        site.render()
-            .1
-            .contains(&format!("one of {}\n", keys.join(", ")))
-    );
+    let mut tables = Vec::new();
+    closed_tables(&schema["definitions"]["layer"], String::new(), &mut tables);
+    assert_eq!(tables.len(), 14);
+    for (pointer, keys) in tables {
+        let findings_with = |key: &str| {
+            let nested = |inner, name| match name {
+                "0" => json!([inner]),
+                name => json!({name: inner}),
+            };
+            let layer = pointer
+                .rsplit_terminator('/')
+                .filter(|name| !name.is_empty())
+                .fold(json!({key: "x"}), nested);
+            site.write(
+                "fleet.yaml",
+                json!({"defaults": layer, "pools": {"a": {"nodes": ["b"]}}}).to_string(),
+            );
+            site.render().1
+        };
+        for key in &keys {
+            assert!(
+                !findings_with(key).contains("unknown-key"),
+                "{pointer}/{key}"
+            );
+        }
+        let output = findings_with("zzzzzzzz");
+        let listed = output
+            .lines()
+            .find_map(|line| line.split_once("or use one of "))
+            .expect(&pointer)
+            .1;
+        let mut lacking = listed
+            .split(", ")
+            .filter(|key| !keys.contains(key) && !LEFT_OUT.contains(key));
+        assert_eq!(lacking.next(), None, "{pointer}");
+    }
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod files;
 mod fleet;
 mod joining;
 mod kills;
+mod kubelet;
 mod node_config;
 mod outages;
 mod ova;

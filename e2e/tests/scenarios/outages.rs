@@ -10,14 +10,16 @@ fn after_an_ssm_outage_control_is_restarted_once_the_registry_answers_too() {
     world.cloud.reachable = false;
     assert_eq!(world.fetch_credentials(), None);
     world.cloud.reachable = true;
-    world.network().registry_is_up = false;
+    world.network().registry_answer = Response::text(429, "");
     drop(world);
-    machine.until_status("the registry is blamed", |status| {
-        has_warning(status, "it answers 503")
-    });
-    assert!(machine.world().container_restarts.is_empty());
-
-    machine.world().network().registry_is_up = true;
+    for (answer, next) in [
+        ("it answers 429", Response::text(404, "<html>")),
+        ("it answers 404", Response::text(401, "")),
+    ] {
+        machine.until_status(answer, |status| has_warning(status, answer));
+        assert!(machine.world().container_restarts.is_empty());
+        machine.world().network().registry_answer = next;
+    }
     assert_joins(&machine, "ssm");
     assert_eq!(
         machine.world().container_restarts,

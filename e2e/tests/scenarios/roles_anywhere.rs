@@ -62,7 +62,7 @@ fn the_operators_provider_id_is_kept() {
 #[test]
 fn a_proxy_is_passed_to_the_helper() {
     let machine = Machine::default();
-    let proxy = json!({"network": {"https-proxy": "127.0.0.1:9"}});
+    let proxy = machine.world().proxy_settings();
     machine.boot(&settings_for(&machine, "iam-ra").with(proxy).to_toml());
     assert_joins(&machine, "iam-ra");
     assert!(
@@ -127,4 +127,54 @@ fn a_change_from_ssm_takes_the_old_credentials_away_first() {
         "eks-hybrid:///us-west-2/lab/node-01"
     );
     assert!(machine.world().cloud.refused_names.is_empty());
+}
+
+#[test]
+fn a_change_from_ssm_waits_for_the_pair_and_ssms_keys_stay_fresh() {
+    let machine = joined("ssm");
+    let mut change = user_data_change("iamra: true");
+    change["aws"] = json!({"config": base64(helper_config(CERTIFICATE, KEY, "node-01"))});
+    machine.apply(&change);
+    machine.until_state("waiting", "no-pair");
+    machine.rotate();
+    assert!(machine.world().kubelet_works() && machine.world().kubelet_restarts == 1);
+    let pair = identity(&machine);
+    machine.write(CERTIFICATE, pair.certificate);
+    machine.write(KEY, pair.key);
+    machine.until("the new Node exists", |world| {
+        world.cloud.nodes.contains_key("node-01")
+    });
+    assert_eq!(machine.joined().name, "node-01");
+}
+
+#[test]
+fn a_node_comes_back_from_empty_user_data_though_control_is_registered() {
+    let machine = Machine::default();
+    let pair = identity(&machine);
+    machine.boot(
+        &SettingsFile::roles_anywhere(&pair)
+            .with_activation()
+            .to_toml(),
+    );
+    assert_joins(&machine, "iam-ra");
+    let helper = machine.world().helper_arguments();
+    machine.apply(&user_data_change(""));
+    machine.until_status("it is an SSM node", |status| {
+        status["provider"] == "ssm" && status["state"] == "configured"
+    });
+    assert!(!machine.path(KEY).exists());
+    machine.apply(&user_data_change(native_user_data(&pair)));
+    machine.until("it has its name again", |world| world.hostname == "node-01");
+    assert_eq!(machine.joined().name, "node-01");
+    assert_eq!(machine.world().helper_arguments(), helper);
+}
+
+#[test]
+fn an_obstacle_at_one_half_of_the_pair_is_named_by_its_own_path() {
+    let machine = Machine::default();
+    std::fs::create_dir_all(machine.path(CERTIFICATE)).unwrap();
+    machine.boot(&settings_for(&machine, "iam-ra").to_toml());
+    let status = machine.until_state("degraded", "node.crt: this cannot be written");
+    assert!(!status["reason"].to_string().contains("node.key"));
+    assert!(!machine.path(KEY).exists());
 }

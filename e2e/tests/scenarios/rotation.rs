@@ -1,6 +1,7 @@
 //! Certificates that change under a running node, and a machine that changes its name.
 
 use crate::support::*;
+use hybrid_e2e::pki::Authority;
 
 fn set_pair(machine: &Machine, identity: &Identity) {
     machine.apply(&user_data_change(native_user_data(identity)));
@@ -128,4 +129,61 @@ fn metrics_follow_the_state_and_count_rotations_and_failures() {
     machine.world().fetch_credentials();
     until_line("state{state=\"degraded\"} 1");
     assert!(!machine.read(FILE).unwrap().contains("failures_total 0"));
+}
+
+#[test]
+fn a_pair_that_aws_refuses_leaves_the_old_one_working_and_shows_everywhere() {
+    const METRICS: &str = "/var/lib/node-exporter/hybrid.prom";
+    let machine = joined("iam-ra");
+    let (old, stranger) = (machine.read(KEY), Authority::root("Stranger"));
+    let new = stranger.issue("node-01");
+    machine.apply(&user_data_change(
+        native_user_data(&new) + &format!("agent: {{metrics_file: {METRICS}}}"),
+    ));
+    machine.until_state("degraded", "Untrusted signing certificate");
+    assert!(machine.read(KEY) == old && machine.world().kubelet_works());
+    assert!(machine.console().contains("degraded: pair-refused"));
+    assert!(
+        machine
+            .read(METRICS)
+            .unwrap()
+            .contains("{state=\"degraded\"} 1")
+    );
+
+    let anchor = pem::parse(stranger.certificate).unwrap().into_contents();
+    machine.world().cloud.trust_anchors.push(anchor);
+    machine.until_state("configured", "");
+    assert_eq!(machine.read(KEY), Some(new.key));
+}
+
+#[test]
+fn a_pair_in_use_that_aws_stops_taking_is_degraded_from_the_next_start() {
+    let machine = joined("iam-ra");
+    machine.world().cloud.trust_anchors.clear();
+    assert_eq!(machine.run_once(), 75);
+    machine.release(Unit::Agent);
+    machine.until_state("degraded", "certificate-untrusted");
+}
+
+#[test]
+fn an_expired_pair_in_user_data_is_not_written_over_a_valid_one() {
+    let machine = Machine::default();
+    let brief = machine
+        .world()
+        .cloud
+        .authority
+        .issue_for("node-01", valid_for(5));
+    machine.boot(&SettingsFile::roles_anywhere(&brief).to_toml());
+    machine.until_state("degraded", "certificate-expired");
+    // With the agent running, and one file at a time, as an operator would copy them.
+    let valid = identity(&machine);
+    machine.write(CERTIFICATE, &valid.certificate);
+    after_a_pass(&machine);
+    machine.write(KEY, &valid.key);
+    assert!(has_warning(
+        &machine.until_state("configured", ""),
+        "pair-superseded"
+    ));
+    assert_eq!(machine.read(CERTIFICATE), Some(valid.certificate));
+    assert!(machine.world().authenticate().is_ok());
 }

@@ -71,8 +71,10 @@ fn every_kind_of_key_gets_a_session_through_a_chain() {
         until_pods_have_the_newest(&machine);
         assert_eq!(machine.mode(POD_IDENTITY), 0o600);
         assert_eq!(machine.setting("aws.credentials"), Value::Null);
-        assert_at_rest(&machine);
         assert_eq!(calls(&machine, "CreateSession"), 1);
+        let delivered = machine.read(POD_IDENTITY);
+        assert_at_rest(&machine);
+        assert_eq!(machine.read(POD_IDENTITY), delivered);
     }
 }
 
@@ -108,8 +110,8 @@ fn pod_identity_follows_ssm_and_replaces_the_bootstrap_scripts_link() {
 #[test]
 fn a_host_without_sh_joins_and_an_update_across_1_37_hands_over_to_the_helper() {
     let machine = without_sh();
-    assert_at_rest(&machine);
     assert_eq!(calls(&machine, "CreateSession"), 1);
+    assert_at_rest(&machine);
     machine.release(Unit::Agent);
     for (version, has_static_keys) in [("1.37.0", false), ("1.36.0", true)] {
         machine.world().store.os.version = version.into();
@@ -187,5 +189,49 @@ fn a_proxy_that_hangs_is_a_failure_with_a_deadline() {
     });
     machine.world().network().proxy_mode = Proxy::Tunnels;
     assert_joins(&machine, "iam-ra");
-    assert_eq!(machine.world().network().tunnels, 2);
+    assert_eq!(calls(&machine, "CreateSession"), 1);
+}
+
+#[test]
+fn a_no_proxy_entry_with_a_port_is_honoured() {
+    let machine = Machine::default();
+    let mut proxy = machine.world().proxy_settings();
+    proxy["network"]["no-proxy"] = json!([machine.world().network().aws.address]);
+    machine.boot(&with_pods(&identity(&machine)).with(proxy).to_toml());
+    until_pods_have_the_newest(&machine);
+    assert_eq!(machine.world().network().tunnels, 0);
+}
+
+#[test]
+fn the_agents_own_calls_go_to_the_endpoints_that_aws_config_asks_for() {
+    let machine = Machine::default();
+    // Every call then ends at the machine's own proxy, which knows no such host.
+    let proxy = machine.world().proxy_settings();
+    machine.world().environment.remove("AWS_ENDPOINT_URL");
+    let config = helper_config(CERTIFICATE, KEY, "node-01")
+        + "use_fips_endpoint = true\nuse_dualstack_endpoint = true\n";
+    let settings = with_pods(&identity(&machine))
+        .with(proxy)
+        .with(json!({"aws": {"config": base64(config)}}));
+    machine.boot(&settings.to_toml());
+    let status = machine.until_state("degraded", "rolesanywhere-fips.us-west-2.api.aws:443");
+    assert!(status["reason"].to_string().contains("it answers 403"));
+}
+
+#[test]
+fn a_restart_while_aws_is_silent_has_a_status_before_any_call_ends() {
+    let machine = Machine::default();
+    machine.boot(&with_pods(&identity(&machine)).to_toml());
+    assert_joins(&machine, "iam-ra");
+    let mut world = machine.world();
+    world.agent.kill();
+    std::fs::remove_file(world.path(&format!("{OWN}/status.json"))).unwrap();
+    (world.cloud.reachable, world.network().drops_packets) = (false, true);
+    drop(world);
+    // A call that had run to its deadline would have left a warning.
+    assert_eq!(machine.until_state("configured", "")["warnings"], json!([]));
+    machine.until_status("the calls end", |status| {
+        has_warning(status, "no answer in 10 s")
+    });
+    assert!(!machine.console().contains("degraded"));
 }

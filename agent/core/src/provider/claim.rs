@@ -11,7 +11,7 @@ use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{CONTROL_ENABLED, NODE_NAME, Settings};
 use crate::finding::{Code, Finding};
 use crate::pki::Pair;
-use crate::spec::{Provider, Spec, activation};
+use crate::spec::{FileSpec, Provider, Spec, activation};
 
 pub struct Claim {
     /// An error says why the node has no name yet.
@@ -33,6 +33,8 @@ pub struct Certified {
     pub owner: PairOwner,
     pub pair: Result<Pair, Finding>,
     pub chain_path: HostPath,
+    /// A chain that user-data has in a file of its own. It changes together with the pair.
+    pub chain_file: Option<FileSpec>,
     pub command: Result<Helper, Finding>,
     /// What the helper asks AWS for.
     pub request: Result<SessionRequest, Finding>,
@@ -129,6 +131,7 @@ impl Claim {
             request: request.and_then(|pair| setup.request(spec, live, host, pair)),
             command: setup.command(spec, live),
             chain_path: setup.chain_path(spec),
+            chain_file: setup.chain_file(spec).cloned(),
             setup,
             owner,
             pair,

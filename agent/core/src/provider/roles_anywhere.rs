@@ -9,7 +9,7 @@ use crate::finding::{Code, Finding, Findings};
 use crate::names;
 use crate::pki::{self, Pair};
 use crate::provider::helper::{self, Helper};
-use crate::spec::{PairPaths, Spec};
+use crate::spec::{FileSpec, PairPaths, Spec};
 use crate::status::State;
 use crate::text::redacted;
 
@@ -54,7 +54,9 @@ impl Setup {
         let sources = [
             (self.flag(helper::SESSION_NAME), helper::PLACE),
             (
-                live.text(settings::NODE_NAME),
+                // An mi- name is left over from SSM.
+                live.text(settings::NODE_NAME)
+                    .filter(|name| !names::is_instance_id(name)),
                 "settings.kubernetes.hostname-override",
             ),
             (common_name, "the certificate's CN"),
@@ -83,6 +85,13 @@ impl Setup {
             !taken.any(|other| other == path)
         };
         named.filter(is_free).unwrap_or_else(|| self.paths.chain())
+    }
+
+    /// The `write_files` entry that the helper's `--intermediates` names, if user-data has the pair too.
+    pub(crate) fn chain_file<'a>(&self, spec: &'a Spec) -> Option<&'a FileSpec> {
+        let path = self.helper.as_ref()?.path(helper::INTERMEDIATES).ok()?;
+        let mut files = spec.files.iter().filter(|_| spec.pair.is_some());
+        files.find(|file| file.path == path && !file.append)
     }
 
     /// The helper's command, with the flags that the pair and the host call for.
@@ -153,9 +162,14 @@ impl Setup {
         let command = self.command(spec, live)?;
         let mut pair = pair.clone();
         if spec.pair.as_ref() != Some(&pair) || pair.chain.is_empty() {
-            pair.chain = match command.path(helper::INTERMEDIATES) {
-                Ok(path) => pki::certificates(host.watched_file(&path).bytes(), &path.to_string())?,
-                Err(_) => Vec::new(),
+            pair.chain = match (command.path(helper::INTERMEDIATES), self.chain_file(spec)) {
+                (Ok(path), Some(file)) => {
+                    pki::certificates(file.data.content.expose(), &path.to_string())?
+                }
+                (Ok(path), None) => {
+                    pki::certificates(host.watched_file(&path).bytes(), &path.to_string())?
+                }
+                (Err(_), _) => Vec::new(),
             };
         }
         let trust_anchor_arn = command.required(helper::TRUST_ANCHOR)?;

@@ -2,8 +2,9 @@
 
 use super::pass::Pass;
 use super::session::{self, Need, Verdict};
-use super::{control, static_keys};
+use super::{control, discovery, pair, static_keys};
 use crate::advice;
+use crate::aws::profile::Issued;
 use crate::bottlerocket::settings::NODE_NAME;
 use crate::finding::{Code, Finding};
 use crate::names::is_instance_id;
@@ -20,7 +21,7 @@ pub fn choose(pass: &mut Pass) -> Result<Choice, Finding> {
     if let Some(finding) = advice::unsupported_os(pass.os) {
         return Err(finding);
     }
-    let restored = pass.memory.record.with_removed_helper(pass.settings);
+    let restored = pass.memory.record.before_ssm(pass.settings);
     let wanted = Claim::wanted(pass.spec, &restored, pass.host);
     let previous = previous(pass, wanted.as_ref().ok());
     for claim in wanted.iter().chain(&previous) {
@@ -78,10 +79,17 @@ fn not_ready(
             let is_usable = issued
                 .as_ref()
                 .is_some_and(|issued| issued.expires_at > pass.now.wall);
-            (!is_usable).then(|| static_keys::not_supplied(Provider::Ssm))
+            if !is_usable {
+                return Some(static_keys::not_supplied(Provider::Ssm));
+            }
+            cluster_not_ready(pass, issued.as_ref())
         }
         (_, Proof::Certificate(certified)) => pair_not_ready(pass, certified, previous),
     }
+}
+
+fn cluster_not_ready(pass: &mut Pass, keys: Option<&Issued>) -> Option<Finding> {
+    discovery::is_moving(pass).then(|| discovery::find(pass, keys).err())?
 }
 
 fn pair_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Option<Finding> {
@@ -89,6 +97,9 @@ fn pair_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Opti
         Ok(request) => request,
         Err(finding) => return Some(finding.clone()),
     };
+    if pass.has_linked_credentials && previous.provider() == Provider::Ssm {
+        return Some(pair::linked());
+    }
     let (now, works) = (pass.now.wall, still_works(pass, previous));
     let place = match wanted.owner {
         PairOwner::UserData => "user-data".into(),
@@ -114,8 +125,8 @@ fn pair_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Opti
         return None;
     }
     let on_trial = |cause: String, remedy: &str| Some(Code::PairOnTrial.at(&place, cause, remedy));
-    match session::keep(pass, request, Need::Trial).verdict {
-        Verdict::Granted => None,
+    let trial = session::keep(pass, request, Need::Trial);
+    match trial.verdict {
         Verdict::Pending => on_trial(
             "the agent is trying the new pair with AWS before it uses it".into(),
             "wait a few seconds",
@@ -132,7 +143,7 @@ fn pair_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Opti
             format!("the new pair cannot be tried: {}: {}", why.place, why.cause),
             &why.remedy,
         ),
-        Verdict::Unanswered(_) => None,
+        Verdict::Granted | Verdict::Unanswered(_) => cluster_not_ready(pass, trial.keys.as_ref()),
     }
 }
 

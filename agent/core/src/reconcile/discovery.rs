@@ -4,10 +4,11 @@
 //! by then is cut off, so the cluster is looked up at each start and daily.
 
 use super::pass::Pass;
+use super::record::Record;
 use super::remote::{Pace, ROUTINE, Remote, URGENT};
 use crate::aws::profile::Issued;
 use crate::bottlerocket::settings::{
-    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CLUSTER_NAME, REGION, Settings,
+    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CLUSTER_NAME, REGION, Settings, comparable,
 };
 use crate::cluster::{self, Described};
 use crate::finding::{Code, Finding};
@@ -49,7 +50,10 @@ fn is_missing(pass: &Pass, key: &str) -> bool {
     // A DNS address of the operator's, such as a node-local cache's, suits any cluster.
     let is_operators =
         key == CLUSTER_DNS && pass.memory.record.discovered.is_some() && !was_discovered(pass, key);
-    is_left_out(pass, key) && (!pass.settings.has(key) || (is_moving(pass) && !is_operators))
+    let is_stale = key == CLUSTER_DNS
+        && pass.memory.record.stale_dns == pass.settings.get(key).map(fingerprint_of);
+    is_left_out(pass, key)
+        && (!pass.settings.has(key) || is_stale || (is_moving(pass) && !is_operators))
 }
 
 fn was_discovered(pass: &Pass, key: &str) -> bool {
@@ -63,7 +67,15 @@ fn was_discovered(pass: &Pass, key: &str) -> bool {
 }
 
 fn fingerprint_of(value: &Value) -> String {
-    fingerprint(value.to_string())
+    fingerprint(comparable(value).join(","))
+}
+
+/// A DNS address that earlier user-data gave belongs to its cluster, like one that was discovered.
+pub fn note_earlier_dns(record: &mut Record, earlier: &Settings) {
+    if let Some(address) = earlier.get(CLUSTER_DNS) {
+        let discovered = record.discovered.get_or_insert_default();
+        discovered.insert(CLUSTER_DNS.into(), fingerprint_of(address));
+    }
 }
 
 pub fn is_needed(pass: &Pass) -> bool {
@@ -76,15 +88,26 @@ pub fn reconcile(pass: &mut Pass, claim: &Claim, keys: Option<&Issued>) -> Clust
     if claim.name.is_err() {
         return Cluster::Unknown;
     }
+    match find(pass, keys) {
+        Ok(discovered) => Cluster::Known(discovered),
+        Err(finding) => {
+            pass.report(finding);
+            Cluster::Unknown
+        }
+    }
+}
+
+/// The settings that the agent takes from the lookup, or why the identity must wait for it.
+pub fn find(pass: &mut Pass, keys: Option<&Issued>) -> Result<Settings, Finding> {
     let subject = name_and_region(pass).map(|[name, region]| Subject::Cluster { name, region });
     if subject != pass.memory.cluster_subject {
         (pass.memory.cluster_subject, pass.memory.cluster) = (subject, Remote::default());
     }
     if let Some(described) = pass.memory.cluster.value.clone() {
-        return Cluster::Known(follow(pass, &described));
+        return Ok(follow(pass, &described));
     }
     if !is_needed(pass) {
-        return Cluster::Known(Settings::default());
+        return Ok(Settings::default());
     }
     look_up(pass, keys, URGENT);
     let of_session = pass
@@ -93,10 +116,10 @@ pub fn reconcile(pass: &mut Pass, claim: &Claim, keys: Option<&Issued>) -> Clust
         .values()
         .find_map(|its| its.remote.finding());
     let lacks_only_dns = !is_missing(pass, API_SERVER) && !is_missing(pass, CLUSTER_CERTIFICATE);
-    match pass.memory.cluster.finding().or(of_session) {
+    Err(match pass.memory.cluster.finding().or(of_session) {
         Some(failure) if lacks_only_dns => {
-            pass.report(no_dns(pass, &failure.cause));
-            return Cluster::Known(Settings::default());
+            go_without_dns(pass, &failure.cause);
+            return Ok(Settings::default());
         }
         Some(failure) => {
             let cause = format!(
@@ -104,22 +127,21 @@ pub fn reconcile(pass: &mut Pass, claim: &Claim, keys: Option<&Issued>) -> Clust
                 failure.place, failure.cause
             );
             let remedy = format!("give them in the NodeConfig, or {}", failure.remedy);
-            pass.report(Code::DiscoveryFailed.at(LOOKUP, cause, remedy));
+            Code::DiscoveryFailed.at(LOOKUP, cause, remedy)
         }
         None if keys.is_some_and(|keys| keys.expires_at > pass.now.wall) => {
             let cause = "the agent is asking EKS for the cluster's endpoint, CA and service CIDR";
-            pass.report(Code::DiscoveryPending.at(LOOKUP, cause, "wait a few seconds"));
+            Code::DiscoveryPending.at(LOOKUP, cause, "wait a few seconds")
         }
         None => {
             let cause = "the agent needs the node's credentials to look the cluster up";
-            pass.report(Code::NoCredentials.at(
+            Code::NoCredentials.at(
                 LOOKUP,
                 cause,
                 "run `hybrid-agent doctor` to see why there are none",
-            ));
+            )
         }
-    }
-    Cluster::Unknown
+    })
 }
 
 /// The daily lookup of a node that has joined. It never holds up other work.
@@ -183,7 +205,7 @@ fn look_up(pass: &mut Pass, keys: Option<&Issued>, pace: Pace) {
 fn follow(pass: &mut Pass, described: &Described) -> Settings {
     let found = described.settings();
     if !found.has(CLUSTER_DNS) && is_missing(pass, CLUSTER_DNS) {
-        pass.report(no_dns(pass, "the cluster names no service CIDR"));
+        go_without_dns(pass, "the cluster names no service CIDR");
     }
     let trust = described.compare_authority(&pass.known);
     let mut recorded = pass.memory.record.discovered.clone().unwrap_or_default();
@@ -206,6 +228,9 @@ fn follow(pass: &mut Pass, described: &Described) -> Settings {
             taken.set(key, value.clone());
         }
     }
+    if found.has(CLUSTER_DNS) && pass.settings.get(CLUSTER_DNS) == found.get(CLUSTER_DNS) {
+        pass.memory.record.stale_dns = None;
+    }
     if !is_moving(pass) {
         pass.memory.record.discovered = Some(recorded);
     }
@@ -222,15 +247,16 @@ fn follow(pass: &mut Pass, described: &Described) -> Settings {
     taken
 }
 
-fn no_dns(pass: &Pass, why: &str) -> Finding {
+fn go_without_dns(pass: &mut Pass, why: &str) {
+    pass.memory.record.stale_dns = pass.settings.get(CLUSTER_DNS).map(fingerprint_of);
     let cause = if pass.settings.has(CLUSTER_DNS) {
         format!("pods keep the previous cluster's DNS address, since {why}")
     } else {
         format!("pods get no cluster DNS, since {why}")
     };
-    Code::NoClusterDns.at(
+    pass.report(Code::NoClusterDns.at(
         LOOKUP,
         cause,
         "give cluster.cidr, or allow eks:DescribeCluster",
-    )
+    ));
 }

@@ -5,6 +5,7 @@ use super::pass::Pass;
 use crate::bottlerocket::host::{FileData, HostView, Seen};
 use crate::bottlerocket::path::HostPath;
 use crate::finding::Code;
+use crate::provider::roles_anywhere::Setup;
 use crate::secret::{Secret, fingerprint};
 use crate::spec::FileSpec;
 
@@ -13,8 +14,16 @@ pub fn holds(host: &dyn HostView, path: &HostPath, seen: &Seen, wanted: &FileDat
 }
 
 pub fn reconcile(pass: &mut Pass) {
+    let setup = pass
+        .spec
+        .pair
+        .as_ref()
+        .and_then(|_| Setup::new(pass.spec, pass.settings).ok());
+    let chain = setup.and_then(|setup| setup.chain_file(pass.spec));
     for file in &pass.spec.files {
-        if file.append {
+        if chain == Some(file) && pass.host.file(&file.path) != Seen::Missing {
+            // The old pair needs the old chain, so the new one is written with its pair.
+        } else if file.append {
             append(pass, file);
         } else if !holds(
             pass.host,

@@ -75,6 +75,10 @@ pub fn reconcile(
     }
     withhold_what_stops_kubelet(pass, &mut changes);
     let withheld = pass.withhold_over_budget(&mut changes);
+    // Putting back what the Node already has makes no new Node, so the credentials can stay.
+    let identity =
+        [NODE_NAME, PROVIDER_ID].map(|key| wanted.text(key).unwrap_or_default().to_owned());
+    let is_new = pass.memory.record.confirmed_identity.as_ref() != Some(&identity);
 
     let has_credentials = matches!(access, Access::Ours | Access::Foreign);
     let unless_joined = |phase| {
@@ -84,14 +88,14 @@ pub fn reconcile(
             phase
         }
     };
-    if withheld.has(NODE_NAME)
+    if (is_new && withheld.has(NODE_NAME))
         || (!has_credentials && withheld.keys().any(is_fixed_at_registration))
     {
         return Ok(Identity::Blocked);
     }
     if !is_known {
         // A change of cluster waits for the lookup, and the old cluster's node works meanwhile.
-        return Ok(if changes.has(NODE_NAME) {
+        return Ok(if is_new && changes.has(NODE_NAME) {
             Identity::Blocked
         } else {
             unless_joined(Identity::Blocked)
@@ -102,14 +106,22 @@ pub fn reconcile(
         pass.memory.record.was_in_place |= !choice.is_previous;
         applies::confirm_hostname(pass);
         return Ok(match applies::confirm_kubelet(pass, has_credentials) {
-            Kubelet::Current => Identity::InPlace(Confirmed { is_applied: true }),
+            Kubelet::Current => {
+                if !choice.is_previous && !renames(&withheld) {
+                    pass.memory.record.confirmed_identity = Some(identity);
+                }
+                Identity::InPlace(Confirmed { is_applied: true })
+            }
             Kubelet::Behind => unless_joined(Identity::AwaitingKubelet),
         });
     }
-    if changes.has(NODE_NAME) {
+    if is_new && changes.has(NODE_NAME) {
         note_left_behind(pass, access);
     }
-    let is_rename = renames(&changes);
+    let is_rename = is_new && renames(&changes);
+    if is_rename {
+        pass.memory.record.confirmed_identity = None;
+    }
     if is_rename && matches!(access, Access::Ours | Access::BeingRemoved) {
         return Ok(Identity::Revoking);
     }
@@ -147,7 +159,7 @@ fn wanted(
         pass.stored.derived_provider_id = usual;
     }
     wanted.overlay(&identity::common(pass.spec, pass.settings, Some(pass.os)));
-    let mut chosen = pass.settings.clone();
+    let mut chosen = pass.memory.record.before_ssm(pass.settings);
     // Only Roles Anywhere keeps an operator's provider ID, and one that we derived is not theirs.
     if pass.spec.provider == Provider::RolesAnywhere
         && chosen.text(PROVIDER_ID) == pass.stored.derived_provider_id.as_deref()

@@ -4,11 +4,13 @@
 use super::action::Action;
 use super::choice::Choice;
 use super::pass::Pass;
-use super::pod_identity;
 use super::record::Record;
+use super::{discovery, pod_identity};
 use crate::bottlerocket::host::Seen;
-use crate::bottlerocket::path::HostPath;
-use crate::bottlerocket::settings::{API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, Settings};
+use crate::bottlerocket::path::{AWS_CONFIG, HostPath};
+use crate::bottlerocket::settings::{
+    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CONFIG, Settings,
+};
 use crate::finding::Code;
 use crate::names;
 use crate::provider::roles_anywhere::Setup;
@@ -33,6 +35,9 @@ pub fn note_new_user_data(record: &mut Record, earlier: &Spec, live: &Settings, 
     }
     let files = earlier.files.iter().map(|file| (text(&file.path), now));
     record.dropped_files.extend(files);
+    if let Some(mapped) = &earlier.settings {
+        discovery::note_earlier_dns(record, mapped);
+    }
     let keys = earlier.settings.iter().flat_map(Settings::keys);
     record
         .dropped_settings
@@ -72,7 +77,16 @@ pub fn remove_earlier_pair(pass: &mut Pass, choice: &Choice) {
             paths.remove(path.as_str());
         }
     }
-    pass.memory.record.earlier_pair = remove(pass, paths);
+    // The apply that points the helper elsewhere may be late, or lost.
+    let is_named = |path: &String| {
+        let rendered = pass.host.file(&HostPath::known(AWS_CONFIG));
+        rendered.text().contains(path) || pass.settings.decoded(CONFIG).expose().contains(path)
+    };
+    pass.memory.record.earlier_pair = if paths.iter().any(is_named) {
+        paths
+    } else {
+        remove(pass, paths)
+    };
 }
 
 /// Gives the paths that are still there, so that they stay on record until they are seen to be gone.

@@ -178,7 +178,16 @@ impl Memory {
     }
 
     pub fn failed(&mut self, action: &Action, why: &Finding, stored: &mut Stored, now: Now) {
-        // With no answer from the API, the restart may have happened.
+        // With no answer from the API, the commit or the restart may have happened.
+        if why.is(Code::ApiUnreachable)
+            && self.record.was_in_place
+            && rewrite_of(action).is_none()
+            && let Action::Commit(changes) = action
+        {
+            changes
+                .keys()
+                .for_each(|key| self.record.put_backs.spend(key, now.wall));
+        }
         if *action == Action::RestartControl && !why.is(Code::ApiUnreachable) {
             stored.control_restarted_at = None;
             self.reachable

@@ -5,9 +5,9 @@ use super::files;
 use super::pass::Pass;
 use crate::aws::profile;
 use crate::bottlerocket::host::FileData;
-use crate::bottlerocket::path::HostPath;
-use crate::bottlerocket::settings::{CONFIG, Settings};
-use crate::finding::Code;
+use crate::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
+use crate::bottlerocket::settings::{CONFIG, NODE_NAME, PROVIDER_ID, Settings};
+use crate::finding::{Code, Finding};
 use crate::pki::{Pair, certificates_pem};
 use crate::provider::claim::{Certified, PairOwner};
 use crate::provider::helper::{self, CREDENTIAL_PROCESS, Helper};
@@ -100,18 +100,32 @@ pub fn install(pass: &mut Pass, certified: &Certified, pair: &Pair) -> Installat
             if Helper::configured(pass.settings).ok().flatten().as_ref() == Some(command) =>
         {
             pass.memory.record.removed_helper = None;
+            pass.memory.record.replaced_identity.clear();
             return Installation::Complete;
         }
-        Ok(_) if pass.has_linked_credentials => {}
+        Ok(_) if pass.has_linked_credentials => pass.report(linked()),
         Ok(command) => pass.act(Action::Commit(command.settings(pass.settings))),
         Err(finding) => pass.report(finding.clone()),
     }
     Installation::UnderWay
 }
 
+pub fn linked() -> Finding {
+    Code::NoHelper.at(
+        AWS_CREDENTIALS,
+        "this is a symlink of AWS's bootstrap script, so kubelet uses its keys and the agent cannot set up the signing helper",
+        "set that bootstrap container's mode to \"off\", and reboot",
+    )
+}
+
 fn files_of(certified: &Certified, pair: &Pair) -> Vec<(HostPath, FileData)> {
     let paths = &certified.setup.paths;
-    let mut files = Vec::new();
+    let mut files = Vec::from_iter(
+        certified
+            .chain_file
+            .clone()
+            .map(|file| (file.path, file.data)),
+    );
     if !pair.chain.is_empty() {
         let chain = FileData::new(certificates_pem(&pair.chain), 0o644);
         files.push((certified.chain_path.clone(), chain));
@@ -127,11 +141,26 @@ fn files_of(certified: &Certified, pair: &Pair) -> Vec<(HostPath, FileData)> {
     files
 }
 
-/// Takes the helper out of `aws.config`, and keeps its command for a return to Roles Anywhere.
+/// Takes the helper out of `aws.config`, and keeps its command and its node's identity for a
+/// return to Roles Anywhere.
 pub fn remove_helper(pass: &mut Pass) {
     let config = pass.settings.decoded(CONFIG);
     if let Some(command) = profile::get(config.expose(), CREDENTIAL_PROCESS) {
         pass.memory.record.removed_helper = Some(command.into());
+        let derived = pass.stored.derived_provider_id.as_deref();
+        let chosen = |key: &str| {
+            Some((
+                key.into(),
+                pass.settings
+                    .text(key)
+                    .filter(|its| Some(*its) != derived)?
+                    .into(),
+            ))
+        };
+        pass.memory.record.replaced_identity = [NODE_NAME, PROVIDER_ID]
+            .into_iter()
+            .filter_map(chosen)
+            .collect();
         let config = profile::set(config.expose(), CREDENTIAL_PROCESS, None);
         pass.act(Action::Commit(Settings::of(CONFIG, to_base64(config))));
     }

@@ -3,7 +3,8 @@
 
 use super::budget::Budget;
 use crate::aws::profile;
-use crate::bottlerocket::settings::{CONFIG, Settings};
+use crate::bottlerocket::settings::{CONFIG, NODE_NAME, Settings};
+use crate::names::is_instance_id;
 use crate::provider::helper::CREDENTIAL_PROCESS;
 use crate::text::to_base64;
 use jiff::Timestamp;
@@ -24,6 +25,12 @@ pub struct Record {
     /// For each setting that came from `DescribeCluster`, its value's fingerprint.
     /// `None` until the first lookup.
     pub discovered: Option<BTreeMap<String, String>>,
+    /// The fingerprint of a DNS address that is left over from another cluster.
+    pub stale_dns: Option<String>,
+    /// The name and provider ID that kubelet was last seen to have from the agent.
+    pub confirmed_identity: Option<[String; 2]>,
+    /// The name and the operator's provider ID that a change to SSM overwrote, by their keys.
+    pub replaced_identity: BTreeMap<String, String>,
     /// The `credential_process` that a change to SSM took out of `aws.config`.
     pub removed_helper: Option<String>,
     /// Files of the agent's own that earlier user-data asked for.
@@ -36,6 +43,16 @@ pub struct Record {
 }
 
 impl Record {
+    /// The host's settings as they were before a change to SSM, for a return to Roles Anywhere.
+    pub fn before_ssm(&self, live: &Settings) -> Settings {
+        let mut restored = self.with_removed_helper(live);
+        if live.text(NODE_NAME).is_some_and(is_instance_id) {
+            for (key, value) in &self.replaced_identity {
+                restored.set(key, value.as_str());
+            }
+        }
+        restored
+    }
     /// The host's settings, with the helper back in them if the agent took it out.
     pub fn with_removed_helper(&self, live: &Settings) -> Settings {
         let mut restored = live.clone();

@@ -70,14 +70,34 @@ fn a_key_over_its_budget_holds_up_neither_a_rotation_nor_another_key() {
 }
 
 #[test]
-fn a_provider_id_over_its_budget_costs_the_node_no_credentials() {
-    let mut host = joined();
-    for _ in 0..4 {
-        host.live.set(PROVIDER_ID, "site://theirs");
-        host.settle();
+fn a_rival_for_the_name_or_the_provider_id_costs_the_node_no_credentials() {
+    for key in [NODE_NAME, PROVIDER_ID] {
+        let mut host = joined();
+        for second in (10..700).step_by(5) {
+            at_second(&mut host, second);
+            host.live.set(key, "theirs");
+            host.render();
+            host.pass();
+            let keys = host.live.decoded(CREDENTIALS);
+            assert!(
+                keys.expose().contains(&format!("ID{}\n", second + 2)),
+                "{key} at {second}"
+            );
+        }
+        assert_eq!(host.pass().health.reasons[0].code, "setting-does-not-stay");
     }
-    assert_eq!(host.pass().verdict(), "degraded setting-does-not-stay");
-    assert!(host.live.has(CREDENTIALS));
+}
+
+#[test]
+fn a_put_back_that_gets_no_answer_counts_too() {
+    let mut host = joined_with(&ssm_config("config: {maxPods: 30}"));
+    sets_max_pods(&mut host);
+    host.fails = |action| matches!(action, Action::Commit(_)).then_some(Code::ApiUnreachable);
+    assert_eq!(
+        host.seconds_when(500, |passed| passed.commits(MAX_PODS))
+            .len(),
+        3
+    );
 }
 
 #[test]

@@ -131,21 +131,131 @@ fn a_node_stays_on_roles_anywhere_until_ssm_has_credentials() {
     assert_ne!(host.disk.text(OWN_KEY), "");
 }
 
+const SITE_CHAIN: &str = "/var/site/chain.pem";
+
+/// Native user-data, with the pair and a chain where the operator's own helper looks.
+fn for_own_helper((certificate, key): &PemPair, chain: &str) -> String {
+    let files = [
+        ("/var/site/a.crt", certificate),
+        ("/var/site/a.key", key),
+        (SITE_CHAIN, &case(chain)),
+    ];
+    let files = files.map(|(path, content)| json!({"path": path, "content": content}));
+    json!({"iamra": true, "write_files": files}).to_string()
+}
+
+fn with_own_helper(user_data: &str, more_flags: &str) -> FakeHost {
+    let arn = "arn:aws:rolesanywhere:us-west-2:111122223333";
+    let config = format!(
+        "[default]\ncredential_process = aws_signing_helper credential-process --certificate /var/site/a.crt \
+         --private-key /var/site/a.key --intermediates {SITE_CHAIN} --trust-anchor-arn {arn}:trust-anchor/a \
+         --profile-arn {arn}:profile/a --role-arn a{more_flags}\n"
+    );
+    let mut host = FakeHost::new(user_data);
+    host.live.set(CONFIG, to_base64(config));
+    host
+}
+
+#[test]
+fn a_chain_in_a_file_of_its_own_is_tried_and_replaced_with_its_pair() {
+    let old = for_own_helper(&pair(YEAR), "pki/site-issuer.crt");
+    let mut host = with_own_helper(&old, " --role-session-name node-01");
+    assert_eq!(host.settle().verdict(), "configured");
+    let new_chain = certificates(case("pki/root.crt").as_bytes(), "").unwrap();
+    host.answer(move |call| {
+        matches!(call, Call::CreateSession(request) if request.pair.chain == new_chain)
+            .then(refused)
+    });
+    host.set_user_data(&for_own_helper(&pair(YEAR), "pki/root.crt"));
+    assert_eq!(host.settle().verdict(), "degraded pair-refused");
+    assert_eq!(host.disk.text(SITE_CHAIN), case("pki/site-issuer.crt"));
+    host.answer(|_| None);
+    host.second += 2;
+    assert_eq!(host.settle().verdict(), "configured");
+    assert_eq!(host.disk.text(SITE_CHAIN), case("pki/root.crt"));
+}
+
+#[test]
+fn a_change_of_provider_waits_for_the_new_cluster_too() {
+    let mut host = joined();
+    host.answer(|call| is_lookup(call).then(refused));
+    host.set_user_data(&with_pair(&pair(YEAR)).replace("name: lab", "name: prod"));
+    assert_eq!(
+        host.settle().verdict(),
+        "degraded discovery-failed +provider-unchanged"
+    );
+    at_second(&mut host, 1800);
+    assert!(host.pass().commits(CREDENTIALS));
+    host.answer(|_| None);
+    host.second += 20;
+    host.render();
+    assert_eq!(host.settle().verdict(), "configured +node-left-behind");
+    assert_eq!(
+        host.live.text(PROVIDER_ID),
+        Some("eks-hybrid:///us-west-2/prod/node-01")
+    );
+}
+
+#[test]
+fn roles_anywhere_is_never_configured_behind_the_bootstrap_scripts_link() {
+    for was_on_ssm in [true, false] {
+        let mut host = if was_on_ssm {
+            joined()
+        } else {
+            FakeHost::new("")
+        };
+        host.disk.links.insert(AWS_CREDENTIALS.into());
+        host.set_user_data(&with_pair(&pair(YEAR)));
+        assert!(host.settle().verdict().starts_with("degraded no-helper"));
+        assert_eq!(host.live.text(NODE_NAME) == Some(INSTANCE), was_on_ssm);
+    }
+}
+
+#[test]
+fn a_pair_that_moves_keeps_its_old_files_until_the_helper_has_left_them() {
+    let user_data = with_pair(&pair(YEAR));
+    let mut host = joined_with(&user_data);
+    let paths = r#""certificatePath":"/var/iam/pki/server.pem","privateKeyPath":"/var/iam/pki/server.key","nodeName""#;
+    host.set_user_data(
+        &user_data
+            .replace("/etc/iam", "/var/iam")
+            .replace("\"nodeName\"", paths),
+    );
+    let end = host.second + 8;
+    assert_eq!(
+        host.seconds_when(end, |passed| passed.commits(CONFIG))
+            .len(),
+        1
+    );
+    assert!(host.disk.files.contains_key(OWN_KEY));
+    host.render();
+    host.settle();
+    assert!(!host.disk.files.contains_key(OWN_KEY));
+}
+
+#[test]
+fn going_back_from_ssm_restores_the_operators_name_and_provider_id() {
+    let user_data = for_own_helper(&pair(YEAR), "pki/site-issuer.crt");
+    let mut host = with_own_helper(&user_data, "");
+    host.live.set(NODE_NAME, "rack-7");
+    host.live.set(PROVIDER_ID, "site://mine");
+    for (user_data, name) in [
+        (&*user_data, "rack-7"),
+        ("", INSTANCE),
+        (&user_data, "rack-7"),
+    ] {
+        host.set_user_data(user_data);
+        host.settle();
+        assert_eq!(host.live.text(NODE_NAME), Some(name));
+    }
+    assert_eq!(host.live.text(PROVIDER_ID), Some("site://mine"));
+}
+
 #[test]
 fn a_change_to_ssm_takes_the_helper_away_first_and_going_back_restores_it() {
-    let (certificate, key) = pair(YEAR);
-    let arn = "arn:aws:rolesanywhere:us-west-2:111122223333";
-    let command = format!(
-        "aws_signing_helper credential-process --certificate /var/site/a.crt --private-key /var/site/a.key \
-         --trust-anchor-arn {arn}:trust-anchor/a --profile-arn {arn}:profile/a --role-arn a --role-session-name node-01"
-    );
-    let files = json!([{"path": "/var/site/a.crt", "content": certificate}, {"path": "/var/site/a.key", "content": key}]);
-    let user_data = json!({"iamra": true, "write_files": files}).to_string();
-    let mut host = FakeHost::new(&user_data);
-    host.live.set(
-        CONFIG,
-        to_base64(format!("[default]\ncredential_process = {command}\n")),
-    );
+    let pair = pair(YEAR);
+    let user_data = for_own_helper(&pair, "pki/site-issuer.crt");
+    let mut host = with_own_helper(&user_data, " --role-session-name node-01");
     assert_eq!(host.settle().verdict(), "configured");
     let config = host.live.decoded(CONFIG);
 
@@ -159,14 +269,17 @@ fn a_change_to_ssm_takes_the_helper_away_first_and_going_back_restores_it() {
         "the rendered file still names the helper"
     );
     host.disk.render_aws(&host.live, START);
-    assert_eq!(host.settle().verdict(), "configured +node-left-behind");
+    assert_eq!(
+        host.settle().verdict(),
+        "configured +left-in-place +node-left-behind"
+    );
     assert_eq!(host.live.text(NODE_NAME), Some(INSTANCE));
     assert!(
         !host
             .disk
             .files
             .keys()
-            .any(|path| path.starts_with("/var/site"))
+            .any(|path| path.starts_with("/var/site/a."))
     );
 
     host.set_user_data(&user_data);
@@ -175,5 +288,5 @@ fn a_change_to_ssm_takes_the_helper_away_first_and_going_back_restores_it() {
         (host.live.text(NODE_NAME), host.live.decoded(CONFIG)),
         (Some("node-01"), config)
     );
-    assert_eq!(host.disk.text("/var/site/a.key"), key);
+    assert_eq!(host.disk.text("/var/site/a.key"), pair.1);
 }

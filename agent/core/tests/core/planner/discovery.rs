@@ -158,3 +158,29 @@ fn a_role_that_may_not_look_up_is_named_only_where_the_ca_depends_on_it() {
         assert_eq!(host.pass().calls.iter().any(is_lookup), asks_again);
     }
 }
+
+#[test]
+fn the_old_clusters_dns_address_is_named_until_the_new_ones_is_known() {
+    let with = |cluster: &str| ssm_config("").replace("name: lab", cluster);
+    let mut host = joined_with(&with("name: lab, cidr: 172.16.0.0/16"));
+    host.answer(|_| Some(refused()));
+    let given = format!(
+        "apiServerEndpoint: 'https://prod.example', certificateAuthority: {}",
+        bundle(&[0])
+    );
+    host.set_user_data(&with(&format!("name: prod, {given}")));
+    assert_eq!(host.settle().verdict(), "configured +no-cluster-dns");
+    assert_eq!(host.live.text(CLUSTER_NAME), Some("prod"));
+    let service_cidr = Some("10.100.0.0/16".into());
+    describe(
+        &mut host,
+        Described {
+            service_cidr,
+            authority: bundle(&[0]),
+            ..described("prod")
+        },
+    );
+    host.restart();
+    assert_eq!(host.settle().verdict(), "configured");
+    assert_eq!(host.live.text(CLUSTER_DNS), Some("10.100.0.10"));
+}

@@ -126,6 +126,9 @@ fn pair_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Opti
     }
     let on_trial = |cause: String, remedy: &str| Some(Code::PairOnTrial.at(&place, cause, remedy));
     let trial = session::keep(pass, request, Need::Trial);
+    // A node that has never reached Roles Anywhere may be behind a firewall that does not allow it.
+    let needs_verdict = (works && previous.provider() == Provider::Ssm)
+        || session::has_refused_certificate(pass, request);
     match trial.verdict {
         Verdict::Pending => on_trial(
             "the agent is trying the new pair with AWS before it uses it".into(),
@@ -138,8 +141,7 @@ fn pair_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Opti
             );
             Some(Code::PairRefused.at(&place, cause, why.remedy))
         }
-        // A node that has never reached Roles Anywhere may be behind a firewall that does not allow it.
-        Verdict::Unanswered(why) if works && previous.provider() == Provider::Ssm => on_trial(
+        Verdict::Unanswered(why) if needs_verdict => on_trial(
             format!("the new pair cannot be tried: {}: {}", why.place, why.cause),
             &why.remedy,
         ),

@@ -20,8 +20,8 @@ pub struct Record {
     pub put_backs: Budget,
     /// Every setting has been as this user-data asks, so any further commit is a put-back.
     pub was_in_place: bool,
-    /// The fingerprints of the session requests that AWS refused when it last answered them.
-    pub refused: Vec<String>,
+    /// The session requests that AWS refused when it last answered them.
+    pub refused: Vec<Refused>,
     /// For each setting that came from `DescribeCluster`, its value's fingerprint.
     /// `None` until the first lookup.
     pub discovered: Option<BTreeMap<String, String>>,
@@ -40,6 +40,13 @@ pub struct Record {
     /// The files and settings that user-data has stopped asking for, and since when.
     pub dropped_files: BTreeMap<String, Timestamp>,
     pub dropped_settings: BTreeMap<String, Timestamp>,
+}
+
+/// The fingerprints of a session request, and of the certificate in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refused {
+    pub request: String,
+    pub certificate: String,
 }
 
 impl Record {

@@ -3,12 +3,14 @@
 use super::memory::Session;
 use super::pass::Pass;
 use super::pod_identity;
+use super::record::Refused;
 use super::remote::{ROUTINE, URGENT};
 use crate::aws::profile::{Issued, Keys};
 use crate::aws::{Service, session::SessionRequest};
 use crate::bottlerocket::settings::CREDENTIALS;
 use crate::finding::{Code, Finding};
 use crate::network::Call;
+use crate::secret::fingerprint;
 use crate::stored::CredentialTimes;
 use jiff::{SignedDuration, Timestamp};
 use std::time::Duration;
@@ -54,7 +56,7 @@ pub fn keep(pass: &mut Pass, request: &SessionRequest, need: Need) -> Standing {
         .remove(&subject)
         .or_else(|| pass.memory.sessions.remove(&subject));
     let mut session = earlier.unwrap_or_else(|| from_before_restart(pass, &subject));
-    remember_refusal(pass, &subject, session.refusal.is_some());
+    remember_refusal(pass, request, &subject, session.refusal.is_some());
 
     let keys = session.remote.value.clone();
     let is_fresh = keys
@@ -115,14 +117,30 @@ fn warn_if_short(pass: &mut Pass, session: &Issued) {
 }
 
 /// Otherwise a restart during an outage would take a pair that is known to be bad for a good one.
-fn remember_refusal(pass: &mut Pass, subject: &str, is_refused: bool) {
+fn remember_refusal(pass: &mut Pass, request: &SessionRequest, subject: &str, is_refused: bool) {
     let refused = &mut pass.memory.record.refused;
     if !is_refused {
-        refused.retain(|other| other != subject);
-    } else if !refused.iter().any(|other| other == subject) {
-        refused.insert(0, subject.into());
+        refused.retain(|other| other.request != subject);
+    } else if !refused.iter().any(|other| other.request == subject) {
+        refused.insert(
+            0,
+            Refused {
+                request: subject.into(),
+                certificate: fingerprint(&request.pair.leaf.der),
+            },
+        );
         refused.truncate(REFUSALS_KEPT);
     }
+}
+
+/// Whether AWS has refused the request's certificate, be it with another name or role.
+pub fn has_refused_certificate(pass: &Pass, request: &SessionRequest) -> bool {
+    let certificate = fingerprint(&request.pair.leaf.der);
+    pass.memory
+        .record
+        .refused
+        .iter()
+        .any(|its| its.certificate == certificate)
 }
 
 fn from_before_restart(pass: &Pass, subject: &str) -> Session {
@@ -132,7 +150,7 @@ fn from_before_restart(pass: &Pass, subject: &str) -> Session {
         .record
         .refused
         .iter()
-        .any(|other| other == subject);
+        .any(|other| other.request == subject);
     session.refusal = was_refused.then(|| {
         let cause = "AWS refused this pair before the agent restarted, and has not answered since";
         Code::AwsRefused.at(

@@ -66,6 +66,27 @@ fn no_verdict_from_aws_does_not_hold_a_new_pair_back() {
 }
 
 #[test]
+fn a_refused_pair_does_not_slip_in_under_a_new_name_while_aws_is_unreachable() {
+    let (old, new) = (pair(YEAR), pair(YEAR));
+    let mut host = joined_with(&with_pair(&old));
+    let leaf = certificates(new.0.as_bytes(), "").unwrap().remove(0);
+    host.answer(move |call| {
+        matches!(call, Call::CreateSession(request) if request.pair.leaf == leaf).then(refused)
+    });
+    host.set_user_data(&with_pair(&new));
+    assert_eq!(host.settle().verdict(), "degraded pair-refused");
+    host.answer(|call| is_session(call).then(unreachable));
+    host.set_user_data(&with_pair(&new).replace("node-01", "node-02"));
+    assert_eq!(host.settle().verdict(), "waiting pair-on-trial");
+    assert_eq!(host.disk.text(OWN_KEY), old.1);
+    host.answer(|_| None);
+    host.second += 20;
+    host.render();
+    assert_eq!(host.settle().health.state, State::Configured);
+    assert_eq!(host.disk.text(OWN_KEY), new.1);
+}
+
+#[test]
 fn an_expired_pair_never_overwrites_a_valid_one() {
     let (mut host, valid) = (joined_with(&with_pair(&pair(-10..100))), pair(YEAR));
     host.second = 200;

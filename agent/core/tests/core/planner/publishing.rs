@@ -118,7 +118,7 @@ fn a_record_of_format_1_opens_whole() {
         "user_data": hybrid_core::secret::fingerprint(""),
         "put_backs": {"kubernetes.max-pods": ["2027-01-15T08:00:00Z"]},
         "was_in_place": false,
-        "refused": ["ab"],
+        "refused": [{"request": "ab", "certificate": "ba"}],
         "discovered": {"kubernetes.api-server": "cd"},
         "stale_dns": "ef",
     "confirmed_identity": null,

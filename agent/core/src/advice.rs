@@ -1,10 +1,12 @@
 //! Settings that are the operator's to choose, but will hurt as they are.
 
 use crate::bottlerocket::host::{Os, Version};
-use crate::bottlerocket::settings::{self, Settings, comparable};
-use crate::bottlerocket::{kubelet, kubelet_rules};
+use crate::bottlerocket::settings::{self, Settings};
+use crate::bottlerocket::variant::Build;
+use crate::bottlerocket::{kubelet, objections};
 use crate::finding::{Code, Finding};
 use crate::spec::{Provider, Spec};
+use crate::userdata;
 
 pub fn unsupported_os(os: &Os) -> Option<Finding> {
     (!os.has_authenticator()).then(|| {
@@ -17,6 +19,11 @@ pub fn unsupported_os(os: &Os) -> Option<Finding> {
 }
 
 pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
+    on_machine(spec, live, Build::default())
+}
+
+/// `check`, `render`, the agent and `doctor` all ask here.
+pub(crate) fn on_machine(spec: &Spec, live: &Settings, build: Build) -> Vec<Finding> {
     let discovers = spec.settings.is_some();
     let mut advice = Vec::new();
     let mut advise = |hurts: bool, code: Code, key: &str, cause: &str, remedy: &str| {
@@ -48,8 +55,7 @@ pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
         "set it to false",
     );
     advise(
-        live.get(settings::CLOUD_PROVIDER)
-            .is_some_and(|value| comparable(value) != [""]),
+        live.text(settings::CLOUD_PROVIDER) == Some("external"),
         Code::CloudProvider,
         settings::CLOUD_PROVIDER,
         "the Node will stay tainted as uninitialised, waiting for a cloud controller",
@@ -80,7 +86,7 @@ pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
         "Bottlerocket escapes some of its characters as if for HTML, and the Node gets that form for good",
         "choose one without `=`, `&`, quotes and angle brackets",
     );
-    advice.extend(on_kubelet(live));
+    advice.extend(in_users_words(spec, objections::to_whole(live, build)));
     // With an activation, the agent enables it.
     if spec.provider == Provider::Ssm
         && spec.activation.is_none()
@@ -93,8 +99,30 @@ pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
 
 /// Values that the API takes, and on which kubelet exits.
 pub fn on_kubelet(known: &Settings) -> Vec<Finding> {
-    let objections = kubelet_rules::objections(known).into_iter();
-    objections.map(|objection| objection.finding).collect()
+    let objections = objections::to_values(known, Build::default()).into_iter();
+    let findings = objections.map(|objection| objection.finding);
+    findings
+        .filter(|finding| finding.is(Code::KubeletConflict))
+        .collect()
+}
+
+/// For user-data whose machine's other settings are not known.
+pub(crate) fn on_user_data(spec: &Spec, given: &Settings, build: Build) -> Vec<Finding> {
+    in_users_words(spec, objections::to_values(&spec.over(given), build))
+}
+
+/// Adds the NodeConfig's own name for a setting that comes from it.
+fn in_users_words(spec: &Spec, objections: Vec<objections::Objection>) -> Vec<Finding> {
+    let reword = |objection: objections::Objection| {
+        let mut mapped = spec.settings.iter().flat_map(Settings::keys);
+        let key = mapped.find(|key| objection.concerns(key));
+        let mut finding = objection.finding;
+        if let Some(option) = key.and_then(userdata::kubelet::option_of) {
+            finding.cause += &format!(" (see {option} in the NodeConfig)");
+        }
+        finding
+    };
+    objections.into_iter().map(reword).collect()
 }
 
 pub fn control_disabled() -> Finding {

@@ -196,6 +196,15 @@ pub fn ecr_provider(known: &Settings) -> Settings {
         "*.dkr.ecr-fips.*.amazonaws.com",
         "*.dkr.ecr-fips.*.amazonaws.eu",
         "public.ecr.aws",
+        // Dual-stack.
+        "*.dkr-ecr.*.on.aws",
+        "*.dkr-ecr.*.on.amazonwebservices.com.cn",
+        "*.dkr-ecr-fips.*.on.aws",
+        // The isolated partitions.
+        "*.dkr.ecr.*.c2s.ic.gov",
+        "*.dkr.ecr.*.sc2s.sgov.gov",
+        "*.dkr.ecr.*.cloud.adc-e.uk",
+        "*.dkr.ecr.*.csp.hci.ic.gov",
     ];
     Settings::of(
         ECR_PROVIDER,

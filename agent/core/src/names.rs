@@ -1,7 +1,7 @@
 //! The forms that Bottlerocket, Kubernetes and AWS demand of names.
 
 pub const NODE_NAME_FORM: &str =
-    "at most 64 lower-case letters, digits, `-` and `.`, with a letter or digit at each end";
+    "at most 63 lower-case letters, digits, `-` and `.`, with a letter or digit at each end";
 
 /// Letters, digits and `extra`, of a length in `lengths`.
 pub fn made_of(text: &str, extra: &str, lengths: std::ops::RangeInclusive<usize>) -> bool {
@@ -31,6 +31,21 @@ pub fn is_node_name(text: &str) -> bool {
     is_hostname(text) && text.len() <= 64 && text.split('.').all(has_plain_ends)
 }
 
+/// Whether kubelet's YAML reads this word as text when a template writes it without quotes.
+pub(crate) fn is_yaml_text(word: &str) -> bool {
+    let lower = word.to_lowercase();
+    let is_number = lower.replace('_', "").parse::<f64>().is_ok()
+        || ["0x", "0o", "0b"].iter().any(|base| {
+            lower
+                .strip_prefix(base)
+                .is_some_and(|digits| u64::from_str_radix(digits, 16).is_ok())
+        });
+    let is_keyword = "true false yes no y n on off"
+        .split(' ')
+        .any(|its| its == lower);
+    !is_number && !is_keyword && !word.ends_with(':')
+}
+
 pub fn is_instance_id(text: &str) -> bool {
     text.strip_prefix("mi-").is_some_and(|digits| {
         digits.len() == 17 && is_lower_case(digits) && digits.chars().all(|c| c.is_ascii_hexdigit())
@@ -55,7 +70,10 @@ pub fn is_label_value(text: &str) -> bool {
 
 pub fn is_label_key(text: &str) -> bool {
     let (domain, name) = text.split_once('/').unwrap_or(("a", text));
-    is_hostname(domain) && has_plain_ends(domain) && !name.is_empty() && is_label_value(name)
+    is_hostname(domain)
+        && domain.split('.').all(has_plain_ends)
+        && !name.is_empty()
+        && is_label_value(name)
 }
 
 /// A label that kubelet may not give its own Node.
@@ -93,6 +111,12 @@ pub fn is_uuid(text: &str) -> bool {
 
 /// An ARN whose resource starts with `kind/`.
 pub fn is_arn(text: &str, service: &str, kind: &str) -> bool {
+    // Roles Anywhere gives a resource with an alias a second ARN.
+    let alias = if service == "rolesanywhere" {
+        "alias/"
+    } else {
+        ""
+    };
     match text.splitn(6, ':').collect::<Vec<_>>()[..] {
         ["arn", partition, its_service, region, account, resource] => {
             partition.starts_with("aws")
@@ -100,8 +124,10 @@ pub fn is_arn(text: &str, service: &str, kind: &str) -> bool {
                 && (is_region(region) || service == "iam")
                 && account.len() == 12
                 && resource
+                    .strip_prefix(alias)
+                    .unwrap_or(resource)
                     .split_once('/')
-                    .is_some_and(|(its_kind, _)| its_kind == kind)
+                    .is_some_and(|(its_kind, name)| its_kind == kind && !name.is_empty())
                 && made_of(text, ":/+=,.@_-", 1..=1011)
         }
         _ => false,

@@ -77,13 +77,23 @@ pub fn redacted(text: &str) -> &str {
         let upper = word.bytes().filter(u8::is_ascii_uppercase).count();
         let digits = word.bytes().filter(u8::is_ascii_digit).count();
         let dense = upper * 10 > word.len() * 3 || (upper > 0 && (upper + digits) * 3 > word.len());
-        word.len() >= 16 && (dense || word.contains(['+', '=', ':']))
+        word.len() >= 16 && ((dense && !is_file_name(word)) || word.contains(['+', '=', ':']))
     };
     if text.len() > 255 || text.contains(char::is_control) || text.split(' ').any(looks_random) {
         "(not shown)"
     } else {
         text
     }
+}
+
+/// Base64 has no `.` or `_`, and mixes its cases.
+fn is_file_name(word: &str) -> bool {
+    let is_one_case =
+        |part: &str| !(part.contains(char::is_uppercase) && part.contains(char::is_lowercase));
+    ["/etc/", "/var/", "/opt/", "/mnt/", "/local/"]
+        .iter()
+        .any(|top| word.starts_with(top))
+        || (word.contains(['.', '_']) && word.split(['/', '.', '_', '-']).all(is_one_case))
 }
 
 /// The known name that `given` is most likely a typo of.

@@ -29,7 +29,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Check a settings.toml, or the agent's bare user-data, before a machine boots from it
-    #[command(after_help = "Example:\n  hybridctl check settings.toml --os-version 1.50.0")]
+    #[command(
+        after_help = "Example:\n  hybridctl check settings.toml --variant vmware-k8s-1.33 --os-version 1.50.0"
+    )]
     Check(check::Arguments),
     /// Write the settings of every pool and node in a fleet file
     #[command(after_help = "Example:\n  hybridctl render fleet.yaml --out rendered")]
@@ -84,26 +86,28 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    execute(Cli::parse().command).unwrap_or_else(|error| {
-        let alone = |finding| {
-            Invalid(Findings {
-                errors: vec![finding],
-                warnings: Vec::new(),
-            })
-        };
-        match error
-            .downcast::<Finding>()
-            .map(alone)
-            .or_else(|error| error.downcast::<Invalid>())
-        {
-            Ok(invalid) => {
-                output::note(invalid);
-                ExitCode::from(EXIT_INVALID)
+    let code = execute(Cli::parse().command);
+    code.and_then(|code| output::finish().map(|()| code))
+        .unwrap_or_else(|error| {
+            let alone = |finding| {
+                Invalid(Findings {
+                    errors: vec![finding],
+                    warnings: Vec::new(),
+                })
+            };
+            match error
+                .downcast::<Finding>()
+                .map(alone)
+                .or_else(|error| error.downcast::<Invalid>())
+            {
+                Ok(invalid) => {
+                    output::note(invalid);
+                    ExitCode::from(EXIT_INVALID)
+                }
+                Err(error) => {
+                    output::note(format_args!("{0}error{0:#}: {error:#}", output::BAD));
+                    ExitCode::FAILURE
+                }
             }
-            Err(error) => {
-                output::note(format_args!("{0}error{0:#}: {error:#}", output::BAD));
-                ExitCode::FAILURE
-            }
-        }
-    })
+        })
 }

@@ -3,14 +3,29 @@
 use anstyle::{AnsiColor, Style};
 use hybrid_core::finding::{Finding, Findings};
 use serde_json::Value;
-use std::io::Write;
+use std::io::{self, Write};
+use std::sync::OnceLock;
 
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
 
+static FAILURE: OnceLock<io::Error> = OnceLock::new();
+
 pub fn print(text: impl std::fmt::Display) {
-    let _ = writeln!(anstream::stdout(), "{text}");
+    if let Err(error) = writeln!(anstream::stdout(), "{text}")
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        FAILURE.get_or_init(|| error);
+    }
+}
+
+/// Fails if any output was lost, so that a script does not take half of it for the whole.
+pub fn finish() -> anyhow::Result<()> {
+    match FAILURE.get() {
+        Some(error) => anyhow::bail!("cannot write to standard output: {error}"),
+        None => Ok(()),
+    }
 }
 
 pub fn describe(findings: &Findings) -> impl Iterator<Item = String> {

@@ -6,6 +6,7 @@ use crate::{Invalid, files, output};
 use anyhow::Context;
 use flate2::{Compression, write::GzEncoder};
 use hybrid_core::bottlerocket::settings::Settings;
+use hybrid_core::check::guestinfo_size;
 use hybrid_core::document::layers;
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::fleet::{self, Pool, Rendered, Renderer};
@@ -69,7 +70,7 @@ fn stage_and_swap(Arguments { fleet, out, target }: &Arguments) -> anyhow::Resul
         }
         read => read.map_err(|error| error.to_string()),
     };
-    let mut renderer = Renderer::new(target.options(), &load, findings);
+    let mut renderer = Renderer::for_target(target.whole(), &load, findings);
     let mut stage = Stage::new(out)?;
     let mut shared = Vec::new();
     // Encoding and writing a node takes about as long as making it, so the two run side by side.
@@ -97,6 +98,9 @@ fn stage_and_swap(Arguments { fleet, out, target }: &Arguments) -> anyhow::Resul
     if !renderer.findings.errors.is_empty() {
         return Err(Invalid(renderer.findings).into());
     }
+    let largest = stage.guestinfo.iter().max_by_key(|(_, value)| value.len());
+    let too_large = largest.and_then(|(name, value)| guestinfo_size(value.len(), name));
+    renderer.findings.warnings.extend(too_large);
     output::describe(&renderer.findings).for_each(output::note);
     let nodes = stage.guestinfo.len();
     written

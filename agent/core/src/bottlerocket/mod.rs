@@ -3,8 +3,9 @@
 pub(crate) mod container;
 pub mod host;
 pub mod kubelet;
-pub(crate) mod kubelet_rules;
 pub mod model;
+pub(crate) mod objections;
 pub mod path;
 pub mod registry;
 pub mod settings;
+pub mod variant;

@@ -3,7 +3,8 @@
 use crate::secret::Secret;
 use crate::text;
 use serde_json::{Map, Value};
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::collections::{BTreeMap, BTreeSet};
+use std::{fmt, sync::Arc};
 
 pub const API_SERVER: &str = "kubernetes.api-server";
 pub const AUTHENTICATION_MODE: &str = "kubernetes.authentication-mode";
@@ -113,10 +114,33 @@ impl Settings {
 
     /// The entries of a table of plain values, such as the labels.
     pub fn table<'a>(&'a self, table: &'a str) -> impl Iterator<Item = (&'a str, &'a Value)> {
-        self.0.iter().filter_map(move |(key, value)| {
-            let name = key.strip_prefix(table)?.strip_prefix('.')?;
-            Some((name.trim_matches('"'), value))
-        })
+        self.below(table)
+            .map(|(key, value)| (key[table.len() + 1..].trim_matches('"'), value))
+    }
+
+    fn below<'a>(&'a self, table: &str) -> impl Iterator<Item = (&'a str, &'a Value)> + use<'a> {
+        // A slash sorts just after a dot.
+        let range = self.0.range(format!("{table}.")..format!("{table}/"));
+        range.map(|(key, value)| (key.as_str(), value))
+    }
+
+    /// The keys of the tables in `table`, such as `host-containers.admin`.
+    pub(crate) fn entries<'a>(&'a self, table: &str) -> BTreeSet<&'a str> {
+        let parents = self.below(table).filter_map(|(key, _)| {
+            let (name, _) = key[table.len() + 1..].split_once('.')?;
+            key.get(..table.len() + 1 + name.len())
+        });
+        parents.collect()
+    }
+
+    /// Those of [`Settings::entries`] whose `enabled` is true.
+    pub(crate) fn enabled_entries<'a>(
+        &'a self,
+        table: &str,
+    ) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.entries(table)
+            .into_iter()
+            .filter(|entry| self.is_true(&format!("{entry}.enabled")))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {

@@ -9,6 +9,7 @@ use crate::document::yaml;
 use crate::finding::{Code, Finding, Findings};
 use crate::spec::activation::{Activation, control_user_data};
 use crate::spec::{Provider, Spec};
+use serde_json::Value;
 use std::collections::BTreeSet;
 
 /// The name of the agent's container.
@@ -32,8 +33,69 @@ pub fn agent(given: &Settings) -> Result<String, Finding> {
         let place = "settings.host-containers";
         let remedy =
             format!("add [{place}.{DEFAULT_CONTAINER}] with source, enabled and superpowered");
-        Code::NoAgent.at(place, "none of these is the agent", remedy)
+        match aws_bootstrap_containers(given).next() {
+            Some(table) => Code::NoAgent.at(
+                format!("settings.{table}"),
+                "this file is set up for AWS's bootstrap container, and has no agent",
+                format!("{remedy}, move this user-data there, and remove the bootstrap container"),
+            ),
+            None => Code::NoAgent.at(place, "none of these is the agent", remedy),
+        }
     })
+}
+
+/// Those that run AWS's own script for hybrid nodes.
+fn aws_bootstrap_containers(given: &Settings) -> impl Iterator<Item = &str> {
+    running_bootstrap_containers(given).filter(|table| {
+        given
+            .decoded(&format!("{table}.user-data"))
+            .expose()
+            .contains("eks-hybrid-")
+    })
+}
+
+fn running_bootstrap_containers(given: &Settings) -> impl Iterator<Item = &str> {
+    let runs = |table: &&str| {
+        given
+            .text(&format!("{table}.mode"))
+            .is_some_and(|mode| mode != "off")
+    };
+    given
+        .entries("bootstrap-containers")
+        .into_iter()
+        .filter(runs)
+}
+
+fn check_admin(given: &Settings, findings: &mut Findings) {
+    let key = "host-containers.admin.user-data";
+    let place = format!("settings.{key}");
+    let Ok(data) = serde_json::from_slice::<Value>(given.bytes(key).expose()) else {
+        if given.has(key) {
+            findings.error(Code::BadJson.at(
+                place,
+                "this is not base64 of JSON",
+                "correct it, and encode it once",
+            ));
+        }
+        return;
+    };
+    let lists = [
+        "authorized-keys",
+        "authorized_keys",
+        "trusted-user-ca-keys",
+        "trusted_user_ca_keys",
+    ];
+    let has_a_way_in = lists.iter().any(|name| data["ssh"][name][0].is_string())
+        || data["ssh"]["authorized-keys-command"].is_string()
+        || data["password-hash"].is_string();
+    if !has_a_way_in {
+        let remedy = r#"give {"ssh": {"authorized-keys": ["KEY"]}}, with the keys in a list"#;
+        findings.warn(Code::NoSshKey.at(
+            place,
+            "the admin container finds no key here, so it will refuse SSH",
+            remedy,
+        ));
+    }
 }
 
 pub fn check(given: &Settings, table: &str, is_update: bool, findings: &mut Findings) {
@@ -68,44 +130,33 @@ pub fn check(given: &Settings, table: &str, is_update: bool, findings: &mut Find
             "set it to true",
         );
     }
-    let admin = "host-containers.admin.user-data";
-    let is_json = serde_json::from_slice::<serde_json::Value>(given.bytes(admin).expose()).is_ok();
-    require(
-        is_json || !given.has(admin),
-        Code::BadJson,
-        admin,
-        "this is not base64 of JSON",
-        "correct it, and encode it once",
-    );
+    check_admin(given, findings);
     let images = [&source, CONTROL_SOURCE].into_iter();
     images
         .filter_map(|key| registry::private_ecr(given, key))
         .for_each(|finding| findings.error(finding));
+    for table in running_bootstrap_containers(given) {
+        let Some(finding) = registry::private_ecr(given, &format!("{table}.source")) else {
+            continue;
+        };
+        if given.is_true(&format!("{table}.essential")) {
+            findings.error(finding);
+        } else {
+            let cause = format!(
+                "{}, so the boot goes on without this container",
+                finding.cause
+            );
+            findings.warn(Code::NoEffect.at(finding.place, cause, finding.remedy));
+        }
+    }
 }
 
 /// What depends on the agent's user-data.
 pub fn check_beside(spec: &Spec, given: &Settings, findings: &mut Findings) {
-    for (key, _) in given
-        .table("bootstrap-containers")
-        .filter(|(key, _)| key.ends_with(".user-data"))
-    {
-        let table = format!(
-            "bootstrap-containers.{}",
-            key.trim_end_matches(".user-data")
-        );
-        let joins_too = given
-            .decoded(&format!("{table}.user-data"))
-            .expose()
-            .contains("eks-hybrid-");
-        if joins_too
-            && given
-                .text(&format!("{table}.mode"))
-                .is_some_and(|mode| mode != "off")
-        {
-            let cause = "AWS's bootstrap script would take charge of the credentials";
-            let remedy = "move its user-data to the agent, and set its mode to \"off\"";
-            findings.warn(Code::CredentialsLinked.at(format!("settings.{table}"), cause, remedy));
-        }
+    for table in aws_bootstrap_containers(given) {
+        let cause = "AWS's bootstrap script would take charge of the credentials";
+        let remedy = "move its user-data to the agent, and set its mode to \"off\"";
+        findings.warn(Code::CredentialsLinked.at(format!("settings.{table}"), cause, remedy));
     }
     let Some(user_data) = findings.keep(control_user_data(given)) else {
         return;

@@ -1,13 +1,18 @@
 //! `hybridctl check`: what would go wrong on a node, found before a machine is spent on it.
 
 mod containers;
+mod guestinfo;
 mod node;
 pub mod secrets_in;
 mod summary;
 
+pub use guestinfo::guestinfo_size;
+
 use crate::bottlerocket::host::{DEFAULT_CONTAINER, Version};
 use crate::bottlerocket::model::Reader;
+use crate::bottlerocket::objections;
 use crate::bottlerocket::settings::Settings;
+use crate::bottlerocket::variant::{Build, Variant};
 use crate::document::layers::{self, Unpacker};
 use crate::document::{toml, tree::Element};
 use crate::finding::{Code, Finding, Findings};
@@ -46,6 +51,44 @@ impl Options {
     }
 }
 
+/// [`Options`], and the variant that the settings are for.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub(crate) options: Options,
+    pub(crate) variant: Option<Variant>,
+}
+
+impl Target {
+    pub fn new(options: Options, variant: Option<Variant>) -> Self {
+        Self { options, variant }
+    }
+
+    pub(crate) fn build(&self) -> Build {
+        Build {
+            version: self.options.os_version,
+            variant: self.variant,
+        }
+    }
+
+    /// Whether this OS can be a hybrid node at all.
+    pub(crate) fn check_os(&self, findings: &mut Findings) {
+        let build = self.build();
+        if let Some(version) = build
+            .version
+            .filter(|_| !build.is_at_least(Version::FIRST_HYBRID))
+        {
+            let remedy = format!("use {} or later", Version::FIRST_HYBRID);
+            let cause = "only the aws-k8s variants of this version can join";
+            let finding = Code::OsTooOld.at(format!("Bottlerocket {version}"), cause, remedy);
+            match build.variant {
+                None => findings.warn(finding),
+                Some(variant) if variant.is_aws => {}
+                Some(_) => findings.error(finding),
+            }
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Report {
     pub findings: Findings,
@@ -55,27 +98,27 @@ pub struct Report {
     pub settings: Option<Settings>,
 }
 
-/// A `settings.toml`, even as guestinfo carries it, or bare user-data.
+/// [`file_for`] any variant.
 pub fn file(bytes: &[u8], origin: &str, options: &Options) -> Report {
+    file_for(bytes, origin, &Target::new(*options, None))
+}
+
+/// A `settings.toml`, even as guestinfo carries it, or bare user-data.
+pub fn file_for(bytes: &[u8], origin: &str, target: &Target) -> Report {
     let mut report = Report::default();
-    if let Some(version) = options
-        .os_version
-        .filter(|version| *version < Version::FIRST_HYBRID)
-    {
-        let remedy = format!("use {} or later", Version::FIRST_HYBRID);
-        let cause = "only the aws-k8s variants of this version can join";
-        report
-            .findings
-            .warn(Code::OsTooOld.at(format!("Bottlerocket {version}"), cause, remedy));
-    }
+    target.check_os(&mut report.findings);
     match settings_text(bytes, origin) {
-        Ok(Some(text)) => settings_file(&text, origin, options, &mut report),
+        Ok(Some(text)) => {
+            settings_file(&text, origin, target, &mut report);
+            guestinfo::check(bytes, origin, &mut report.findings);
+        }
         Ok(None) => {
             let unknown = Settings::default();
-            let context = options.context(origin, &unknown);
+            let context = target.options.context(origin, &unknown);
             node::check(
                 userdata::read(bytes, &context),
                 &context,
+                target.build(),
                 false,
                 &mut report,
             );
@@ -110,22 +153,33 @@ pub fn settings_text(bytes: &[u8], origin: &str) -> Result<Option<String>, Findi
     Ok(Some(text.into()))
 }
 
-fn settings_file(text: &str, origin: &str, options: &Options, report: &mut Report) {
+fn settings_file(text: &str, origin: &str, target: &Target, report: &mut Report) {
     let findings = &mut report.findings;
-    let Some(root) = findings.keep(toml::parse(text, origin)) else {
+    let misplaced = |kind| {
+        let cause = format!("this is {kind}, and Bottlerocket boots only from settings in TOML");
+        let remedy = format!(
+            "give its base64 as settings.host-containers.{DEFAULT_CONTAINER}.user-data, or check it under a name that does not end in .toml"
+        );
+        Code::WrongFile.at(origin, cause, remedy)
+    };
+    let parsed = toml::parse(text, origin).map_err(|error| {
+        let kind = userdata::kind_of(text).filter(|_| !userdata::is_settings_file(text));
+        kind.map_or(error, misplaced)
+    });
+    let Some(root) = findings.keep(parsed) else {
         return;
     };
     root.allow_keys(&["settings"], findings);
     let reader = Reader {
         strict_types: true,
-        ..options.reader()
+        ..target.options.reader()
     };
     let table = findings.keep(root.require("settings"));
     let Some(nested) = table.and_then(|table| reader.read("", table, findings)) else {
         return;
     };
     let given = report.settings.insert(Settings::from_nested(nested));
-    let mut parts = settings(given, None, options);
+    let mut parts = settings_for(given, None, target);
     // A value that was refused has been reported, and should not be called missing as well.
     let mut refused = Settings::of("", table.map(Element::to_json));
     refused.retain(|key| given.get(key).is_none());
@@ -139,10 +193,15 @@ fn settings_file(text: &str, origin: &str, options: &Options, report: &mut Repor
     report.summary = parts.summary;
 }
 
-/// Compares the parts of settings whose values are each valid. `spec` saves reading the agent's
-/// user-data, for a caller that has just made it.
+/// Compares the parts of settings whose values are each valid, for any variant.
 pub fn settings(given: &Settings, spec: Option<Spec>, options: &Options) -> Report {
+    settings_for(given, spec, &Target::new(*options, None))
+}
+
+/// `spec` saves reading the agent's user-data, for a caller that has just made it.
+pub(crate) fn settings_for(given: &Settings, spec: Option<Spec>, target: &Target) -> Report {
     let mut report = Report::default();
+    objections::to_variant(given, target.build()).for_each(|finding| report.findings.add(finding));
     let Some(name) = report.findings.keep(containers::agent(given)) else {
         return report;
     };
@@ -158,7 +217,7 @@ pub fn settings(given: &Settings, spec: Option<Spec>, options: &Options) -> Repo
     let origin = format!("settings.{user_data}");
     let context = Context {
         container: &name,
-        ..options.context(&origin, given)
+        ..target.options.context(&origin, given)
     };
     let bytes = || {
         given
@@ -173,6 +232,6 @@ pub fn settings(given: &Settings, spec: Option<Spec>, options: &Options) -> Repo
         },
         None => userdata::read(&bytes(), &context),
     };
-    node::check(checked, &context, !is_update, &mut report);
+    node::check(checked, &context, target.build(), !is_update, &mut report);
     report
 }

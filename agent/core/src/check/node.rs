@@ -3,16 +3,23 @@
 use super::{Report, containers, summary};
 use crate::bottlerocket::host::NoHost;
 use crate::bottlerocket::settings::{self, Settings};
+use crate::bottlerocket::variant::Build;
 use crate::finding::{Code, Findings};
-use crate::provider::claim::Claim;
+use crate::provider::claim::{Claim, Proof};
 use crate::provider::helper;
 use crate::spec::{Provider, Spec};
 use crate::text::redacted;
 use crate::userdata::{Checked, Context};
-use crate::{advice, identity};
+use crate::{advice, cluster, identity};
 
 /// `is_whole` says that the context's settings are all that the machine will get.
-pub fn check(checked: Checked, context: &Context, is_whole: bool, report: &mut Report) {
+pub fn check(
+    checked: Checked,
+    context: &Context,
+    build: Build,
+    is_whole: bool,
+    report: &mut Report,
+) {
     let findings = &mut report.findings;
     findings.absorb(checked.findings);
     let Some(spec) = checked.spec else {
@@ -29,10 +36,10 @@ pub fn check(checked: Checked, context: &Context, is_whole: bool, report: &mut R
     }
     if is_whole {
         containers::check_beside(&spec, given, findings);
-        cluster(&spec, given, findings);
+        cluster(&spec, given, build, findings);
         provider_id(&spec, given, name.as_deref(), region.as_deref(), findings);
     } else {
-        advice::on_kubelet(&spec.over(given))
+        advice::on_user_data(&spec, given, build)
             .into_iter()
             .for_each(|finding| findings.add(finding));
     }
@@ -49,6 +56,13 @@ fn roles_anywhere(
     is_whole: bool,
     findings: &mut Findings,
 ) -> Option<String> {
+    if let Proof::Tpm(key) = &claim.proof {
+        findings.keep(key.command.clone());
+        let name = findings.keep(claim.name.clone())?;
+        let found = key.findings(spec, &spec.over(context.settings), &name, context.now);
+        found.into_iter().for_each(|finding| findings.add(finding));
+        return Some(name);
+    }
     let (given, certified) = (context.settings, claim.certified()?);
     let setup = &certified.setup;
     // With neither a pair nor a helper, both may come with other settings, as for a pool.
@@ -79,9 +93,12 @@ fn roles_anywhere(
         pair.warnings(&name, context.origin)
             .into_iter()
             .chain(pair.not_yet_valid(context.now, context.origin))
+            // Nothing renews it, so a short life is no excuse.
+            .chain(pair.leaf.ends_within_a_month(context.now, context.origin))
     });
     of_pair
         .chain(setup.warnings(&name))
+        .chain(setup.faults(&name, true))
         .for_each(|finding| findings.add(finding));
     if let Some(other) = given
         .text(settings::NODE_NAME)
@@ -97,14 +114,25 @@ fn roles_anywhere(
     Some(name)
 }
 
-/// What is unset has the default of the VMware variants.
-fn cluster(spec: &Spec, given: &Settings, findings: &mut Findings) {
-    let mut known = Settings::of(settings::AUTHENTICATION_MODE, "tls");
-    known.set(settings::CLOUD_PROVIDER, "external");
-    known.set(settings::SERVER_TLS_BOOTSTRAP, false);
+/// What is unset has its variant's default, or else VMware's.
+fn cluster(spec: &Spec, given: &Settings, build: Build, findings: &mut Findings) {
+    let mut known = Settings::of(settings::CLOUD_PROVIDER, "external");
+    if build.is_aws() {
+        known.set(settings::CONTROL_ENABLED, true);
+    } else {
+        known.set(settings::AUTHENTICATION_MODE, "tls");
+        known.set(settings::SERVER_TLS_BOOTSTRAP, false);
+    }
     known.overlay(&spec.over(given));
-    for finding in advice::on_settings(spec, &known) {
+    for finding in advice::on_machine(spec, &known, build) {
         findings.add(finding);
+    }
+    if spec.settings.is_none() && !build.is_aws() && !cluster::ecr_provider(given).is_empty() {
+        findings.warn(Code::NoImageProvider.at(
+            "settings.kubernetes.credential-providers",
+            "VMware variants set up no ECR credential provider, so pods cannot pull from private ECR, where EKS's add-ons are",
+            "add ecr-credential-provider with enabled = true and image-patterns = [\"*.dkr.ecr.*.amazonaws.com\"], or give the agent a NodeConfig",
+        ));
     }
 }
 

@@ -4,8 +4,8 @@ use super::checks::{Checks, Judged, Outcome, Premise, answered, fail, pass, skip
 use super::network::Ways;
 use super::{Evidence, START_THE_AGENT, Survey};
 use crate::cluster;
-use crate::finding::{Code, Finding};
-use crate::provider::claim::Claim;
+use crate::finding::{Code, Finding, Severity};
+use crate::provider::claim::{Claim, Proof};
 use crate::provider::ssm;
 use crate::spec::Provider;
 use crate::text::redacted;
@@ -129,6 +129,18 @@ fn ssm_credentials(survey: &Survey, evidence: &Evidence) -> Judged {
 }
 
 fn certificate(survey: &Survey) -> Judged {
+    if let Some(Proof::Tpm(key)) = survey.claim.as_ref().map(|claim| &claim.proof) {
+        let findings = key.findings(&survey.spec, &survey.known, survey.name(), survey.now);
+        let worst = findings
+            .iter()
+            .min_by_key(|its| its.severity() == Severity::Warning);
+        return worst.map_or(
+            Err(skip(
+                "it is in date, but its key is in the TPM, so only kubelet can try it with AWS",
+            )),
+            |its| Ok(its.into()),
+        );
+    }
     let certified = survey.claim.as_ref().and_then(Claim::certified);
     let certified = certified.ok_or_else(|| skip("there is no pair to look at"))?;
     let (pair, place, now) = (

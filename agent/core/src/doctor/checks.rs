@@ -55,6 +55,13 @@ pub fn fail(detail: impl Into<String>, remedy: impl Into<String>) -> Outcome {
 }
 
 impl Outcome {
+    pub fn failed(self) -> Self {
+        Self {
+            result: Verdict::Fail,
+            ..self
+        }
+    }
+
     pub fn at_most_a_warning(mut self) -> Self {
         if self.result == Verdict::Fail {
             self.result = Verdict::Warn;

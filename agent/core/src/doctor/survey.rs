@@ -6,6 +6,7 @@ use crate::aws::{Service, session::SessionRequest};
 use crate::bottlerocket::host::{HostView, Os};
 use crate::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use crate::bottlerocket::settings::{self, Settings};
+use crate::bottlerocket::variant::Build;
 use crate::finding::Finding;
 use crate::provider::claim::{Claim, Proof};
 use crate::spec::{Provider, Spec, activation};
@@ -90,7 +91,7 @@ impl<'a> Survey<'a> {
     pub(super) fn controls_keys(&self) -> Option<&Issued> {
         match &self.claim.as_ref()?.proof {
             Proof::Ssm(issued) => issued.as_ref(),
-            Proof::Certificate(_) => None,
+            Proof::Certificate(_) | Proof::Tpm(_) => None,
         }
     }
 
@@ -109,10 +110,22 @@ impl<'a> Survey<'a> {
             }
             Proof::Certificate(certified) => {
                 certified.command.clone()?;
+                let has_shell = self.os.as_ref().is_ok_and(|os| os.has_shell());
+                certified
+                    .setup
+                    .faults(self.name(), has_shell)
+                    .into_iter()
+                    .next()
+                    .map_or(Ok(()), Err)?;
                 self.session = certified.request.clone().ok();
                 // The keys of an earlier provider say nothing about this one.
                 self.keys
                     .take_if(|_| live.text(settings::NODE_NAME) != self.node_name.as_deref());
+                Service::RolesAnywhere
+            }
+            Proof::Tpm(key) => {
+                key.command.clone()?;
+                self.keys = None;
                 Service::RolesAnywhere
             }
         };
@@ -183,13 +196,12 @@ impl<'a> Survey<'a> {
             )
         });
         checks.run("settings", &[&user_data, &os_version], || {
-            let advice = advice::on_settings(&self.spec, &self.known);
+            let build = self.os.clone().map(Build::of).unwrap_or_default();
+            let advice = advice::on_machine(&self.spec, &self.known, build);
+            // Whatever its code, nothing further could be looked at.
+            let problem = self.problem.iter().map(|its| Outcome::from(its).failed());
             worst(
-                self.problem
-                    .iter()
-                    .chain(&advice)
-                    .map(Outcome::from)
-                    .collect(),
+                problem.chain(advice.iter().map(Outcome::from)).collect(),
                 "they suit a hybrid node",
             )
         })

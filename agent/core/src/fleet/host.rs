@@ -13,9 +13,6 @@ use crate::text::to_base64;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeSet;
 
-/// Where Bottlerocket's own containers come from.
-pub const DEFAULT_REGISTRY: &str = "public.ecr.aws";
-
 pub fn agent_key(name: &str) -> String {
     format!("host-containers.{DEFAULT_CONTAINER}.{name}")
 }
@@ -43,6 +40,14 @@ impl Host<'_> {
             passed.set("", self.model.read("", &given, self.findings));
         }
         self.settings = passed.clone();
+        // Whoever gives a pod's manifest wants it run, and the boot stops unless that is said.
+        for pod in passed.entries("kubernetes.static-pods") {
+            let enabled = format!("{pod}.enabled");
+            self.settings.set(
+                &enabled,
+                passed.get(&enabled).cloned().unwrap_or(true.into()),
+            );
+        }
         let image = self.findings.keep(layer.require("image"));
         self.set(&agent_key("source"), image);
         self.settings.set(&agent_key("enabled"), true);
@@ -209,52 +214,62 @@ impl Host<'_> {
             Some(url.authority().to_owned())
         })?;
         let mut registries = BTreeSet::new();
-        match mirror.get("registries") {
-            Some(list) => {
-                for item in list.items(self.findings) {
-                    registries.insert(item.checked("a registry's host name", |name| {
-                        !name.contains(['/', ' ', '\n'])
-                    })?);
-                }
-            }
-            None => {
-                let containers = self
-                    .settings
-                    .table("host-containers")
-                    .chain(self.settings.table("bootstrap-containers"));
-                let images = containers
-                    .filter_map(|(key, image)| image.as_str().filter(|_| key.ends_with(".source")));
-                registries.extend(
-                    images
-                        .map(registry::host)
-                        .chain([DEFAULT_REGISTRY])
-                        .map(Into::into),
-                );
-            }
+        for item in mirror
+            .get("registries")
+            .map_or(&[][..], |list| list.items(self.findings))
+        {
+            registries.insert(item.checked("a registry's host name", |name| {
+                !name.contains(['/', ' ', '\n'])
+            })?);
+        }
+        let has_login = mirror.get("username").or(mirror.get("password")).is_some();
+        // A login is found by a registry's name, never by `*`.
+        if mirror.get("registries").is_none() || (has_login && registries.contains("*")) {
+            let pulled_from = registry::of_host_containers(&self.settings).into_iter();
+            registries.extend(
+                pulled_from
+                    .chain([registry::DEFAULT_REGISTRY])
+                    .map(Into::into),
+            );
         }
         registries.remove(&own_name);
-        let endpoint = endpoint.text()?.trim();
+        let endpoint = model::mirror_endpoint(endpoint.text()?.trim());
         let mirrors = registries
             .iter()
             .map(|registry| json!({"registry": registry, "endpoint": [endpoint]}));
         self.settings
-            .set("container-registry.mirrors", Vec::from_iter(mirrors));
-        if mirror.get("username").or(mirror.get("password")).is_some() {
-            let [username, password] = ["username", "password"].map(|key| {
-                mirror
-                    .require(key)?
-                    .checked("one line", |line| !line.contains('\n'))
-            });
-            let (username, password) = (username?, password?);
+            .set(registry::MIRRORS, Vec::from_iter(mirrors));
+        if has_login {
+            let login = login(&mirror)?;
             // host-ctr looks under the upstream registry's name, and containerd under the mirror's.
             let names = [&own_name].into_iter().chain(&registries);
-            let credentials = names
-                .map(|name| json!({"registry": name, "username": username, "password": password}));
-            self.settings.set(
-                "container-registry.credentials",
-                Vec::from_iter(credentials),
-            );
+            let mut served = BTreeSet::from(["*"]);
+            let entries = names
+                .filter(|name| served.insert(registry::served_by(name)))
+                .map(|name| {
+                    let mut entry = login.clone();
+                    entry["registry"] = name.as_str().into();
+                    entry
+                });
+            self.settings
+                .set("container-registry.credentials", Vec::from_iter(entries));
         }
         Ok(())
     }
+}
+
+fn login(mirror: &Element) -> Result<Json, Finding> {
+    let [username, password] = ["username", "password"].map(|key| {
+        mirror
+            .require(key)?
+            .checked("one line", |line| !line.contains(char::is_control))
+    });
+    let (username, password) = (username?, password?);
+    let joined = format!("{username}:{password}");
+    // Bottlerocket copies the two unescaped into TOML files. As base64, they survive.
+    Ok(if joined.contains(['"', '\\']) && !username.contains(':') {
+        json!({"auth": to_base64(joined)})
+    } else {
+        json!({"username": username, "password": password})
+    })
 }

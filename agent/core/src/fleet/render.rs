@@ -1,11 +1,12 @@
 //! A node's or a pool's settings, from its layers.
 
-use super::host::{DEFAULT_REGISTRY, Host, agent_key, set_twice};
+use super::host::{Host, agent_key, set_twice};
 use super::{Load, Pool, documents, layer};
 use crate::bottlerocket::host::NoHost;
+use crate::bottlerocket::registry::DEFAULT_REGISTRY;
 use crate::bottlerocket::settings::{self, CONTROL_ENABLED, HOSTNAME, LABELS, Settings, segments};
 use crate::check::secrets_in;
-use crate::check::{self, Options};
+use crate::check::{self, Options, Target};
 use crate::document::tree::Element;
 use crate::finding::{Code, Finding, Findings};
 use crate::provider::claim::{Claim, Proof};
@@ -47,7 +48,7 @@ impl Rendered {
 }
 
 pub struct Renderer<'a> {
-    options: Options,
+    target: Target,
     load: Load<'a>,
     pub findings: Findings,
     /// So that what is true of a thousand nodes is said once.
@@ -56,8 +57,13 @@ pub struct Renderer<'a> {
 
 impl<'a> Renderer<'a> {
     pub fn new(options: Options, load: Load<'a>, findings: Findings) -> Self {
+        Self::for_target(Target::new(options, None), load, findings)
+    }
+
+    pub fn for_target(target: Target, load: Load<'a>, mut findings: Findings) -> Self {
+        target.check_os(&mut findings);
         Self {
-            options,
+            target,
             load,
             findings,
             warned: BTreeSet::new(),
@@ -91,7 +97,7 @@ impl<'a> Renderer<'a> {
         layer::fill_in(&mut layer, name);
         let mut found = Findings::default();
         let host = Host {
-            model: self.options.reader(),
+            model: self.target.options.reader(),
             load: self.load,
             findings: &mut found,
             settings: Settings::default(),
@@ -100,7 +106,7 @@ impl<'a> Renderer<'a> {
         let (documents, has_every_file) = documents::take(&mut layer, name, self.load, &mut found);
         let origin = layer.place.to_string();
         let mut checked =
-            userdata::read_documents(&documents, &self.options.context(&origin, &settings));
+            userdata::read_documents(&documents, &self.target.options.context(&origin, &settings));
         // A file that cannot be read has been reported, and should not be called missing as well.
         checked.findings.errors.retain(|error| {
             has_every_file || !(error.is(Code::MissingKey) || error.is(Code::HalfPair))
@@ -126,6 +132,14 @@ impl<'a> Renderer<'a> {
             layer.get("settings").map(|passed| passed.place.clone()),
         );
         let (mut settings, documents, spec) = self.read(layer, Some(name))?;
+        if spec.role.is_some() && self.target.build().has_fips() && !settings.has(settings::CONFIG)
+        {
+            // What the boot would have generated, had the helper's command not taken its place.
+            settings.set(
+                settings::CONFIG,
+                to_base64("[default]\nuse_fips_endpoint=true\n"),
+            );
+        }
         let mut wanted = self
             .findings
             .keep(known_before_boot(&spec, &settings).map_err(|f| within(&at, f)))?;
@@ -154,7 +168,7 @@ impl<'a> Renderer<'a> {
     /// A pool has no `spec`, and is bound to draw warnings of what it lacks.
     fn check(&mut self, settings: &Settings, spec: Option<Spec>, at: &Element) -> bool {
         let with_warnings = spec.is_some();
-        let mut found = check::settings(settings, spec, &self.options).findings;
+        let mut found = check::settings_for(settings, spec, &self.target).findings;
         for finding in found.errors.iter_mut().chain(&mut found.warnings) {
             *finding = within(at, finding.clone());
         }
@@ -187,7 +201,7 @@ impl<'a> Renderer<'a> {
         if is_ssm {
             settings.set(CONTROL_ENABLED, true);
         }
-        let secrets: Vec<String> = secrets_in::settings(&settings, &self.options)
+        let secrets: Vec<String> = secrets_in::settings(&settings, &self.target.options)
             .into_iter()
             .map(Into::into)
             .collect();
@@ -195,6 +209,14 @@ impl<'a> Renderer<'a> {
             !secrets.iter().any(|secret| secret == key)
                 && in_all.as_ref().is_none_or(|keys| keys.contains(key))
         });
+
+        // The boot stops at a static pod without its manifest.
+        let pods = settings.clone();
+        for pod in pods.entries("kubernetes.static-pods") {
+            if pods.get(&format!("{pod}.manifest")).is_none() {
+                settings.retain(|key| key != format!("{pod}.enabled"));
+            }
+        }
 
         // A machine that boots with no guestinfo then says what it is waiting for.
         if let Some(spec) = node_config.get_mut("spec") {

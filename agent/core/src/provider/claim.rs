@@ -4,6 +4,7 @@
 use super::helper::Helper;
 use super::roles_anywhere::Setup;
 use super::ssm::{self, Registration};
+use super::tpm::TpmKey;
 use crate::aws::profile::Issued;
 use crate::aws::session::SessionRequest;
 use crate::bottlerocket::host::HostView;
@@ -21,10 +22,12 @@ pub struct Claim {
     pub proof: Proof,
 }
 
+#[non_exhaustive]
 pub enum Proof {
     /// The control container's credentials, if it has whole ones. They may have expired.
     Ssm(Option<Issued>),
     Certificate(Box<Certified>),
+    Tpm(Box<TpmKey>),
 }
 
 /// A pair, and the signing helper that uses it.
@@ -69,7 +72,11 @@ impl Claim {
                     ..Spec::default()
                 };
                 let claim = Self::wanted(&bare, live, host).ok()?;
-                let is_whole = claim.certified().is_none_or(|its| its.request.is_ok());
+                let is_whole = match &claim.proof {
+                    Proof::Ssm(_) => true,
+                    Proof::Certificate(its) => its.request.is_ok(),
+                    Proof::Tpm(its) => its.certificate.is_ok(),
+                };
                 (is_whole && claim.name.as_deref() == Ok(name)).then_some(claim)
             })
     }
@@ -77,13 +84,13 @@ impl Claim {
     pub fn provider(&self) -> Provider {
         match self.proof {
             Proof::Ssm(_) => Provider::Ssm,
-            Proof::Certificate(_) => Provider::RolesAnywhere,
+            Proof::Certificate(_) | Proof::Tpm(_) => Provider::RolesAnywhere,
         }
     }
 
     pub fn certified(&self) -> Option<&Certified> {
         match &self.proof {
-            Proof::Ssm(_) => None,
+            Proof::Ssm(_) | Proof::Tpm(_) => None,
             Proof::Certificate(certified) => Some(certified),
         }
     }
@@ -112,6 +119,14 @@ impl Claim {
 
     fn by_certificate(spec: &Spec, live: &Settings, host: &dyn HostView) -> Result<Self, Finding> {
         let setup = Setup::new(spec, live)?;
+        if setup.has_tpm_key() {
+            let key = TpmKey::new(setup, spec, live, host);
+            return Ok(Self {
+                name: key.setup.name_with(live, key.certificate.as_ref().ok()),
+                region: key.setup.region.clone(),
+                proof: Proof::Tpm(Box::new(key)),
+            });
+        }
         let (owner, pair) = match &spec.pair {
             Some(pair) => (PairOwner::UserData, Ok(pair.clone())),
             None => (

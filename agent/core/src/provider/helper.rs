@@ -4,9 +4,10 @@ use crate::aws::profile;
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{CONFIG, Settings};
 use crate::finding::{Code, Finding};
+use crate::names;
 use crate::secret::Secret;
 use crate::spec::{PairPaths, Role};
-use crate::text::to_base64;
+use crate::text::{nearest, redacted, to_base64};
 
 pub const CREDENTIAL_PROCESS: &str = "credential_process";
 pub const PLACE: &str = "settings.aws.config, credential_process";
@@ -18,6 +19,40 @@ pub const TRUST_ANCHOR: &str = "--trust-anchor-arn";
 pub const PROFILE: &str = "--profile-arn";
 pub const ROLE: &str = "--role-arn";
 pub const WITH_PROXY: &str = "--with-proxy";
+
+/// Its other flags that take a value, and its switches. It exits on any flag besides, or beside a key.
+const OTHER_FLAGS: &str =
+    "--session-duration --region --endpoint --pkcs8-password --pkcs11-lib --tpm-key-password";
+const SWITCHES: &str = "--with-proxy --no-verify-ssl --reuse-pin --no-tpm-key-password";
+
+/// One of the three ARNs that a session needs.
+pub(crate) struct Arn {
+    flag: &'static str,
+    /// Its name in a NodeConfig.
+    pub field: &'static str,
+    service: &'static str,
+    kind: &'static str,
+}
+
+#[rustfmt::skip]
+pub(crate) const ARNS: [Arn; 3] = [
+    Arn { flag: TRUST_ANCHOR, field: "trustAnchorArn", service: "rolesanywhere", kind: "trust-anchor" },
+    Arn { flag: PROFILE, field: "profileArn", service: "rolesanywhere", kind: "profile" },
+    Arn { flag: ROLE, field: "roleArn", service: "iam", kind: "role" },
+];
+
+impl Arn {
+    pub fn fits(&self, text: &str) -> bool {
+        names::is_arn(text, self.service, self.kind)
+    }
+
+    pub fn form(&self) -> String {
+        format!(
+            "an ARN of the form arn:aws:{}:…:ACCOUNT:{}/…",
+            self.service, self.kind
+        )
+    }
+}
 
 /// Its words may include a key's password.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +71,11 @@ impl Helper {
             let remedy = "write `aws_signing_helper credential-process` and its flags on one line";
             Code::BadHelper.at(PLACE, cause, remedy)
         };
+        if command.ends_with('\\') {
+            return Err(refuse(
+                "this line ends in a backslash, but AWS's config file has no continued lines",
+            ));
+        }
         let words = shlex::split(command).ok_or_else(|| refuse("a quote is not closed"))?;
         let program = words.first().and_then(|word| word.rsplit('/').next());
         if !matches!(program, Some("aws_signing_helper" | "aws-signing-helper"))
@@ -47,6 +87,95 @@ impl Helper {
             return Err(refuse("Bottlerocket refuses the helper's --debug flag"));
         }
         Ok(Self(Secret::new(words)))
+    }
+
+    /// What makes the host's shell, the helper or AWS refuse this command.
+    pub(crate) fn faults(&self) -> Vec<Finding> {
+        let mut faults = Vec::new();
+        let mut fault =
+            |cause: String, remedy: String| faults.push(Code::BadHelper.at(PLACE, cause, remedy));
+        let mut words = self.0.expose().iter();
+        let directory = words.next().and_then(|program| program.rsplit_once('/'));
+        if directory.is_some_and(|(directory, _)| {
+            !["/usr/bin", "/bin"].contains(&directory) && !directory.ends_with("/sys-root/usr/bin")
+        }) {
+            fault(
+                "the helper is in /usr/bin, and nothing is at this path".into(),
+                "write `aws_signing_helper` with no directory".into(),
+            );
+        }
+        let named = [
+            CERTIFICATE,
+            PRIVATE_KEY,
+            INTERMEDIATES,
+            SESSION_NAME,
+            TRUST_ANCHOR,
+            PROFILE,
+            ROLE,
+        ];
+        let with_value = || named.into_iter().chain(OTHER_FLAGS.split(' '));
+        while let Some(word) = words.next() {
+            let (flag, value) = word
+                .split_once('=')
+                .map_or((&**word, None), |(a, b)| (a, Some(b)));
+            let shown = redacted(flag);
+            if with_value().any(|known| known == flag) {
+                if value.is_none() && words.next().is_none_or(|next| next.starts_with("--")) {
+                    fault(
+                        format!("{flag} has no value"),
+                        "give one, or remove the flag".into(),
+                    );
+                }
+            } else if SWITCHES.split(' ').any(|known| known == flag) {
+                if value.is_some_and(|value| {
+                    !["true", "false", "t", "f", "1", "0"].contains(&&*value.to_lowercase())
+                }) {
+                    fault(
+                        format!("{flag} is a switch"),
+                        "give it with no value".into(),
+                    );
+                }
+            } else if flag.starts_with('-') {
+                let known = nearest(flag, with_value().chain(SWITCHES.split(' ')));
+                let remedy =
+                    known.map_or("remove it".into(), |known| format!("did you mean {known}?"));
+                fault(format!("the helper exits on the flag {shown}"), remedy);
+            }
+        }
+        for arn in ARNS
+            .iter()
+            .filter(|arn| self.value(arn.flag).is_some_and(|text| !arn.fits(text)))
+        {
+            fault(
+                format!("{} is not the kind of ARN that AWS takes there", arn.flag),
+                format!("give {}", arn.form()),
+            );
+        }
+        let is_allowed = |seconds: &str| {
+            seconds
+                .parse()
+                .is_ok_and(|n: u32| (900..=43_200).contains(&n))
+        };
+        if !self.value("--session-duration").is_none_or(is_allowed) {
+            fault(
+                "Roles Anywhere refuses this --session-duration".into(),
+                "give 900 to 43200 seconds".into(),
+            );
+        }
+        let is_handle =
+            |number: &str| u32::from_str_radix(number.trim_start_matches("0x"), 16).is_ok();
+        if !self.tpm_handle().is_none_or(is_handle) {
+            fault(
+                "this is no TPM handle".into(),
+                "give --private-key as in handle:0x81000001".into(),
+            );
+        }
+        faults
+    }
+
+    /// Where the machine's TPM keeps the key, if it does.
+    pub(crate) fn tpm_handle(&self) -> Option<&str> {
+        self.value(PRIVATE_KEY)?.strip_prefix("handle:")
     }
 
     pub fn value(&self, flag: &str) -> Option<&str> {

@@ -9,3 +9,4 @@ pub mod ssm;
 pub use crate::aws::profile as aws_files;
 pub use crate::pki;
 pub use crate::spec::activation;
+pub mod tpm;

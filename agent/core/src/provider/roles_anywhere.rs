@@ -7,7 +7,7 @@ use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{self, Settings};
 use crate::finding::{Code, Finding, Findings};
 use crate::names;
-use crate::pki::{self, Pair};
+use crate::pki::{self, Certificate, Pair};
 use crate::provider::helper::{self, Helper};
 use crate::spec::{FileSpec, PairPaths, Spec};
 use crate::status::State;
@@ -29,6 +29,13 @@ impl Setup {
             None => Helper::configured(live)?,
         };
         let paths = match &helper {
+            Some(helper) if helper.tpm_handle().is_some() => {
+                let certificate = helper.path(helper::CERTIFICATE)?;
+                PairPaths {
+                    key: certificate.clone(),
+                    certificate,
+                }
+            }
             Some(helper) => helper.pair_paths()?,
             None => PairPaths::default(),
         };
@@ -49,8 +56,21 @@ impl Setup {
         self.helper.as_ref()?.value(flag)
     }
 
+    /// The key is then in no file, and `paths` has the certificate's twice.
+    pub(crate) fn has_tpm_key(&self) -> bool {
+        self.helper.as_ref().and_then(Helper::tpm_handle).is_some()
+    }
+
     pub fn node_name(&self, live: &Settings, pair: Option<&Pair>) -> Result<String, Finding> {
-        let common_name = pair.and_then(|pair| pair.leaf.common_name.as_deref());
+        self.name_with(live, pair.map(|pair| &pair.leaf))
+    }
+
+    pub(super) fn name_with(
+        &self,
+        live: &Settings,
+        leaf: Option<&Certificate>,
+    ) -> Result<String, Finding> {
+        let common_name = leaf.and_then(|leaf| leaf.common_name.as_deref());
         let sources = [
             (self.flag(helper::SESSION_NAME), helper::PLACE),
             (
@@ -192,6 +212,21 @@ impl Setup {
             session_name: command.value(helper::SESSION_NAME).map(Into::into),
             duration_seconds: duration.unwrap_or(HELPERS_DEFAULT_SECONDS),
         })
+    }
+
+    /// What stops the join, though the agent can carry on. `runs_helper` is false on a host with no `sh`.
+    pub(crate) fn faults(&self, node_name: &str, runs_helper: bool) -> Vec<Finding> {
+        let helper = self.helper.iter().filter(|_| runs_helper);
+        let mut faults = Vec::from_iter(helper.flat_map(Helper::faults));
+        if !names::is_label_value(node_name) {
+            let cause = "kubelet copies the node's name into a label, which cannot hold it, so no Node is made";
+            faults.push(Code::BadNodeName.at(
+                helper::PLACE,
+                cause,
+                format!("give a name of {}", names::NODE_NAME_FORM),
+            ));
+        }
+        faults
     }
 
     pub(crate) fn warnings(&self, node_name: &str) -> Vec<Finding> {

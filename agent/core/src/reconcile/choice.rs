@@ -85,6 +85,7 @@ fn not_ready(
             cluster_not_ready(pass, issued.as_ref())
         }
         (_, Proof::Certificate(certified)) => pair_not_ready(pass, certified, previous),
+        (_, Proof::Tpm(key)) => key.command.clone().and(key.certificate.clone()).err(),
     }
 }
 
@@ -159,6 +160,10 @@ fn still_works(pass: &Pass, previous: &Claim) -> bool {
             .pair
             .as_ref()
             .is_ok_and(|pair| (pair.leaf.not_before..=pair.leaf.not_after).contains(&now)),
+        Proof::Tpm(its) => its
+            .certificate
+            .as_ref()
+            .is_ok_and(|leaf| (leaf.not_before..=leaf.not_after).contains(&now)),
     }
 }
 

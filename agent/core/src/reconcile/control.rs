@@ -91,7 +91,7 @@ fn end_back_off(pass: &mut Pass, expired: bool, region: &str) {
     let due = (pass.now.elapsed + GRACE.saturating_sub(waited))
         .max(pass.memory.reachable.due(URGENT.first, URGENT))
         .max(pass.memory.no_restart_before);
-    let registries = registry::urls(image, pass.settings);
+    let registries = registry::usable_urls(image, pass.settings);
     pass.call(
         due,
         Call::Reach {

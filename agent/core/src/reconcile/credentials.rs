@@ -5,7 +5,7 @@ use super::memory::Awaited;
 use super::pair::{self, Installation};
 use super::pass::Pass;
 use super::session::{self, Need, Verdict};
-use super::{applies, discovery, pod_identity, static_keys};
+use super::{applies, discovery, pod_identity, static_keys, tpm};
 use crate::aws::profile::{self, Issued};
 use crate::bottlerocket::path::{AWS_CONFIG, AWS_CREDENTIALS, HostPath};
 use crate::bottlerocket::settings::{CONFIG, CREDENTIALS, NODE_NAME};
@@ -43,6 +43,10 @@ pub fn gather<'a>(pass: &mut Pass, claim: &'a Claim) -> Supply<'a> {
     match &claim.proof {
         Proof::Ssm(issued) => supply.keys = issued.clone(),
         Proof::Certificate(certified) => examine_pair(pass, certified, &mut supply),
+        Proof::Tpm(key) => claim
+            .name
+            .iter()
+            .for_each(|name| tpm::examine(pass, key, name)),
     }
     if let Some(issued) = &supply.keys {
         static_keys::note_times(pass, issued);
@@ -107,6 +111,8 @@ fn access(pass: &Pass, claim: &Claim) -> Access {
         rendered(AWS_CONFIG).text(),
     ) {
         Access::BeingRemoved
+    } else if let Proof::Tpm(key) = &claim.proof {
+        tpm::access(pass, key)
     } else {
         match claim.certified().filter(|_| pass.os.has_shell()) {
             // A pair that someone else is yet to put there may come at any moment.
@@ -129,8 +135,9 @@ fn is_leaving_helper(pass: &Pass, claim: &Claim) -> bool {
 /// Takes the old identity's credentials away, once the new one has some. Until then the old one
 /// may as well work.
 pub fn revoke(pass: &mut Pass, supply: &Supply) {
-    let is_ready = match supply.claim.certified() {
-        Some(certified) if !supply.is_static => certified.pair.is_ok(),
+    let is_ready = match &supply.claim.proof {
+        Proof::Certificate(certified) if !supply.is_static => certified.pair.is_ok(),
+        Proof::Tpm(key) if !supply.is_static => key.certificate.is_ok(),
         _ => supply
             .keys
             .as_ref()
@@ -163,6 +170,9 @@ pub fn deliver(pass: &mut Pass, supply: &Supply, _: &Confirmed) {
         Some(issued) if supply.is_static => static_keys::deliver(pass, issued),
         Some(issued) => pod_identity::keep(pass, &issued.keys),
         None => {}
+    }
+    if let (Proof::Tpm(key), false) = (&supply.claim.proof, supply.is_static) {
+        tpm::install(pass, key);
     }
     // Even with no `sh`, so that the helper works from the first moment of an updated OS.
     if let Some(certified) = supply.claim.certified()

@@ -7,20 +7,28 @@ use crate::bottlerocket::path::HostPath;
 use crate::finding::Code;
 use crate::provider::roles_anywhere::Setup;
 use crate::secret::{Secret, fingerprint};
-use crate::spec::FileSpec;
+use crate::spec::{FileSpec, Provider};
 
 pub fn holds(host: &dyn HostView, path: &HostPath, seen: &Seen, wanted: &FileData) -> bool {
     matches!(seen, Seen::File(data, _) if data == wanted) && !host.is_link(path)
 }
 
 pub fn reconcile(pass: &mut Pass) {
-    let setup = pass
+    let may_have_pki = pass.spec.provider == Provider::RolesAnywhere && !pass.spec.files.is_empty();
+    let setup = may_have_pki
+        .then(|| Setup::new(pass.spec, pass.settings).ok())
+        .flatten();
+    let chain = setup.as_ref().and_then(|setup| setup.chain_file(pass.spec));
+    // With the key in the TPM, its certificate is the credential, and waits for the identity.
+    let withheld = setup
+        .filter(Setup::has_tpm_key)
+        .map(|setup| setup.paths.certificate);
+    for file in pass
         .spec
-        .pair
-        .as_ref()
-        .and_then(|_| Setup::new(pass.spec, pass.settings).ok());
-    let chain = setup.and_then(|setup| setup.chain_file(pass.spec));
-    for file in &pass.spec.files {
+        .files
+        .iter()
+        .filter(|file| Some(&file.path) != withheld.as_ref())
+    {
         if chain == Some(file) && pass.host.file(&file.path) != Seen::Missing {
             // The old pair needs the old chain, so the new one is written with its pair.
         } else if file.append {

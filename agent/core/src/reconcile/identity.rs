@@ -8,8 +8,9 @@ use super::pass::Pass;
 use crate::bottlerocket::settings::{
     CLUSTER_CERTIFICATE, LABELS, NODE_NAME, PROVIDER_ID, Settings, TAINTS,
 };
-use crate::bottlerocket::{kubelet_rules, model};
-use crate::finding::Finding;
+use crate::bottlerocket::variant::Build;
+use crate::bottlerocket::{model, objections};
+use crate::finding::{Code, Finding};
 use crate::spec::Provider;
 use crate::status::State;
 use crate::{identity, names};
@@ -178,7 +179,8 @@ fn withhold_what_stops_kubelet(pass: &Pass, changes: &mut Settings) {
     while !changes.is_empty() {
         let mut result = pass.settings.clone();
         result.overlay(changes);
-        let objections = kubelet_rules::objections(&result);
+        let mut objections = objections::to_values(&result, Build::of(pass.os));
+        objections.retain(|its| its.finding.is(Code::KubeletConflict));
         let is_objected = |key: &str| objections.iter().any(|its| its.concerns(key));
         if !changes.keys().any(is_objected) {
             return;

@@ -21,7 +21,7 @@ const AFTER_A_REFUSED_RESTART: Duration = Duration::from_secs(60);
 pub struct Memory {
     /// The part that outlives the process.
     pub record: Record,
-    /// Whether to ask AWS about what already works: the pair, and the cluster's CA.
+    /// Whether to check what already works: the pair, its helper's command, and the cluster's CA.
     pub makes_checks: bool,
     /// `state.json` was lost, so an append that shows in its file counts as done.
     pub has_lost_state: bool,

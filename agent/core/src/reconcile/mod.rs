@@ -22,6 +22,7 @@ mod record;
 mod remote;
 mod session;
 mod static_keys;
+mod tpm;
 
 pub use action::Action;
 pub use applies::pending as apply_pending;
@@ -32,6 +33,7 @@ pub use record::Record;
 
 use crate::advice;
 use crate::bottlerocket::host::Observed;
+use crate::bottlerocket::variant::Build;
 use crate::finding::{Code, Finding};
 use crate::spec::Spec;
 use crate::stored::Stored;
@@ -50,7 +52,7 @@ pub fn plan(
     if let Err(finding) = reconcile(&mut pass) {
         pass.report(finding);
     }
-    for finding in advice::on_settings(spec, &pass.known) {
+    for finding in advice::on_machine(spec, &pass.known, Build::of(seen.os)) {
         if finding.is(Code::ControlDisabled) {
             // The credentials at hand still work, and their end has its own finding.
             pass.warn(finding);

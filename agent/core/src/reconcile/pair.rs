@@ -11,6 +11,7 @@ use crate::finding::{Code, Finding};
 use crate::pki::{Pair, certificates_pem};
 use crate::provider::claim::{Certified, PairOwner};
 use crate::provider::helper::{self, CREDENTIAL_PROCESS, Helper};
+use crate::status::State;
 use crate::text::to_base64;
 
 /// Reports what can be told of the pair without asking AWS.
@@ -25,7 +26,13 @@ pub fn inspect(pass: &mut Pass, certified: &Certified, pair: &Pair, name: &str) 
             "keep the chain in a file of its own, and name it with --intermediates",
         ));
     }
-    let findings = [pair.warnings(name, &place), certified.setup.warnings(name)];
+    let findings = [
+        pair.warnings(name, &place),
+        certified.setup.warnings(name),
+        certified
+            .setup
+            .faults(name, pass.os.has_shell() && pass.memory.makes_checks),
+    ];
     let of_time = [
         pair.expiring(now, &place),
         pair.expired(now, &place),
@@ -95,7 +102,11 @@ pub fn install(pass: &mut Pass, certified: &Certified, pair: &Pair) -> Installat
             return Installation::UnderWay;
         }
     }
-    match &certified.command {
+    point_helper(pass, &certified.command)
+}
+
+pub fn point_helper(pass: &mut Pass, command: &Result<Helper, Finding>) -> Installation {
+    match command {
         Ok(command)
             if Helper::configured(pass.settings).ok().flatten().as_ref() == Some(command) =>
         {
@@ -105,7 +116,8 @@ pub fn install(pass: &mut Pass, certified: &Certified, pair: &Pair) -> Installat
         }
         Ok(_) if pass.has_linked_credentials => pass.report(linked()),
         Ok(command) => pass.act(Action::Commit(command.settings(pass.settings))),
-        Err(finding) => pass.report(finding.clone()),
+        // Whatever its code, the helper cannot run.
+        Err(finding) => pass.plan.health.worsen(State::Degraded, finding.clone()),
     }
     Installation::UnderWay
 }

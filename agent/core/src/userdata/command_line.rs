@@ -1,6 +1,7 @@
 //! The two command lines of AWS's bootstrap container. They are parsed and never run.
 
 use super::Draft;
+use super::script::{Statement, statements};
 use super::write_files::Entry;
 use crate::document::tree::{Element, Place, Value};
 use crate::finding::{Code, Finding};
@@ -19,12 +20,11 @@ const SSM_FLAGS: [&str; 4] = [
 const ROLES_ANYWHERE_FLAGS: [&str; 4] = ["--certificate", "--key", "--dry-run", POD_IDENTITY];
 const MAX_BYTES: usize = 64 << 10;
 
-/// The text from the command on, if only comments and `set` lines come before it.
+/// The text from the command on, if only harmless lines come before it.
 pub fn find(text: &str) -> Option<&str> {
-    let mut rest = text.trim_start();
-    while rest.starts_with('#') || rest.starts_with("set -") {
-        rest = rest.split_once('\n')?.1.trim_start();
-    }
+    let harmless = statements(text).take_while(Statement::is_harmless);
+    let rest = text[harmless.map(|its| its.text.len()).sum()..].trim_start();
+    let rest = rest.strip_prefix("exec ").unwrap_or(rest);
     let program = rest.split_whitespace().next()?.rsplit('/').next()?;
     [SSM, ROLES_ANYWHERE].contains(&program).then_some(rest)
 }
@@ -69,8 +69,9 @@ fn parse(command: &str, origin: &str) -> Result<(String, Element), Finding> {
             "give one command, with each value written out and in quotes: no shell runs it";
         Code::BadCommand.at(origin, cause, remedy)
     };
-    // Blanks after a continuation's backslash are invisible, and never meant.
-    let lines: Vec<&str> = command.lines().map(str::trim_end).collect();
+    let others =
+        statements(command).filter(|its| !its.is_harmless() && its.text.trim() != "exit 0");
+    let lines = Vec::from_iter(others.flat_map(|its| its.text.lines()).map(str::trim_end));
     let words = shlex::split(&lines.join("\n")).ok_or_else(|| refuse("a quote is not closed"))?;
     let mut words = words.into_iter().filter(|word| !word.is_empty()).peekable();
     let program = words.next().unwrap_or_default();

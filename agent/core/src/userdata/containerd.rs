@@ -12,6 +12,28 @@ const PLUGINS: [&str; 4] = [
     "io.containerd.transfer.v1.local",
 ];
 
+/// The last names of keys, each with the value that Bottlerocket gives it or leaves it at.
+const UNCHANGED: [(&str, &str); 9] = [
+    ("root", "/var/lib/containerd"),
+    ("state", "/run/containerd"),
+    ("address", "/run/containerd/containerd.sock"),
+    ("bin_dir", "/opt/cni/bin"),
+    ("conf_dir", "/etc/cni/net.d"),
+    ("discard_unpacked_layers", "false"),
+    ("enable_selinux", "true"),
+    ("runtime_type", "io.containerd.runc.v2"),
+    ("SystemdCgroup", "true"),
+];
+
+fn is_unchanged(path: &[&str], element: &Element) -> bool {
+    // Any other runtime would be one that Bottlerocket lacks.
+    let mut runtime = path.iter().skip_while(|name| **name != "runtimes");
+    runtime.nth(1).is_none_or(|name| *name == "runc")
+        && UNCHANGED
+            .iter()
+            .any(|(name, value)| path.last() == Some(name) && element.text() == Ok(value))
+}
+
 pub fn read(config: &Element, mapper: &mut Mapper) {
     let origin = config.place.to_string();
     let parsed = config.text().and_then(|text| toml::parse(text, &origin));
@@ -38,7 +60,7 @@ fn walk(path: &[&str], element: &Element, mapper: &mut Mapper) {
             }
             return;
         }
-        _ if path == ["version"] => return,
+        _ if path == ["version"] || is_unchanged(path, element) => return,
         (["concurrent_layer_fetch_buffer"], _)
             if element.parsed("", |n| n.parse::<u64>().ok()).is_ok() =>
         {

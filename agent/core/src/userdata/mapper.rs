@@ -1,5 +1,6 @@
 //! Turns a NodeConfig's options into settings, and notes those that Bottlerocket cannot take.
 
+use super::Context;
 use super::draft::Draft;
 use crate::bottlerocket::model::Reader;
 use crate::bottlerocket::settings::Settings;
@@ -11,6 +12,7 @@ pub struct Mapper<'a> {
     pub model: Reader,
     pub draft: &'a mut Draft,
     pub mapped: Settings,
+    pub context: &'a Context<'a>,
 }
 
 impl Mapper<'_> {
@@ -21,6 +23,12 @@ impl Mapper<'_> {
         for finding in found.errors {
             if finding.is(Code::SettingTooNew) || finding.is(Code::UnknownKey) {
                 self.draft.unsupported.error(finding);
+            } else if self.context.in_use {
+                // An earlier release accepted it, and the node must not lose all else over it.
+                let cause = format!("{}, so the agent does not set it", finding.cause);
+                self.draft
+                    .findings
+                    .warn(Code::HeldBack.at(finding.place, cause, finding.remedy));
             } else {
                 self.draft.findings.error(finding);
             }

@@ -129,6 +129,13 @@ fn check_boundaries(part: &ParsedMail, origin: &str) -> Result<(), Finding> {
         .split(|byte| *byte == b'\n')
         .map(<[u8]>::trim_ascii_end);
     let closed = lines.any(|line| line == closing.as_bytes());
+    // Some tools end with a plain boundary. Every part before it is whole all the same.
+    let opening = format!("\n--{boundary}");
+    let closed = closed
+        || part
+            .raw_bytes
+            .trim_ascii_end()
+            .ends_with(opening.as_bytes());
     let preamble = part.get_body_raw().unwrap_or_default();
     let (cause, remedy) = if part.subparts.is_empty() || preamble.contains(&b':') {
         (

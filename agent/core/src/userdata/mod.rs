@@ -10,6 +10,7 @@ mod mime;
 mod native;
 mod node_config;
 mod pair;
+mod script;
 mod write_files;
 
 pub use adopt::{Adopted, Sources};
@@ -130,6 +131,22 @@ fn gather_document(document: &Element, draft: &mut Draft) {
         node_config::gather(document, draft);
     } else {
         native::read(document, draft);
+    }
+}
+
+/// What other systems boot from, if that is what this text starts as.
+pub(crate) fn kind_of(text: &str) -> Option<&'static str> {
+    let text = text.trim_start();
+    if mime::is_archive(text.as_bytes()) {
+        Some("a MIME archive")
+    } else if text.lines().any(|line| line.starts_with("apiVersion:")) {
+        Some("a NodeConfig")
+    } else if text.starts_with("#cloud-config") {
+        Some("cloud-config")
+    } else if text.starts_with("#!") || command_line::find(text).is_some() {
+        Some("a shell script")
+    } else {
+        None
     }
 }
 

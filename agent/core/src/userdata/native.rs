@@ -18,26 +18,36 @@ const OPTIONS: [&str; 4] = [
 pub const NO_SHELL: &str =
     "give the agent the NodeConfig itself, and move other commands to a bootstrap container";
 
-/// cloud-init's other modules, and what does their work on Bottlerocket.
+/// cloud-init's other top-level keys, and what does their work on Bottlerocket.
 const MODULES: [(&str, &str); 8] = [
     ("runcmd bootcmd power_state phone_home", NO_SHELL),
     (
-        "packages package_update package_upgrade package_reboot_if_required apt yum_repos snap repo_update repo_upgrade",
+        "packages package_update package_upgrade package_reboot_if_required apt apt_pipelining \
+         apt_reboot_if_required apt_update apt_upgrade apk_repos yum_repos yum_repo_dir zypper snap \
+         repo_update repo_upgrade ansible chef puppet salt_minion mcollective landscape spacewalk \
+         lxd wireguard fan drivers rh_subscription ubuntu_advantage ubuntu_pro",
         "run the software in a host container or a DaemonSet",
     ),
     (
-        "users user groups ssh_authorized_keys ssh_keys ssh_pwauth ssh_deletekeys chpasswd password disable_root",
+        "users user groups ssh ssh_authorized_keys ssh_keys ssh_pwauth ssh_deletekeys ssh_import_id \
+         ssh_genkeytypes ssh_publish_hostkeys ssh_quiet_keygen ssh_fp_console_blacklist \
+         ssh_key_console_blacklist no_ssh_fingerprints allow_public_ssh_keys authkey_hash chpasswd \
+         password disable_root disable_root_opts",
         "give SSH keys to the admin container in first-boot settings",
     ),
     (
-        "hostname fqdn preserve_hostname manage_etc_hosts prefer_fqdn_over_hostname",
+        "hostname fqdn preserve_hostname manage_etc_hosts prefer_fqdn_over_hostname create_hostname_file",
         "remove it: the agent sets the host name to the node's name",
     ),
     ("ntp", "set settings.ntp.time-servers"),
     ("ca_certs ca-certs", "set settings.pki"),
     ("resolv_conf manage_resolv_conf", "set settings.dns"),
     (
-        "mounts disk_setup fs_setup growpart resize_rootfs swap timezone locale keyboard final_message output rsyslog network cloud_final_modules",
+        "mounts mount_default_fields disk_setup fs_setup device_aliases growpart resize_rootfs swap \
+         timezone locale locale_configfile keyboard final_message output reporting rsyslog network \
+         cloud_init_modules cloud_config_modules cloud_final_modules autoinstall byobu_by_default \
+         disable_ec2_metadata grub-dpkg grub_dpkg launch-index merge_type migrate random_seed rpi \
+         system_info updates vendor_data version datasource datasource_list",
         "remove it",
     ),
 ];

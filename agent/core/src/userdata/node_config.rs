@@ -7,7 +7,7 @@ use crate::bottlerocket::path::{AWS_CONFIG, HostPath};
 use crate::bottlerocket::settings::{self, Settings};
 use crate::document::tree::{Element, Place, Value};
 use crate::finding::{Code, Finding, Findings};
-use crate::provider::roles_anywhere;
+use crate::provider::{helper, roles_anywhere};
 use crate::spec::activation::{Activation, control_user_data};
 use crate::spec::{PairPaths, Provider, Role};
 use crate::{cluster, names};
@@ -192,6 +192,7 @@ pub fn read(fields: &Fields, draft: &mut Draft, context: &Context) {
         model,
         draft,
         mapped,
+        context,
     };
     kubelet::read(
         fields.get("kubelet.config"),
@@ -258,7 +259,7 @@ fn read_provider(fields: &Fields, draft: &mut Draft, context: &Context) {
             "hybrid.iamRolesAnywhere",
             &element.place,
         );
-        draft.spec.role = read_role(fields, &mut draft.findings);
+        draft.spec.role = read_role(fields, context, &mut draft.findings);
     }
     let control_has_one =
         control_user_data(context.settings).is_ok_and(|data| data.contains_key("ssm"));
@@ -270,23 +271,18 @@ fn read_provider(fields: &Fields, draft: &mut Draft, context: &Context) {
     }
 }
 
-fn read_role(fields: &Fields, findings: &mut Findings) -> Option<Role> {
+fn read_role(fields: &Fields, context: &Context, findings: &mut Findings) -> Option<Role> {
     let field = |name: &str| fields.require(&format!("hybrid.iamRolesAnywhere.{name}"));
-    let node_name = field("nodeName")
-        .and_then(|element| element.checked(names::NODE_NAME_FORM, names::is_node_name));
+    // An earlier release took 64 characters. Such a node is told so, and keeps its credentials.
+    let fits =
+        |name: &str| names::is_node_name(name) && (context.in_use || names::is_label_value(name));
+    let node_name =
+        field("nodeName").and_then(|element| element.checked(names::NODE_NAME_FORM, fits));
     let node_name = findings.keep(node_name);
-    let arns = [
-        ("trustAnchorArn", "rolesanywhere", "trust-anchor"),
-        ("profileArn", "rolesanywhere", "profile"),
-        ("roleArn", "iam", "role"),
-    ];
-    let [trust_anchor_arn, profile_arn, role_arn] =
-        arns.map(|(name, service, kind)| {
-            let what = format!("an ARN of the form arn:aws:{service}:…:ACCOUNT:{kind}/…");
-            findings.keep(field(name).and_then(|element| {
-                element.checked(&what, |arn| names::is_arn(arn, service, kind))
-            }))
-        });
+    let [trust_anchor_arn, profile_arn, role_arn] = helper::ARNS.map(|arn| {
+        let checked = |element: &Element| element.checked(&arn.form(), |text| arn.fits(text));
+        findings.keep(field(arn.field).and_then(checked))
+    });
 
     let [certificate, key] = DEFAULT_PAIR_PATHS.map(|(name, default)| match field(name) {
         Ok(element) => findings.keep(HostPath::at(element)),

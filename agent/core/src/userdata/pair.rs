@@ -32,6 +32,10 @@ fn candidates(draft: &Draft, context: &Context) -> Vec<PairPaths> {
 
 /// Takes the pair out of the files, since it is written where the helper looks.
 pub fn take(draft: &mut Draft, context: &Context) {
+    let configured = Helper::configured(context.settings).ok().flatten();
+    if draft.spec.role.is_none() && configured.is_some_and(|helper| helper.tpm_handle().is_some()) {
+        return;
+    }
     let candidates = candidates(draft, context);
     let files = &mut draft.files.by_path;
     let findings = &mut draft.findings;

@@ -25,7 +25,11 @@ fn the_fixture_of_every_option_reaches_every_setting() {
     }
     assert_eq!(settings.table("container-runtime").count(), 7);
     assert_eq!(settings.text("kubernetes.node-labels.rack"), Some("010"));
-    assert_eq!(settings.text("kubernetes.server-key"), Some("a2V5"));
+    assert_eq!(
+        settings.decoded("kubernetes.server-key").expose(),
+        &case("pki/site-node.key")
+    );
+    assert_eq!(hybrid_core::advice::on_kubelet(&settings), []);
     assert_eq!(
         settings.get("kubernetes.cpu-manager-policy-options"),
         Some(&json!(["full-pcpus-only"]))
@@ -43,7 +47,7 @@ fn a_flag_means_what_its_config_key_does() {
             json!({"clusterDNS": ["10.0.0.1", "10.0.0.2"]}),
         ),
         (
-            "--eviction-hard='memory.available<5%'",
+            "--eviction-hard='memory.available<5%,nodefs.available<10%,nodefs.inodesFree<5%'",
             json!({"evictionHard": {"memory.available": "5%"}}),
         ),
         (
@@ -167,4 +171,89 @@ fn the_docs_list_every_row() {
         repository_file("docs/user-data.md").contains(&format!("|---|\n{table}\n")),
         "\n{table}"
     );
+}
+
+#[test]
+fn the_config_merges_over_nodeadms_thresholds_and_the_flag_replaces_them() {
+    let thresholds =
+        |kubelet| mapped(with(kubelet)).to_nested().expose()["kubernetes"]["eviction-hard"].clone();
+    let config = json!({"evictionHard": {"memory.available": "500Mi"}});
+    assert_eq!(
+        thresholds(json!({"config": config})),
+        json!({"memory.available": "500Mi", "nodefs.available": "10%", "nodefs.inodesFree": "5%"})
+    );
+    assert_eq!(
+        thresholds(json!({"config": config, "flags": ["--eviction-hard=pid.available<5%"]})),
+        json!({"pid.available": "5%"})
+    );
+}
+
+#[test]
+fn a_plain_intent_gets_the_spelling_that_survives_the_template() {
+    for (config, key, expected) in [
+        (
+            json!({"reservedSystemCPUs": 3}),
+            "reserved-cpus",
+            json!("3-3"),
+        ),
+        (
+            json!({"reservedSystemCPUs": "0,1"}),
+            "reserved-cpus",
+            json!("0,1"),
+        ),
+        (
+            json!({"containerLogMaxSize": "10485760"}),
+            "container-log-max-size",
+            json!("10240Ki"),
+        ),
+        (
+            json!({"cpuManagerPolicy": "Static"}),
+            "cpu-manager-policy",
+            json!("static"),
+        ),
+        (
+            json!({"registerWithTaints": [{"key": "a", "effect": "NoExecute"}, {"key": "a", "effect": "NoExecute"}]}),
+            "node-taints.a",
+            json!([":NoExecute"]),
+        ),
+    ] {
+        let settings = mapped(with(json!({"config": config})));
+        assert_eq!(settings.get(&format!("kubernetes.{key}")), Some(&expected));
+    }
+}
+
+#[test]
+fn what_the_os_already_has_is_accepted_and_no_other_value() {
+    for (spec, other) in [
+        (
+            "kubelet: {flags: [--fail-swap-on=false]}",
+            ("false", "true"),
+        ),
+        (
+            "kubelet: {flags: [--register-node]}",
+            ("node", "node=false"),
+        ),
+        (
+            "kubelet: {config: {streamingConnectionIdleTimeout: 4h0m0s}}",
+            ("4h", "1h"),
+        ),
+        (
+            "kubelet: {config: {featureGates: {RotateKubeletServerCertificate: true}}}",
+            ("true", "false"),
+        ),
+        (
+            "containerd: {config: 'plugins.cri.containerd.runtimes.runc.options.SystemdCgroup = true'}",
+            ("runc", "kata"),
+        ),
+    ] {
+        assert_eq!(
+            mapped(format!("{HEAD}  {spec}\n")),
+            mapped(HEAD.into()),
+            "{spec}"
+        );
+        assert_refused(
+            format!("{HEAD}  {}\n", spec.replace(other.0, other.1)),
+            "unsupported",
+        );
+    }
 }

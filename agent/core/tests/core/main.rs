@@ -12,6 +12,7 @@ mod lives;
 
 mod planner;
 mod properties;
+mod scripts;
 mod sessions;
 mod stored;
 mod structure;

@@ -37,7 +37,7 @@ fn bad_base(base: &Path, cause: impl Into<String>) -> Finding {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let Arguments { base, out, .. } = arguments;
-    let user_data = shareable(&arguments.settings, &arguments.target.options())?;
+    let user_data = shareable(&arguments.settings, &arguments.target)?;
     if out.is_dir()
         || fs::canonicalize(out)
             .is_ok_and(|out| fs::canonicalize(base).is_ok_and(|base| base == out))
@@ -78,7 +78,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 /// The file's text, if it is valid and every machine may see it.
-fn shareable(path: &Path, options: &check::Options) -> anyhow::Result<String> {
+fn shareable(path: &Path, target: &Target) -> anyhow::Result<String> {
     let (origin, bytes) = (
         path.display().to_string(),
         files::read(path, layers::MAX_BYTES)?,
@@ -87,9 +87,9 @@ fn shareable(path: &Path, options: &check::Options) -> anyhow::Result<String> {
         mut findings,
         settings,
         ..
-    } = check::file(&bytes, &origin, options);
+    } = check::file_for(&bytes, &origin, &target.whole());
     let settings = settings.unwrap_or_default();
-    for key in secrets_in::settings(&settings, options) {
+    for key in secrets_in::settings(&settings, &target.options()) {
         let cause = "this holds a secret, and everyone who can read the OVA would have it";
         let remedy =
             "give it to each VM in guestinfo: pools/POOL.toml from `hybridctl render` has none";

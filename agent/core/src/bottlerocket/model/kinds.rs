@@ -85,7 +85,7 @@ impl Kind {
             Self::Hostname => text_that(&names::is_hostname),
             Self::Url => text_that(&is_url),
             Self::Percent => text_that(&is_percent),
-            Self::Quantity => text_that(&is_quantity),
+            Self::Quantity => text_that(&|text| quantity(text).is_some()),
             Self::Duration => text_that(&is_duration),
             Self::OneOf(choices) => text_that(&|text| choices.contains(&text)),
             Self::List(kind) => match &element.value {
@@ -133,14 +133,15 @@ fn integer(text: &str, strict: bool) -> Option<i64> {
     let digits = if strict {
         text
     } else {
-        text.trim_end_matches(".0")
+        text.strip_suffix(".0").unwrap_or(text)
     };
     digits.parse().ok()
 }
 
 fn is_percent(text: &str) -> bool {
     let number = text.strip_suffix('%').and_then(decimal);
-    number.is_some_and(|number| number < 100.0)
+    // The API compares it in single precision.
+    number.is_some_and(|number| (number as f32) < 100.0)
 }
 
 /// Stricter than the API, which lets a line break through into kubelet's YAML.
@@ -156,17 +157,23 @@ fn decimal(text: &str) -> Option<f64> {
     text.parse().ok().filter(|_| plain)
 }
 
-/// Without a bare `K`, which the API takes and kubelet does not.
-fn is_quantity(text: &str) -> bool {
+/// The value of a Kubernetes quantity. The API takes a bare `K` too, and kubelet does not.
+pub fn quantity(text: &str) -> Option<f64> {
     let split = text
         .find(|c: char| c.is_ascii_alphabetic())
         .unwrap_or(text.len());
     let (number, suffix) = text.split_at(split);
-    let is_exponent = suffix
-        .strip_prefix('e')
-        .is_some_and(|n| n.parse::<u8>().is_ok());
-    let suffixes = " n u m k M G T P E Ki Mi Gi Ti Pi Ei";
-    decimal(number).is_some() && (is_exponent || suffixes.split(' ').any(|s| s == suffix))
+    let power =
+        |suffixes: &'static str| suffixes.split(' ').zip(0..).find(|(its, _)| *its == suffix);
+    let factor = if let Some((_, power)) = power("n u m  k M G T P E") {
+        1000f64.powi(power - 3)
+    } else if let Some((_, power)) = power("Ki Mi Gi Ti Pi Ei") {
+        1024f64.powi(power + 1)
+    } else {
+        let exponent = suffix.strip_prefix('e').filter(|n| !n.starts_with('+'))?;
+        10f64.powi(exponent.parse::<u8>().ok()?.into())
+    };
+    Some(decimal(number)? * factor)
 }
 
 fn is_duration(text: &str) -> bool {
@@ -174,6 +181,7 @@ fn is_duration(text: &str) -> bool {
     for unit in ["h", "m", "s", "ms"] {
         if let Some((number, after)) = rest.split_once(unit)
             && decimal(number).is_some()
+            && number.split('.').all(|digits| !digits.is_empty())
             && !after.starts_with('s')
         {
             rest = after;

@@ -3,15 +3,19 @@
 //! In `settings.tsv`, `*` is a name that the user chooses and `[]` a list of tables.
 
 mod kinds;
+mod respell;
 mod rules;
 
 use crate::bottlerocket::host::Version;
 use crate::bottlerocket::settings::segments;
 use crate::document::tree::{self, Element};
 use crate::finding::{Code, Finding, Findings};
-use crate::text::nearest;
+use crate::text::{nearest, redacted};
 use kinds::Kind;
+pub(crate) use kinds::quantity;
+pub(crate) use respell::mirror_endpoint;
 use serde_json::{Map, Value};
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 /// The last release that `settings.tsv` covers.
@@ -21,6 +25,8 @@ struct Row {
     pattern: Vec<&'static str>,
     kind: Kind,
     since: Option<Version>,
+    /// `aws` or `nvidia` for a key that only those variants have.
+    variants: &'static str,
 }
 
 static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
@@ -34,7 +40,8 @@ static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
         Some(Row {
             pattern: pattern.collect(),
             kind: Kind::parse(columns.next()?)?,
-            since: columns.next().and_then(|since| since.parse().ok()),
+            since: columns.next()?.parse().ok(),
+            variants: columns.next()?,
         })
     };
     include_str!("settings.tsv")
@@ -57,6 +64,12 @@ fn rows_below<'r>(rows: &[&'r Row], depth: usize, name: &str) -> Vec<&'r Row> {
     }
 }
 
+fn rows_at(path: &[&str]) -> Vec<&'static Row> {
+    let all = Vec::from_iter(ROWS.iter());
+    let names = path.iter().enumerate();
+    names.fold(all, |rows, (depth, name)| rows_below(&rows, depth, name))
+}
+
 /// Turns a document's values into settings.
 #[derive(Clone, Copy, Default)]
 pub struct Reader {
@@ -64,6 +77,7 @@ pub struct Reader {
     pub os_version: Option<Version>,
     pub allow_unknown: bool,
     /// Bottlerocket itself will read the document, so `1` is no string and `"1"` no number.
+    /// Otherwise we write the settings, and give each value the spelling that works.
     pub strict_types: bool,
 }
 
@@ -72,11 +86,7 @@ impl Reader {
     pub fn read(&self, key: &str, element: &Element, findings: &mut Findings) -> Option<Value> {
         let mut path = segments(key);
         path.retain(|name| !name.is_empty());
-        let mut rows: Vec<&Row> = ROWS.iter().collect();
-        for (depth, name) in path.iter().enumerate() {
-            rows = rows_below(&rows, depth, name);
-        }
-        self.walk(&rows, &path, element, findings)
+        self.walk(&rows_at(&path), &path, element, findings)
     }
 
     fn walk(
@@ -91,6 +101,11 @@ impl Reader {
         }
         let listed = rows_below(rows, path.len(), "[]");
         let only_listed = listed.len() == rows.len();
+        // The older form of the mirrors is a table too, but of registries.
+        let is_one_entry = only_listed || element.get("endpoint").is_some();
+        if !listed.is_empty() && is_one_entry && matches!(element.value, tree::Value::Map(_)) {
+            return findings.keep(Err(self.not_a_list(path, element)));
+        }
         if !listed.is_empty() && (only_listed || matches!(element.value, tree::Value::List(_))) {
             let path = [path, &["[]"]].concat();
             let items = element.items(findings).iter();
@@ -109,6 +124,8 @@ impl Reader {
                     "this name is not allowed",
                     format!("use {form}"),
                 )))
+            } else if is_split(rows, path.len(), name, child) {
+                findings.keep(Err(split_name(name, child)))
             } else if below.is_empty() || name == "[]" {
                 self.unknown(rows, path.len(), name, child, findings)
             } else {
@@ -128,7 +145,20 @@ impl Reader {
         Some(table.into())
     }
 
+    fn not_a_list(&self, path: &[&str], element: &Element) -> Finding {
+        let remedy = if self.strict_types {
+            let key = path.join(".");
+            format!("write each entry's header with double brackets, as [[settings.{key}]]")
+        } else {
+            "start each entry with `- `".into()
+        };
+        let cause = "this is one table, and Bottlerocket wants a list of them";
+        Code::BadValue.at(&element.place, cause, remedy)
+    }
+
     fn leaf(&self, row: &Row, path: &[&str], element: &Element) -> Result<Value, Finding> {
+        let respelt = (!self.strict_types).then(|| respell::element(path, element));
+        let element = respelt.as_ref().unwrap_or(element);
         let expected = || element.expected(&row.kind.to_string());
         let value = row
             .kind
@@ -182,6 +212,40 @@ impl Reader {
         findings.warn(finding);
         Some(element.to_json())
     }
+}
+
+/// Whether this is the first part of a name with dots, which TOML reads as tables inside tables.
+fn is_split(rows: &[&Row], depth: usize, name: &str, element: &Element) -> bool {
+    let takes_dots = |row: &&Row| match &row.pattern[depth..] {
+        ["*"] => true,
+        [last] => last
+            .strip_prefix(name)
+            .is_some_and(|rest| rest.starts_with('.')),
+        _ => false,
+    };
+    matches!(&element.value, tree::Value::Map(entries) if !entries.is_empty())
+        && rows.iter().any(takes_dots)
+}
+
+fn split_name(first: &str, mut element: &Element) -> Finding {
+    let (place, mut name) = (&element.place, first.to_owned());
+    while let tree::Value::Map(entries) = &element.value
+        && let Some((part, inner)) = entries.first()
+    {
+        (name, element) = (format!("{name}.{part}"), inner);
+    }
+    let cause = "this is a table, as it is when a name with a dot in it has no quotes";
+    let remedy = format!("write the whole name in quotes, as \"{}\"", redacted(&name));
+    Code::BadValue.at(place, cause, remedy)
+}
+
+/// The tables that only some variants have, each with `aws` or `nvidia`.
+pub(crate) fn tables_of_some_variants() -> &'static BTreeMap<&'static str, &'static str> {
+    static TABLES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
+        let rows = ROWS.iter().filter(|row| !row.variants.is_empty());
+        rows.map(|row| (row.pattern[0], row.variants)).collect()
+    });
+    &TABLES
 }
 
 /// Whether some setting with this last name is base64.

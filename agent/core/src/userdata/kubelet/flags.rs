@@ -1,17 +1,17 @@
 //! Kubelet's flags, recast in the shape of its config file.
 
-use super::table::{Form, ROWS, Row};
+use super::table::{Form, KNOWN, Row};
 use super::{Given, refuse_unknown};
 use crate::document::tree::{Element, Value};
 use crate::finding::Code;
 use crate::userdata::mapper::Mapper;
 
 /// As in kubelet, a flag replaces its config key. Repeated lists and tables add up; of any other
-/// flag the last wins.
-pub fn read(flags: &Element, given: &mut Given, mapper: &mut Mapper) {
+/// flag the last wins. Gives the rows that the flags set.
+pub fn read(flags: &Element, given: &mut Given, mapper: &mut Mapper) -> Vec<usize> {
     let mut from_flags = Given::new();
     for (name, element) in named_values(flags, mapper) {
-        let row = ROWS
+        let row = KNOWN
             .iter()
             .position(|row| !name.is_empty() && row.flag() == name);
         let Some(row) = row else {
@@ -27,14 +27,14 @@ pub fn read(flags: &Element, given: &mut Given, mapper: &mut Mapper) {
                 refuse_unknown(
                     &name,
                     "--",
-                    ROWS.iter().map(|row| row.flag()),
+                    KNOWN.iter().map(|row| row.flag()),
                     &element,
                     mapper,
                 );
             }
             continue;
         };
-        let form = ROWS[row].form();
+        let form = KNOWN[row].form();
         let Some(value) = mapper
             .draft
             .findings
@@ -51,9 +51,11 @@ pub fn read(flags: &Element, given: &mut Given, mapper: &mut Mapper) {
             (_, value) => replace(&mut from_flags, row, element.holding(value), mapper),
         }
     }
+    let rows = from_flags.keys().copied().collect();
     for (row, element) in from_flags {
         replace(given, row, element, mapper);
     }
+    rows
 }
 
 fn replace(given: &mut Given, row: usize, later: Element, mapper: &mut Mapper) {
@@ -63,7 +65,7 @@ fn replace(given: &mut Given, row: usize, later: Element, mapper: &mut Mapper) {
     if let Some(earlier) = given.insert(row, later.clone()).filter(is_lost) {
         let cause = format!(
             "--{} replaces this, as it does in kubelet",
-            ROWS[row].flag()
+            KNOWN[row].flag()
         );
         mapper.draft.findings.warn(Code::Overridden.at(
             &earlier.place,
@@ -100,7 +102,9 @@ fn named_values(flags: &Element, mapper: &mut Mapper) -> Vec<(String, Element)> 
         let flag = word.trim_start_matches('-');
         let (name, element) = match flag.split_once('=') {
             Some((name, value)) => (name, item.derived(value)),
-            None => match words.next_if(|(next, _)| !next.starts_with('-')) {
+            None => match words
+                .next_if(|(next, _)| !next.starts_with('-') || next.parse::<f64>().is_ok())
+            {
                 Some((value, _)) => (flag, item.derived(&value)),
                 None if is_switch(flag) => (flag, item.derived("true")),
                 None => (flag, item.holding(Value::Null)),
@@ -113,11 +117,11 @@ fn named_values(flags: &Element, mapper: &mut Mapper) -> Vec<(String, Element)> 
 
 fn is_switch(flag: &str) -> bool {
     let is_fixed_switch =
-        |row: &Row| row.flag() == flag && matches!(row.setting(), "true" | "false");
+        |row: &&Row| row.flag() == flag && matches!(row.setting(), "true" | "false");
     matches!(
         flag,
         "cpu-cfs-quota" | "seccomp-default" | "rotate-server-certificates"
-    ) || ROWS.iter().any(is_fixed_switch)
+    ) || KNOWN.iter().any(is_fixed_switch)
 }
 
 fn example(form: Form) -> &'static str {

@@ -14,7 +14,9 @@ use crate::finding::{Code, Finding, Findings};
 use crate::identity;
 use crate::spec::Provider;
 use crate::text::{self, nearest, redacted};
+use jiff::SignedDuration;
 use std::collections::BTreeMap;
+use table::KNOWN;
 
 /// Values by their row in the table.
 type Given = BTreeMap<usize, Element>;
@@ -24,13 +26,66 @@ pub(super) fn read(config: Option<&Element>, flags: Option<&Element>, mapper: &m
     if let Some(config) = config {
         read_config("", config, &mut given, mapper);
     }
-    if let Some(flags) = flags {
-        flags::read(flags, &mut given, mapper);
-    }
+    let by_flag = flags.map_or(Vec::new(), |flags| flags::read(flags, &mut given, mapper));
     for (row, element) in given {
-        let mapped = map(&ROWS[row], &element, mapper);
+        let mapped = map(KNOWN[row], &element, mapper);
         mapper.draft.findings.keep(mapped);
     }
+    if !by_flag
+        .iter()
+        .any(|row| KNOWN[*row].flag() == "eviction-hard")
+    {
+        add_default_thresholds(mapper);
+    }
+}
+
+/// The name in a NodeConfig of the option that this setting, or its table, comes from.
+pub(crate) fn option_of(key: &str) -> Option<String> {
+    let name = key.strip_prefix("kubernetes.")?.split('.').next()?;
+    let row = ROWS
+        .iter()
+        .find(|row| row.form() != Form::Fixed && row.setting() == name)?;
+    Some(match row.config_key() {
+        "" => format!("--{}", row.flag()),
+        option => option.into(),
+    })
+}
+
+/// nodeadm merges `evictionHard` over these, and kubelet has no default for a signal that is left out.
+fn add_default_thresholds(mapper: &mut Mapper) {
+    const DEFAULTS: [(&str, &str); 3] = [
+        ("memory.available", "100Mi"),
+        ("nodefs.available", "10%"),
+        ("nodefs.inodesFree", "5%"),
+    ];
+    let table = "kubernetes.eviction-hard";
+    if mapper.mapped.table(table).next().is_none() {
+        return;
+    }
+    for (signal, default) in DEFAULTS {
+        let key = settings::key(table, signal);
+        // A threshold that the operator gave as a setting is theirs.
+        let is_free = mapper
+            .context
+            .settings
+            .text(&key)
+            .is_none_or(|live| live == default);
+        if is_free && !mapper.mapped.has(&key) {
+            mapper.mapped.set(&key, default);
+        }
+    }
+}
+
+/// Whether kubelet would read the element as the fixed value.
+fn is_same(element: &Element, fixed: &str) -> bool {
+    let time = |text: &str| text.parse::<SignedDuration>().ok();
+    element.text().is_ok_and(|text| {
+        text == fixed
+            || (time(fixed).is_some() && time(text) == time(fixed))
+            || fixed
+                .parse()
+                .is_ok_and(|switch| element.boolean() == Ok(switch))
+    })
 }
 
 fn read_config(prefix: &str, table: &Element, given: &mut Given, mapper: &mut Mapper) {
@@ -39,18 +94,18 @@ fn read_config(prefix: &str, table: &Element, given: &mut Given, mapper: &mut Ma
         let below = format!("{dotted}.");
         if element.is_empty() {
             continue;
-        } else if let Some(row) = ROWS
+        } else if let Some(row) = KNOWN
             .iter()
             .position(|row| !key.is_empty() && row.config_key() == dotted)
         {
             given.insert(row, element.clone());
-        } else if ROWS.iter().any(|row| row.config_key().starts_with(&below)) {
+        } else if KNOWN.iter().any(|row| row.config_key().starts_with(&below)) {
             read_config(&below, element, given, mapper);
         } else {
             refuse_unknown(
                 &dotted,
                 "",
-                ROWS.iter().map(|row| row.config_key()),
+                KNOWN.iter().map(|row| row.config_key()),
                 element,
                 mapper,
             );
@@ -90,7 +145,7 @@ fn map(row: &Row, element: &Element, mapper: &mut Mapper) -> Result<(), Finding>
                 Value::List(items) if items.len() == 1 => &items[0],
                 _ => element,
             };
-            if !setting.split('|').any(|fixed| only.text() == Ok(fixed)) {
+            if !setting.split('|').any(|fixed| is_same(only, fixed)) {
                 let fixed = setting.split('|').next().unwrap_or_default();
                 mapper.unsupported(
                     element,
@@ -159,10 +214,15 @@ fn taints(list: &Element, findings: &mut Findings) -> Result<Value, Finding> {
         let value = taint.get("value").map_or(Ok(""), Element::text)?;
         let effect = taint.require("effect")?.text()?;
         let key = taint.require("key")?.text()?;
-        by_key
-            .entry(key)
-            .or_default()
-            .push(taint.derived(&format!("{value}:{effect}")));
+        let (taints, text) = (by_key.entry(key).or_default(), format!("{value}:{effect}"));
+        // Kubelet exits on a repeated taint. A fourth one for a key is refused whatever it is.
+        if !taints
+            .iter()
+            .take(3)
+            .any(|earlier| earlier.text() == Ok(&text))
+        {
+            taints.push(taint.derived(&text));
+        }
     }
     let entry = |(key, values): (&str, _)| {
         let place = list.place.key(key, None);

@@ -1,5 +1,7 @@
 //! Every kubelet option that Bottlerocket can honour.
 
+use std::sync::LazyLock;
+
 /// How a value differs between kubelet's config, its flag and Bottlerocket's setting.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
@@ -125,3 +127,36 @@ pub const ROWS: &[Row] = &[
     Row("staticPodPath", "pod-manifest-path", Fixed, "/etc/kubernetes/static-pods|/etc/kubernetes/static-pods/"),
     Row("tlsCipherSuites", "tls-cipher-suites", Fixed, "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"),
 ];
+
+/// Options at the value that Bottlerocket gives them, or leaves them at. Nothing is lost with these.
+#[rustfmt::skip]
+const UNCHANGED: &[Row] = &[
+    Row("failSwapOn", "fail-swap-on", Fixed, "false"),
+    Row("cgroupsPerQOS", "cgroups-per-qos", Fixed, "true"),
+    Row("cpuCFSQuotaPeriod", "cpu-cfs-quota-period", Fixed, "100ms"),
+    Row("enableDebuggingHandlers", "enable-debugging-handlers", Fixed, "true"),
+    Row("enableServer", "enable-server", Fixed, "true"),
+    Row("enforceNodeAllocatable", "enforce-node-allocatable", Fixed, "pods"),
+    Row("evictionPressureTransitionPeriod", "eviction-pressure-transition-period", Fixed, "5m"),
+    Row("featureGates.RotateKubeletServerCertificate", "feature-gates", Fixed, "true|RotateKubeletServerCertificate=true"),
+    Row("healthzBindAddress", "healthz-bind-address", Fixed, "127.0.0.1"),
+    Row("healthzPort", "healthz-port", Fixed, "10248"),
+    Row("kubeReservedCgroup", "kube-reserved-cgroup", Fixed, "/runtime"),
+    Row("makeIPTablesUtilChains", "make-iptables-util-chains", Fixed, "true"),
+    Row("nodeStatusUpdateFrequency", "node-status-update-frequency", Fixed, "10s"),
+    Row("podsPerCore", "pods-per-core", Fixed, "0"),
+    Row("port", "port", Fixed, "10250"),
+    Row("registerNode", "register-node", Fixed, "true"),
+    Row("rotateCertificates", "rotate-certificates", Fixed, "false"),
+    Row("streamingConnectionIdleTimeout", "streaming-connection-idle-timeout", Fixed, "4h"),
+    Row("systemReservedCgroup", "system-reserved-cgroup", Fixed, "/system"),
+    Row("tlsMinVersion", "tls-min-version", Fixed, "VersionTLS12"),
+    Row("volumePluginDir", "volume-plugin-dir", Fixed, "/var/lib/kubelet/plugins/volume/exec"),
+    Row("", "cert-dir", Fixed, "/var/lib/kubelet/pki"),
+    Row("", "root-dir", Fixed, "/var/lib/kubelet"),
+    Row("", "runtime-cgroups", Fixed, "/runtime.slice/containerd.service"),
+];
+
+/// Every option that is known, by its place in this list.
+pub(super) static KNOWN: LazyLock<Vec<&Row>> =
+    LazyLock::new(|| ROWS.iter().chain(UNCHANGED).collect());

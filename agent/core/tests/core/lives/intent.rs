@@ -75,7 +75,7 @@ impl Intent {
         if !self.has_node_config {
             let helper = format!(
                 "[default]\ncredential_process = aws_signing_helper credential-process --certificate {PKI}/node.crt --private-key {PKI}/node.key \
-                 --trust-anchor-arn {ARN}:trust-anchor/a --profile-arn {ARN}:profile/a --role-arn a --role-session-name node-01\n"
+                 --trust-anchor-arn {ARN}:trust-anchor/a --profile-arn {ARN}:profile/a --role-arn arn:aws:iam::111122223333:role/a --role-session-name node-01\n"
             );
             live.set(CONTROL_USER_DATA, to_base64("{}"));
             live.set(CONFIG, to_base64(helper));

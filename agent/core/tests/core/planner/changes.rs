@@ -170,7 +170,7 @@ fn with_own_helper(user_data: &str, more_flags: &str) -> FakeHost {
     let config = format!(
         "[default]\ncredential_process = aws_signing_helper credential-process --certificate /var/site/a.crt \
          --private-key /var/site/a.key --intermediates {SITE_CHAIN} --trust-anchor-arn {arn}:trust-anchor/a \
-         --profile-arn {arn}:profile/a --role-arn a{more_flags}\n"
+         --profile-arn {arn}:profile/a --role-arn arn:aws:iam::111122223333:role/a{more_flags}\n"
     );
     let mut host = FakeHost::new(user_data);
     host.live.set(CONFIG, to_base64(config));

@@ -68,7 +68,14 @@ fn an_ordinary_restart_is_no_change_of_state() {
 fn a_value_on_which_kubelet_is_known_to_exit_is_never_committed() {
     for (option, setting) in [
         ("containerLogMaxFiles: 1", "container-log-max-files"),
-        ("containerLogMaxSize: '10485760'", "container-log-max-size"),
+        (
+            "cpuManagerPolicyOptions: {full-pcpus-only: true}",
+            "cpu-manager-policy-options",
+        ),
+        (
+            "allowedUnsafeSysctls: [vm.swappiness]",
+            "allowed-unsafe-sysctls",
+        ),
         (
             "containerLogMonitorInterval: 500ms",
             "container-log-monitor-interval",

@@ -1,11 +1,13 @@
 //! A Roles Anywhere certificate and its key, read from PEM as people paste it.
 
+mod fitness;
+
 use crate::finding::{Code, Finding, Findings};
 use crate::secret::Secret;
 use crate::text;
 use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair, RsaKeyPair};
 use aws_lc_rs::{digest, rand::SystemRandom};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use pem::{EncodeConfig, LineEnding, Pem};
 use x509_parser::{certificate::X509Certificate, parse_x509_certificate};
 
@@ -13,6 +15,14 @@ use x509_parser::{certificate::X509Certificate, parse_x509_certificate};
 const MAX_INTERMEDIATES: usize = 5;
 /// In bytes, with its curve written out. RSA of 2048 bits is longer.
 const LONGEST_EC_KEY: usize = 1000;
+
+/// The OIDs of RSA with MD5, RSA with SHA-1 (twice), and ECDSA with SHA-1.
+const WEAK_SIGNATURES: [&str; 4] = [
+    "1.2.840.113549.1.1.4",
+    "1.2.840.113549.1.1.5",
+    "1.3.14.3.2.29",
+    "1.2.840.10045.4.1",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Certificate {
@@ -49,6 +59,13 @@ impl Certificate {
         })
     }
 
+    /// Whether it is signed with SHA-1 or MD5.
+    fn has_weak_digest(&self) -> bool {
+        parse_x509_certificate(&self.der).is_ok_and(|(_, parsed)| {
+            WEAK_SIGNATURES.contains(&&*parsed.signature_algorithm.algorithm.to_id_string())
+        })
+    }
+
     pub fn is_signed_by(&self, issuer: &Certificate) -> bool {
         match [self, issuer].map(|certificate| parse_x509_certificate(&certificate.der)) {
             [Ok((_, subject)), Ok((_, issuer))] => {
@@ -72,6 +89,22 @@ pub fn certificates(content: &[u8], place: &str) -> Result<Vec<Certificate>, Fin
         return Err(not_pem(place, "there is no PEM certificate here"));
     }
     Ok(found)
+}
+
+/// Whether each PEM block is a certificate, as Bottlerocket's API reads them; at least one.
+pub(crate) fn is_strict_bundle(content: &[u8]) -> bool {
+    let mut blocks = x509_parser::pem::Pem::iter_from_buffer(content).peekable();
+    blocks.peek().is_some()
+        && blocks.all(|block| block.is_ok_and(|block| block.parse_x509().is_ok()))
+}
+
+/// Whether some PEM block has its first line to itself, as Go's reader demands.
+pub(crate) fn starts_a_line_of_pem(content: &[u8]) -> bool {
+    let mut lines = content
+        .split(|byte| *byte == b'\n')
+        .map(<[u8]>::trim_ascii_end);
+    lines
+        .any(|line| line.starts_with(b"-----BEGIN ") && line.ends_with(b"-----") && line.len() < 64)
 }
 
 pub fn certificates_pem(certificates: &[Certificate]) -> String {
@@ -239,61 +272,19 @@ impl Pair {
     }
 
     pub fn expired(&self, now: Timestamp, place: &str) -> Option<Finding> {
-        (now > self.leaf.not_after).then(|| {
-            let cause = format!("the certificate expired at {}", self.leaf.not_after);
-            let remedy = "supply a new certificate, or correct the clock";
-            Code::CertificateExpired.at(place, cause, remedy)
-        })
+        self.leaf.expired(now, place)
     }
 
-    /// From 30 days ahead, or a third of a shorter life. The wording changes as the day nears, so
-    /// that the console says it again.
     pub fn expiring(&self, now: Timestamp, place: &str) -> Option<Finding> {
-        let left = self.leaf.not_after.duration_since(now);
-        let life = self.leaf.not_after.duration_since(self.leaf.not_before);
-        let spans = [(1, "a day"), (7, "a week"), (30, "30 days")];
-        let (_, span) = spans
-            .into_iter()
-            .find(|(days, _)| left < SignedDuration::from_hours(days * 24))?;
-        (!left.is_negative() && left < life / 3).then(|| {
-            let cause = format!(
-                "the certificate expires within {span}, at {}",
-                self.leaf.not_after
-            );
-            Code::CertificateExpiring.at(place, cause, "supply a new certificate")
-        })
+        self.leaf.expiring(now, place)
     }
 
     pub fn not_yet_valid(&self, now: Timestamp, place: &str) -> Option<Finding> {
-        (now < self.leaf.not_before).then(|| {
-            let cause = format!(
-                "the certificate is not valid until {}",
-                self.leaf.not_before
-            );
-            let remedy = "wait, or check the clock and settings.ntp.time-servers";
-            Code::CertificateNotYetValid.at(place, cause, remedy)
-        })
+        self.leaf.not_yet_valid(now, place)
     }
 
-    /// What may make AWS refuse the pair. The role's trust policy has the last word.
     pub(crate) fn warnings(&self, node_name: &str, place: &str) -> Vec<Finding> {
-        let mut warnings = Vec::new();
-        let common_name = self.leaf.common_name.as_deref().unwrap_or_default();
-        if common_name != node_name {
-            let common_name = text::redacted(common_name);
-            warnings.push(Code::CnMismatch.at(
-                place,
-                format!("the certificate's CN is `{common_name}`, but the node is {node_name}"),
-                "the usual trust policy needs them equal: issue a certificate for this node",
-            ));
-        }
-        if self.leaf.is_ca || !self.leaf.may_sign {
-            warnings.push(Code::CertificateUsage.at(place,
-                "Roles Anywhere refuses a CA, and a certificate without the digitalSignature key usage",
-                "issue it with basicConstraints=CA:FALSE and keyUsage=digitalSignature",
-            ));
-        }
-        warnings
+        self.leaf.warnings(&self.chain, node_name, place)
     }
 }
 

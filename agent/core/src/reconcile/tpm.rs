@@ -1,0 +1,45 @@
+//! The certificate of a key that is in the TPM. Until it is on the host, kubelet has no credentials.
+
+use super::action::Action;
+use super::identity::Access;
+use super::pair::{self, Installation};
+use super::pass::Pass;
+use super::{files, static_keys};
+use crate::provider::tpm::TpmKey;
+
+pub fn examine(pass: &mut Pass, key: &TpmKey, name: &str) {
+    for finding in key.findings(pass.spec, &pass.known, name, pass.now.wall) {
+        pass.report(finding);
+    }
+    if let Ok(certificate) = &key.certificate {
+        pass.plan.health.certificate_expires_at = Some(certificate.not_after);
+        pass.recheck_at(certificate.not_before);
+        pass.recheck_at(certificate.not_after);
+    }
+}
+
+pub fn access(pass: &Pass, key: &TpmKey) -> Access {
+    let is_withheld = |path| pass.host.file(path).bytes().is_empty();
+    match &key.file {
+        Some(file) if is_withheld(&file.path) => Access::None,
+        _ => Access::Foreign,
+    }
+}
+
+pub fn install(pass: &mut Pass, key: &TpmKey) {
+    let Ok(certificate) = &key.certificate else {
+        return;
+    };
+    if let Some(file) = &key.file {
+        let seen = pass.host.watched_file(&file.path);
+        let is_valid = (certificate.not_before..=certificate.not_after).contains(&pass.now.wall);
+        if !files::holds(pass.host, &file.path, &seen, &file.data)
+            && (is_valid || seen.bytes().is_empty())
+        {
+            return pass.act(Action::Write(vec![(file.path.clone(), file.data.clone())]));
+        }
+    }
+    if pair::point_helper(pass, &key.command) == Installation::Complete {
+        static_keys::blank(pass);
+    }
+}

@@ -39,6 +39,7 @@ impl SettingsFile {
                 "authentication-mode": "aws",
                 "cloud-provider": "",
                 "server-tls-bootstrap": true,
+                "credential-providers": {"ecr-credential-provider": {"enabled": true, "image-patterns": ["*.dkr.ecr.*.amazonaws.com"]}},
             },
         }))
     }

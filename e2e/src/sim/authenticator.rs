@@ -89,7 +89,11 @@ impl World {
         };
         // The helper drops a chain that follows the leaf.
         let leaf = blocks("--certificate", "CERTIFICATE")?.remove(0);
-        let key = pem::encode(&blocks("--private-key", "PRIVATE KEY")?[0]);
+        let named = self.helper_flag("--private-key").unwrap_or_default();
+        let key = match named.strip_prefix("handle:") {
+            Some(handle) => self.tpm.get(handle).ok_or("no such handle")?.clone(),
+            None => pem::encode(&blocks("--private-key", "PRIVATE KEY")?[0]),
+        };
         let key = rcgen::KeyPair::from_pem(&key).map_err(|error| error.to_string())?;
         let public_key = key.public_key_raw();
         if !leaf

@@ -2,7 +2,8 @@
 
 use super::datastore::Datastore;
 use super::model::Os;
-use super::render::Service;
+use super::render::{KERNEL, Service};
+use super::template::entries;
 use super::world::World;
 use super::writes::write_now;
 use crate::base64;
@@ -42,6 +43,7 @@ impl World {
         self.render(Service::ALL)
             .ok_or("a template failed")?
             .finish();
+        self.start_services()?;
         self.hostname = self.store.text("network.hostname").unwrap().into();
         for name in self.store.table("host-containers").keys() {
             self.reset_container(name);
@@ -56,6 +58,31 @@ impl World {
         self.last_pid = 0;
         self.add_process(&["/sbin/init".into()]);
         Ok(())
+    }
+
+    /// The programs of the boot that stop it.
+    fn start_services(&self) -> Result<(), String> {
+        if !self.is_toml(KERNEL) {
+            return Err("the kernel's settings cannot be read".into());
+        }
+        let lacks = |entry: &str, name| self.store.get(&format!("{entry}.{name}")).is_none();
+        for (name, entry) in entries(&self.store, "host-containers") {
+            if lacks(&entry, "source") {
+                return Err(format!("the host container {name} has no source"));
+            }
+        }
+        for (name, entry) in entries(&self.store, "kubernetes.static-pods") {
+            let is_enabled = self.store.is_true(&format!("{entry}.enabled"));
+            if lacks(&entry, "enabled") || (is_enabled && lacks(&entry, "manifest")) {
+                return Err(format!("the static pod {name} is incomplete"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_toml(&self, path: &str) -> bool {
+        self.read(path)
+            .is_some_and(|text| toml::from_str::<Value>(&text).is_ok())
     }
 
     pub fn power_off(&mut self) {

@@ -60,10 +60,9 @@ impl Datastore {
     }
 
     pub fn table(&self, dotted: &str) -> serde_json::Map<String, Value> {
-        let nested = nest(&self.live);
-        let table = parse_key(dotted)
-            .iter()
-            .fold(&nested, |table, name| &table[name]);
+        let key = parse_key(dotted);
+        let nested = nest(self.live.iter().filter(|(its, _)| its.starts_with(&key)));
+        let table = key.iter().fold(&nested, |table, name| &table[name]);
         table.as_object().cloned().unwrap_or_default()
     }
 

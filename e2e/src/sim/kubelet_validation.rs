@@ -101,7 +101,7 @@ pub fn complaint(config: &str, node: &Node, cloud_provider: &str) -> Option<&'st
         (
             config
                 .text("allowedUnsafeSysctls")
-                .is_some_and(|list| list.contains("\"*\"")),
+                .is_some_and(|list| list.split(['[', ' ', ',', ']']).any(|item| item == "*")),
             "the sysctls are not known to be namespaced",
         ),
         (

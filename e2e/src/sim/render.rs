@@ -2,13 +2,21 @@
 
 use super::datastore::Datastore;
 use super::model::Key;
-use serde_json::Value;
+use super::template::line;
+use super::{host_files, kubelet_files};
 
 pub const KUBELET_UNIT: &str = "/etc/systemd/system/kubelet.service.d/exec-start.conf";
 pub const KUBELET_CONFIG: &str = "/etc/kubernetes/kubelet/config";
 pub const KUBELET_ENV: &str = "/etc/kubernetes/kubelet/env";
 pub const KUBECONFIG: &str = "/etc/kubernetes/kubelet/kubeconfig";
 pub const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
+pub const IMAGE_PROVIDERS: &str = "/etc/kubernetes/kubelet/credential-provider-config.yaml";
+pub const PROVIDER_PROGRAMS: &str = "/usr/libexec/kubernetes/kubelet/plugins";
+pub const SERVING_CERTIFICATE: &str = "/etc/kubernetes/pki/kubelet-server.crt";
+pub const SERVING_KEY: &str = "/etc/kubernetes/pki/private/kubelet-server.key";
+pub const REGISTRIES: &str = "/etc/host-containers/host-ctr.toml";
+pub const KERNEL: &str = "/etc/kernel.toml";
+pub const UPDATES: &str = "/etc/updog.toml";
 pub const PROXY_ENV: &str = "/etc/network/proxy.env";
 pub const CA_BUNDLE: &str = "/etc/pki/tls/certs/ca-bundle.crt";
 pub const AWS_CONFIG: &str = "/root/.aws/config";
@@ -21,17 +29,20 @@ pub enum Service {
     HostContainers,
     Kubernetes,
     Pki,
+    /// Whatever restarts nothing that is simulated.
+    Others,
 }
 
 pub type Rendered = (&'static str, u32, Vec<u8>);
 
 impl Service {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Aws,
         Self::Hostname,
         Self::HostContainers,
         Self::Kubernetes,
         Self::Pki,
+        Self::Others,
     ];
 
     pub fn affected_by(key: &Key) -> &'static [Self] {
@@ -44,6 +55,7 @@ impl Service {
             ["network", "https-proxy" | "no-proxy"] => &[Self::Kubernetes, Self::HostContainers],
             ["host-containers" | "container-registry", ..] => &[Self::HostContainers],
             ["pki", ..] => &[Self::Pki],
+            ["boot" | "kernel" | "motd" | "ntp" | "updates", ..] => &[Self::Others],
             _ => &[],
         }
     }
@@ -61,21 +73,40 @@ impl Service {
                 let line = line(store, "network.hostname", "HOSTNAME=", "\n");
                 vec![("/etc/network/hostname.env", 0o644, line.into())]
             }
-            Self::HostContainers => Vec::new(),
+            Self::HostContainers => {
+                vec![(REGISTRIES, 0o600, host_files::registries(store)?.into())]
+            }
+            Self::Others => vec![
+                (KERNEL, 0o644, host_files::kernel(store).into()),
+                (UPDATES, 0o644, host_files::updates(store).into()),
+                (
+                    "/etc/chrony.conf",
+                    0o644,
+                    host_files::time_servers(store).into(),
+                ),
+                ("/etc/motd", 0o644, line(store, "motd", "", "\n").into()),
+            ],
             Self::Kubernetes => vec![
-                (KUBELET_ENV, 0o644, environment(store).into()),
-                (KUBELET_CONFIG, 0o600, config(store).into()),
-                (KUBECONFIG, 0o600, kubeconfig(store).into()),
-                (KUBELET_UNIT, 0o600, unit(store).into()),
+                (KUBELET_ENV, 0o644, kubelet_files::environment(store).into()),
+                (KUBELET_CONFIG, 0o600, kubelet_files::config(store).into()),
+                (KUBECONFIG, 0o600, kubelet_files::kubeconfig(store).into()),
+                (KUBELET_UNIT, 0o600, kubelet_files::unit(store).into()),
                 (CLUSTER_CA, 0o600, decoded("kubernetes.cluster-certificate")),
-                (PROXY_ENV, 0o644, proxy(store).into()),
+                (
+                    IMAGE_PROVIDERS,
+                    0o600,
+                    kubelet_files::image_providers(store).into(),
+                ),
+                (
+                    SERVING_CERTIFICATE,
+                    0o600,
+                    text("kubernetes.server-certificate")?,
+                ),
+                (SERVING_KEY, 0o600, text("kubernetes.server-key")?),
+                (PROXY_ENV, 0o644, host_files::proxy(store)?.into()),
             ],
             Self::Pki => {
-                let bundles = store.table("pki");
-                let trusted = bundles
-                    .keys()
-                    .filter(|name| store.is_true(&format!("pki.{name}.trusted")));
-                let bundle = trusted.flat_map(|name| decoded(&format!("pki.{name}.data")));
+                let bundle = host_files::authorities(store).unwrap_or_default();
                 vec![(
                     CA_BUNDLE,
                     0o644,
@@ -84,187 +115,4 @@ impl Service {
             }
         })
     }
-}
-
-fn words(value: Option<&Value>) -> Vec<String> {
-    match value {
-        None => Vec::new(),
-        Some(Value::Array(items)) => items.iter().flat_map(|item| words(Some(item))).collect(),
-        Some(Value::String(text)) => vec![text.clone()],
-        Some(other) => vec![other.to_string()],
-    }
-}
-
-/// Nothing if the setting is unset. Values go in escaped and unquoted, as on the real host.
-fn line(store: &Datastore, key: &str, before: &str, after: &str) -> String {
-    let values = words(store.get(key));
-    values
-        .iter()
-        .map(|value| format!("{before}{}{after}", escaped(value)))
-        .collect()
-}
-
-/// The templates escape a plain substitution as if for HTML.
-fn escaped(value: &str) -> String {
-    let entities = [
-        ("&", "&amp;"),
-        ("<", "&lt;"),
-        (">", "&gt;"),
-        ("\"", "&quot;"),
-        ("'", "&#x27;"),
-        ("`", "&#x60;"),
-        ("=", "&#x3D;"),
-    ];
-    entities
-        .iter()
-        .fold(value.into(), |text, (from, to)| text.replace(from, to))
-}
-
-fn environment(store: &Datastore) -> String {
-    let list = |table: &str| {
-        let mut pairs = Vec::new();
-        for (name, values) in store.table(table) {
-            pairs.extend(
-                words(Some(&values))
-                    .iter()
-                    .map(|value| format!("{name}={value}")),
-            );
-        }
-        pairs.join(",")
-    };
-    format!(
-        "{}NODE_LABELS={}\nNODE_TAINTS={}\n",
-        line(store, "kubernetes.node-ip", "NODE_IP=", "\n"),
-        list("kubernetes.node-labels"),
-        list("kubernetes.node-taints")
-    )
-}
-
-/// Each setting under `kubernetes` that kubelet validates, and its name in kubelet's config.
-const PLAIN_OPTIONS: [(&str, &str); 19] = [
-    ("max-pods", "maxPods"),
-    ("container-log-max-files", "containerLogMaxFiles"),
-    ("container-log-max-size", "containerLogMaxSize"),
-    ("container-log-max-workers", "containerLogMaxWorkers"),
-    (
-        "container-log-monitor-interval",
-        "containerLogMonitorInterval",
-    ),
-    ("event-burst", "eventBurst"),
-    ("event-qps", "eventRecordQPS"),
-    (
-        "image-gc-high-threshold-percent",
-        "imageGCHighThresholdPercent",
-    ),
-    (
-        "image-gc-low-threshold-percent",
-        "imageGCLowThresholdPercent",
-    ),
-    ("image-maximum-gc-age", "imageMaximumGCAge"),
-    ("image-minimum-gc-age", "imageMinimumGCAge"),
-    ("kube-api-burst", "kubeAPIBurst"),
-    ("kube-api-qps", "kubeAPIQPS"),
-    ("max-parallel-image-pulls", "maxParallelImagePulls"),
-    ("registry-burst", "registryBurst"),
-    ("registry-qps", "registryPullQPS"),
-    ("reserved-cpus", "reservedSystemCPUs"),
-    ("shutdown-grace-period", "shutdownGracePeriod"),
-    (
-        "shutdown-grace-period-for-critical-pods",
-        "shutdownGracePeriodCriticalPods",
-    ),
-];
-
-fn list_option(store: &Datastore, key: &str, option: &str) -> String {
-    store
-        .get(key)
-        .map_or(String::new(), |list| format!("{option}: {list}\n"))
-}
-
-fn config(store: &Datastore) -> String {
-    let dns = line(store, "kubernetes.cluster-dns-ip", "- ", "\n");
-    [
-        "---\nkind: KubeletConfiguration\napiVersion: kubelet.config.k8s.io/v1beta1\n".into(),
-        line(store, "kubernetes.cluster-domain", "clusterDomain: ", "\n"),
-        if dns.is_empty() {
-            dns
-        } else {
-            format!("clusterDNS:\n{dns}")
-        },
-        line(store, "kubernetes.provider-id", "providerID: ", "\n"),
-        line(
-            store,
-            "kubernetes.server-tls-bootstrap",
-            "serverTLSBootstrap: ",
-            "\n",
-        ),
-        PLAIN_OPTIONS
-            .map(|(key, option)| {
-                line(
-                    store,
-                    &format!("kubernetes.{key}"),
-                    &format!("{option}: "),
-                    "\n",
-                )
-            })
-            .concat(),
-        list_option(
-            store,
-            "kubernetes.allowed-unsafe-sysctls",
-            "allowedUnsafeSysctls",
-        ),
-        "readOnlyPort: 0\n".into(),
-    ]
-    .concat()
-}
-
-fn kubeconfig(store: &Datastore) -> String {
-    let cluster = store.text("kubernetes.api-server").map_or(
-        serde_json::json!({}),
-        |server| serde_json::json!({"server": server, "certificate-authority": CLUSTER_CA}),
-    );
-    let mut user = serde_json::json!({});
-    if let (Some("aws"), Some(name)) = (
-        store.text("kubernetes.authentication-mode"),
-        store.text("kubernetes.cluster-name"),
-    ) {
-        let mut arguments = vec!["token", "-i", name];
-        arguments.extend(
-            store
-                .text("aws.region")
-                .into_iter()
-                .flat_map(|region| ["--region", region]),
-        );
-        user["exec"] = serde_json::json!({
-            "apiVersion": "client.authentication.k8s.io/v1beta1",
-            "command": "/usr/bin/aws-iam-authenticator",
-            "args": arguments,
-        });
-    }
-    let file = serde_json::json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": "kubernetes", "cluster": cluster}],
-        "users": [{"name": "kubelet", "user": user}],
-        "contexts": [{"name": "kubelet", "context": {"cluster": "kubernetes", "user": "kubelet"}}],
-        "current-context": "kubelet",
-    });
-    format!("{file:#}\n")
-}
-
-fn unit(store: &Datastore) -> String {
-    let flag = |key, name: &str| line(store, key, &format!("    {name} "), " \\\n");
-    [
-        "[Service]\nExecStart=\nExecStart=/usr/bin/kubelet \\\n",
-        &flag("kubernetes.cloud-provider", "--cloud-provider").replace("&quot;", "\""),
-        &format!("    --kubeconfig {KUBECONFIG} \\\n    --config {KUBELET_CONFIG} \\\n"),
-        &flag("kubernetes.hostname-override", "--hostname-override"),
-        "    --node-ip ${NODE_IP} \\\n    --node-labels \"${NODE_LABELS}\" \\\n",
-        "    --register-with-taints \"${NODE_TAINTS}\"\n",
-    ]
-    .concat()
-}
-
-fn proxy(store: &Datastore) -> String {
-    line(store, "network.https-proxy", "HTTPS_PROXY=", "\n")
 }

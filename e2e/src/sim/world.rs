@@ -62,6 +62,8 @@ pub struct World {
     pub container_restarts: BTreeMap<String, usize>,
     /// What no agent may ever do. Any entry fails the test.
     pub violations: BTreeSet<String>,
+    /// The keys in the machine's TPM, as PEM, by their handles.
+    pub tpm: BTreeMap<String, String>,
     pub hostname: String,
     pub booted_at: Option<Instant>,
     /// Added to the uptime, for a machine that is to seem older than the test.
@@ -98,6 +100,7 @@ impl World {
             kubelet_exited_at: None,
             container_restarts: BTreeMap::new(),
             violations: BTreeSet::new(),
+            tpm: BTreeMap::new(),
             hostname: String::new(),
             booted_at: None,
             head_start: Duration::ZERO,
@@ -194,9 +197,12 @@ impl World {
         } else if name == self.agent_name() {
             self.agent.terminate();
         }
-        if self
-            .store
-            .is_true(&format!("host-containers.{name}.enabled"))
+        // host-ctr gives up on a file that it cannot read.
+        let can_pull = self.is_toml(super::render::REGISTRIES);
+        if can_pull
+            && self
+                .store
+                .is_true(&format!("host-containers.{name}.enabled"))
         {
             self.enabled_containers.insert(name.into());
         } else {

@@ -123,7 +123,7 @@ fn each_disagreement_between_the_parts_has_its_code() {
         ),
         (
             ssm(),
-            kubernetes(json!({"credential-providers": {"a": {"enabled": true}}})),
+            kubernetes(json!({"credential-providers": {"a": {"enabled": false}}})),
             "error:missing-key",
         ),
         (

@@ -24,7 +24,7 @@ impl Site {
         outcome(hybridctl(self.0.path()).args(line.split(' ')))
     }
 
-    fn render(&self) -> (i32, String) {
+    pub fn render(&self) -> (i32, String) {
         self.run("render fleet.yaml --out out")
     }
 
@@ -32,11 +32,11 @@ impl Site {
         fs::read_to_string(self.0.path().join(name)).unwrap()
     }
 
-    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::write(self.0.path().join(name), content).unwrap();
     }
 
-    fn edit(&self, from: &str, to: &str) {
+    pub fn edit(&self, from: &str, to: &str) {
         assert!(self.read("fleet.yaml").contains(from), "{from}");
         self.write("fleet.yaml", self.read("fleet.yaml").replace(from, to));
     }
@@ -46,7 +46,7 @@ impl Site {
     }
 
     /// Every file of the output, with its mode.
-    fn output(&self) -> BTreeMap<String, (u32, String)> {
+    pub fn output(&self) -> BTreeMap<String, (u32, String)> {
         let listing = hybrid_e2e::ova::run(self.0.path(), "find out -type f");
         let mode = |name| {
             self.0

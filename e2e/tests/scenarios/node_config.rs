@@ -114,7 +114,7 @@ fn the_api_takes_every_kubelet_option_and_they_settle() {
     ));
     assert_eq!(machine.run_once(), 0);
     assert_eq!(
-        machine.setting("kubernetes.credential-providers.site.cache-duration"),
+        machine.setting("kubernetes.credential-providers.ecr-credential-provider.cache-duration"),
         "2h"
     );
 }

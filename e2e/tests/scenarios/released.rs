@@ -5,7 +5,10 @@ use hybrid_e2e::fixture_path;
 use std::path::Path;
 
 /// The settings that today's `render` writes differently, each with its reason.
-const CORRECTED: [(&str, &str); 0] = [];
+const CORRECTED: [(&str, &str); 1] = [(
+    "/kubernetes/credential-providers/ecr-credential-provider/image-patterns",
+    "ECR's dual-stack hosts and isolated partitions were missing",
+)];
 
 /// A joined node as 0.1.0 left it, with the agent stopped.
 fn left_by_the_release(name: &str) -> Machine {
@@ -73,4 +76,54 @@ fn the_example_fleet_of_the_release_renders_the_same_settings() {
             "{name}"
         );
     }
+}
+
+/// The release's SSM node, had its user-data had these options, and so its settings these values.
+fn upgraded_with(options: Value, committed: Value) -> Machine {
+    let machine = left_by_the_release("ssm");
+    let path = format!("{OWN}/user-data");
+    let earlier = machine.read(&path).unwrap();
+    let user_data = format!(
+        "{earlier}\n---\n{}",
+        json!({"kind": "NodeConfig", "spec": {"kubelet": {"config": options}}})
+    );
+    machine.apply(&json!({"kubernetes": committed}));
+    machine.apply(&user_data_change(&user_data));
+    machine.until("both are applied", |world| world.applier.is_idle());
+    machine.write(&format!("{path}.last-valid"), user_data);
+    machine
+}
+
+#[test]
+fn an_upgrade_commits_only_what_was_corrected_and_only_once() {
+    let machine = upgraded_with(
+        json!({"evictionHard": {"memory.available": "500Mi"}, "reservedSystemCPUs": "0"}),
+        json!({"eviction-hard": {"memory.available": "500Mi"}, "reserved-cpus": "0"}),
+    );
+    let commits = machine.commits();
+    assert_eq!(machine.run_once(), 0, "{:#}", machine.status());
+    let keys = Vec::from_iter(
+        commits
+            .try_iter()
+            .map(|(keys, _)| keys.join(" ").replace("settings.kubernetes.", "")),
+    );
+    assert_eq!(
+        keys,
+        [r#"eviction-hard."nodefs.available" eviction-hard."nodefs.inodesFree" reserved-cpus"#]
+    );
+    assert_at_rest(&machine);
+}
+
+#[test]
+fn an_upgrade_holds_back_only_the_value_that_a_newer_rule_refuses() {
+    let machine = upgraded_with(
+        json!({"podPidsLimit": "100.0.0"}),
+        json!({"pod-pids-limit": 100}),
+    );
+    assert_at_rest(&machine);
+    let status = machine.status();
+    assert!(
+        has_warning(&status, "held-back") && has_warning(&status, "podPidsLimit"),
+        "{status}"
+    );
 }

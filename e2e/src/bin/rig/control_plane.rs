@@ -6,7 +6,8 @@ use hybrid_e2e::settings_file::ROLE;
 use hybrid_e2e::sim::{Machine, World, render::KUBELET_CONFIG};
 use hybrid_e2e::tls::{self, Endpoint};
 use serde_json::{Value, json};
-use std::{fs, process::Child, sync::Arc};
+use std::process::{Child, Command};
+use std::{fs, sync::Arc};
 
 const SERVER: &str = "https://127.0.0.1:6443";
 
@@ -19,11 +20,15 @@ oomScoreAdj: 0
 failSwapOn: false
 failCgroupV1: false
 makeIPTablesUtilChains: false
-imageGCHighThresholdPercent: 100
-evictionHard: {memory.available: 0%, nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%, imagefs.inodesFree: 0%}
 localStorageCapacityIsolation: false
 address: 127.0.0.1
 nodeLeaseDurationSeconds: 8
+";
+
+/// A kubelet that stays must not judge the real machine's disk and memory.
+const NO_EVICTION: &str = "
+imageGCHighThresholdPercent: 100
+evictionHard: {memory.available: 0%, nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%, imagefs.inodesFree: 0%}
 ";
 
 pub struct ControlPlane {
@@ -33,11 +38,6 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     pub fn start() -> Self {
-        let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
-        assert!(
-            mounts.contains(" /proc/sys ro,"),
-            "kubelet is not fenced in"
-        );
         let machine = Arc::new(Machine::default());
         let authority = Authority::root("Rig Root");
         let (serving, sts) = (
@@ -55,9 +55,8 @@ impl ControlPlane {
             "AWS_ENDPOINT_URL_STS".into(),
             "https://sts.amazonaws.com".into(),
         );
-        world.node_address = "10.80.0.7";
         world.real_kubelet = Some(kubelet);
-        std::os::unix::fs::symlink(world.path("/etc/kubernetes"), "/etc/kubernetes").unwrap();
+        prepare_for_kubelet(&mut world);
         drop(world);
         let weak = Arc::downgrade(&machine);
         let _sts = Endpoint::listen("127.0.0.1:443", move |stream| {
@@ -65,13 +64,20 @@ impl ControlPlane {
                 Some(weak.upgrade()?.world().cloud.answer_as_aws(request))
             });
         });
-        start_runtime();
         start_servers();
         Self { machine, _sts }
     }
 }
 
-fn start_runtime() {
+/// Starts containerd, and shows kubelet the simulated host's files.
+pub fn prepare_for_kubelet(world: &mut World) {
+    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
+    assert!(
+        mounts.contains(" /proc/sys ro,"),
+        "kubelet is not fenced in"
+    );
+    world.node_address = "10.80.0.7";
+    std::os::unix::fs::symlink(world.path("/etc/kubernetes"), "/etc/kubernetes").unwrap();
     put(
         "cni/loopback.conflist",
         json!({"cniVersion": "1.0.0", "name": "lo", "plugins": [{"type": "loopback"}]}).to_string(),
@@ -140,8 +146,15 @@ fn start_servers() {
         .expect("the API server gets ready");
 }
 
-/// From the rendered unit, config and kubeconfig, with only the fence added.
 fn kubelet(world: &World, arguments: &[String]) -> Child {
+    start(
+        "kubelet",
+        &mut fenced_kubelet(world, arguments, NO_EVICTION),
+    )
+}
+
+/// From the rendered unit, config and kubeconfig, with only the fence and `more` added.
+pub fn fenced_kubelet(world: &World, arguments: &[String], more: &str) -> Command {
     let own = format!(
         "volumePluginDir: {:?}\ncontainerRuntimeEndpoint: unix://{}\n",
         work("plugins"),
@@ -149,7 +162,7 @@ fn kubelet(world: &World, arguments: &[String]) -> Child {
     );
     put(
         "kubelet.yaml",
-        world.read(KUBELET_CONFIG).unwrap() + FENCE + &own,
+        world.read(KUBELET_CONFIG).unwrap() + FENCE + more + &own,
     );
     put(
         "sysctl/boot_id",
@@ -161,7 +174,8 @@ fn kubelet(world: &World, arguments: &[String]) -> Child {
             .iter()
             .map(|word| word.replace(KUBELET_CONFIG, "kubelet.yaml")),
     );
-    start("kubelet", kubelet.env("HOME", world.path("/root")))
+    kubelet.env("HOME", world.path("/root"));
+    kubelet
 }
 
 pub fn get(what: &str) -> Value {

@@ -6,6 +6,7 @@ mod container;
 mod control_plane;
 mod ec2;
 mod ec2_front;
+mod kubelet_options;
 mod programs;
 mod vsphere;
 
@@ -20,6 +21,7 @@ fn main() -> ExitCode {
         _ if !isolated || std::os::unix::process::parent_id() != 1 => None,
         Some("container") => Some(container::run as fn()),
         Some("cluster") => Some(cluster::run as fn()),
+        Some("kubelet-options") => Some(kubelet_options::run as fn()),
         Some("ec2") => Some(ec2::run as fn()),
         Some("vsphere") => Some(vsphere::run as fn()),
         _ => None,

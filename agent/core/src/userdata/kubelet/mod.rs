@@ -147,11 +147,13 @@ fn map(row: &Row, element: &Element, mapper: &mut Mapper) -> Result<(), Finding>
             };
             if !setting.split('|').any(|fixed| is_same(only, fixed)) {
                 let fixed = setting.split('|').next().unwrap_or_default();
-                mapper.unsupported(
-                    element,
-                    format!("Bottlerocket fixes this at {fixed}"),
-                    "remove it",
-                );
+                let option = match (row.config_key(), row.flag()) {
+                    (key, "") => key.into(),
+                    ("", flag) => format!("--{flag}"),
+                    (key, flag) => format!("{key} (--{flag})"),
+                };
+                let cause = format!("Bottlerocket fixes kubelet's {option} at {fixed}");
+                mapper.unsupported(element, cause, "remove it");
             }
             return Ok(());
         }

@@ -3,9 +3,11 @@
 use crate::programs::{attempt, command, containerd, daemon, put, run, start, work};
 use hybrid_e2e::pki::Authority;
 use hybrid_e2e::settings_file::ROLE;
-use hybrid_e2e::sim::{Machine, World, render::KUBELET_CONFIG};
+use hybrid_e2e::sim::render::{KUBELET_CONFIG, PROVIDER_PROGRAMS};
+use hybrid_e2e::sim::{Machine, World};
 use hybrid_e2e::tls::{self, Endpoint};
 use serde_json::{Value, json};
+use std::os::unix::fs::symlink;
 use std::process::{Child, Command};
 use std::{fs, sync::Arc};
 
@@ -77,7 +79,10 @@ pub fn prepare_for_kubelet(world: &mut World) {
         "kubelet is not fenced in"
     );
     world.node_address = "10.80.0.7";
-    std::os::unix::fs::symlink(world.path("/etc/kubernetes"), "/etc/kubernetes").unwrap();
+    symlink(world.path("/etc/kubernetes"), "/etc/kubernetes").unwrap();
+    // Kubelet exits unless the program of each image credential provider is there.
+    fs::create_dir(work("providers")).unwrap();
+    symlink("/bin/false", work("providers/ecr-credential-provider")).unwrap();
     put(
         "cni/loopback.conflist",
         json!({"cniVersion": "1.0.0", "name": "lo", "plugins": [{"type": "loopback"}]}).to_string(),
@@ -169,11 +174,10 @@ pub fn fenced_kubelet(world: &World, arguments: &[String], more: &str) -> Comman
         world.read("/proc/sys/kernel/random/boot_id").unwrap(),
     );
     let mut kubelet = command("kubelet");
-    kubelet.args(
-        arguments[1..]
-            .iter()
-            .map(|word| word.replace(KUBELET_CONFIG, "kubelet.yaml")),
-    );
+    kubelet.args(arguments[1..].iter().map(|word| {
+        word.replace(KUBELET_CONFIG, "kubelet.yaml")
+            .replace(PROVIDER_PROGRAMS, &work("providers").to_string_lossy())
+    }));
     kubelet.env("HOME", world.path("/root"));
     kubelet
 }

@@ -4,12 +4,11 @@ use crate::control_plane::{fenced_kubelet, prepare_for_kubelet};
 use crate::programs::{put, start, work};
 use hybrid_e2e::pki::Authority;
 use hybrid_e2e::settings_file::SettingsFile;
-use hybrid_e2e::sim::render::{KUBELET_ENV, KUBELET_UNIT, PROVIDER_PROGRAMS};
+use hybrid_e2e::sim::render::{KUBELET_ENV, KUBELET_UNIT};
 use hybrid_e2e::sim::{Machine, Unit, command_line};
 use hybrid_e2e::{base64, binaries, fixture};
 use serde_json::{Value, json};
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::process::Command;
 
 const SETS: usize = 300;
@@ -93,13 +92,7 @@ fn complaint(machine: &Machine, file: &str) -> Option<String> {
         );
     }
     let [unit, environment] = [KUBELET_UNIT, KUBELET_ENV].map(|path| world.read(path).unwrap());
-    let mut arguments = command_line(&unit, &environment).unwrap();
-    for word in arguments
-        .iter_mut()
-        .filter(|word| *word == PROVIDER_PROGRAMS)
-    {
-        *word = work("providers").display().to_string();
-    }
+    let arguments = command_line(&unit, &environment).unwrap();
     put("options.log", "");
     let mut kubelet = start("options", &mut fenced_kubelet(&world, &arguments, ""));
     let verdict = hybrid_e2e::poll(|| {
@@ -120,8 +113,6 @@ pub fn run() {
     let machine =
         Machine::default().holding(&[Unit::Api, Unit::Agent, Unit::Control, Unit::Kubelet]);
     prepare_for_kubelet(&mut machine.world());
-    fs::create_dir(work("providers")).unwrap();
-    symlink("/bin/false", work("providers/ecr-credential-provider")).unwrap();
 
     let sets = sets(&mut fastrand::Rng::with_seed(seed));
     let files = Vec::from_iter(

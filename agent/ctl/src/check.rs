@@ -1,12 +1,15 @@
 //! `hybridctl check`.
 
+use crate::fleet::{Narrowing, Surroundings, counted};
 use crate::output::{self, BAD, GOOD, print};
 use crate::{EXIT_INVALID, files};
 use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::bottlerocket::variant::Variant;
 use hybrid_core::check::{self, Options, Report};
-use hybrid_core::document::layers::MAX_BYTES;
+use hybrid_core::finding::Code;
+use hybrid_core::fleet::{self, Fleet, Secrets, Selection};
 use serde_json::json;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -20,6 +23,8 @@ pub struct Arguments {
     json: bool,
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    narrowing: Narrowing,
 }
 
 /// The Bottlerocket that the settings are for.
@@ -50,22 +55,65 @@ impl Target {
     }
 }
 
-fn check_file(path: &Path, target: &check::Target) -> Report {
+fn check_file(path: &Path, target: &check::Target, selection: &Selection) -> Report {
     let origin = path.display().to_string();
     let mut report = Report::default();
-    match report.findings.keep(files::read(path, MAX_BYTES)) {
-        Some(bytes) => check::file_for(&bytes, &origin, target),
-        None => report,
+    match report.findings.keep(files::read(path, fleet::MAX_BYTES)) {
+        Some(bytes) if fleet::is_fleet(&bytes) => {
+            check_fleet(&bytes, path, *target, selection, &mut report)
+        }
+        Some(bytes) if selection.is_whole() => return check::file_for(&bytes, &origin, target),
+        Some(_) => report.findings.error(Code::WrongFile.at(
+            origin,
+            "this is no fleet file, so it has no sites, pools or nodes",
+            "leave out --site, --pool and --node",
+        )),
+        None => {}
+    }
+    report
+}
+
+fn check_fleet(
+    bytes: &[u8],
+    path: &Path,
+    target: check::Target,
+    selection: &Selection,
+    report: &mut Report,
+) {
+    const MOST_NAMED: usize = 5;
+    let (surroundings, findings) = (Surroundings::of(path), &mut report.findings);
+    let fleet = Fleet::read(bytes, &path.display().to_string(), &surroundings, findings);
+    let review = fleet.review(target, selection, Secrets::IfPresent, findings, |_| {
+        ControlFlow::Continue(())
+    });
+    if !findings.errors.is_empty() {
+        return;
+    }
+    report
+        .summary
+        .push(format!("a fleet of {}", counted(review.nodes, "node")));
+    if !review.absent.is_empty() {
+        let names =
+            Vec::from_iter(review.absent.iter().take(MOST_NAMED).map(String::as_str)).join(", ");
+        let more = if review.absent.len() > MOST_NAMED {
+            " and more"
+        } else {
+            ""
+        };
+        let absent = counted(review.absent.len(), "absent secret");
+        report.summary.push(format!(
+            "passed over {absent}, which `render` will need: {names}{more}"
+        ));
     }
 }
 
 pub fn run(arguments: &Arguments) -> ExitCode {
-    let target = arguments.target.whole();
+    let (target, selection) = (arguments.target.whole(), arguments.narrowing.selection());
     let (mut all_valid, mut results) = (true, Vec::new());
     for path in &arguments.files {
         let Report {
             findings, summary, ..
-        } = check_file(path, &target);
+        } = check_file(path, &target, &selection);
         let (file, valid) = (path.display().to_string(), findings.errors.is_empty());
         all_valid &= valid;
         if arguments.json {

@@ -3,6 +3,7 @@
 
 mod check;
 mod files;
+mod fleet;
 mod output;
 mod ova;
 mod render;
@@ -28,7 +29,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Check a settings.toml, or the agent's bare user-data, before a machine boots from it
+    /// Check a settings.toml, the agent's bare user-data or a fleet file, before a machine boots from it
     #[command(
         after_help = "Example:\n  hybridctl check settings.toml --variant vmware-k8s-1.33 --os-version 1.50.0"
     )]
@@ -73,7 +74,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Check(arguments) => return Ok(check::run(&arguments)),
         Command::Render(arguments) => render::run(&arguments)?,
         Command::Ova(arguments) => ova::run(&arguments)?,
-        Command::Activation(arguments) => arguments.run(ssm::activation::run)?,
+        Command::Activation(arguments) => ssm::activation::run(arguments)?,
         Command::Node(arguments) => arguments.run(ssm::node::run)?,
         Command::Schema => output::print(include_str!("../fleet.schema.json").trim_end()),
         Command::Completions { shell } => {

@@ -1,36 +1,80 @@
-//! A private directory beside an output, which goes away on failure and on Ctrl-C.
+//! A private directory beside an output, which goes away on failure and on a signal.
 
+use crate::output;
 use anyhow::Context;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{fs, io};
 
-pub const PREFIX: &str = ".hybridctl-";
+const PREFIX: &str = ".hybridctl-";
+
+/// Whether a signal has asked the program to end.
+#[derive(Clone, Default)]
+pub struct Interruption(Arc<AtomicBool>);
+
+impl Interruption {
+    /// For long work to call now and then.
+    pub fn go_on(&self) -> io::Result<()> {
+        if self.0.load(Ordering::Relaxed) {
+            Err(io::Error::other("interrupted"))
+        } else {
+            Ok(())
+        }
+    }
+}
 
 pub struct Scratch {
     directory: tempfile::TempDir,
-    interrupted: Arc<AtomicBool>,
+    pub interruption: Interruption,
+    /// Tells a later run that this directory is still in use.
+    _own_lock: File,
+    parent_lock: Option<File>,
 }
 
 impl Scratch {
     pub fn inside(parent: &Path) -> anyhow::Result<Self> {
-        let interrupted = Arc::default();
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
-        }
+        let mut scratch = Self::alone_inside(parent)?;
+        scratch.parent_lock = None;
+        Ok(scratch)
+    }
+
+    /// Any other run that writes in `parent` waits until this is dropped.
+    pub fn alone_inside(parent: &Path) -> anyhow::Result<Self> {
         let parent = std::path::absolute(Path::new(".").join(parent))?;
-        let directory = tempfile::Builder::new()
+        Self::make(&parent).with_context(|| format!("cannot write in {}", parent.display()))
+    }
+
+    fn make(parent: &Path) -> io::Result<Self> {
+        let parent_lock = File::open(parent)?;
+        // Some network filesystems cannot lock a directory. There, nothing keeps two runs apart.
+        if let Err(fs::TryLockError::WouldBlock) = parent_lock.try_lock() {
+            output::note(format_args!(
+                "waiting for another hybridctl that writes in {}",
+                parent.display()
+            ));
+            parent_lock.lock()?;
+        }
+        remove_abandoned(parent)?;
+        let interruption = Interruption::default();
+        for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+            signal_hook::flag::register(signal, Arc::clone(&interruption.0))?;
+        }
+        let mut builder = tempfile::Builder::new();
+        let directory = builder
             .prefix(PREFIX)
             .permissions(fs::Permissions::from_mode(0o700))
-            .tempdir_in(&parent);
-        let directory =
-            directory.with_context(|| format!("cannot write in {}", parent.display()))?;
+            .tempdir_in(parent)?;
+        let own_lock = File::open(directory.path())?;
+        let _ = own_lock.try_lock();
         Ok(Self {
             directory,
-            interrupted,
+            interruption,
+            _own_lock: own_lock,
+            parent_lock: Some(parent_lock),
         })
     }
 
@@ -38,12 +82,26 @@ impl Scratch {
         self.directory.path().join(name)
     }
 
-    /// For long work to call now and then.
     pub fn go_on(&self) -> io::Result<()> {
-        if self.interrupted.load(Ordering::Relaxed) {
-            Err(io::Error::other("interrupted"))
-        } else {
-            Ok(())
+        self.interruption.go_on()
+    }
+}
+
+/// A run that was killed has left secrets, or a whole disk, in its scratch directory.
+fn remove_abandoned(parent: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(parent)?.flatten() {
+        let is_scratch = entry
+            .file_name()
+            .to_string_lossy()
+            .strip_prefix(PREFIX)
+            .is_some_and(|rest| rest.len() == 6);
+        if is_scratch
+            && entry.file_type()?.is_dir()
+            && File::open(entry.path()).is_ok_and(|directory| directory.try_lock().is_ok())
+        {
+            // Another user's is not ours to remove.
+            let _ = fs::remove_dir_all(entry.path());
         }
     }
+    Ok(())
 }

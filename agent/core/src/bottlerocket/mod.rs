@@ -4,6 +4,7 @@ pub(crate) mod container;
 pub mod host;
 pub mod kubelet;
 pub mod model;
+pub(crate) mod netdog;
 pub(crate) mod objections;
 pub mod path;
 pub mod registry;

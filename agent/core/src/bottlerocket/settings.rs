@@ -19,6 +19,7 @@ pub const CONTROL_USER_DATA: &str = "host-containers.control.user-data";
 pub const CREDENTIALS: &str = "aws.credentials";
 pub const HOSTNAME: &str = "network.hostname";
 pub const LABELS: &str = "kubernetes.node-labels";
+pub(crate) const NAME_SERVERS: &str = "dns.name-servers";
 pub const NODE_IP: &str = "kubernetes.node-ip";
 pub const NODE_NAME: &str = "kubernetes.hostname-override";
 pub const NO_PROXY: &str = "network.no-proxy";

@@ -1,5 +1,6 @@
 //! `hybridctl check`: what would go wrong on a node, found before a machine is spent on it.
 
+mod commands;
 mod containers;
 mod guestinfo;
 mod node;
@@ -202,6 +203,7 @@ pub fn settings(given: &Settings, spec: Option<Spec>, options: &Options) -> Repo
 pub(crate) fn settings_for(given: &Settings, spec: Option<Spec>, target: &Target) -> Report {
     let mut report = Report::default();
     objections::to_variant(given, target.build()).for_each(|finding| report.findings.add(finding));
+    commands::check(given, target.build(), &mut report.findings);
     let Some(name) = report.findings.keep(containers::agent(given)) else {
         return report;
     };

@@ -16,6 +16,16 @@ const TELLTALES: [&str; 5] = [
     "password",
 ];
 
+/// Any other variable of a credential provider may hold a login.
+const PLAIN_VARIABLES: [&str; 6] = [
+    "AWS_CONFIG_FILE",
+    "AWS_DEFAULT_REGION",
+    "AWS_PROFILE",
+    "AWS_REGION",
+    "AWS_USE_FIPS_ENDPOINT",
+    "HOME",
+];
+
 /// The keys whose values hold a secret.
 pub fn settings<'a>(given: &'a Settings, options: &Options) -> Vec<&'a str> {
     let holds_one = |(key, value): &(&str, &Value)| {
@@ -26,11 +36,11 @@ pub fn settings<'a>(given: &'a Settings, options: &Options) -> Vec<&'a str> {
                 !text.is_empty()
             }
             ["container-registry", "credentials" | "creds"] => true,
-            ["container-registry", ..] | ["network", "https-proxy"] => {
+            ["container-registry" | "metrics" | "updates", ..] | ["network", "https-proxy"] => {
                 value.to_string().contains('@')
             }
             ["kubernetes", "credential-providers", _, "environment", name] => {
-                name.contains("SECRET") || name.contains("TOKEN")
+                !PLAIN_VARIABLES.contains(&name)
             }
             [.., "user-data"] => {
                 has_telltale(&decoded()) || in_user_data(&decoded(), given, options)

@@ -1,7 +1,7 @@
 //! The part of a layer that becomes the agent's user-data.
 
-use super::Load;
-use super::layer::{self, NODE_CONFIG_KEYS};
+use super::layer::NODE_CONFIG_KEYS;
+use super::sources::Sources;
 use crate::cluster::Described;
 use crate::document::tree::{Element, Spelling, Value};
 use crate::finding::{Code, Finding, Findings};
@@ -14,7 +14,7 @@ const PAIR_FILES: [&str; 2] = ["certificateFile", "privateKeyFile"];
 pub fn take(
     layer: &mut Element,
     name: Option<&str>,
-    load: Load,
+    sources: &Sources,
     findings: &mut Findings,
 ) -> ([Element; 2], bool) {
     let mut files = layer
@@ -24,21 +24,16 @@ pub fn take(
     let mut results = Vec::from_iter(
         layer
             .get_mut("cluster")
-            .map(|cluster| describe(cluster, load)),
+            .map(|cluster| describe(cluster, sources)),
     );
-    if let (Some(hybrid), Some(name)) = (layer.get_mut("hybrid"), name) {
-        results.extend(
-            hybrid
-                .get_mut("ssm")
-                .map(|ssm| layer::inline(ssm, "activationCode", load)),
-        );
-        if let Some(role) = hybrid.get_mut("iamRolesAnywhere") {
-            let mut named = role.map([("nodeName", role.derived(name))]);
-            named.merge(role);
-            *role = named;
-            for (key, path) in PAIR_FILES.into_iter().zip(DEFAULT_PAIR_PATHS) {
-                results.push(pair_entry(role, key, path, load).map(|entry| files.extend(entry)));
-            }
+    if let (Some(hybrid), Some(name)) = (layer.get_mut("hybrid"), name)
+        && let Some(role) = hybrid.get_mut("iamRolesAnywhere")
+    {
+        let mut named = role.map([("nodeName", role.derived(name))]);
+        named.merge(role);
+        *role = named;
+        for (key, path) in PAIR_FILES.into_iter().zip(DEFAULT_PAIR_PATHS) {
+            results.push(pair_entry(role, key, path, sources).map(|entry| files.extend(entry)));
         }
     }
     let has_every_file = results.iter().all(Result::is_ok);
@@ -69,7 +64,20 @@ pub fn user_data(documents: &[Element]) -> String {
         .iter()
         .filter(|document| !document.is_empty())
         .map(|document| format!("{}\n", document.to_json()));
-    texts.collect::<Vec<_>>().join("---\n")
+    let mut escaped = String::new();
+    for character in texts.collect::<Vec<_>>().join("---\n").chars() {
+        match character {
+            // JSON may hold these as they are. YAML refuses them, or reads them as line breaks.
+            '\u{7f}'..='\u{9f}'
+            | '\u{2028}'
+            | '\u{2029}'
+            | '\u{feff}'
+            | '\u{fffe}'
+            | '\u{ffff}' => escaped += &format!("\\u{:04x}", u32::from(character)),
+            _ => escaped.push(character),
+        }
+    }
+    escaped
 }
 
 /// JSON has no `!!binary`.
@@ -98,12 +106,12 @@ fn pair_entry(
     role: &mut Element,
     key: &str,
     (path_key, default): (&str, &str),
-    load: Load,
+    sources: &Sources,
 ) -> Result<Option<Element>, Finding> {
     let Some(name) = role.take(key) else {
         return Ok(None);
     };
-    let content = layer::file(&name, load)?;
+    let content = sources.text(&name)?;
     let path = role
         .get(path_key)
         .cloned()
@@ -114,11 +122,11 @@ fn pair_entry(
 }
 
 /// Fills in from `describeFile` whatever the cluster's table does not say.
-fn describe(cluster: &mut Element, load: Load) -> Result<(), Finding> {
+pub fn describe(cluster: &mut Element, sources: &Sources) -> Result<(), Finding> {
     let Some(name) = cluster.take("describeFile") else {
         return Ok(());
     };
-    let file = layer::file(&name, load)?;
+    let file = sources.text(&name)?;
     let json: serde_json::Value = file.text()?.parse().map_err(|error| {
         let remedy = "save what `aws eks describe-cluster --output json` prints";
         Code::BadJson.at(&file.place, format!("this is not JSON ({error})"), remedy)

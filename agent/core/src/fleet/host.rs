@@ -1,17 +1,16 @@
 //! The part of a layer that only first-boot settings can carry.
 
-use super::{Load, layer};
+use super::sources::Sources;
+use super::{marks, mirror};
 use crate::bottlerocket::host::DEFAULT_CONTAINER;
 use crate::bottlerocket::model::{self, Reader};
-use crate::bottlerocket::registry;
 use crate::bottlerocket::settings::{self, NO_PROXY, PROXY, Settings, items};
+use crate::document::layers::MAX_BYTES;
 use crate::document::tree::{Element, Place, Value};
 use crate::finding::{Code, Finding, Findings};
-use crate::pki;
 use crate::secret::fingerprint;
-use crate::text::to_base64;
+use crate::text::{self, to_base64};
 use serde_json::{Value as Json, json};
-use std::collections::BTreeSet;
 
 pub fn agent_key(name: &str) -> String {
     format!("host-containers.{DEFAULT_CONTAINER}.{name}")
@@ -25,7 +24,7 @@ pub fn set_twice(key: &str, place: &Place) -> Finding {
 
 pub struct Host<'a> {
     pub model: Reader,
-    pub load: Load<'a>,
+    pub sources: &'a Sources<'a>,
     pub findings: &'a mut Findings,
     pub settings: Settings,
 }
@@ -36,7 +35,7 @@ impl Host<'_> {
         let mut passed = Settings::default();
         let place = layer.get("settings").unwrap_or(layer).place.clone();
         if let Some(mut given) = layer.take("settings") {
-            self.encode("", &mut given);
+            self.encode(&[], &mut given);
             passed.set("", self.model.read("", &given, self.findings));
         }
         self.settings = passed.clone();
@@ -61,7 +60,7 @@ impl Host<'_> {
             layer.take("admin").map(|admin| self.admin(&admin)),
             layer
                 .take("registryMirror")
-                .map(|mirror| self.mirror(mirror)),
+                .map(|given| self.mirror(&given)),
         ];
         for result in results.into_iter().flatten() {
             self.findings.keep(result);
@@ -72,6 +71,8 @@ impl Host<'_> {
         {
             self.trust(name);
         }
+        self.settings
+            .overlay(&marks::take(layer, self.model, self.findings));
         for (key, value) in passed.iter() {
             match self.settings.get(key).filter(|ours| *ours != value) {
                 None => {}
@@ -98,18 +99,22 @@ impl Host<'_> {
     }
 
     /// Turns a base64 setting's `{fromFile: NAME}` or `{fromText: TEXT}` into base64.
-    fn encode(&mut self, name: &str, element: &mut Element) {
+    fn encode(&mut self, path: &[&str], element: &mut Element) {
         let Value::Map(entries) = &mut element.value else {
             return;
         };
-        if !model::takes_base64(name) {
+        if !model::is_base64(path) {
             return entries
                 .iter_mut()
-                .for_each(|(name, child)| self.encode(name, child));
+                .for_each(|(name, child)| self.encode(&[path, &[name]].concat(), child));
         }
         let content = match &entries[..] {
             [(key, file)] if key == "fromFile" => {
-                layer::bytes(file, self.load).map(|(content, _)| content)
+                self.sources.bytes(file, MAX_BYTES).map(|(content, _)| {
+                    // Nothing on Bottlerocket reads UTF-16 or a byte-order mark. What is no text stays as it is.
+                    text::decode(&content)
+                        .map_or_else(|| content.to_vec(), |text| text.as_bytes().into())
+                })
             }
             [(key, text)] if key == "fromText" => text.text().map(Vec::from),
             _ => Err(element
@@ -150,14 +155,20 @@ impl Host<'_> {
 
     /// Named after its content, so that a node's list and its pool's never clash.
     fn trust(&mut self, name: &Element) {
-        let found = layer::bytes(name, self.load)
-            .and_then(|(content, place)| pki::certificates(&content, &place.to_string()));
-        if let Some(certificates) = self.findings.keep(found) {
-            let pem = pki::certificates_pem(&certificates);
+        if let Some(pem) = self.findings.keep(self.sources.bundle(name)) {
             let key = settings::key("pki", &format!("ca-{:.12}", fingerprint(&pem)));
             self.settings
                 .set(&key, json!({"data": to_base64(pem), "trusted": true}));
         }
+    }
+
+    fn mirror(&mut self, given: &Element) -> Result<(), Finding> {
+        if let Some(name) = given.get("caFile") {
+            self.trust(name);
+        }
+        let entries = mirror::read(given, &self.settings, self.findings)?;
+        self.settings.overlay(&entries);
+        Ok(())
     }
 
     fn admin(&mut self, admin: &Element) -> Result<(), Finding> {
@@ -175,7 +186,7 @@ impl Host<'_> {
                     .collect();
                 found.filter(|keys| !keys.is_empty())
             };
-            keys.extend(layer::file(name, self.load)?.parsed(
+            keys.extend(self.sources.text(name)?.parsed(
                 "SSH public keys, one a line, as in a .pub file",
                 public_keys,
             )?);
@@ -189,87 +200,4 @@ impl Host<'_> {
         }
         Ok(())
     }
-
-    fn mirror(&mut self, mut mirror: Element) -> Result<(), Finding> {
-        mirror.allow_keys(
-            &[
-                "endpoint",
-                "registries",
-                "caFile",
-                "username",
-                "password",
-                "passwordFile",
-            ],
-            self.findings,
-        );
-        layer::inline(&mut mirror, "password", self.load)?;
-        if let Some(name) = mirror.get("caFile") {
-            self.trust(name);
-        }
-        let endpoint = mirror.require("endpoint")?;
-        let own_name = endpoint.parsed("a URL such as https://mirror.example", |text| {
-            let url = url::Url::parse(text)
-                .ok()
-                .filter(|url| url.has_host() && url.username().is_empty())?;
-            Some(url.authority().to_owned())
-        })?;
-        let mut registries = BTreeSet::new();
-        for item in mirror
-            .get("registries")
-            .map_or(&[][..], |list| list.items(self.findings))
-        {
-            registries.insert(item.checked("a registry's host name", |name| {
-                !name.contains(['/', ' ', '\n'])
-            })?);
-        }
-        let has_login = mirror.get("username").or(mirror.get("password")).is_some();
-        // A login is found by a registry's name, never by `*`.
-        if mirror.get("registries").is_none() || (has_login && registries.contains("*")) {
-            let pulled_from = registry::of_host_containers(&self.settings).into_iter();
-            registries.extend(
-                pulled_from
-                    .chain([registry::DEFAULT_REGISTRY])
-                    .map(Into::into),
-            );
-        }
-        registries.remove(&own_name);
-        let endpoint = model::mirror_endpoint(endpoint.text()?.trim());
-        let mirrors = registries
-            .iter()
-            .map(|registry| json!({"registry": registry, "endpoint": [endpoint]}));
-        self.settings
-            .set(registry::MIRRORS, Vec::from_iter(mirrors));
-        if has_login {
-            let login = login(&mirror)?;
-            // host-ctr looks under the upstream registry's name, and containerd under the mirror's.
-            let names = [&own_name].into_iter().chain(&registries);
-            let mut served = BTreeSet::from(["*"]);
-            let entries = names
-                .filter(|name| served.insert(registry::served_by(name)))
-                .map(|name| {
-                    let mut entry = login.clone();
-                    entry["registry"] = name.as_str().into();
-                    entry
-                });
-            self.settings
-                .set("container-registry.credentials", Vec::from_iter(entries));
-        }
-        Ok(())
-    }
-}
-
-fn login(mirror: &Element) -> Result<Json, Finding> {
-    let [username, password] = ["username", "password"].map(|key| {
-        mirror
-            .require(key)?
-            .checked("one line", |line| !line.contains(char::is_control))
-    });
-    let (username, password) = (username?, password?);
-    let joined = format!("{username}:{password}");
-    // Bottlerocket copies the two unescaped into TOML files. As base64, they survive.
-    Ok(if joined.contains(['"', '\\']) && !username.contains(':') {
-        json!({"auth": to_base64(joined)})
-    } else {
-        json!({"username": username, "password": password})
-    })
 }

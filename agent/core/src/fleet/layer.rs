@@ -1,42 +1,41 @@
-//! Layers: how they merge, and the names and files that they refer to.
+//! Layers, and how they merge.
 
-use super::Load;
-use crate::document::tree::{Element, Place, Spelling, Value};
-use crate::finding::{Code, Finding, Findings};
-use crate::names::made_of;
-use crate::secret::Secret;
-use crate::text;
+use super::marks;
+use crate::document::tree::{Element, Value};
+use crate::finding::{Code, Findings};
 
 pub const NODE_CONFIG_KEYS: [&str; 5] = ["cluster", "containerd", "hybrid", "instance", "kubelet"];
-const KEYS: [&str; 13] = [
+const OWN_KEYS: [&str; 12] = [
     "admin",
     "agent",
     "caBundleFiles",
-    "cluster",
-    "containerd",
-    "hybrid",
     "image",
-    "instance",
-    "kubelet",
+    "labels",
+    "network",
+    "os",
     "proxy",
     "registryMirror",
     "settings",
+    "taints",
     "write_files",
 ];
-const NAME: &str = "{node}";
 
-pub fn check_keys(layer: &Element, findings: &mut Findings) {
-    layer.allow_keys(&KEYS, findings);
+/// `more` are the keys that only this kind of layer has.
+pub fn check_keys(layer: &Element, more: &[&str], findings: &mut Findings) {
+    let mut known = [&NODE_CONFIG_KEYS[..], &OWN_KEYS, more].concat();
+    known.sort_unstable();
+    layer.allow_keys(&known, findings);
 }
 
-/// `later` merged over `earlier`. Findings about the result as a whole point at `later`.
-pub fn merged(earlier: &Element, later: &Element, findings: &mut Findings) -> Element {
-    let mut all = later.holding(earlier.value.clone());
-    if let Value::Map(_) = later.value {
-        refuse_blanks(earlier, later, findings);
-        all.merge(later);
+/// Tables merge, and lists replace.
+pub fn merge(all: &mut Element, mut later: Element, findings: &mut Findings) {
+    if !matches!(later.value, Value::Map(_)) {
+        return;
     }
-    all
+    marks::remove_unset(all, &mut later);
+    marks::warn_of_dropped(all, &later, findings);
+    refuse_blanks(all, &later, findings);
+    all.merge(&later);
 }
 
 /// Refuses an empty value over an earlier one: the writer may mean to keep that, or to remove it.
@@ -58,82 +57,4 @@ fn refuse_blanks(earlier: &Element, later: &Element, findings: &mut Findings) {
             (None, _) => {}
         }
     }
-}
-
-/// Puts a node's name in. For a pool, which has none, drops the values that need one.
-pub fn fill_in(element: &mut Element, name: Option<&str>) -> bool {
-    match &mut element.value {
-        Value::Scalar(text, _) if text.expose().contains(NAME) => match name {
-            Some(name) => *text = Secret::new(text.expose().replace(NAME, name)),
-            None => return false,
-        },
-        Value::Map(entries) if is_bare_name(entries) => {
-            *element = element.derived(NAME);
-            return fill_in(element, name);
-        }
-        Value::List(items) => items.retain_mut(|item| fill_in(item, name)),
-        Value::Map(entries) if !entries.is_empty() => {
-            entries.retain_mut(|(_, item)| fill_in(item, name));
-            return !entries.is_empty();
-        }
-        _ => {}
-    }
-    true
-}
-
-/// Without quotes, YAML reads `{node}` as a map.
-fn is_bare_name(entries: &[(String, Element)]) -> bool {
-    matches!(entries, [(key, inner)] if key == "node" && matches!(inner.value, Value::Null))
-}
-
-/// The bytes of the file that `name` names, and a place that says which file it was.
-pub fn bytes(name: &Element, load: Load) -> Result<(Vec<u8>, Place), Finding> {
-    let path = name.text()?;
-    // What has no extension may be the secret itself, typed under the wrong key.
-    let has_extension = path
-        .rsplit_once('.')
-        .is_some_and(|(_, extension)| made_of(extension, "", 1..=8));
-    let label = if has_extension && !path.contains(char::is_control) {
-        path
-    } else {
-        "the file"
-    };
-    let content = load(path).map_err(|why| {
-        let cause = format!("{label} cannot be read ({why})");
-        Code::Unreadable.at(
-            &name.place,
-            cause,
-            "give a file's name, relative to the fleet file",
-        )
-    })?;
-    Ok((content, Place::root(&format!("{} ({label})", name.place))))
-}
-
-/// The same, as text.
-pub fn file(name: &Element, load: Load) -> Result<Element, Finding> {
-    let (content, place) = bytes(name, load)?;
-    let text = text::decode(&content).ok_or_else(|| text::not_text(&place.to_string()))?;
-    Ok(Element {
-        place,
-        value: Value::Scalar(Secret::new(text.replace("\r\n", "\n")), Spelling::Text),
-    })
-}
-
-/// Replaces `KEYFile` in a table by `KEY`, with the file's one line as its value.
-pub fn inline(table: &mut Element, key: &str, load: Load) -> Result<(), Finding> {
-    if let Some(name) = table.take(&format!("{key}File")) {
-        if table.get(key).is_some() {
-            return Err(Code::BadValue.at(
-                &name.place,
-                format!("`{key}` is given too"),
-                "keep one",
-            ));
-        }
-        let content = file(&name, load)?;
-        let line = content.checked("a file of one line", |line| {
-            !line.is_empty() && !line.contains('\n')
-        })?;
-        table.merge(&table.map([(key, content.derived(&line))]));
-    }
-    Ok(())
 }

@@ -1,80 +1,121 @@
-//! A fleet file, as first-boot settings for each of its nodes and pools.
+//! A fleet file, as one checked [`Node`] for each machine and shared settings for each pool.
+//!
+//! [`Fleet::read`] finds which nodes there are. [`Fleet::review`] merges each one's layers, fills in
+//! its placeholders and secrets, and checks the result as `hybridctl check` would.
 
 mod documents;
 mod host;
+mod inventory;
 mod layer;
-mod render;
+mod marks;
+mod members;
+mod mirror;
+mod network;
+mod node;
+mod placeholders;
+mod pool_file;
+mod released;
+mod review;
+mod secrets;
+mod sources;
+mod tally;
 
-pub use render::{Rendered, Renderer};
+pub use node::{Node, Rendered};
+pub use released::{Load, Renderer, parse};
+pub use review::{Review, Selection};
+pub use secrets::Secrets;
+pub use sources::{Inputs, Unread};
 
-use crate::document::tree::{Element, Place, Value};
+use crate::document::tree::Element;
 use crate::document::yaml;
 use crate::finding::{Code, Finding, Findings};
-use crate::names;
-use crate::text::{self, redacted};
+use crate::text::{self, nearest, redacted};
+use inventory::Inventory;
+use members::Members;
+use placeholders::Values;
+use sources::Sources;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 pub const MAX_BYTES: usize = 16 << 20;
 const MAX_VALUES: usize = 1_000_000;
-const NAME_FORM: &str =
-    "at most 63 lower-case letters, digits, `-` and `.`, with a letter or digit at each end";
+const KEYS: [&str; 3] = ["defaults", "sites", "pools"];
 
-/// Gives the content of a file that the fleet names, or why it cannot.
-pub type Load<'a> = &'a dyn Fn(&str) -> Result<Vec<u8>, String>;
+pub struct Fleet<'a> {
+    pools: Vec<Pool>,
+    sources: Sources<'a>,
+}
+
+/// The layers that pools share.
+struct Shared {
+    defaults: Element,
+    sites: BTreeMap<String, Element>,
+    /// SOPS has encrypted some of the file's values.
+    is_encrypted: bool,
+}
 
 pub struct Pool {
     pub name: String,
-    /// With the defaults merged in.
-    layer: Element,
     /// Each name, with that node's own layer.
     pub nodes: Vec<(String, Element)>,
+    shared: Rc<Shared>,
+    layer: Element,
+    /// With each node's row in it.
+    inventory: Option<(Rc<Inventory>, BTreeMap<String, usize>)>,
 }
 
-/// The pools that can be made out. There may be errors besides.
-pub fn parse(bytes: &[u8], origin: &str, findings: &mut Findings) -> Vec<Pool> {
-    let Some(mut root) = findings.keep(document(bytes, origin)) else {
-        return Vec::new();
-    };
-    root.allow_keys(&["defaults", "pools"], findings);
-    let mut defaults = root.map([]);
-    if let Some(given) = root.take("defaults") {
-        layer::check_keys(&given, findings);
-        defaults = given;
+impl<'a> Fleet<'a> {
+    /// The pools that can be made out. There may be errors besides.
+    pub fn read(
+        bytes: &[u8],
+        origin: &str,
+        inputs: &'a dyn Inputs,
+        findings: &mut Findings,
+    ) -> Self {
+        let sources = Sources::new(inputs);
+        let root = findings.keep(document(bytes, origin));
+        let pools = root.map_or(Vec::new(), |root| pools(root, &sources, findings));
+        Self { pools, sources }
     }
-    let pools = findings
-        .keep(root.require("pools"))
-        .map_or(&[][..], |pools| pools.entries(findings));
-    let mut owners = BTreeMap::new();
-    let mut parsed = Vec::new();
-    for (name, given) in pools {
-        let mut own = given.clone();
-        let nodes = own
-            .take("nodes")
-            .map_or(Vec::new(), |nodes| read_nodes(nodes, findings));
-        layer::check_keys(&own, findings);
-        for (node, layer) in &nodes {
-            if let Some(other) = owners.insert(node.clone(), name) {
-                let cause = format!("{node} is already a node of the pool {}", redacted(other));
-                findings.error(Code::BadName.at(
-                    &layer.place,
-                    cause,
-                    "give each node a name of its own",
-                ));
+
+    /// The cluster's name and region for each node of the pool that joins by SSM. The pool need not have its activation yet.
+    pub fn ssm_clusters(&self, pool: &str, findings: &mut Findings) -> Vec<(String, String)> {
+        let pools = self.pools.iter().filter(|its| its.name == pool);
+        let nodes =
+            pools.flat_map(|pool| pool.nodes.iter().map(move |(name, own)| (pool, name, own)));
+        let cluster = |(pool, name, own): (&Pool, &String, &Element)| {
+            let mut layer = pool.layer_of(Some((name, own)), findings).layer;
+            secrets::resolve(&mut layer, &self.sources, Secrets::Unread, true, findings);
+            if layer
+                .get("hybrid")
+                .is_some_and(|hybrid| hybrid.get("iamRolesAnywhere").is_some())
+            {
+                return None;
             }
-        }
-        if nodes.is_empty() {
-            findings.warn(Code::MissingKey.at(
-                &given.place,
-                "this pool has no nodes",
-                "list them under `nodes`",
-            ));
-        }
-        if let Some(name) = findings.keep(checked_name(name, &given.place)) {
-            let layer = layer::merged(&defaults, &own, findings);
-            parsed.push(Pool { name, layer, nodes });
-        }
+            let mut cluster = findings.keep(layer.require("cluster"))?.clone();
+            findings.keep(documents::describe(&mut cluster, &self.sources))?;
+            let [name, region] = ["name", "region"]
+                .map(|key| findings.keep(cluster.require(key).and_then(Element::text)));
+            Some((name?.into(), region?.into()))
+        };
+        nodes.filter_map(cluster).collect()
     }
-    parsed
+}
+
+/// Whether this is meant as a fleet file, and not as settings or user-data.
+pub fn is_fleet(bytes: &[u8]) -> bool {
+    let Some(text) = text::decode(bytes).filter(|text| KEYS.iter().any(|key| text.contains(key)))
+    else {
+        return false;
+    };
+    let starts_a_key = |line: &str| {
+        KEYS.iter().any(|key| {
+            line.strip_prefix(key)
+                .is_some_and(|rest| rest.starts_with(':'))
+        })
+    };
+    text.lines().any(starts_a_key)
+        || document(bytes, "").is_ok_and(|root| root.get("pools").is_some())
 }
 
 fn document(bytes: &[u8], origin: &str) -> Result<Element, Finding> {
@@ -101,39 +142,111 @@ fn document(bytes: &[u8], origin: &str) -> Result<Element, Finding> {
     Ok(root)
 }
 
-/// A name becomes a label's value, and a file's name beside `NAME.update.toml`.
-fn checked_name(name: &str, place: &Place) -> Result<String, Finding> {
-    if names::is_node_name(name) && names::is_label_value(name) && !name.ends_with(".update") {
-        return Ok(name.into());
+fn pools(mut root: Element, sources: &Sources, findings: &mut Findings) -> Vec<Pool> {
+    let is_encrypted = root.take("sops").is_some();
+    root.allow_keys(&KEYS, findings);
+    let defaults = root.take("defaults").unwrap_or_else(|| root.map([]));
+    layer::check_keys(&defaults, &["site"], findings);
+    let mut sites = BTreeMap::new();
+    for (name, site) in root
+        .get("sites")
+        .map_or(&[][..], |sites| sites.entries(findings))
+    {
+        layer::check_keys(site, &[], findings);
+        sites.insert(name.clone(), site.clone());
     }
-    let cause = format!("`{}` cannot be a name", redacted(name));
-    Err(Code::BadName.at(place, cause, format!("use {NAME_FORM}")))
+    let shared = Rc::new(Shared {
+        defaults,
+        sites,
+        is_encrypted,
+    });
+    let given = findings.keep(root.require("pools"));
+    let mut members = Members::new(sources);
+    let mut pools = Vec::new();
+    for (name, given) in given.map_or(&[][..], |pools| pools.entries(findings)) {
+        layer::check_keys(given, &["site", "nodes", "inventory"], findings);
+        let mut pool = Pool {
+            name: name.clone(),
+            nodes: Vec::new(),
+            shared: shared.clone(),
+            layer: given.clone(),
+            inventory: None,
+        };
+        let added = members.add_to(&mut pool, findings);
+        if findings
+            .keep(members::check_name(name, &given.place).and(added))
+            .is_some()
+        {
+            pools.push(pool);
+        }
+    }
+    pools
 }
 
-fn read_nodes(nodes: Element, findings: &mut Findings) -> Vec<(String, Element)> {
-    let mut entries = match nodes.value {
-        Value::Map(entries) => entries,
-        Value::List(items) => {
-            let named = |item: &Element| {
-                Ok((
-                    item.parsed("a node's name", |name| Some(name.into()))?,
-                    item.map([]),
-                ))
-            };
-            items
-                .iter()
-                .filter_map(|item| findings.keep(named(item)))
-                .collect()
+/// Layers as one, with the placeholders filled in.
+struct Merged {
+    site: Option<String>,
+    layer: Element,
+    /// No site or placeholder was in error, so whatever the layer lacks was never given.
+    is_complete: bool,
+}
+
+impl Pool {
+    /// With no node, what the pool itself says, less the values that would need one.
+    fn layer_of(&self, node: Option<(&str, &Element)>, findings: &mut Findings) -> Merged {
+        let mut gaps = Findings::default();
+        let values = Values::new(node.map(|(name, _)| name), self.inventory.as_ref());
+        let own = node.map(|(_, own)| own);
+        let named = [own, Some(&self.layer), Some(&self.shared.defaults)];
+        let site = named
+            .into_iter()
+            .flatten()
+            .find_map(|layer| layer.get("site"));
+        let site = site.and_then(|site| self.site(site, &values, &mut gaps));
+        let layers = [
+            Some(&self.shared.defaults),
+            site.map(|(_, layer)| layer),
+            Some(&self.layer),
+            own,
+        ];
+        let mut all = own.unwrap_or(&self.layer).map([]);
+        for later in layers.into_iter().flatten() {
+            let mut later = later.clone();
+            later.take("site");
+            values.mark_bare_ones(&mut later);
+            layer::merge(&mut all, later, findings);
         }
-        _ => findings
-            .keep(Err(
-                nodes.expected("a list of names, or a map from names to layers")
-            ))
-            .unwrap_or_default(),
-    };
-    entries.retain(|(name, layer)| {
-        layer::check_keys(layer, findings);
-        findings.keep(checked_name(name, &layer.place)).is_some()
-    });
-    entries
+        values.fill_in(&mut all, &mut gaps);
+        let is_complete = gaps.errors.is_empty();
+        findings.absorb(gaps);
+        Merged {
+            site: site.map(|(name, _)| name.clone()),
+            layer: all,
+            is_complete,
+        }
+    }
+
+    fn site(
+        &self,
+        given: &Element,
+        values: &Values,
+        findings: &mut Findings,
+    ) -> Option<(&String, &Element)> {
+        let mut layer = given.map([("site", given.clone())]);
+        values.mark_bare_ones(&mut layer);
+        values.fill_in(&mut layer, findings);
+        let given = layer.get("site")?;
+        let (name, sites) = (findings.keep(given.text())?, &self.shared.sites);
+        findings.keep(sites.get_key_value(name).ok_or_else(|| {
+            let remedy = match nearest(name, sites.keys().map(String::as_str)) {
+                Some(known) => format!("did you mean `{}`?", redacted(known)),
+                None => "add it under `sites`".into(),
+            };
+            Code::BadName.at(
+                &given.place,
+                format!("there is no site `{}`", redacted(name)),
+                remedy,
+            )
+        }))
+    }
 }

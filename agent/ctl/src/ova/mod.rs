@@ -38,14 +38,15 @@ fn bad_base(base: &Path, cause: impl Into<String>) -> Finding {
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let Arguments { base, out, .. } = arguments;
     let user_data = shareable(&arguments.settings, &arguments.target)?;
-    if out.is_dir()
-        || fs::canonicalize(out)
-            .is_ok_and(|out| fs::canonicalize(base).is_ok_and(|base| base == out))
-    {
+    let is_out = |input: &PathBuf| {
+        fs::canonicalize(out)
+            .is_ok_and(|out| fs::canonicalize(input).is_ok_and(|input| input == out))
+    };
+    if out.is_dir() || is_out(base) || is_out(&arguments.settings) {
         return Err(Code::BadPath
             .at(
                 out.display(),
-                "this is a directory, or the base itself",
+                "this is a directory, the base itself or the settings",
                 "give --out a new file's name",
             )
             .into());

@@ -1,7 +1,8 @@
 //! `hybridctl activation`.
 
-use super::{Session, refused, timestamp};
-use crate::{Invalid, output, render};
+use super::{Arguments, Session, refused, timestamp};
+use crate::fleet::{self, Surroundings};
+use crate::{Invalid, output};
 use anyhow::Context;
 use aws_sdk_ssm::primitives::DateTime;
 use aws_sdk_ssm::types::Tag;
@@ -28,9 +29,9 @@ pub enum Command {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("size").required(true))]
 pub struct Create {
-    /// The cluster's name or ARN
-    #[arg(long)]
-    cluster: String,
+    /// The cluster's name or ARN [default: that of --fleet]
+    #[arg(long, required_unless_present = "fleet")]
+    cluster: Option<String>,
     /// The name or ARN of the nodes' IAM role
     #[arg(long)]
     role: String,
@@ -40,9 +41,10 @@ pub struct Create {
     /// Allow this many machines, and a tenth more for rebuilds
     #[arg(long, group = "size", value_parser = clap::value_parser!(u16).range(1..=1000))]
     nodes: Option<u16>,
-    /// The same, for the nodes of --pool in this fleet file
+    /// The same, for the nodes of --pool in this fleet file, which also gives the cluster and region
     #[arg(long, group = "size", requires = "pool", value_name = "FLEET.yaml")]
     fleet: Option<PathBuf>,
+    /// A pool of --fleet whose nodes join by SSM
     #[arg(long, requires = "fleet")]
     pool: Option<String>,
     /// Allow exactly this many registrations
@@ -53,29 +55,58 @@ pub struct Create {
     days: u8,
 }
 
-pub async fn run(command: Command, session: &Session) -> anyhow::Result<()> {
-    match command {
+pub fn run(mut arguments: Arguments<Command>) -> anyhow::Result<()> {
+    if let Command::Create(create) = &mut arguments.command {
+        create.follow_fleet(&mut arguments.region)?;
+    }
+    arguments.run(async |command, session| match command {
         Command::Create(arguments) => create(&arguments, session).await,
         Command::List => list(session).await,
-    }
+    })
 }
 
-fn pool_size(fleet: &Path, name: &str) -> anyhow::Result<usize> {
-    let mut findings = Findings::default();
-    let pools = render::read_fleet(fleet, &mut findings)?;
-    match pools
-        .iter()
-        .find(|pool| pool.name == name)
-        .map(|pool| pool.nodes.len())
-    {
-        _ if !findings.errors.is_empty() => Err(Invalid(findings).into()),
-        Some(count @ 1..=LARGEST_LIMIT) => Ok(count),
-        _ => {
-            let cause = format!("there is no pool {name} of 1 to {LARGEST_LIMIT} nodes");
-            Err(Code::BadValue
-                .at(fleet.display(), cause, "check --pool, or split it")
-                .into())
+impl Create {
+    /// Takes the size, cluster and region from the fleet, if there is one.
+    fn follow_fleet(&mut self, region: &mut Option<String>) -> anyhow::Result<()> {
+        let (Some(path), Some(pool)) = (&self.fleet, &self.pool) else {
+            return Ok(());
+        };
+        let (surroundings, mut findings) = (Surroundings::of(path), Findings::default());
+        let clusters =
+            fleet::read(path, &surroundings, &mut findings)?.ssm_clusters(pool, &mut findings);
+        if !findings.errors.is_empty() {
+            return Err(Invalid(findings).into());
         }
+        let refuse = |cause: String, remedy: &str| {
+            Err(Code::BadValue.at(path.display(), cause, remedy).into())
+        };
+        let Some(first @ (name, its_region)) =
+            clusters.first().filter(|_| clusters.len() <= LARGEST_LIMIT)
+        else {
+            let cause =
+                format!("there is no pool {pool} of 1 to {LARGEST_LIMIT} nodes that join by SSM");
+            return refuse(
+                cause,
+                "check --pool, or split it; Roles Anywhere needs no activation",
+            );
+        };
+        if clusters.iter().any(|other| other != first) {
+            return refuse(
+                format!("the nodes of {pool} join several clusters"),
+                "make an activation for each, with --nodes",
+            );
+        }
+        let cluster = self.cluster.get_or_insert_with(|| name.clone());
+        if cluster.rsplit('/').next() != Some(name)
+            || region.get_or_insert_with(|| its_region.clone()) != its_region
+        {
+            return refuse(
+                format!("the nodes of {pool} join {name} in {its_region}"),
+                "leave out --cluster and --region",
+            );
+        }
+        self.nodes = u16::try_from(clusters.len()).ok();
+        Ok(())
     }
 }
 
@@ -104,12 +135,15 @@ async fn cluster_arn(cluster: &str, session: &Session) -> anyhow::Result<String>
 }
 
 async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
-    let nodes = match arguments.fleet.as_ref().zip(arguments.pool.as_ref()) {
-        Some((fleet, pool)) => pool_size(fleet, pool)?,
-        None => arguments.nodes.unwrap_or(0).into(),
-    };
+    let nodes = arguments.nodes.unwrap_or(0).into();
     let limit = arguments.limit.map_or(limit_for(nodes), Into::into);
     let path = &arguments.code_file;
+    if path == Path::new("-") {
+        let cause = "the code is never printed, since a terminal or a CI log would keep it";
+        return Err(Code::BadPath
+            .at("--code-file -", cause, "name a new file")
+            .into());
+    }
     if path.symlink_metadata().is_ok() {
         return Err(Code::BadPath
             .at(
@@ -123,7 +157,7 @@ async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
     let file = tempfile::NamedTempFile::new_in(Path::new(".").join(path).with_file_name(""));
     let mut file = file.with_context(|| format!("cannot write {}", path.display()))?;
 
-    let cluster = cluster_arn(&arguments.cluster, session).await?;
+    let cluster = cluster_arn(arguments.cluster.as_deref().unwrap_or_default(), session).await?;
     let role = arguments
         .role
         .split_once(":role/")

@@ -14,10 +14,10 @@ use std::{error::Error, time::Duration};
 pub struct Arguments<C: clap::Subcommand> {
     #[command(subcommand)]
     command: C,
-    /// [default: from AWS_REGION or the profile]
+    /// The AWS region [default: from AWS_REGION or the profile]
     #[arg(long, global = true)]
     region: Option<String>,
-    /// [default: from AWS_PROFILE]
+    /// The AWS profile [default: from AWS_PROFILE]
     #[arg(long, global = true)]
     profile: Option<String>,
     /// Print JSON

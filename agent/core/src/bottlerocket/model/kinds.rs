@@ -60,6 +60,17 @@ impl Kind {
         })
     }
 
+    /// Whether its values are numbers, addresses or one of a few words.
+    pub fn is_plain(&self) -> bool {
+        match self {
+            Self::Text | Self::Line | Self::Base64 | Self::Url => false,
+            Self::List(item) => item.is_plain(),
+            // Where text may stand for a number, it must be one.
+            Self::Either(one, _) => one.is_plain(),
+            _ => true,
+        }
+    }
+
     /// With `strict`, the document's own syntax must give the value this type too.
     pub fn read(&self, element: &Element, strict: bool) -> Option<Value> {
         let spelt = |spelling| {

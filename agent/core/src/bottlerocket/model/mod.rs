@@ -248,6 +248,17 @@ pub(crate) fn tables_of_some_variants() -> &'static BTreeMap<&'static str, &'sta
     &TABLES
 }
 
+pub(crate) fn is_base64(path: &[&str]) -> bool {
+    let is_it = |row: &&Row| row.pattern.len() == path.len() && row.kind == Kind::Base64;
+    rows_at(path).iter().any(is_it)
+}
+
+/// Whether the setting is of a type that cannot hold a secret.
+pub(crate) fn has_plain_type(path: &[&str]) -> bool {
+    let is_it = |row: &&Row| row.pattern.len() == path.len() && row.kind.is_plain();
+    rows_at(path).iter().any(is_it)
+}
+
 /// Whether some setting with this last name is base64.
 pub fn takes_base64(name: &str) -> bool {
     ROWS.iter()

@@ -1,0 +1,276 @@
+//! One machine, from its merged layer.
+
+use super::host::{Host, agent_key, set_twice};
+use super::marks::NAME_LABEL;
+use super::sources::Sources;
+use super::{documents, network};
+use crate::bottlerocket::host::NoHost;
+use crate::bottlerocket::registry::DEFAULT_REGISTRY;
+use crate::bottlerocket::settings::{self, HOSTNAME, LABELS, Settings, segments};
+use crate::check::{self, Target};
+use crate::document::tree::{Element, Place};
+use crate::finding::{Code, Finding, Findings};
+use crate::provider::claim::{Claim, Proof};
+use crate::secret::fingerprint;
+use crate::spec::{Provider, Spec};
+use crate::text::to_base64;
+use crate::{identity, pki, userdata};
+
+/// A machine whose settings have passed every check.
+pub struct Node {
+    name: String,
+    pub(super) provider: Provider,
+    pub(super) rendered: Rendered,
+    /// What no other node may have too: each kind, with its value.
+    pub(super) identity: Vec<(&'static str, String)>,
+}
+
+impl Node {
+    /// Its name in the fleet file.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn rendered(&self) -> &Rendered {
+        &self.rendered
+    }
+}
+
+pub struct Rendered(pub Settings);
+
+impl Rendered {
+    /// What a running node can take with no restart but the agent's.
+    pub fn update(&self) -> Settings {
+        let mut update = self.0.clone();
+        let keys = ["source", "user-data"].map(agent_key);
+        update.retain(|key| keys.iter().any(|kept| kept == key));
+        update
+    }
+
+    /// An image whose tag the OS chooses is listed without one.
+    pub fn images(&self) -> impl Iterator<Item = String> {
+        self.0
+            .iter()
+            .filter_map(|(key, value)| match segments(key)[..] {
+                ["host-containers", name, "enabled"] if value == true => {
+                    let source = self.0.text(&format!("host-containers.{name}.source"));
+                    Some(source.map_or_else(
+                        || format!("{DEFAULT_REGISTRY}/bottlerocket/bottlerocket-{name}"),
+                        Into::into,
+                    ))
+                }
+                ["bootstrap-containers", _, "source"] => value.as_str().map(Into::into),
+                _ => None,
+            })
+    }
+}
+
+/// A layer as the host's own settings, the user-data's documents, and what the agent makes of those.
+pub struct Parts {
+    pub settings: Settings,
+    pub documents: [Element; 2],
+    pub spec: Option<Spec>,
+}
+
+pub struct Maker<'a> {
+    pub target: Target,
+    pub sources: &'a Sources<'a>,
+    pub findings: &'a mut Findings,
+}
+
+impl Maker<'_> {
+    /// `os` says what the command line does not.
+    pub fn take_os(&mut self, layer: &mut Element) {
+        if let Some(os) = layer.take("os") {
+            os.allow_keys(&["variant", "version"], self.findings);
+            let variant = os.get("variant").map(|its| {
+                its.parsed("a variant such as vmware-k8s-1.33", |text| {
+                    text.parse().ok()
+                })
+            });
+            let version = os
+                .get("version")
+                .map(|its| its.parsed("a version such as 1.52.0", |text| text.parse().ok()));
+            let (target, findings) = (&mut self.target, &mut self.findings);
+            target.variant = target
+                .variant
+                .or(variant.and_then(|read| findings.keep(read)));
+            target.options.os_version = target
+                .options
+                .os_version
+                .or(version.and_then(|read| findings.keep(read)));
+        }
+        self.target.check_os(self.findings);
+    }
+
+    pub fn parts(&mut self, mut layer: Element, name: Option<&str>) -> Parts {
+        let host = Host {
+            model: self.target.options.reader(),
+            sources: self.sources,
+            findings: self.findings,
+            settings: Settings::default(),
+        };
+        let settings = host.read(&mut layer);
+        let (documents, has_every_file) =
+            documents::take(&mut layer, name, self.sources, self.findings);
+        let origin = layer.place.to_string();
+        let mut checked =
+            userdata::read_documents(&documents, &self.target.options.context(&origin, &settings));
+        // A file that cannot be read has been reported, and should not be called missing as well.
+        checked.findings.errors.retain(|error| {
+            has_every_file || !(error.is(Code::MissingKey) || error.is(Code::HalfPair))
+        });
+        self.findings.absorb(checked.findings);
+        Parts {
+            settings,
+            documents,
+            spec: checked.spec,
+        }
+    }
+
+    /// `None` if the layer has an error.
+    pub fn node(&mut self, name: &str, mut layer: Element) -> Option<Node> {
+        self.take_os(&mut layer);
+        let place = layer.get("settings").unwrap_or(&layer).place.clone();
+        let network = match layer.take("network") {
+            Some(given) => network::read(&given, name, self.target.options.reader(), self.findings),
+            None => Some(network::Network::default()),
+        };
+        let lone_certificate = self.take_lone_certificate(&mut layer, name);
+        let Parts {
+            mut settings,
+            documents,
+            spec,
+        } = self.parts(layer, Some(name));
+        let (spec, network) = spec
+            .zip(network)
+            .filter(|_| self.findings.errors.is_empty())?;
+        if spec.role.is_some() && self.target.build().has_fips() && !settings.has(settings::CONFIG)
+        {
+            // What the boot would have generated, had the helper's command not taken its place.
+            settings.set(
+                settings::CONFIG,
+                to_base64("[default]\nuse_fips_endpoint=true\n"),
+            );
+        }
+        self.add(&mut settings, &network.settings, &place);
+        let mut wanted = self.findings.keep(known_before_boot(&spec, &settings))?;
+        wanted.set(&settings::key(LABELS, NAME_LABEL), name);
+        wanted.set(
+            &agent_key("user-data"),
+            to_base64(documents::user_data(&documents)),
+        );
+        if !settings.has(HOSTNAME) && !wanted.has(HOSTNAME) {
+            settings.set(HOSTNAME, name);
+        }
+        self.add(&mut settings, &wanted, &place);
+
+        let provider = spec.provider;
+        let certificate = spec
+            .pair
+            .as_ref()
+            .map(|pair| fingerprint(&pair.leaf.der))
+            .or(lone_certificate);
+        let identity = identity_of(&settings, provider, certificate, network.addresses);
+        self.findings
+            .absorb(check::settings_for(&settings, Some(spec), &self.target).findings);
+        Some(Node {
+            name: name.into(),
+            provider,
+            rendered: Rendered(settings),
+            identity,
+        })
+    }
+
+    /// Reports each of `more` that would replace a setting of the operator's.
+    fn add(&mut self, settings: &mut Settings, more: &Settings, place: &Place) {
+        // These two hold what was passed through, with more added.
+        let is_merged = |key: &str| key == settings::CONFIG || key == settings::CONTROL_USER_DATA;
+        for key in more
+            .differing_from(settings)
+            .keys()
+            .filter(|key| settings.get(key).is_some() && !is_merged(key))
+        {
+            self.findings.error(set_twice(key, place));
+        }
+        settings.overlay(more);
+    }
+
+    /// Checks a certificate whose key was passed over, and gives its fingerprint.
+    fn take_lone_certificate(&mut self, layer: &mut Element, node: &str) -> Option<String> {
+        let role = layer.get_mut("hybrid")?.get_mut("iamRolesAnywhere")?;
+        role.take(super::secrets::KEY_PASSED_OVER)?;
+        let file = self
+            .findings
+            .keep(self.sources.text(&role.take("certificateFile")?))?;
+        let (place, now) = (file.place.to_string(), self.target.options.now);
+        let mut chain = self
+            .findings
+            .keep(pki::certificates(file.text().ok()?.as_bytes(), &place))?;
+        let leaf = chain.remove(chain.iter().position(|its| !its.is_ca).unwrap_or(0));
+        chain.retain(|issuer| !issuer.self_issued);
+        let name = role
+            .get("nodeName")
+            .and_then(|name| name.text().ok())
+            .unwrap_or(node);
+        let of_time = [
+            leaf.expired(now, &place),
+            leaf.ends_within_a_month(now, &place),
+        ];
+        for finding in of_time
+            .into_iter()
+            .flatten()
+            .chain(leaf.warnings(&chain, name, &place))
+        {
+            self.findings.add(finding);
+        }
+        Some(fingerprint(&leaf.der))
+    }
+}
+
+fn identity_of(
+    settings: &Settings,
+    provider: Provider,
+    certificate: Option<String>,
+    mut addresses: Vec<String>,
+) -> Vec<(&'static str, String)> {
+    let node_ip = settings
+        .text(settings::NODE_IP)
+        .and_then(|text| text.parse::<std::net::IpAddr>().ok());
+    addresses.extend(node_ip.map(|address| address.to_string()));
+    addresses.sort();
+    addresses.dedup();
+    // Under SSM the agent replaces both.
+    let named = [
+        ("node name", settings::NODE_NAME),
+        ("provider ID", settings::PROVIDER_ID),
+    ];
+    let named = named
+        .into_iter()
+        .filter(|_| provider == Provider::RolesAnywhere);
+    let named = named.filter_map(|(kind, key)| Some((kind, settings.text(key)?.to_owned())));
+    let addresses = addresses.into_iter().map(|address| ("address", address));
+    named
+        .chain(certificate.map(|its| ("certificate", its)))
+        .chain(addresses)
+        .collect()
+}
+
+/// All that the agent would set, as far as it is known before the machine boots.
+fn known_before_boot(spec: &Spec, given: &Settings) -> Result<Settings, Finding> {
+    let mut wanted = identity::common(spec, given, None);
+    if let Some(activation) = &spec.activation {
+        wanted.overlay(&activation.settings(given)?);
+    }
+    if spec.role.is_some()
+        && let Claim {
+            name,
+            proof: Proof::Certificate(certified),
+            ..
+        } = Claim::wanted(spec, given, &NoHost)?
+    {
+        wanted.overlay(&identity::named(spec, given, &name?, None)?);
+        wanted.overlay(&certified.command?.settings(given));
+    }
+    Ok(wanted)
+}

@@ -1,0 +1,169 @@
+//! The settings that a pool's machines share, for an OVA that many can read.
+
+use super::documents;
+use super::host::agent_key;
+use super::node::{Maker, Parts};
+use crate::bottlerocket::model;
+use crate::bottlerocket::settings::{self, CONTROL_ENABLED, Settings, comparable, items, segments};
+use crate::document::tree::Element;
+use crate::finding::Findings;
+use crate::{check, identity, text};
+use serde_json::Value;
+use std::collections::BTreeSet;
+
+/// What all of a pool's nodes have.
+pub struct Common {
+    /// A setting cannot be deleted, so the pool may have only these. `None` if there is no node.
+    pub keys: Option<BTreeSet<String>>,
+    pub is_ssm: bool,
+}
+
+/// `of_a_node` supplies the image and cluster where only sites or nodes say them.
+pub fn make(
+    maker: &mut Maker,
+    mut layer: Element,
+    of_a_node: Option<&Element>,
+    common: &Common,
+) -> Option<Settings> {
+    maker.take_os(&mut layer);
+    let least = |from: &Element| {
+        from.map(
+            ["image", "cluster"]
+                .into_iter()
+                .filter_map(|key| Some((key, from.get(key)?.clone()))),
+        )
+    };
+    let mut completed = of_a_node.map_or_else(|| layer.map([]), least);
+    completed.merge(&layer);
+    // A part of a pool's layer may mean nothing until its nodes complete it. Their files have it all.
+    for layer in [layer, completed].into_iter().chain(of_a_node.map(least)) {
+        *maker.findings = Findings::default();
+        if let Some(settings) =
+            attempt(maker, layer, common).filter(|_| maker.findings.errors.is_empty())
+        {
+            return Some(settings);
+        }
+    }
+    None
+}
+
+fn attempt(maker: &mut Maker, mut layer: Element, common: &Common) -> Option<Settings> {
+    for key in ["hybrid", "network", "write_files"] {
+        layer.take(key);
+    }
+    if let Some(mirror) = layer.get_mut("registryMirror") {
+        mirror.take("username");
+        mirror.take("password");
+    }
+    // The files that kubelet's options may name have just gone.
+    layer.merge(&layer.map([(
+        "agent",
+        layer.map([("ignore_unsupported", layer.derived("true"))]),
+    )]));
+    let Parts {
+        mut settings,
+        documents: [mut node_config, _],
+        spec,
+    } = maker.parts(layer, None);
+    settings.overlay(&identity::common(&spec?, &settings, None));
+    settings.retain(|key| !key.ends_with("/hybrid-credential-provider\""));
+    let mut shared = public_part(&settings);
+    if common.is_ssm {
+        shared.set(CONTROL_ENABLED, true);
+    }
+    shared.retain(|key| common.keys.as_ref().is_none_or(|keys| keys.contains(key)));
+
+    // A machine that boots with no guestinfo then says what it is waiting for.
+    if let Some(spec) = node_config.get_mut("spec") {
+        let cluster = spec.take("cluster").map(|cluster| ("cluster", cluster));
+        *spec = spec.map(cluster);
+    }
+    let provider = node_config.map([(
+        "iamra",
+        node_config.derived(if common.is_ssm { "false" } else { "true" }),
+    )]);
+    shared.set(
+        &agent_key("user-data"),
+        text::to_base64(documents::user_data(&[node_config, provider])),
+    );
+    maker
+        .findings
+        .absorb(check::settings_for(&shared, None, &maker.target).findings);
+    Some(shared)
+}
+
+/// The settings that are known to be no secret. An entry such as a container goes in whole or not at all.
+fn public_part(all: &Settings) -> Settings {
+    let entry_of = |key: &str| match segments(key)[..] {
+        [
+            "kubernetes",
+            table @ ("static-pods" | "credential-providers"),
+            name,
+            _,
+            ..,
+        ] => settings::key(&format!("kubernetes.{table}"), name),
+        [
+            table @ ("host-containers" | "bootstrap-containers" | "bootstrap-commands"),
+            name,
+            _,
+        ] => settings::key(table, name),
+        _ => key.into(),
+    };
+    let is_withheld = |(key, value): &(&str, &Value)| {
+        !is_public(key, value) || value.to_string().contains(super::secrets::STAND_IN_DOMAIN)
+    };
+    let withheld =
+        BTreeSet::from_iter(all.iter().filter(is_withheld).map(|(key, _)| entry_of(key)));
+    let mut public = all.clone();
+    public.retain(|key| !withheld.contains(&entry_of(key)));
+    public
+}
+
+fn is_public(key: &str, value: &Value) -> bool {
+    let has_no_login = |url: &Value| !url.to_string().contains(['@', '?']);
+    match &segments(key)[..] {
+        ["aws", "profile" | "region"]
+        | ["boot" | "kernel" | "kubelet-device-plugins" | "motd", ..]
+        | ["bootstrap-containers" | "host-containers", _, "source"]
+        | [
+            "kubernetes",
+            "allowed-unsafe-sysctls"
+            | "cluster-certificate"
+            | "cluster-domain"
+            | "cluster-name"
+            | "node-labels"
+            | "node-taints"
+            | "reserved-cpus"
+            | "container-runtime-endpoint"
+            | "pod-infra-container-image",
+            ..,
+        ]
+        | ["kubernetes", "credential-providers", _, "image-patterns"]
+        | ["metrics", "service-checks"]
+        | ["network", "no-proxy"]
+        | ["ntp", _]
+        | ["pki", _, "data"]
+        | ["updates", "version-lock"] => true,
+        ["container-registry", "mirrors", ..]
+        | ["kubernetes", "api-server"]
+        | ["metrics", "metrics-url"]
+        | ["network", "https-proxy"]
+        | ["updates", "metadata-base-url" | "targets-base-url"] => has_no_login(value),
+        ["bootstrap-commands", _, "commands"] => {
+            items(value).all(|command| command[1] == "ephemeral-storage")
+        }
+        ["host-containers", "admin", "user-data"] => {
+            has_only_public_keys(&comparable(value).concat())
+        }
+        path => model::has_plain_type(path),
+    }
+}
+
+fn has_only_public_keys(user_data: &str) -> bool {
+    let given: Value =
+        serde_json::from_slice(&text::from_strict_base64(user_data).unwrap_or_default())
+            .unwrap_or_default();
+    let keys = &given["ssh"]["authorized-keys"];
+    given == serde_json::json!({"ssh": {"authorized-keys": keys}})
+        && items(keys).all(|key| key.as_str().is_some_and(|key| key.contains(" AAAA")))
+}

@@ -1,0 +1,296 @@
+//! Every node of a fleet, made and checked, alone and beside the others.
+
+use super::node::{Maker, Node};
+use super::pool_file::{self, Common};
+use super::secrets::{self, Secrets};
+use super::sources::Sources;
+use super::tally::Tally;
+use super::{Fleet, Merged, Pool};
+use crate::bottlerocket::settings::Settings;
+use crate::check::Target;
+use crate::document::tree::Element;
+use crate::finding::{Code, Findings};
+use crate::spec::Provider;
+use crate::text::{nearest, redacted};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+
+/// The nodes that a command is about. An empty list leaves that kind open.
+#[derive(Default)]
+pub struct Selection {
+    sites: Vec<String>,
+    pools: Vec<String>,
+    nodes: Vec<String>,
+}
+
+impl Selection {
+    pub fn new(sites: Vec<String>, pools: Vec<String>, nodes: Vec<String>) -> Self {
+        Self {
+            sites,
+            pools,
+            nodes,
+        }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.sites.is_empty() && self.pools.is_empty() && self.nodes.is_empty()
+    }
+
+    fn includes(&self, site: Option<&str>, pool: &str, node: &str) -> bool {
+        let allows = |list: &[String], name: Option<&str>| {
+            list.is_empty() || list.iter().any(|its| Some(&**its) == name)
+        };
+        allows(&self.sites, site)
+            && allows(&self.pools, Some(pool))
+            && allows(&self.nodes, Some(node))
+    }
+
+    /// A typo must not pass for a choice of nothing.
+    fn check(&self, pools: &[Pool], findings: &mut Findings) {
+        let sites = pools
+            .iter()
+            .take(1)
+            .flat_map(|pool| pool.shared.sites.keys());
+        let nodes = pools
+            .iter()
+            .flat_map(|pool| &pool.nodes)
+            .map(|(name, _)| name);
+        for (kind, given, known) in [
+            ("site", &self.sites, BTreeSet::from_iter(sites)),
+            (
+                "pool",
+                &self.pools,
+                pools.iter().map(|pool| &pool.name).collect(),
+            ),
+            ("node", &self.nodes, nodes.collect()),
+        ] {
+            for name in given.iter().filter(|name| !known.contains(name)) {
+                let remedy = nearest(name, known.iter().map(|its| its.as_str()))
+                    .map_or("check its name".into(), |its| {
+                        format!("did you mean `{its}`?")
+                    });
+                findings.error(Code::BadName.at(
+                    format!("--{kind}"),
+                    format!("the fleet has no {kind} `{}`", redacted(name)),
+                    remedy,
+                ));
+            }
+        }
+    }
+}
+
+/// What a review found besides the nodes.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Review {
+    /// How many nodes were selected.
+    pub nodes: usize,
+    /// The shared settings of each pool that has a selected node.
+    pub pools: BTreeMap<String, Settings>,
+    /// The variables and files that were passed over.
+    pub absent: BTreeSet<String>,
+}
+
+pub(super) struct Reviewer<'a> {
+    pub sources: &'a Sources<'a>,
+    pub target: Target,
+    pub secrets: Secrets,
+    pub selection: &'a Selection,
+    pub tally: Tally,
+    /// The first node with each part of an identity, and whether that node is selected.
+    pub owners: BTreeMap<(&'static str, String), (String, bool)>,
+    pub review: Review,
+}
+
+impl Fleet<'_> {
+    /// Hands over each selected node as it is made. None may be used if there is an error.
+    pub fn review(
+        &self,
+        target: Target,
+        selection: &Selection,
+        secrets: Secrets,
+        findings: &mut Findings,
+        mut each: impl FnMut(Node) -> ControlFlow<()>,
+    ) -> Review {
+        if findings.errors.is_empty() {
+            selection.check(&self.pools, findings);
+        }
+        let mut reviewer = Reviewer::new(&self.sources, target, secrets, selection);
+        let is_past_a_limit = findings.errors.iter().any(|error| error.is(Code::Limit));
+        let mut each = |node| {
+            if findings.errors.is_empty() {
+                each(node)
+            } else {
+                ControlFlow::Continue(())
+            }
+        };
+        if !is_past_a_limit {
+            let _ = self
+                .pools
+                .iter()
+                .try_for_each(|pool| reviewer.pool(pool, &mut each));
+        }
+        reviewer.tally.report(findings);
+        if reviewer.review.nodes == 0 && !selection.is_whole() && findings.errors.is_empty() {
+            findings.error(Code::BadValue.at(
+                "--site, --pool and --node",
+                "no node matches all of these",
+                "give fewer",
+            ));
+        }
+        reviewer.review
+    }
+}
+
+impl<'a> Reviewer<'a> {
+    pub fn new(
+        sources: &'a Sources<'a>,
+        target: Target,
+        secrets: Secrets,
+        selection: &'a Selection,
+    ) -> Self {
+        Self {
+            sources,
+            target,
+            secrets,
+            selection,
+            tally: Tally::default(),
+            owners: BTreeMap::new(),
+            review: Review::default(),
+        }
+    }
+
+    pub fn pool(
+        &mut self,
+        pool: &Pool,
+        each: &mut dyn FnMut(Node) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let mut common = Common {
+            keys: None,
+            is_ssm: true,
+        };
+        let (mut first_layer, mut knows_every_node) = (None, true);
+        for (name, own) in &pool.nodes {
+            let mut found = Findings::default();
+            let Merged {
+                site,
+                mut layer,
+                is_complete,
+            } = pool.layer_of(Some((name, own)), &mut found);
+            let is_selected = self.selection.includes(site.as_deref(), &pool.name, name);
+            let node = is_complete
+                .then(|| self.node(pool, name, &mut layer, is_selected, &mut found))
+                .flatten();
+            if is_selected {
+                self.review.nodes += 1;
+            } else {
+                found.errors.retain(|error| error.is(Code::SameIdentity));
+                found.warnings.clear();
+            }
+            self.tally.add(name, &layer, &pool.layer.place, found);
+            first_layer = first_layer.or(is_selected.then_some(layer));
+            let Some(node) = node else {
+                knows_every_node = false;
+                continue;
+            };
+            let settings = &node.rendered.0;
+            let keys = common
+                .keys
+                .get_or_insert_with(|| settings.keys().map(Into::into).collect());
+            keys.retain(|key| settings.get(key).is_some());
+            common.is_ssm &= node.provider == Provider::Ssm;
+            if is_selected {
+                each(node)?;
+            }
+        }
+        let is_wanted =
+            first_layer.is_some() || (pool.nodes.is_empty() && self.selection.is_whole());
+        if is_wanted && knows_every_node && !self.tally.has_errors() {
+            self.shared(pool, first_layer.as_ref(), common);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn node(
+        &mut self,
+        pool: &Pool,
+        name: &str,
+        layer: &mut Element,
+        is_selected: bool,
+        found: &mut Findings,
+    ) -> Option<Node> {
+        let secrets = if is_selected {
+            self.secrets
+        } else {
+            Secrets::Unread
+        };
+        let absent = secrets::resolve(
+            layer,
+            self.sources,
+            secrets,
+            pool.shared.is_encrypted,
+            found,
+        );
+        let node = Maker {
+            target: self.target,
+            sources: self.sources,
+            findings: found,
+        }
+        .node(name, layer.clone());
+        let node = node.filter(|_| found.errors.is_empty());
+        found.errors.retain(|error| !absent.explains(error));
+        found.warnings.retain(|warning| !absent.explains(warning));
+        if is_selected {
+            self.review.absent.extend(absent.names);
+        }
+        for (kind, value) in &node.as_ref()?.identity {
+            let (owner, is_owner_selected) = self
+                .owners
+                .entry((kind, value.clone()))
+                .or_insert((name.into(), is_selected));
+            if owner != name && (is_selected || *is_owner_selected) {
+                let shown = if *kind == "certificate" {
+                    String::new()
+                } else {
+                    format!(", {value},")
+                };
+                let cause = format!("the {kind}{shown} is also that of {owner}");
+                found.error(Code::SameIdentity.at(
+                    &layer.place,
+                    cause,
+                    "give each node its own, with {node} or a column of the inventory",
+                ));
+            }
+        }
+        node
+    }
+
+    fn shared(&mut self, pool: &Pool, of_a_node: Option<&Element>, mut common: Common) {
+        let mut found = Findings::default();
+        let mut layer = pool.layer_of(None, &mut found).layer;
+        if common.keys.is_none() {
+            common.is_ssm = layer
+                .get("hybrid")
+                .is_some_and(|hybrid| hybrid.get("ssm").is_some());
+        }
+        let absent = secrets::resolve(&mut layer, self.sources, Secrets::Unread, true, &mut found);
+        let at = layer.clone();
+        let mut maker = Maker {
+            target: self.target,
+            sources: self.sources,
+            findings: &mut found,
+        };
+        match pool_file::make(&mut maker, layer, of_a_node, &common) {
+            Some(settings) => drop(self.review.pools.insert(pool.name.clone(), settings)),
+            // What is only checked may lack a value that it cannot be made without.
+            None if self.secrets != Secrets::Required
+                && !absent.names.is_empty()
+                && of_a_node.is_some() => {}
+            None => {
+                // A pool is bound to draw warnings of what only its nodes have.
+                found.warnings.clear();
+                self.tally.add(&pool.name, &at, &pool.layer.place, found);
+            }
+        }
+    }
+}

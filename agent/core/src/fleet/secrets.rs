@@ -1,0 +1,281 @@
+//! Values that come from outside the fleet file, and what is done when they are absent.
+
+use super::sources::{self, Sources};
+use crate::document::tree::{Element, Value};
+use crate::finding::{Code, Finding, Findings};
+use crate::names::made_of;
+use crate::text::redacted;
+use std::collections::BTreeSet;
+
+#[derive(Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub enum Secrets {
+    /// The settings will be used.
+    Required,
+    /// The settings are only checked, so an absent secret is passed over.
+    IfPresent,
+    /// The same, and no secret's file is opened.
+    Unread,
+}
+
+/// Valid values for the keys that a node cannot be checked without.
+const STAND_INS: [(&str, &str); 7] = [
+    ("activationId", "00000000-0000-4000-8000-000000000000"),
+    ("activationCode", "not-the-activation-code"),
+    ("fromText", ""),
+    ("image", "absent.invalid/image:0"),
+    ("password", "absent"),
+    ("url", "http://absent.invalid"),
+    ("username", "absent"),
+];
+/// In each stand-in that is not a secret's, so that none passes for a public setting.
+pub const STAND_IN_DOMAIN: &str = "absent.invalid";
+const SECRET_KEYS: [&str; 6] = [
+    "activationCode",
+    "auth",
+    "bootstrap-token",
+    "identitytoken",
+    "password",
+    "username",
+];
+
+/// Left in `iamRolesAnywhere` in place of `privateKeyFile`.
+pub const KEY_PASSED_OVER: &str = "\0key passed over";
+
+/// What was passed over.
+#[derive(Default)]
+pub struct Absent {
+    /// The variables and files, for people.
+    pub names: BTreeSet<String>,
+    /// The keys that have no value now.
+    keys: BTreeSet<String>,
+}
+
+impl Absent {
+    /// Whether the finding says only that something is missing which was passed over.
+    pub fn explains(&self, finding: &Finding) -> bool {
+        let is_of_the_pair = finding.is(Code::HalfPair) || finding.is(Code::NoPair);
+        self.keys.iter().any(|key| match &**key {
+            "privateKeyFile" | "content" => is_of_the_pair || finding.is(Code::Unsupported),
+            _ => finding.is(Code::MissingKey) && finding.cause.contains(key),
+        })
+    }
+}
+
+struct Resolver<'a> {
+    sources: &'a Sources<'a>,
+    secrets: Secrets,
+    /// The file says that SOPS encrypted it, so an encrypted value is no mistake.
+    is_encrypted: bool,
+    findings: &'a mut Findings,
+    absent: Absent,
+}
+
+/// Fills in each `{fromEnv: NAME}` and one-line secret file.
+pub fn resolve(
+    layer: &mut Element,
+    sources: &Sources,
+    secrets: Secrets,
+    is_encrypted: bool,
+    findings: &mut Findings,
+) -> Absent {
+    let mut resolver = Resolver {
+        sources,
+        secrets,
+        is_encrypted,
+        findings,
+        absent: Absent::default(),
+    };
+    resolver.walk("", "", layer);
+    resolver.absent
+}
+
+impl Resolver<'_> {
+    /// Whether the element stays.
+    fn walk(&mut self, table: &str, key: &str, element: &mut Element) -> bool {
+        if let Some(name) = element.get("fromEnv").cloned() {
+            element.allow_keys(&["fromEnv"], self.findings);
+            match self.variable(&name) {
+                Some(text) => *element = element.derived(&text),
+                None => return self.stand_in(key, element),
+            }
+        }
+        match (table, key) {
+            ("hybrid", "ssm") => self.inline(element, "activationCode"),
+            ("", "registryMirror") => self.inline(element, "password"),
+            _ if !["data", "cluster-certificate", "server-certificate"].contains(&key) => {
+                self.pass_over(element, "fromFile", "fromText")
+            }
+            _ => {}
+        }
+        match &mut element.value {
+            Value::Map(entries) => {
+                let had_content = entries.iter().any(|(name, _)| name == "content");
+                entries.retain_mut(|(name, child)| self.walk(key, name, child));
+                if key == "iamRolesAnywhere" {
+                    self.pass_over_pair(element);
+                }
+                !(key == "write_files"
+                    && had_content
+                    && element.get("content").is_none()
+                    && self.absent.keys.contains("content"))
+            }
+            Value::List(items) => {
+                items.retain_mut(|item| self.walk(table, key, item));
+                true
+            }
+            _ => self.text(table, key, element),
+        }
+    }
+
+    fn variable(&mut self, name: &Element) -> Option<String> {
+        let form = "the name of an environment variable, without a $";
+        let text = self
+            .findings
+            .keep(name.checked(form, |name| made_of(name, "_", 1..=255)))?;
+        let value = self
+            .sources
+            .variable(&text)
+            .filter(|value| !value.is_empty());
+        // The secret itself may have been typed here, and it would not be in capitals.
+        let shown = if text == text.to_uppercase() {
+            &text
+        } else {
+            redacted(&text)
+        };
+        match (&value, self.secrets) {
+            (Some(_), _) => {}
+            (None, Secrets::Required) => {
+                let cause = format!("the environment variable {shown} is unset, empty or not text");
+                self.findings
+                    .error(Code::UnresolvedSecret.at(&name.place, cause, "export it"));
+            }
+            (None, _) => drop(self.absent.names.insert(format!("${shown}"))),
+        }
+        value
+    }
+
+    fn stand_in(&mut self, key: &str, element: &mut Element) -> bool {
+        let found = STAND_INS.iter().find(|(its, _)| *its == key);
+        match found {
+            Some((_, text)) => *element = element.derived(text),
+            None => drop(self.absent.keys.insert(key.into())),
+        }
+        found.is_some()
+    }
+
+    /// Whether to go on without this file.
+    fn skips(&mut self, name: &Element) -> bool {
+        let skips = match self.secrets {
+            Secrets::Required => false,
+            Secrets::IfPresent => self.sources.lacks(name),
+            Secrets::Unread => true,
+        };
+        if skips {
+            self.absent.names.insert(sources::label(name).into());
+        }
+        skips
+    }
+
+    /// Fills in the file's name if it is a variable, and replaces it by a stand-in for `key` if the file is to be skipped.
+    fn pass_over(&mut self, table: &mut Element, file_key: &str, key: &str) {
+        let Some(name) = table.get_mut(file_key) else {
+            return;
+        };
+        if (!self.walk("", file_key, name) || self.skips(name))
+            && let Some(mut value) = table.take(file_key)
+        {
+            self.stand_in(key, &mut value);
+            table.merge(&table.map([(key, value)]));
+        }
+    }
+
+    /// The certificate is no secret, but a new node may not have one yet.
+    fn pass_over_pair(&mut self, role: &mut Element) {
+        let [certificate, key] = ["certificateFile", "privateKeyFile"];
+        let lacks_certificate = role
+            .get(certificate)
+            .is_some_and(|name| self.secrets != Secrets::Required && self.sources.lacks(name));
+        if lacks_certificate && let Some(name) = role.take(certificate) {
+            self.absent.names.insert(sources::label(&name).into());
+        }
+        // Its name may have been a variable that is not set.
+        let is_unnamed = self.absent.keys.contains(key) || self.absent.keys.contains(certificate);
+        if role.get(key).is_some_and(|name| self.skips(name)) || lacks_certificate || is_unnamed {
+            role.take(key);
+            role.merge(&role.map([(KEY_PASSED_OVER, role.derived(""))]));
+            self.absent.keys.insert(key.into());
+        }
+    }
+
+    /// Replaces `KEYFile` in a table by `KEY`, with the file's one line as its value.
+    fn inline(&mut self, table: &mut Element, key: &str) {
+        let file_key = format!("{key}File");
+        if let Some(name) = table.get(&file_key).filter(|_| table.get(key).is_some()) {
+            self.findings.error(Code::BadValue.at(
+                &name.place,
+                format!("`{key}` is given too"),
+                "keep one",
+            ));
+        }
+        self.pass_over(table, &file_key, key);
+        if let Some(name) = table.take(&file_key) {
+            let line = self.sources.text(&name).and_then(|content| {
+                let line = content.checked("a file of one line", |line| {
+                    !line.is_empty() && !line.contains('\n')
+                })?;
+                Ok(content.derived(&line))
+            });
+            let value = self.findings.keep(line).unwrap_or_else(|| {
+                // The file has been reported, and its value should not be called missing as well.
+                let mut value = name.clone();
+                self.stand_in(key, &mut value);
+                value
+            });
+            table.merge(&table.map([(key, value)]));
+        }
+    }
+
+    fn text(&mut self, table: &str, key: &str, element: &mut Element) -> bool {
+        let text = element.text().unwrap_or_default().trim();
+        let secret = match key {
+            "url" | "https-proxy" => text
+                .rsplit_once('@')
+                .and_then(|(login, _)| login.rsplit(':').next()),
+            _ => Some(text).filter(|_| SECRET_KEYS.contains(&key) || table == "environment"),
+        };
+        let is_variable = |text: &str| {
+            text.strip_prefix("${")
+                .and_then(|rest| rest.strip_suffix('}'))
+                .is_some_and(|name| made_of(name, "_", 1..=255))
+        };
+        let (cause, remedy) = if text.starts_with("ENC[") && text.ends_with(']') {
+            if self.is_encrypted && self.secrets != Secrets::Required {
+                self.absent.names.insert(element.place.to_string());
+                return self.stand_in(key, element);
+            }
+            (
+                "this is still encrypted",
+                "decrypt the file first, as in `sops -d fleet.yaml | hybridctl render - --out DIR`",
+            )
+        } else if secret.is_some_and(is_variable) {
+            (
+                "nothing expands ${NAME} here, so that text itself would be the secret",
+                "give the whole value as {fromEnv: NAME}",
+            )
+        } else {
+            // `aws --query ActivationCode` prints JSON, and no code or ID has a quote in it.
+            if let Some(inner) = text
+                .strip_prefix('"')
+                .and_then(|rest| rest.strip_suffix('"'))
+                .filter(|_| key.starts_with("activation"))
+            {
+                *element = element.derived(inner);
+            }
+            return true;
+        };
+        self.findings
+            .error(Code::UnresolvedSecret.at(&element.place, cause, remedy));
+        self.stand_in(key, element)
+    }
+}

@@ -1,0 +1,135 @@
+//! The files and variables that a fleet file names. Each file is read once, so it may be a pipe.
+
+use crate::document::layers;
+use crate::document::tree::{Element, Place, Spelling, Value};
+use crate::finding::{Code, Finding};
+use crate::names::made_of;
+use crate::secret::Secret;
+use crate::{pki, text};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+
+/// The world outside the fleet file.
+pub trait Inputs {
+    /// May stop one byte past `limit`.
+    fn file(&self, name: &str, limit: usize) -> Result<Vec<u8>, Unread>;
+    fn variable(&self, name: &str) -> Option<String>;
+}
+
+/// Why a file could not be read.
+#[derive(Clone, Debug)]
+pub struct Unread {
+    why: String,
+    is_absent: bool,
+}
+
+impl Unread {
+    pub fn new(why: String, is_absent: bool) -> Self {
+        Self { why, is_absent }
+    }
+}
+
+type Content = Result<Rc<[u8]>, Unread>;
+
+pub struct Sources<'a> {
+    inputs: &'a dyn Inputs,
+    files: RefCell<BTreeMap<String, Content>>,
+    /// As strict PEM. Every node names the same few, and parsing them is slow.
+    bundles: RefCell<BTreeMap<String, String>>,
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(inputs: &'a dyn Inputs) -> Self {
+        Self {
+            inputs,
+            files: RefCell::default(),
+            bundles: RefCell::default(),
+        }
+    }
+
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.inputs.variable(name)
+    }
+
+    fn content(&self, path: &str, limit: usize) -> Content {
+        let read = || match self.inputs.file(path, limit)? {
+            content if content.len() > limit => Err(Unread::new(
+                format!("it is past the limit of {} MiB", limit >> 20),
+                false,
+            )),
+            content => Ok(content.into()),
+        };
+        self.files
+            .borrow_mut()
+            .entry(path.into())
+            .or_insert_with(read)
+            .clone()
+    }
+
+    /// Whether the file is not there, or is there only as SOPS encrypts it.
+    pub fn lacks(&self, name: &Element) -> bool {
+        name.text()
+            .is_ok_and(|path| match self.content(path, layers::MAX_BYTES) {
+                Ok(content) => is_encrypted(&content),
+                Err(unread) => unread.is_absent,
+            })
+    }
+
+    /// The bytes of the file that `name` names, and a place that says which file it was.
+    pub fn bytes(&self, name: &Element, limit: usize) -> Result<(Rc<[u8]>, Place), Finding> {
+        let (path, label) = (name.text()?, label(name));
+        let content = self.content(path, limit).map_err(|unread| {
+            let cause = format!("{label} cannot be read ({})", unread.why);
+            Code::Unreadable.at(
+                &name.place,
+                cause,
+                "give a file's name, relative to the fleet file",
+            )
+        })?;
+        if is_encrypted(&content) {
+            let remedy = "decrypt it with `sops -d`, into a pipe if you like";
+            return Err(Code::UnresolvedSecret.at(
+                &name.place,
+                format!("{label} is still encrypted"),
+                remedy,
+            ));
+        }
+        Ok((content, Place::root(&format!("{} ({label})", name.place))))
+    }
+
+    /// The same, as text.
+    pub fn text(&self, name: &Element) -> Result<Element, Finding> {
+        let (content, place) = self.bytes(name, layers::MAX_BYTES)?;
+        let text = text::decode(&content).ok_or_else(|| text::not_text(&place.to_string()))?;
+        let value = Value::Scalar(Secret::new(text.replace("\r\n", "\n")), Spelling::Text);
+        Ok(Element { place, value })
+    }
+
+    /// The certificates in the file, as strict PEM.
+    pub fn bundle(&self, name: &Element) -> Result<String, Finding> {
+        let path = name.text()?;
+        if let Some(pem) = self.bundles.borrow().get(path) {
+            return Ok(pem.clone());
+        }
+        let (content, place) = self.bytes(name, layers::MAX_BYTES)?;
+        let pem = pki::certificates_pem(&pki::certificates(&content, &place.to_string())?);
+        self.bundles.borrow_mut().insert(path.into(), pem.clone());
+        Ok(pem)
+    }
+}
+
+/// What messages call the file. A name with no extension may be the secret itself, under the wrong key.
+pub fn label(name: &Element) -> &str {
+    let path = name.text().unwrap_or_default();
+    let has_extension = path
+        .rsplit_once('.')
+        .is_some_and(|(_, extension)| made_of(extension, "", 1..=8));
+    if has_extension && !path.contains(char::is_control) {
+        path
+    } else {
+        "the file"
+    }
+}
+
+fn is_encrypted(content: &[u8]) -> bool {
+    memchr::memmem::find(content, b"ENC[AES256_GCM,").is_some()
+}

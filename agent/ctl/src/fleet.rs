@@ -1,0 +1,113 @@
+//! The fleet file and what it names, on this machine.
+
+use crate::files;
+use crate::scratch::Interruption;
+use hybrid_core::finding::{Finding, Findings};
+use hybrid_core::fleet::{self, Inputs, Selection, Unread};
+use std::cell::OnceCell;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+// A node must match every kind that is given.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Narrowing a fleet")]
+pub struct Narrowing {
+    /// Only the nodes of this site; may repeat
+    #[arg(long)]
+    site: Vec<String>,
+    /// Only the nodes of this pool; may repeat
+    #[arg(long)]
+    pool: Vec<String>,
+    /// Only this node; may repeat
+    #[arg(long)]
+    node: Vec<String>,
+}
+
+impl Narrowing {
+    pub fn selection(&self) -> Selection {
+        Selection::new(self.site.clone(), self.pool.clone(), self.node.clone())
+    }
+}
+
+pub struct Surroundings {
+    /// What the fleet's file names are relative to.
+    directory: PathBuf,
+    /// Set once signals no longer end the program by themselves.
+    pub interruption: OnceCell<Interruption>,
+}
+
+impl Surroundings {
+    pub fn of(fleet: &Path) -> Self {
+        // A pipe has no directory of its own, so the current one serves.
+        let is_stream = fleet == Path::new("-")
+            || !fleet.is_file()
+            || ["/dev/fd", "/dev/stdin", "/proc"]
+                .iter()
+                .any(|top| fleet.starts_with(top));
+        let directory = fleet
+            .parent()
+            .filter(|_| !is_stream)
+            .unwrap_or(Path::new(""));
+        Self {
+            directory: Path::new(".").join(directory),
+            interruption: OnceCell::new(),
+        }
+    }
+
+    /// A pipe may never be written to, and the wait for it must still end on a signal.
+    fn read_stream(&self, path: PathBuf, limit: usize) -> io::Result<Vec<u8>> {
+        let (sender, receiver) = mpsc::channel();
+        std::thread::spawn(move || sender.send(files::read_up_to(&path, limit)));
+        loop {
+            self.interruption
+                .get()
+                .map_or(Ok(()), Interruption::go_on)?;
+            match receiver.recv_timeout(Duration::from_millis(50)) {
+                Err(RecvTimeoutError::Timeout) => {}
+                read => return read.map_err(io::Error::other)?,
+            }
+        }
+    }
+}
+
+impl Inputs for Surroundings {
+    fn file(&self, name: &str, limit: usize) -> Result<Vec<u8>, Unread> {
+        let path = if name == "-" {
+            name.into()
+        } else {
+            self.directory.join(name)
+        };
+        let read = match path.metadata() {
+            Ok(metadata) if metadata.is_file() => files::read_up_to(&path, limit),
+            Err(error) if name != "-" => Err(error),
+            _ => self.read_stream(path, limit),
+        };
+        read.map_err(|error| {
+            Unread::new(error.to_string(), error.kind() == io::ErrorKind::NotFound)
+        })
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        std::env::var(name).ok()
+    }
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn read<'a>(
+    path: &Path,
+    surroundings: &'a Surroundings,
+    findings: &mut Findings,
+) -> Result<fleet::Fleet<'a>, Finding> {
+    let bytes = files::read(path, fleet::MAX_BYTES)?;
+    Ok(fleet::Fleet::read(
+        &bytes,
+        &path.display().to_string(),
+        surroundings,
+        findings,
+    ))
+}

@@ -1,0 +1,154 @@
+//! The output while it is being made, and its move into place.
+
+use crate::scratch::{Interruption, Scratch};
+use anyhow::Context;
+use flate2::{Compression, write::GzEncoder};
+use hybrid_core::bottlerocket::settings::Settings;
+use hybrid_core::check::guestinfo_size;
+use hybrid_core::document::layers;
+use hybrid_core::finding::Finding;
+use hybrid_core::fleet::Node;
+use hybrid_core::text;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+pub const HEADER: &str = "# Written by `hybridctl render`, which replaces this file.\n";
+pub const DIRECTORIES: [&str; 2] = ["nodes", "pools"];
+pub const LISTS: [&str; 2] = [GUESTINFO, IMAGES];
+const GUESTINFO: &str = "guestinfo.json";
+const IMAGES: &str = "images.txt";
+const SECRET: u32 = 0o600;
+const PUBLIC: u32 = 0o644;
+
+fn to_toml(settings: &Settings) -> anyhow::Result<String> {
+    let nested = BTreeMap::from([("settings", settings.to_nested().into_exposed())]);
+    Ok(format!("{HEADER}{}", toml::to_string(&nested)?))
+}
+
+pub struct Stage {
+    scratch: Scratch,
+    guestinfo: BTreeMap<String, String>,
+    images: BTreeSet<String>,
+}
+
+impl Stage {
+    pub fn new(out: &Path) -> anyhow::Result<Self> {
+        let scratch = Scratch::alone_inside(out)?;
+        DIRECTORIES
+            .iter()
+            .try_for_each(|name| fs::create_dir(scratch.path(name)))?;
+        Ok(Self {
+            scratch,
+            guestinfo: BTreeMap::new(),
+            images: BTreeSet::new(),
+        })
+    }
+
+    fn create(&self, name: &str, mode: u32) -> io::Result<File> {
+        self.scratch.go_on()?;
+        File::options()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(self.scratch.path(name))
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>, mode: u32) -> io::Result<()> {
+        self.create(name, mode)?.write_all(content.as_ref())
+    }
+
+    pub fn node(&mut self, node: &Node) -> anyhow::Result<()> {
+        let (name, node) = (node.name(), node.rendered());
+        let first_boot = to_toml(&node.0)?;
+        anyhow::ensure!(
+            first_boot.len() <= layers::MAX_BYTES,
+            "{name}'s settings are past Bottlerocket's limit of 2 MiB"
+        );
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
+        gzip.write_all(first_boot.as_bytes())?;
+        let guestinfo = text::to_base64(gzip.finish()?);
+        self.write(&format!("nodes/{name}.toml"), first_boot, SECRET)?;
+        self.write(&format!("nodes/{name}.guestinfo"), &guestinfo, SECRET)?;
+        self.write(
+            &format!("nodes/{name}.update.toml"),
+            to_toml(&node.update())?,
+            SECRET,
+        )?;
+        self.guestinfo.insert(name.into(), guestinfo);
+        self.images.extend(node.images());
+        Ok(())
+    }
+
+    pub fn pool(&self, name: &str, settings: &Settings) -> anyhow::Result<()> {
+        Ok(self.write(&format!("pools/{name}.toml"), to_toml(settings)?, PUBLIC)?)
+    }
+
+    pub fn interruption(&self) -> Interruption {
+        self.scratch.interruption.clone()
+    }
+
+    /// A warning, if it is too large.
+    pub fn largest_guestinfo(&self) -> Option<Finding> {
+        let (name, value) = self.guestinfo.iter().max_by_key(|(_, value)| value.len())?;
+        guestinfo_size(value.len(), name)
+    }
+
+    fn write_lists(&self) -> anyhow::Result<()> {
+        let mut guestinfo = io::BufWriter::new(self.create(GUESTINFO, SECRET)?);
+        serde_json::to_writer_pretty(&mut guestinfo, &self.guestinfo)?;
+        guestinfo.flush()?;
+        let images = String::from_iter(self.images.iter().flat_map(|image| [image, "\n"]));
+        Ok(self.write(IMAGES, images, PUBLIC)?)
+    }
+
+    fn move_into(&self, out: &Path, name: &str) -> io::Result<()> {
+        fs::rename(self.scratch.path(name), out.join(name))
+    }
+
+    /// Leaves nothing of an earlier render.
+    pub fn replace(self, out: &Path) -> anyhow::Result<()> {
+        self.write_lists()?;
+        for name in DIRECTORIES {
+            if out.join(name).exists() {
+                fs::rename(out.join(name), self.scratch.path(&format!("old-{name}")))?;
+            }
+            self.move_into(out, name)?;
+        }
+        Ok(LISTS
+            .iter()
+            .try_for_each(|name| self.move_into(out, name))?)
+    }
+
+    /// Leaves every other node's output as it is.
+    pub fn update(mut self, out: &Path) -> anyhow::Result<()> {
+        let earlier = |name| match fs::read_to_string(out.join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(Some),
+        };
+        if let Some(text) = earlier(GUESTINFO)? {
+            let mut all: BTreeMap<String, String> = serde_json::from_str(&text).ok().context(
+                "guestinfo.json is damaged, so it cannot be added to; render the whole fleet",
+            )?;
+            all.append(&mut self.guestinfo);
+            self.guestinfo = all;
+        }
+        self.images
+            .extend(earlier(IMAGES)?.unwrap_or_default().lines().map(Into::into));
+        self.write_lists()?;
+        for directory in DIRECTORIES {
+            fs::create_dir_all(out.join(directory))?;
+            let entries =
+                fs::read_dir(self.scratch.path(directory))?.map(|entry| Ok(entry?.file_name()));
+            // Last to first, so that a guestinfo never stands without the files that vouch for it.
+            for name in entries.collect::<io::Result<BTreeSet<_>>>()?.iter().rev() {
+                self.move_into(out, &format!("{directory}/{}", name.display()))?;
+            }
+        }
+        Ok(LISTS
+            .iter()
+            .try_for_each(|name| self.move_into(out, name))?)
+    }
+}

@@ -39,8 +39,7 @@ pools:
         roleArn: arn:aws:iam::111122223333:role/HybridNode
         certificateFile: fleet/pki/{node}.crt
         privateKeyFile: fleet/pki/{node}.key
-    kubelet:
-      flags: [--node-labels=tier=db]
+    labels: {tier: db}
     nodes:
       db-01: {}
       db-02:

@@ -2,6 +2,7 @@
 
 use super::datastore::Datastore;
 use super::model::Os;
+use super::netdog::{self, NET_TOML};
 use super::render::{KERNEL, Service};
 use super::template::entries;
 use super::world::World;
@@ -9,6 +10,7 @@ use super::writes::write_now;
 use crate::base64;
 use serde_json::{Value, json};
 use std::fs;
+use std::ops::ControlFlow;
 use std::os::unix::fs::symlink;
 use std::time::Instant;
 
@@ -33,17 +35,13 @@ impl World {
     }
 
     pub fn power_on(&mut self) -> Result<(), String> {
-        for directory in IN_MEMORY.iter().chain(&ON_DISK) {
-            fs::create_dir_all(self.path(directory)).unwrap();
+        let first = self.boots;
+        while self.configure()?.is_break() {
+            self.power_off();
+            if self.boots - first > 5 {
+                return Err("the machine reboots for ever".into());
+            }
         }
-        // One of the real host's absolute links.
-        let _ = symlink("/run/lock", self.path("/var/lock"));
-        write_now(&self.path("/sys/class/net/lo/mtu"), 0o444, b"1500\n");
-        self.generate()?;
-        self.render(Service::ALL)
-            .ok_or("a template failed")?
-            .finish();
-        self.start_services()?;
         self.hostname = self.store.text("network.hostname").unwrap().into();
         for name in self.store.table("host-containers").keys() {
             self.reset_container(name);
@@ -57,6 +55,38 @@ impl World {
         self.publish_uptime();
         self.last_pid = 0;
         self.add_process(&["/sbin/init".into()]);
+        Ok(())
+    }
+
+    /// A boot up to its bootstrap commands. Breaks if one of them reboots.
+    fn configure(&mut self) -> Result<ControlFlow<()>, String> {
+        self.boots += 1;
+        for directory in IN_MEMORY.iter().chain(&ON_DISK) {
+            fs::create_dir_all(self.path(directory)).unwrap();
+        }
+        // One of the real host's absolute links.
+        let _ = symlink("/run/lock", self.path("/var/lock"));
+        write_now(&self.path("/sys/class/net/lo/mtu"), 0o444, b"1500\n");
+        self.bring_up_network()?;
+        self.generate()?;
+        self.render(Service::ALL)
+            .ok_or("a template failed")?
+            .finish();
+        self.start_services()?;
+        self.run_bootstrap_commands()
+    }
+
+    /// A boot with no address goes on.
+    fn bring_up_network(&mut self) -> Result<(), String> {
+        let file = self.read(NET_TOML);
+        let primary = netdog::read(
+            file.as_deref()
+                .unwrap_or("version = 1\n[eth0]\ndhcp4 = true"),
+        )?;
+        let lease = self.dhcp_lease.filter(|_| primary.asks_dhcp);
+        self.address = primary.address.or(lease.map(Into::into));
+        let has_dns = lease.is_some() || self.store.get("dns.name-servers").is_some();
+        self.is_online = self.address.is_some() && has_dns;
         Ok(())
     }
 
@@ -114,14 +144,25 @@ impl World {
 
     /// Fills in what is unset, once: the results are stored.
     fn generate(&mut self) -> Result<(), String> {
+        let is_unset = |key| self.store.get(key).is_none();
+        if self.address.is_none()
+            && (is_unset("kubernetes.node-ip") || is_unset("network.hostname"))
+        {
+            return Err(
+                "with no address, netdog cannot generate the node's IP or host name".into(),
+            );
+        }
         let registry = self.network().registry.address;
         let image = |name: &str| json!({"source": format!("{registry}/bottlerocket/bottlerocket-{name}:v0.8.0")});
         let mut generated = json!({
             "network": {"hostname": "dhcp-10.site.example"},
             "aws": {"config": base64("[default]\nuse_fips_endpoint=false\n")},
-            "kubernetes": {"node-ip": self.node_address},
+            "kubernetes": {"node-ip": self.address},
             "host-containers": {"admin": image("admin"), "control": image("control")},
         });
+        if self.address.is_none() {
+            generated["kubernetes"] = json!({});
+        }
         if self.store.os.is_ec2() {
             if self.store.get("kubernetes.hostname-override").is_none() {
                 return Err(

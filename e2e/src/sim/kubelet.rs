@@ -128,7 +128,7 @@ impl World {
             provider_id: provider_id.map(Into::into),
             labels: list("--node-labels").iter().filter_map(label).collect(),
             taints: list("--register-with-taints").into_iter().collect(),
-            address: flag("--node-ip").filter(|given| given == self.node_address),
+            address: flag("--node-ip").filter(|given| Some(given) == self.address.as_ref()),
         };
         let has_server = kubeconfig["clusters"][0]["cluster"]["server"].is_string();
         let complaint = complaint(

@@ -42,9 +42,16 @@ pub struct World {
     pub kubelet: Option<Kubelet>,
     /// Starts a real kubelet beside each simulated one.
     pub real_kubelet: Option<Launcher>,
-    /// The machine's one address. Loopback plays that part, unless a rig has a network of its own.
-    pub node_address: &'static str,
+    /// What DHCP offers, if the site has it. Loopback plays that part, unless a rig has a network of its own.
+    pub dhcp_lease: Option<&'static str>,
+    /// The primary interface's, since this boot.
+    pub address: Option<String>,
+    /// Whether the machine has an address and a DNS server.
+    pub(super) is_online: bool,
+    pub boots: usize,
     pub agent: AgentProcess,
+    /// The name of the agent's program, among those that were built.
+    pub agent_program: &'static str,
     /// Units that may not start yet.
     pub held: BTreeSet<Unit>,
     pub api: Option<Server>,
@@ -87,8 +94,12 @@ impl World {
             control: Control::default(),
             kubelet: None,
             real_kubelet: None,
-            node_address: "127.0.0.1",
+            dhcp_lease: Some("127.0.0.1"),
+            address: None,
+            is_online: false,
+            boots: 0,
             agent: AgentProcess::default(),
+            agent_program: "hybrid-agent",
             held: BTreeSet::new(),
             api: None,
             api_fault: None,
@@ -172,7 +183,7 @@ impl World {
     }
 
     pub fn agent_command(&self) -> Command {
-        let mut command = Command::new(crate::binaries::path("hybrid-agent"));
+        let mut command = Command::new(crate::binaries::path(self.agent_program));
         command
             .env_clear()
             .envs(&self.environment)
@@ -198,7 +209,7 @@ impl World {
             self.agent.terminate();
         }
         // host-ctr gives up on a file that it cannot read.
-        let can_pull = self.is_toml(super::render::REGISTRIES);
+        let can_pull = self.is_online && self.is_toml(super::render::REGISTRIES);
         if can_pull
             && self
                 .store

@@ -1,5 +1,6 @@
 //! The built programs, on the simulated host. One binary, so that scenarios run side by side.
 
+mod addresses;
 mod api_faults;
 mod cases;
 mod check;
@@ -9,6 +10,11 @@ mod doctor;
 mod examples;
 mod files;
 mod fleet;
+mod fleet_layers;
+mod fleet_output;
+mod fleet_secrets;
+mod folder;
+mod inventory;
 mod joining;
 mod kills;
 mod kubelet;
@@ -19,6 +25,7 @@ mod released;
 mod respelling;
 mod roles_anywhere;
 mod rotation;
+mod schema;
 mod sessions;
 mod soak;
 mod ssm;

@@ -1,6 +1,6 @@
 //! `hybridctl ova`, on a disk with the real layout.
 
-use crate::fleet::Site;
+use crate::folder::Folder;
 use crate::support::*;
 use hybrid_e2e::ova::{self, MEMBERS, PRIVATE, run};
 use std::fs;
@@ -19,8 +19,8 @@ fn lacking(all: &Value, base: &Value) -> Value {
 #[test]
 #[ignore = "needs qemu-img and e2fsprogs"]
 fn a_baked_disk_and_guestinfo_boot_a_node_that_joins() {
-    let site = Site::rendered();
-    let here = site.0.path();
+    let folder = Folder::rendered();
+    let here = folder.0.path();
     ova::build(here, 1, |descriptor| descriptor);
     let without_size = |text: String| {
         text.replace(
@@ -31,13 +31,13 @@ fn a_baked_disk_and_guestinfo_boot_a_node_that_joins() {
             "",
         )
     };
-    let descriptor = without_size(site.read("node.ovf"));
+    let descriptor = without_size(folder.read("node.ovf"));
     // The second is baked from the first, whose settings it replaces.
     for (base, pool, node) in [
         ("base", "general", "web-01"),
         ("general", "database", "db-01"),
     ] {
-        let (code, output) = site.run(&format!(
+        let (code, output) = folder.run(&format!(
             "ova {base}.ova --settings out/pools/{pool}.toml --out {pool}.ova"
         ));
         assert!(code == 0 && output.contains("[5/5]"), "{output}");
@@ -46,8 +46,8 @@ fn a_baked_disk_and_guestinfo_boot_a_node_that_joins() {
                 .lines()
                 .eq(MEMBERS)
         );
-        assert_eq!(site.read("node.mf"), ova::manifest(here));
-        assert_eq!(without_size(site.read("node.ovf")), descriptor);
+        assert_eq!(folder.read("node.mf"), ova::manifest(here));
+        assert_eq!(without_size(folder.read("node.ovf")), descriptor);
         assert!(run(here, "qemu-img info node.vmdk").contains("streamOptimized"));
         run(here, "qemu-img convert -O raw node.vmdk new.raw");
         run(here, &format!("cmp -n {} base.raw new.raw", PRIVATE.start));
@@ -62,30 +62,30 @@ fn a_baked_disk_and_guestinfo_boot_a_node_that_joins() {
 
         let baked = read("user-data.toml");
         let guestinfo =
-            hybrid_e2e::unbase64(&site.read(&format!("out/nodes/{node}.guestinfo"))).unwrap();
-        site.boot(&[&baked, &hybrid_e2e::gunzip(&guestinfo)], node);
+            hybrid_e2e::unbase64(&folder.read(&format!("out/nodes/{node}.guestinfo"))).unwrap();
+        folder.boot(&[&baked, &hybrid_e2e::gunzip(&guestinfo)], node);
         let rest = lacking(
-            &site.settings(&format!("nodes/{node}")),
-            &site.settings(&format!("pools/{pool}")),
+            &folder.settings(&format!("nodes/{node}")),
+            &folder.settings(&format!("pools/{pool}")),
         );
         assert!(
             rest["kubernetes"]["api-server"].is_null()
                 && rest["host-containers"]["hybrid-setup"]["source"].is_null()
         );
-        site.boot(&[&baked, &SettingsFile(rest).to_toml()], node);
+        folder.boot(&[&baked, &SettingsFile(rest).to_toml()], node);
     }
 }
 
 #[test]
 #[ignore = "needs qemu-img and e2fsprogs"]
 fn a_damaged_base_is_refused_and_leaves_nothing() {
-    let site = Site::rendered();
-    let here = site.0.path();
+    let folder = Folder::rendered();
+    let here = folder.0.path();
     ova::build(here, 1, |descriptor| descriptor);
     fs::create_dir(here.join("new")).unwrap();
     let refused = |saying: &str| {
         let (code, output) =
-            site.run("ova base.ova --settings out/pools/general.toml --out new/a.ova");
+            folder.run("ova base.ova --settings out/pools/general.toml --out new/a.ova");
         assert!(code == 78 && output.contains(saying), "{output}");
         assert_eq!(fs::read_dir(here.join("new")).unwrap().count(), 0);
     };
@@ -104,17 +104,43 @@ fn a_damaged_base_is_refused_and_leaves_nothing() {
 
 #[test]
 fn settings_with_a_secret_are_refused() {
-    let site = Site::rendered();
+    let folder = Folder::rendered();
     for (file, key) in [
         ("out/nodes/web-01.toml", "control.user-data"),
         ("out/nodes/db-01.toml", "container-registry.credentials"),
         ("iam-roles-anywhere.toml", "hybrid-setup.user-data"),
         ("nodeconfig-ssm.toml", "hybrid-setup.user-data"),
     ] {
-        let (code, output) = site.run(&format!("ova base.ova --settings {file} --out a.ova"));
+        let (code, output) = folder.run(&format!("ova base.ova --settings {file} --out a.ova"));
         assert!(
             code == 78 && output.contains("secret-in-ova") && output.contains(key),
             "{output}"
         );
     }
+}
+
+#[test]
+fn the_output_may_not_be_the_settings() {
+    let folder = Folder::rendered();
+    let before = folder.read("out/pools/general.toml");
+    let (code, output) =
+        folder.run("ova base.ova --settings out/pools/general.toml --out ./out/pools/general.toml");
+    assert!(code == 78 && output.contains("bad-path"), "{output}");
+    assert_eq!(folder.read("out/pools/general.toml"), before);
+}
+
+#[test]
+#[ignore = "needs qemu-img and e2fsprogs"]
+fn a_hang_up_leaves_no_scratch_directory() {
+    let folder = Folder::rendered();
+    ova::build(folder.0.path(), 16, |descriptor| descriptor);
+    let (_, output) = folder.shell(
+        "mkdir new; mkfifo said
+  hybridctl ova base.ova --settings out/pools/general.toml --out new/a.ova 2>said &
+  exec 3<said; grep -q 2/5 <&3; kill -HUP $!; cat <&3; wait $! || echo left: $(ls -A new).",
+    );
+    assert!(
+        output.contains("interrupted") && output.contains("left: ."),
+        "{output}"
+    );
 }

@@ -1,13 +1,13 @@
 //! Where the intent is plain, `render` writes the form that survives Bottlerocket's templates.
 
-use crate::fleet::Site;
+use crate::folder::Folder;
 use crate::support::*;
 
 fn rendered(keys: Value, flags: &str) -> Value {
-    let site = Site::new();
-    let pem = site.read("fleet/corp-root.pem");
-    site.write("one-line.pem", pem.replace('\n', " "));
-    site.write(
+    let folder = Folder::new();
+    let pem = folder.read("fleet/corp-root.pem");
+    folder.write("one-line.pem", pem.replace('\n', " "));
+    folder.write(
         "utf16.pem",
         Vec::from_iter(
             format!("\u{feff}{pem}")
@@ -15,12 +15,12 @@ fn rendered(keys: Value, flags: &str) -> Value {
                 .flat_map(u16::to_le_bytes),
         ),
     );
-    site.edit("      db-01: {}", &format!("      db-01: {keys}"));
-    let (code, output) = site.run(format!("render fleet.yaml --out out {flags}").trim());
+    folder.edit("      db-01: {}", &format!("      db-01: {keys}"));
+    let (code, output) = folder.run(format!("render fleet.yaml --out out {flags}").trim());
     assert!(code == 0 && !output.contains("warning"), "{output}");
-    let (code, output) = site.run(format!("check out/nodes/db-01.toml {flags}").trim());
+    let (code, output) = folder.run(format!("check out/nodes/db-01.toml {flags}").trim());
     assert!(code == 0 && !output.contains("warning"), "{output}");
-    site.settings("nodes/db-01")
+    folder.settings("nodes/db-01")
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_ca_becomes_strict_pem() {
         );
         assert_eq!(
             settings["pki"]["own"]["data"],
-            base64(Site::new().read("fleet/corp-root.pem"))
+            base64(Folder::new().read("fleet/corp-root.pem"))
         );
     }
 }

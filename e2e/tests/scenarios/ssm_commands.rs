@@ -1,6 +1,6 @@
 //! `hybridctl activation` and `hybridctl node`.
 
-use crate::fleet::Site;
+use crate::folder::Folder;
 use crate::support::*;
 use hybrid_e2e::cloud::{Cloud, OPERATOR};
 use hybrid_e2e::tls::{self, Endpoint};
@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 struct Account {
     cloud: Arc<Mutex<Cloud>>,
     endpoint: Endpoint,
-    site: Site,
+    folder: Folder,
 }
 
 impl Account {
@@ -25,7 +25,7 @@ impl Account {
         Self {
             cloud,
             endpoint,
-            site: Site::new(),
+            folder: Folder::new(),
         }
     }
 
@@ -34,7 +34,7 @@ impl Account {
     }
 
     fn run(&self, line: &str, answer: &str) -> (i32, String) {
-        let here = self.site.0.path();
+        let here = self.folder.0.path();
         let profile = format!(
             "[profile site]\nregion = us-west-2\naws_access_key_id = {}\naws_secret_access_key = {}\n",
             OPERATOR.0, OPERATOR.1
@@ -78,10 +78,10 @@ fn an_activation_is_tagged_sized_and_its_code_kept_private() {
         made.request["Tags"],
         json!([{"Key": "EKSClusterARN", "Value": "arn:aws:eks:us-west-2:111122223333:cluster/lab"}])
     );
-    assert_eq!(account.site.read("code").trim(), made.code);
+    assert_eq!(account.folder.read("code").trim(), made.code);
     assert_eq!(
         account
-            .site
+            .folder
             .0
             .path()
             .join("code")
@@ -103,7 +103,7 @@ fn an_activation_is_tagged_sized_and_its_code_kept_private() {
         "{output}"
     );
     assert!(
-        account.cloud().activations.len() == 2 && !account.site.0.path().join("other").exists()
+        account.cloud().activations.len() == 2 && !account.folder.0.path().join("other").exists()
     );
 }
 
@@ -153,5 +153,58 @@ fn nodes_are_listed_and_removed_only_after_a_yes() {
     assert_eq!(
         account.column(&format!("{remove} {} --yes --json", ids[1]), "result"),
         ["not-registered", "deregistered"]
+    );
+}
+
+#[test]
+fn an_activation_for_a_pool_follows_the_fleet() {
+    let account = Account::new();
+    let create = |more: &str| {
+        account.run(
+            &format!("activation create --role {ROLE} --fleet fleet.yaml {more}"),
+            "",
+        )
+    };
+    for (more, saying) in [
+        (
+            "--pool database --code-file code",
+            "Roles Anywhere needs no activation",
+        ),
+        (
+            "--pool general --code-file code --cluster prod",
+            "join lab in us-west-2",
+        ),
+        (
+            "--pool general --code-file code --region eu-west-1",
+            "join lab in us-west-2",
+        ),
+        ("--pool general --code-file -", "never printed"),
+    ] {
+        let (code, output) = create(more);
+        assert!(code == 78 && output.contains(saying), "{more}: {output}");
+    }
+    assert_eq!(account.cloud().activations.len(), 1);
+    // The pool has no code yet, since this is what makes one.
+    std::fs::remove_file(account.folder.0.path().join("fleet/activation.secret")).unwrap();
+    assert_eq!(create("--pool general --code-file code").0, 0);
+    let tags = account.cloud().activations[1].request["Tags"].to_string();
+    assert!(
+        tags.contains("us-west-2:111122223333:cluster/lab"),
+        "{tags}"
+    );
+}
+
+#[test]
+fn a_profile_from_aws_login_is_understood() {
+    let account = Account::new();
+    let profile =
+        "[default]\nregion = us-west-2\nlogin_session = arn:aws:iam::111122223333:user/operator\n";
+    account.folder.write("config", profile);
+    let (code, output) = account.folder.shell(&format!(
+  "AWS_CONFIG_FILE=config AWS_EC2_METADATA_DISABLED=true AWS_ENDPOINT_URL=http://{} hybridctl activation list", account.endpoint.address));
+    // Nobody has logged in here, so the session's token is what is missing.
+    assert!(
+        code == 1 && output.contains("login") && !output.contains("cargo feature"),
+        "{output}"
     );
 }

@@ -78,7 +78,7 @@ pub fn prepare_for_kubelet(world: &mut World) {
         mounts.contains(" /proc/sys ro,"),
         "kubelet is not fenced in"
     );
-    world.node_address = "10.80.0.7";
+    world.dhcp_lease = Some("10.80.0.7");
     symlink(world.path("/etc/kubernetes"), "/etc/kubernetes").unwrap();
     // Kubelet exits unless the program of each image credential provider is there.
     fs::create_dir(work("providers")).unwrap();

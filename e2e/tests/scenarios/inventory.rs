@@ -1,0 +1,192 @@
+//! Nodes from a CSV file.
+
+use crate::folder::Folder;
+use crate::support::*;
+
+const CLEAN: &str =
+    "name,role,rack,note\ndb-01,db,010,first\nweb-01,web,r2,\ndb-02,db,r3,\"a, b; c\"\n";
+
+fn with(csv: impl AsRef<[u8]>, keys: &str) -> Folder {
+    let folder = Folder::with(&format!(
+        "pools:\n  db:\n    inventory: {{file: cmdb.csv, where: {{role: db}}}}\n    {keys}\n"
+    ));
+    folder.write("cmdb.csv", csv);
+    folder
+}
+
+#[test]
+fn the_file_gives_the_same_nodes_however_it_was_saved() {
+    let rendered = |csv: &[u8]| {
+        let folder = with(
+            csv,
+            "labels: {rack: '{Rack}'}\n    settings: {motd: '{note}'}",
+        );
+        assert_eq!(
+            folder.renders(),
+            "out: 2 nodes in 1 pool\n",
+            "{}",
+            String::from_utf8_lossy(csv)
+        );
+        assert_eq!(folder.labels("db-01")["rack"], "010");
+        assert_eq!(folder.settings("nodes/db-02")["motd"], "a, b; c");
+        folder.output()
+    };
+    let between = |separator: &str| {
+        CLEAN
+            .replace(',', separator)
+            .replace(&format!("a{separator} b"), "a, b")
+    };
+    let expected = rendered(CLEAN.as_bytes());
+    for csv in [
+        between(";"),
+        between("\t"),
+        between(" , "),
+        format!("\u{feff}{}", between(";").replace('\n', "\r\n")),
+        format!("sep=;\n{}", between(";")),
+        CLEAN.replace('\n', "\r"),
+        format!("Machines, by rack\n,,,\n\n{CLEAN}"),
+        CLEAN.replace('\n', "\n\n,,,\n"),
+        CLEAN.replace('\n', ",,\n"),
+        CLEAN
+            .replace("name,role,rack", "\"NAME\", Role\u{a0},RACK")
+            .replace(",db,", ",DB,"),
+        CLEAN.replace("db-02", "name,role,rack,note\ndb-02"),
+        CLEAN.trim_end().into(),
+    ] {
+        assert_eq!(rendered(csv.as_bytes()), expected, "{csv}");
+    }
+    let utf16 = Vec::from_iter(
+        format!("\u{feff}{}", between("\t"))
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes),
+    );
+    assert_eq!(rendered(&utf16), expected);
+}
+
+#[test]
+fn an_unclear_file_is_refused_with_its_line() {
+    for (csv, saying) in [
+        (
+            CLEAN.replace("name", "host"),
+            "no row has a cell that says `name`",
+        ),
+        (
+            CLEAN.replace("first", "first, or not"),
+            "line 2\n  this row has more cells",
+        ),
+        (CLEAN.replace("c\"", "c"), "line 4\n  a quote is not closed"),
+        (CLEAN.replace("db-02", "db-01"), "also at cmdb.csv line 2"),
+        (CLEAN.replace("db-02", "DB 02"), "line 4"),
+        (CLEAN.replace("db-02", ""), "line 4"),
+        (
+            CLEAN.replace(",010,first", ""),
+            "ends before the column `rack`",
+        ),
+        (CLEAN.replace("note", "Rack"), "two columns `rack`"),
+        (CLEAN.replace("rack", "racks"), "did you mean `racks`"),
+        (CLEAN.replace("role", "kind"), "no column `role`"),
+        (
+            String::from_iter((0..50_001).map(|n| format!("n{n},db\n"))).replacen(
+                "n0",
+                "name,role\nn0",
+                1,
+            ),
+            "50,000 nodes",
+        ),
+    ] {
+        with(csv, "labels: {rack: '{rack}'}").refuses(saying);
+    }
+    with(b"name,role,town\ndb-01,db,K\xf6ln\n", "").refuses("CSV UTF-8");
+}
+
+#[test]
+fn a_cell_stays_text_wherever_it_lands() {
+    let with_cell = |cell: &str, keys| {
+        with(
+            format!(
+                "name,role,cell\ndb-01,db,\"{}\"\n",
+                cell.replace('"', "\"\"")
+            ),
+            keys,
+        )
+    };
+    for cell in [
+        "{node} {role} ${HOME}",
+        "a\": {b: [c]} # d",
+        "{fromEnv: HOME}",
+        "null",
+        "1e3",
+        "a\n---\nagent: {}",
+    ] {
+        let folder = with_cell(
+            cell,
+            "write_files: [{path: /etc/a, content: '{cell}'}]\n    settings: {motd: {cell}}",
+        );
+        folder.renders();
+        let settings = folder.settings("nodes/db-01");
+        assert_eq!(settings["motd"], cell);
+        let user_data = hybrid_e2e::unbase64(
+            settings["host-containers"]["hybrid-setup"]["user-data"]
+                .as_str()
+                .unwrap(),
+        )
+        .unwrap();
+        let native: Value = String::from_utf8(user_data)
+            .unwrap()
+            .lines()
+            .last()
+            .unwrap()
+            .parse()
+            .unwrap();
+        assert_eq!(native["write_files"][0]["content"], cell);
+    }
+    for (cell, keys, saying) in [
+        ("a,b=c", "labels: {a: '{cell}'}", "labels.a"),
+        (
+            "a,b=c",
+            "kubelet: {flags: ['--node-labels=a={cell}']}",
+            "more than one value",
+        ),
+        (
+            "a --max-pods=1",
+            "kubelet: {flags: ['--node-labels=a={cell}']}",
+            "more than one value",
+        ),
+        (
+            "../x",
+            "caBundleFiles: ['fleet/{cell}']",
+            "lead out of that directory",
+        ),
+    ] {
+        with_cell(cell, keys).refuses(saying);
+    }
+}
+
+#[test]
+fn a_name_in_both_the_list_and_the_inventory_is_one_node() {
+    let folder = with(
+        CLEAN,
+        "labels: {rack: '{rack}'}\n    nodes: {db-01: {labels: {a: b}}, extra: {labels: {rack: none}}}",
+    );
+    assert_eq!(folder.renders(), "out: 3 nodes in 1 pool\n");
+    assert_eq!(
+        [
+            &folder.labels("db-01")["rack"],
+            &folder.labels("db-01")["a"]
+        ],
+        ["010", "b"]
+    );
+    folder.edit("{rack: none}", "{}");
+    folder.refuses("needs the node's row");
+}
+
+#[test]
+fn a_row_that_only_looks_like_a_match_is_pointed_out() {
+    for role in ["db.", "ｄｂ", "d\u{200b}b"] {
+        let output = with(CLEAN.replace("db,r3", &format!("{role},r3")), "").renders();
+        assert!(
+            output.contains("cmdb.csv line 4") && output.contains("only looks like `db`"),
+            "{output}"
+        );
+    }
+}

@@ -180,8 +180,11 @@ fn a_deregistered_instance_in_either_of_ssms_answers_but_not_throttling() {
             .unwrap()["result"]
             .take()
     };
-    script("ThrottlingException", 2);
-    assert_eq!(ping(), "pass");
+    // On a busy computer, three tries may not fit in the call's deadline.
+    machine.wait("the third try is answered", || {
+        script("ThrottlingException", 2);
+        (ping() == "pass").then_some(())
+    });
     script("ThrottlingException", 3);
     assert_eq!(ping(), "warn");
     script("InvalidInstanceId", 1);

@@ -105,6 +105,12 @@ fn check_fleet(
             "passed over {absent}, which `render` will need: {names}{more}"
         ));
     }
+    if review.partly_checked > 0 {
+        report.summary.push(format!(
+            "without them, {} could be checked only in part",
+            counted(review.partly_checked, "node")
+        ));
+    }
 }
 
 pub fn run(arguments: &Arguments) -> ExitCode {

@@ -227,6 +227,22 @@ fn a_network_that_cannot_work_is_refused_by_name() {
             "eth0: {addresses: [192.0.2.10/24], gateway: 192.0.3.1}".into(),
             "none of this interface's subnets",
         ),
+        (
+            format!("v: {{kind: vlan, device: bond1, id: 7, {STATIC}}}"),
+            "no other interface",
+        ),
+        (
+            format!("e7: {{kind: vlan, device: e7, id: 7, {STATIC}}}"),
+            "no other interface",
+        ),
+        (
+            format!("eth0: {{{STATIC}}}, eth1: {{addresses: [192.0.2.10/24]}}"),
+            "given twice",
+        ),
+        (
+            format!("eth0: {{{STATIC}, routes: [{{to: default, via: 192.0.2.2}}]}}"),
+            "second default route",
+        ),
         ("eth0: {}".into(), "has no address"),
         (POOL.replace("0.250", "0.16"), "from 1 to 6"),
         (POOL.replace("0.250", "1.250"), "no range"),
@@ -244,4 +260,36 @@ fn a_network_that_cannot_work_is_refused_by_name() {
     folder.refuses("the address, 10.20.0.17, is also");
     folder.edit("nameServers: [10.20.0.2], ", "");
     folder.refuses("no DNS server");
+}
+
+#[test]
+fn the_nodes_address_is_the_one_that_was_meant() {
+    for (interfaces, address) in [
+        (
+            POOL.replace("{ipPool", "{addresses: [10.20.0.251/24], ipPool"),
+            "10.20.0.251",
+        ),
+        (
+            format!("eth0: {{{STATIC}, primary: false}}, eth1: {{addresses: [10.0.0.2/8]}}"),
+            "10.0.0.2",
+        ),
+    ] {
+        let folder = with(&interfaces);
+        let file = net_toml(&folder);
+        assert!(
+            file.contains("default") && !file.contains("10.20.0.17"),
+            "{file}"
+        );
+        assert_eq!(
+            folder.settings("nodes/web-07")["kubernetes"]["node-ip"],
+            address
+        );
+    }
+    let folder = with(&format!("'{{mac}}': {{{STATIC}}}"));
+    folder.edit("nodes: [web-07]", "inventory: {file: nodes.csv}");
+    folder.write("nodes.csv", "name,mac\nweb-07,00:50:56:00:00:01\n");
+    assert_eq!(
+        netdog::read(&net_toml(&folder)).unwrap().name,
+        "00:50:56:00:00:01"
+    );
 }

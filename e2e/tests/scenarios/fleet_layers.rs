@@ -137,7 +137,7 @@ fn a_layers_problem_is_told_once_and_each_nodes_own_by_name() {
     folder.edit("registry.example/hybrid-agent:0.2.0", "Hybrid-Agent");
     let output = folder.refuses("line 2, defaults.image");
     assert!(
-        output.contains("(300 nodes)") && output.lines().count() < 5,
+        output.contains("(300 nodes, such as web-001)") && output.lines().count() < 5,
         "{output}"
     );
 
@@ -205,5 +205,49 @@ fn a_mirror_that_misses_the_agents_image_is_pointed_out() {
     assert!(
         output.contains("registry.example, which is not listed"),
         "{output}"
+    );
+}
+
+#[test]
+fn null_takes_out_a_taint_from_settings_and_says_so_of_one_in_a_flag() {
+    let folder = Folder::with(
+        "  settings: {kubernetes: {node-taints: {a: ['x:NoSchedule'], b: ['x:NoSchedule']}}}
+  kubelet: {flags: [--node-labels=c=1]}
+pools: {web: {nodes: {one: {taints: {a: null}, labels: {c: null}}}}}",
+    );
+    assert!(folder.renders().contains("the label c comes from the list"));
+    assert_eq!(
+        folder.settings("nodes/one")["kubernetes"]["node-taints"],
+        json!({"b": ["x:NoSchedule"]})
+    );
+}
+
+#[test]
+fn a_pools_file_loses_only_what_its_sites_complete_however_it_is_narrowed() {
+    let folder = Folder::with(
+        "  caBundleFiles: [fleet/corp-root.pem]
+  proxy: {noProxy: [.corp.example]}
+sites:
+  fra: {proxy: {url: 'http://fra.example:3128'}, image: 'fra.example/agent:1'}
+  ams: {proxy: {url: 'http://ams.example:3128'}, image: 'ams.example/agent:1'}
+pools: {web: {nodes: {one: {site: fra}, two: {site: ams}}}}",
+    );
+    folder.edit("  image: registry.example/hybrid-agent:0.2.0\n", "");
+    folder.renders();
+    assert!(folder.settings("pools/web")["pki"].is_object());
+    let before = folder.output();
+    assert_eq!(
+        (
+            folder.run("render fleet.yaml --out out --site ams").0,
+            folder.output()
+        ),
+        (0, before)
+    );
+    folder.edit("site: fra", "site: FRA");
+    assert!(
+        folder
+            .run("check fleet.yaml --site ams")
+            .1
+            .contains("there is no site `FRA`")
     );
 }

@@ -88,7 +88,9 @@ fn a_signal_ends_the_wait_for_a_pipe_and_leaves_nothing() {
 
 #[test]
 fn a_secret_that_was_never_filled_in_is_refused() {
-    with_login("password: '${PASSWORD}'").refuses("{fromEnv: NAME}");
+    for text in ["${PASSWORD}", "${PASSWORD:-}", "{fromEnv: PASSWORD}"] {
+        with_login(&format!("password: '{text}'")).refuses("{fromEnv: NAME}");
+    }
     with_login("password: 'ENC[AES256_GCM,data:YQ==,type:str]'").refuses("still encrypted");
     Folder::with_pool("proxy: {url: 'http://a:${PASSWORD}@proxy.example:3128'}")
         .refuses("{fromEnv: NAME}");
@@ -201,4 +203,82 @@ fn the_documented_sops_commands_work() {
     is_checked_but_not_rendered("activation.secret is still encrypted");
     folder.edit("activation.secret", "/dev/fd/3");
     renders_the_same("3< <(sops");
+}
+
+#[test]
+fn an_absent_secret_hides_no_other_mistake() {
+    for absent in [
+        "",
+        "write_files: [{path: /etc/a, content: {fromEnv: X}}]",
+        "registryMirror: {endpoint: {fromEnv: X}}",
+    ] {
+        for (mistake, saying) in [
+            ("kubelet: {flags: [--bogus=1]}", "--bogus"),
+            (
+                "settings: {kubernetes: {node-ip: 10.0.0.1}}",
+                "same-identity",
+            ),
+        ] {
+            let folder = Folder::new();
+            assert_eq!(folder.shell("rm fleet/pki/*.key").0, 0);
+            folder.edit(
+                "    labels: {tier: db}",
+                &format!("    {absent}\n    {mistake}"),
+            );
+            let (code, output) = folder.run("check fleet.yaml");
+            assert!(code == 78 && output.contains(saying), "{absent}: {output}");
+        }
+    }
+}
+
+#[test]
+fn check_says_when_it_could_not_go_to_the_end() {
+    for keys in [
+        "registryMirror: {endpoint: {fromEnv: X}}",
+        "cluster: {describeFile: {fromEnv: X}}",
+        "network: {interfaces: {eth0: {addresses: [{fromEnv: X}], gateway: 10.0.0.1}}}",
+    ] {
+        let (code, output) = Folder::with_pool(keys).run("check fleet.yaml");
+        assert!(
+            code == 0 && output.contains("1 node could be checked only in part"),
+            "{keys}: {output}"
+        );
+    }
+}
+
+#[test]
+fn a_variable_may_give_any_text_and_only_known_ones_reach_the_pools_file() {
+    let folder = Folder::with("  settings: {motd: {fromEnv: SECRET}, boot: {kernel-parameters: {a: [b, {fromEnv: SECRET}]}}, ntp: {time-servers: [ntp.example]}}
+sites: {fra: {labels: {site: fra}}}
+pools: {web: {image: {fromEnv: IMAGE}, site: {fromEnv: SITE}, inventory: {file: {fromEnv: CSV}}}}");
+    folder.write("nodes.csv", "name\none\n");
+    let (code, output) = folder.shell("SECRET=hidden IMAGE=a.example/b:1 SITE=fra CSV=nodes.csv hybridctl render fleet.yaml --out out");
+    assert_eq!(code, 0, "{output}");
+    assert_eq!(
+        [
+            &folder.settings("nodes/one")["motd"],
+            &folder.labels("one")["site"]
+        ],
+        ["hidden", "fra"]
+    );
+    let pool = folder.read("out/pools/web.toml");
+    assert!(
+        pool.contains("a.example/b:1") && pool.contains("ntp.example") && !pool.contains("hidden"),
+        "{pool}"
+    );
+}
+
+#[test]
+fn what_release_0_1_took_for_no_secret_is_still_none() {
+    let folder = Folder::with_pool("settings: {host-containers: {admin: {enabled: true, user-data: {fromFile: admin.json}}},
+      kubernetes: {credential-providers: {ecr-credential-provider: {enabled: true, image-patterns: ['*.example'], environment: {CACHE: '${HOME}'}}}}}");
+    folder.write(
+        "admin.json",
+        json!({"ssh": {"authorized-keys": [folder.read("fleet/ops.pub").trim()]}}).to_string(),
+    );
+    folder.renders();
+    assert_eq!(
+        folder.settings("pools/web")["host-containers"]["admin"]["user-data"],
+        base64(folder.read("admin.json"))
+    );
 }

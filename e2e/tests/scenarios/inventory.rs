@@ -52,6 +52,7 @@ fn the_file_gives_the_same_nodes_however_it_was_saved() {
             .replace(",db,", ",DB,"),
         CLEAN.replace("db-02", "name,role,rack,note\ndb-02"),
         CLEAN.trim_end().into(),
+        between(", ").replace("r2, ", "r2, 19\" wide"),
     ] {
         assert_eq!(rendered(csv.as_bytes()), expected, "{csv}");
     }
@@ -75,6 +76,21 @@ fn an_unclear_file_is_refused_with_its_line() {
             "line 2\n  this row has more cells",
         ),
         (CLEAN.replace("c\"", "c"), "line 4\n  a quote is not closed"),
+        (
+            CLEAN.replace("first", "\"first").replace("r2,", "r2,\""),
+            "seems to swallow a row",
+        ),
+        (
+            CLEAN.replace("first", "\"").replace("r2,", "r2,\""),
+            "seems to swallow a row",
+        ),
+        (
+            CLEAN
+                .replace("note", "note,")
+                .replace("db-01,", "db-01,big,"),
+            "more cells",
+        ),
+        (format!("Name,Q3 export\n{CLEAN}"), "a header too"),
         (CLEAN.replace("db-02", "db-01"), "also at cmdb.csv line 2"),
         (CLEAN.replace("db-02", "DB 02"), "line 4"),
         (CLEAN.replace("db-02", ""), "line 4"),
@@ -151,6 +167,11 @@ fn a_cell_stays_text_wherever_it_lands() {
             "a --max-pods=1",
             "kubelet: {flags: ['--node-labels=a={cell}']}",
             "more than one value",
+        ),
+        (
+            "a",
+            "registryMirror: {endpoint: 'https://a.example', username: a, password: 'x{s3cr3tmarker}'}",
+            "no column of the inventory",
         ),
         (
             "../x",

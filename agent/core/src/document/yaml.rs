@@ -120,7 +120,7 @@ fn explain(error: &Error, origin: &str, allowance: &Allowance) -> Finding {
         ),
         Error::ExternalMessage { msg, .. } => syntax(
             format!("this is not valid YAML ({})", redacted(msg)),
-            "indent with plain spaces, keep a block's lines aligned, and close every quote",
+            "indent with plain spaces, keep a block's lines aligned, and close every quote; a value with brackets needs quotes",
         ),
         _ => syntax(
             "this is not valid YAML".into(),

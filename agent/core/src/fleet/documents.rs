@@ -2,7 +2,6 @@
 
 use super::layer::NODE_CONFIG_KEYS;
 use super::sources::Sources;
-use crate::cluster::Described;
 use crate::document::tree::{Element, Spelling, Value};
 use crate::finding::{Code, Finding, Findings};
 use crate::userdata::{API_VERSION, DEFAULT_PAIR_PATHS};
@@ -64,20 +63,19 @@ pub fn user_data(documents: &[Element]) -> String {
         .iter()
         .filter(|document| !document.is_empty())
         .map(|document| format!("{}\n", document.to_json()));
-    let mut escaped = String::new();
-    for character in texts.collect::<Vec<_>>().join("---\n").chars() {
-        match character {
-            // JSON may hold these as they are. YAML refuses them, or reads them as line breaks.
-            '\u{7f}'..='\u{9f}'
-            | '\u{2028}'
-            | '\u{2029}'
-            | '\u{feff}'
-            | '\u{fffe}'
-            | '\u{ffff}' => escaped += &format!("\\u{:04x}", u32::from(character)),
-            _ => escaped.push(character),
-        }
-    }
-    escaped
+    // JSON may hold these as they are. YAML refuses them, or reads them as line breaks.
+    let needs_escape = |c| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
+    let text = texts.collect::<Vec<_>>().join("---\n");
+    let escaped = |part: &str| match part.chars().next_back().filter(|last| needs_escape(*last)) {
+        Some(last) => format!("{}\\u{:04x}", part.trim_end_matches(last), u32::from(last)),
+        None => part.into(),
+    };
+    text.split_inclusive(needs_escape).map(escaped).collect()
 }
 
 /// JSON has no `!!binary`.
@@ -126,27 +124,15 @@ pub fn describe(cluster: &mut Element, sources: &Sources) -> Result<(), Finding>
     let Some(name) = cluster.take("describeFile") else {
         return Ok(());
     };
-    let file = sources.text(&name)?;
-    let json: serde_json::Value = file.text()?.parse().map_err(|error| {
-        let remedy = "save what `aws eks describe-cluster --output json` prints";
-        Code::BadJson.at(&file.place, format!("this is not JSON ({error})"), remedy)
-    })?;
-    let json = json.get("cluster").unwrap_or(&json);
-    let described = Described::read(json, &file.place)?;
-    let fields = [
-        ("name", json["name"].as_str()),
-        (
-            "region",
-            json["arn"].as_str().and_then(crate::names::arn_region),
-        ),
-        ("apiServerEndpoint", Some(&described.endpoint)),
-        ("certificateAuthority", Some(&described.authority)),
-        ("cidr", described.service_cidr.as_deref()),
-    ];
+    let (fields, place) = sources.description(&name)?;
+    let file = Element {
+        place,
+        value: Value::Null,
+    };
     for (key, described) in &fields[..2] {
         if let Some(given) = cluster
             .get(key)
-            .filter(|given| described.is_some() && given.text().ok() != *described)
+            .filter(|given| described.is_some() && given.text().ok() != described.as_deref())
         {
             return Err(Code::BadValue.at(
                 &given.place,
@@ -157,8 +143,8 @@ pub fn describe(cluster: &mut Element, sources: &Sources) -> Result<(), Finding>
     }
     let mut all = cluster.map(
         fields
-            .into_iter()
-            .filter_map(|(key, text)| Some((key, file.derived(text?)))),
+            .iter()
+            .filter_map(|(key, text)| Some((*key, file.derived(text.as_ref()?)))),
     );
     all.merge(cluster);
     *cluster = all;

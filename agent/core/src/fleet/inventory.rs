@@ -4,7 +4,7 @@ use super::sources::{self, Sources};
 use crate::document::tree::{Element, Place, Value};
 use crate::finding::{Code, Finding, Findings};
 use crate::text::{self, nearest, redacted};
-use csv::{ReaderBuilder, StringRecord, Trim};
+use csv::{ReaderBuilder, StringRecord};
 
 const MAX_ROWS: usize = 200_000;
 /// Title rows may come first.
@@ -28,13 +28,12 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (u64, StringRecord
     reader
         .delimiter(delimiter)
         .has_headers(false)
-        .flexible(true)
-        .trim(Trim::All);
+        .flexible(true);
     let records = reader
         .from_reader(text.as_bytes())
         .into_records()
         .map_while(Result::ok);
-    let filled = records.filter(|record| record.iter().any(|cell| !cell.is_empty()));
+    let filled = records.filter(|record| record.iter().any(|cell| !cell.trim().is_empty()));
     filled.map(move |record| {
         // The reader counts from before the empty lines that it passed over.
         let (line, byte) = record
@@ -51,10 +50,12 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (u64, StringRecord
 
 /// The reader takes a quote for one only at the very start of a cell, and people type a blank there.
 fn without_blanks_before_quotes(text: &str) -> String {
-    let parts = text.split('"').enumerate().map(|(at, part)| {
+    let mut is_quoted = false;
+    let parts = text.split('"').map(|part| {
         let trimmed = part.trim_end_matches(' ');
-        let starts_a_cell = at % 2 == 0 && trimmed.ends_with([',', ';', '\t', '\n']);
-        if starts_a_cell { trimmed } else { part }
+        // An empty part lies between the two quotes that stand for one.
+        is_quoted = !is_quoted && (part.is_empty() || trimmed.ends_with([',', ';', '\t', '\n']));
+        if is_quoted { trimmed } else { part }
     });
     Vec::from_iter(parts).join("\"")
 }
@@ -69,7 +70,10 @@ fn letters(cell: &str) -> impl Iterator<Item = char> {
 }
 
 fn headings(record: &StringRecord) -> Vec<String> {
-    record.iter().map(str::to_lowercase).collect()
+    record
+        .iter()
+        .map(|cell| cell.trim().to_lowercase())
+        .collect()
 }
 
 impl Inventory {
@@ -127,27 +131,47 @@ impl Inventory {
                 ));
             }
         }
-        // Joined exports repeat the header.
-        let is_header = |row: &StringRecord| {
-            row.get(name_column)
-                .is_some_and(|cell| cell.eq_ignore_ascii_case(NAME))
-                && headings(row) == columns
-        };
-        rows.retain(|(_, row)| !is_header(row));
         let width = columns
             .iter()
             .rposition(|column| !column.is_empty())
-            .map_or(0, |at| at + 1)
-            .max(1);
-        let is_too_long = |row: &StringRecord| {
-            row.len() > columns.len() && row.iter().skip(width).any(|cell| !cell.is_empty())
+            .map_or(1, |at| at + 1);
+        let usual_length = rows
+            .iter()
+            .map(|(_, row)| row.len())
+            .fold(columns.len(), usize::min);
+        let is_header = |row: &StringRecord| {
+            row.get(name_column)
+                .is_some_and(|cell| cell.trim().eq_ignore_ascii_case(NAME))
         };
-        if let Some((line, _)) = rows.iter().find(|(_, row)| is_too_long(row)) {
-            return Err(refuse(
-                *line,
-                "this row has more cells than the header",
-                "put quotes around a cell that holds the separator",
-            ));
+        // Joined exports repeat the header.
+        rows.retain(|(_, row)| !(is_header(row) && headings(row) == columns));
+        for (line, row) in &mut rows {
+            let holds_a_row = |cell: &str| {
+                cell.contains('\n') && cell.matches(char::from(delimiter)).count() + 1 >= width
+            };
+            if row.iter().any(holds_a_row) {
+                return Err(refuse(
+                    *line,
+                    "a quote here is closed only on a later line, and seems to swallow a row",
+                    "remove the stray quote, or keep the cell to one line",
+                ));
+            } else if is_header(row) {
+                return Err(refuse(
+                    *line,
+                    &format!(
+                        "this is a header too, and differs from the one at line {header_line}"
+                    ),
+                    "keep one",
+                ));
+            }
+            row.trim();
+            if row.len() > usual_length && row.iter().skip(width).any(|cell| !cell.is_empty()) {
+                return Err(refuse(
+                    *line,
+                    "this row has more cells than the header",
+                    "put quotes around a cell that holds the separator",
+                ));
+            }
         }
         Ok(Self {
             file: file.into(),

@@ -32,7 +32,7 @@ pub fn merge(all: &mut Element, mut later: Element, findings: &mut Findings) {
     if !matches!(later.value, Value::Map(_)) {
         return;
     }
-    marks::remove_unset(all, &mut later);
+    marks::remove_unset(all, &mut later, findings);
     marks::warn_of_dropped(all, &later, findings);
     refuse_blanks(all, &later, findings);
     all.merge(&later);

@@ -12,29 +12,55 @@ use std::collections::BTreeSet;
 pub const NAME_LABEL: &str = "hybrid-agent/name";
 
 /// Takes out of both layers the labels and taints that the later one gives as `null`.
-pub fn remove_unset(all: &mut Element, later: &mut Element) {
-    for table in ["labels", "taints"] {
-        let Some(Value::Map(entries)) = later.get_mut(table).map(|table| &mut table.value) else {
+pub fn remove_unset(all: &mut Element, later: &mut Element, findings: &mut Findings) {
+    for kind in ["label", "taint"] {
+        let table = format!("{kind}s");
+        let Some(Value::Map(entries)) = later.get_mut(&table).map(|table| &mut table.value) else {
             continue;
         };
-        for (key, _) in entries.extract_if(.., |(_, value)| matches!(value.value, Value::Null)) {
-            all.get_mut(table).and_then(|table| table.take(&key));
+        for (key, unset) in entries.extract_if(.., |(_, value)| matches!(value.value, Value::Null))
+        {
+            for path in [
+                &[&*table][..],
+                &["settings", "kubernetes", &format!("node-{table}")],
+            ] {
+                path.iter()
+                    .try_fold(&mut *all, |table, name| table.get_mut(name))
+                    .and_then(|table| table.take(&key));
+            }
+            let mark = format!("the {kind} {}", redacted(&key));
+            if let Some(list) = all
+                .get("kubelet")
+                .into_iter()
+                .flat_map(lists)
+                .flatten()
+                .find(|list| marks_in(list).contains(&mark))
+            {
+                let cause = format!("{mark} comes from the list at {}, and stays", list.place);
+                findings.warn(Code::NoEffect.at(
+                    &unset.place,
+                    cause,
+                    format!("move it from there to `{table}`"),
+                ));
+            }
         }
     }
+}
+
+/// The two that can hold labels and taints.
+fn lists(kubelet: &Element) -> [Option<&Element>; 2] {
+    [
+        kubelet.get("flags"),
+        kubelet
+            .get("config")
+            .and_then(|config| config.get("registerWithTaints")),
+    ]
 }
 
 /// A list replaces an earlier one whole, and takes its labels and taints with it.
 pub fn warn_of_dropped(all: &Element, later: &Element, findings: &mut Findings) {
     let (Some(earlier), Some(later)) = (all.get("kubelet"), later.get("kubelet")) else {
         return;
-    };
-    let lists = |kubelet| {
-        [
-            Element::get(kubelet, "flags"),
-            kubelet
-                .get("config")
-                .and_then(|config| config.get("registerWithTaints")),
-        ]
     };
     for (earlier, later) in lists(earlier)
         .into_iter()

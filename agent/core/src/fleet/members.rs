@@ -2,7 +2,7 @@
 
 use super::inventory::Inventory;
 use super::sources::Sources;
-use super::{Pool, layer};
+use super::{Pool, layer, secrets};
 use crate::document::tree::{Element, Place, Value};
 use crate::finding::{Code, Finding, Findings};
 use crate::names;
@@ -35,12 +35,14 @@ impl<'a> Members<'a> {
     /// Takes `nodes` and `inventory` out of the pool's layer. An error is the inventory's, without which the pool means nothing.
     pub fn add_to(&mut self, pool: &mut Pool, findings: &mut Findings) -> Result<(), Finding> {
         let errors = findings.errors.len();
-        for (pattern, own) in pool
+        secrets::require(&mut pool.layer, "site", self.sources, findings);
+        for (pattern, mut own) in pool
             .layer
             .take("nodes")
             .map_or(Vec::new(), |nodes| listed(nodes, findings))
         {
             layer::check_keys(&own, &["site"], findings);
+            secrets::require(&mut own, "site", self.sources, findings);
             let names = findings
                 .keep(self.expand(&pattern, &own.place))
                 .unwrap_or_default();
@@ -50,7 +52,8 @@ impl<'a> Members<'a> {
                 .try_for_each(|name| self.add(pool, name, own.clone()));
             findings.keep(added);
         }
-        if let Some(given) = pool.layer.take("inventory") {
+        if let Some(mut given) = pool.layer.take("inventory") {
+            secrets::require(&mut given, "file", self.sources, findings);
             self.add_inventory(pool, &given, findings)?;
         }
         if pool.nodes.is_empty() && findings.errors.len() == errors {
@@ -65,7 +68,11 @@ impl<'a> Members<'a> {
         let other = self.owners.insert(name.clone(), pool.name.clone());
         let taken = other.map(|other| {
             let cause = format!("{name} is already a node of the pool {}", redacted(&other));
-            Code::BadName.at(&own.place, cause, "give each node a name of its own")
+            Code::BadName.at(
+                &own.place,
+                cause,
+                "name each node once, and split a range around one that has a layer of its own",
+            )
         });
         // Even so, its other problems are worth finding.
         pool.nodes.push((name, own));

@@ -145,7 +145,8 @@ fn document(bytes: &[u8], origin: &str) -> Result<Element, Finding> {
 fn pools(mut root: Element, sources: &Sources, findings: &mut Findings) -> Vec<Pool> {
     let is_encrypted = root.take("sops").is_some();
     root.allow_keys(&KEYS, findings);
-    let defaults = root.take("defaults").unwrap_or_else(|| root.map([]));
+    let mut defaults = root.take("defaults").unwrap_or_else(|| root.map([]));
+    secrets::require(&mut defaults, "site", sources, findings);
     layer::check_keys(&defaults, &["site"], findings);
     let mut sites = BTreeMap::new();
     for (name, site) in root
@@ -186,6 +187,7 @@ fn pools(mut root: Element, sources: &Sources, findings: &mut Findings) -> Vec<P
 /// Layers as one, with the placeholders filled in.
 struct Merged {
     site: Option<String>,
+    has_bad_site: bool,
     layer: Element,
     /// No site or placeholder was in error, so whatever the layer lacks was never given.
     is_complete: bool,
@@ -203,6 +205,7 @@ impl Pool {
             .flatten()
             .find_map(|layer| layer.get("site"));
         let site = site.and_then(|site| self.site(site, &values, &mut gaps));
+        let has_bad_site = !gaps.errors.is_empty();
         let layers = [
             Some(&self.shared.defaults),
             site.map(|(_, layer)| layer),
@@ -221,6 +224,7 @@ impl Pool {
         findings.absorb(gaps);
         Merged {
             site: site.map(|(name, _)| name.clone()),
+            has_bad_site,
             layer: all,
             is_complete,
         }
@@ -240,6 +244,7 @@ impl Pool {
         findings.keep(sites.get_key_value(name).ok_or_else(|| {
             let remedy = match nearest(name, sites.keys().map(String::as_str)) {
                 Some(known) => format!("did you mean `{}`?", redacted(known)),
+                None if name.is_empty() => "fill in the node's cell".into(),
                 None => "add it under `sites`".into(),
             };
             Code::BadName.at(

@@ -54,7 +54,7 @@ struct Interface {
     addresses: Vec<Ipv4Net>,
     gateway: Option<Ipv4Addr>,
     routes: Vec<(Ipv4Net, Ipv4Addr)>,
-    is_primary: bool,
+    is_primary: Option<bool>,
 }
 
 fn refuse(place: &Place, cause: impl Into<String>, remedy: impl Into<String>) -> Finding {
@@ -118,6 +118,7 @@ pub fn read(
     let mut interfaces = Vec::from_iter(read)
         .into_iter()
         .collect::<Option<Vec<_>>>()?;
+    findings.keep(check_together(&interfaces, &given.place))?;
     let primary = findings.keep(choose_primary(&mut interfaces, &given.place))?;
     made.settings
         .set(NODE_IP, primary.map(|address| address.to_string()));
@@ -144,11 +145,7 @@ pub fn read(
     Some(made)
 }
 
-/// Marks the interface whose address is the node's, and gives that address if it is static.
-fn choose_primary(
-    interfaces: &mut [Interface],
-    place: &Place,
-) -> Result<Option<Ipv4Addr>, Finding> {
+fn check_together(interfaces: &[Interface], place: &Place) -> Result<(), Finding> {
     if interfaces
         .iter()
         .filter(|its| its.gateway.is_some())
@@ -161,15 +158,51 @@ fn choose_primary(
             "keep one, and give the other `routes`",
         ));
     }
+    let mut addresses = BTreeSet::new();
+    if let Some(net) = interfaces
+        .iter()
+        .flat_map(|its| &its.addresses)
+        .find(|net| !addresses.insert(net.addr()))
+    {
+        return Err(refuse(
+            place,
+            format!("{} is given twice", net.addr()),
+            "keep one",
+        ));
+    }
+    for Interface { name, kind, .. } in interfaces {
+        let Kind::Vlan { device, .. } = kind else {
+            continue;
+        };
+        // The kernel names every card eth0, ens192 or the like.
+        let exists = device.starts_with('e') || interfaces.iter().any(|its| its.name == *device);
+        if device == name || !exists {
+            return Err(refuse(
+                place,
+                format!("{name} is a VLAN on {device}, which is no other interface"),
+                "correct `device`, or list that interface too",
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Marks the interface whose address is the node's, and gives that address if it is static.
+fn choose_primary(
+    interfaces: &mut [Interface],
+    place: &Place,
+) -> Result<Option<Ipv4Addr>, Finding> {
     let preferences: [fn(&Interface) -> bool; 4] = [
-        |its| its.is_primary,
+        |its| its.is_primary == Some(true),
         |its| its.gateway.is_some(),
         |its| its.has_dhcp,
         |its| !its.addresses.is_empty(),
     ];
-    let at = preferences
-        .iter()
-        .find_map(|prefers| interfaces.iter().position(prefers));
+    let at = preferences.iter().find_map(|prefers| {
+        interfaces
+            .iter()
+            .position(|its| its.is_primary != Some(false) && prefers(its))
+    });
     let primary = at
         .map(|at| &mut interfaces[at])
         .filter(|its| its.has_dhcp || !its.addresses.is_empty());
@@ -180,7 +213,7 @@ fn choose_primary(
             "give it `addresses`, `ipPool` or `dhcp: true`",
         )
     })?;
-    primary.is_primary = true;
+    primary.is_primary = Some(true);
     Ok(primary.addresses.first().map(Ipv4Net::addr))
 }
 
@@ -209,11 +242,14 @@ impl Interface {
             addresses: Vec::new(),
             gateway: None,
             routes: Vec::new(),
-            is_primary: given.flag("primary", findings).unwrap_or(false),
+            is_primary: given.flag("primary", findings),
         };
         let pool = given.get("ipPool");
+        // A node that has `addresses` takes only the gateway from its pool.
+        let picks = pool.filter(|_| given.get("addresses").is_none());
         interface.addresses.extend(
-            pool.map(|pool| from_pool(pool, node, findings))
+            picks
+                .map(|pool| from_pool(pool, node, findings))
                 .transpose()?,
         );
         for item in given
@@ -237,7 +273,7 @@ impl Interface {
             return Err(refuse(
                 &given.place,
                 "this has DHCP, and static addresses or routes too",
-                "keep one kind; `dhcp: false` undoes an earlier layer's DHCP",
+                "keep one kind: a later layer can turn DHCP off with `dhcp: false`, but cannot take static addresses away",
             ));
         }
         if let Some(gateway) = given
@@ -258,6 +294,13 @@ impl Interface {
             match to.text()? {
                 "default" | "0.0.0.0/0" if interface.gateway.is_none() => {
                     interface.gateway = Some(via)
+                }
+                "default" | "0.0.0.0/0" => {
+                    return Err(refuse(
+                        &to.place,
+                        "this is a second default route",
+                        "keep it or `gateway`",
+                    ));
                 }
                 _ => interface.routes.push((with_prefix(to)?.trunc(), via)),
             }
@@ -364,7 +407,7 @@ fn net_toml(interfaces: &[Interface]) -> String {
             Kind::Bond(members) => lines.push(format!("kind = \"bond\"\nmode = \"active-backup\"\ninterfaces = {}\nmonitoring = {MONITORING}", json!(members))),
             Kind::Vlan { device, id } => lines.push(format!("kind = \"vlan\"\ndevice = {}\nid = {id}", json!(device))),
         }
-        if interface.is_primary {
+        if interface.is_primary == Some(true) {
             lines.push("primary = true".into());
         }
         lines.push(

@@ -15,14 +15,13 @@ use crate::secret::fingerprint;
 use crate::spec::{Provider, Spec};
 use crate::text::to_base64;
 use crate::{identity, pki, userdata};
+use std::collections::BTreeSet;
 
 /// A machine whose settings have passed every check.
 pub struct Node {
     name: String,
     pub(super) provider: Provider,
     pub(super) rendered: Rendered,
-    /// What no other node may have too: each kind, with its value.
-    pub(super) identity: Vec<(&'static str, String)>,
 }
 
 impl Node {
@@ -64,6 +63,9 @@ impl Rendered {
             })
     }
 }
+
+/// What no other node may have too: each kind, with its value.
+pub type Identity = BTreeSet<(&'static str, String)>;
 
 /// A layer as the host's own settings, the user-data's documents, and what the agent makes of those.
 pub struct Parts {
@@ -128,8 +130,13 @@ impl Maker<'_> {
         }
     }
 
-    /// `None` if the layer has an error.
-    pub fn node(&mut self, name: &str, mut layer: Element) -> Option<Node> {
+    /// `None` if the layer has an error. Even then, `identity` gets what is known of it.
+    pub fn node(
+        &mut self,
+        name: &str,
+        mut layer: Element,
+        identity: &mut Identity,
+    ) -> Option<Node> {
         self.take_os(&mut layer);
         let place = layer.get("settings").unwrap_or(&layer).place.clone();
         let network = match layer.take("network") {
@@ -142,6 +149,13 @@ impl Maker<'_> {
             documents,
             spec,
         } = self.parts(layer, Some(name));
+        let addresses = network.iter().flat_map(|its| &its.addresses);
+        identity.extend(addresses.map(|address| ("address", address.clone())));
+        identity.extend(
+            node_ip(&settings)
+                .into_iter()
+                .chain(lone_certificate.map(|its| ("certificate", its))),
+        );
         let (spec, network) = spec
             .zip(network)
             .filter(|_| self.findings.errors.is_empty())?;
@@ -166,19 +180,27 @@ impl Maker<'_> {
         self.add(&mut settings, &wanted, &place);
 
         let provider = spec.provider;
-        let certificate = spec
-            .pair
-            .as_ref()
-            .map(|pair| fingerprint(&pair.leaf.der))
-            .or(lone_certificate);
-        let identity = identity_of(&settings, provider, certificate, network.addresses);
+        identity.extend(node_ip(&settings));
+        identity.extend(
+            spec.pair
+                .as_ref()
+                .map(|pair| ("certificate", fingerprint(&pair.leaf.der))),
+        );
+        // Under SSM the agent replaces both.
+        if provider == Provider::RolesAnywhere {
+            for (kind, key) in [
+                ("node name", settings::NODE_NAME),
+                ("provider ID", settings::PROVIDER_ID),
+            ] {
+                identity.extend(settings.text(key).map(|text| (kind, text.into())));
+            }
+        }
         self.findings
             .absorb(check::settings_for(&settings, Some(spec), &self.target).findings);
         Some(Node {
             name: name.into(),
             provider,
             rendered: Rendered(settings),
-            identity,
         })
     }
 
@@ -228,32 +250,9 @@ impl Maker<'_> {
     }
 }
 
-fn identity_of(
-    settings: &Settings,
-    provider: Provider,
-    certificate: Option<String>,
-    mut addresses: Vec<String>,
-) -> Vec<(&'static str, String)> {
-    let node_ip = settings
-        .text(settings::NODE_IP)
-        .and_then(|text| text.parse::<std::net::IpAddr>().ok());
-    addresses.extend(node_ip.map(|address| address.to_string()));
-    addresses.sort();
-    addresses.dedup();
-    // Under SSM the agent replaces both.
-    let named = [
-        ("node name", settings::NODE_NAME),
-        ("provider ID", settings::PROVIDER_ID),
-    ];
-    let named = named
-        .into_iter()
-        .filter(|_| provider == Provider::RolesAnywhere);
-    let named = named.filter_map(|(kind, key)| Some((kind, settings.text(key)?.to_owned())));
-    let addresses = addresses.into_iter().map(|address| ("address", address));
-    named
-        .chain(certificate.map(|its| ("certificate", its)))
-        .chain(addresses)
-        .collect()
+fn node_ip(settings: &Settings) -> Option<(&'static str, String)> {
+    let address: std::net::IpAddr = settings.text(settings::NODE_IP)?.parse().ok()?;
+    Some(("address", address.to_string()))
 }
 
 /// All that the agent would set, as far as it is known before the machine boots.

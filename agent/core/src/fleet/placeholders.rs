@@ -26,6 +26,8 @@ enum Reader {
     Parser,
     /// We do, as the name of a file.
     FileSystem,
+    /// A login, of which no part may show in a message.
+    Login,
 }
 
 impl<'a> Values<'a> {
@@ -98,6 +100,15 @@ impl<'a> Values<'a> {
             }
             Value::Map(entries) if !entries.is_empty() => {
                 entries.retain_mut(|(name, child)| {
+                    // An inventory may give each machine's MAC address.
+                    if key == "interfaces" {
+                        let Some(Some(filled)) =
+                            findings.keep(self.filled(name, reader, &child.place))
+                        else {
+                            return false;
+                        };
+                        *name = filled;
+                    }
                     self.fill(child, reader_of(key, name, reader), name, findings)
                 });
                 !entries.is_empty()
@@ -146,7 +157,16 @@ impl<'a> Values<'a> {
         let Some(inventory) = self.inventory.filter(|_| name != NODE) else {
             return Ok(node);
         };
-        let column = inventory.column(name, place)?;
+        let column = inventory
+            .column(name, place)
+            .map_err(|finding| match reader {
+                Reader::Login => Code::UnknownKey.at(
+                    place,
+                    "this has braces around a word that is no column of the inventory",
+                    "correct the word, or give the secret as {fromEnv: NAME}",
+                ),
+                _ => finding,
+            })?;
         let row = self.row.ok_or_else(|| {
             let cause =
                 format!("{{{name}}} needs the node's row, and the inventory has none that matches");
@@ -180,6 +200,7 @@ fn reader_of(table: &str, key: &str, outer: Reader) -> Reader {
     match (table, key) {
         ("write_files", "content") => Reader::Content,
         ("kubelet", "flags") | ("containerd", "config") => Reader::Parser,
+        _ if super::secrets::is_secret(table, key) && key != "fromText" => Reader::Login,
         _ if key.ends_with("File") || key.ends_with("Files") => Reader::FileSystem,
         _ => outer,
     }

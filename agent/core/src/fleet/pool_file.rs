@@ -35,26 +35,46 @@ pub fn make(
     };
     let mut completed = of_a_node.map_or_else(|| layer.map([]), least);
     completed.merge(&layer);
-    // A part of a pool's layer may mean nothing until its nodes complete it. Their files have it all.
-    for layer in [layer, completed].into_iter().chain(of_a_node.map(least)) {
+    let mut works = |layer: &Element| {
         *maker.findings = Findings::default();
-        if let Some(settings) =
-            attempt(maker, layer, common).filter(|_| maker.findings.errors.is_empty())
-        {
-            return Some(settings);
+        attempt(maker, layer.clone(), common).filter(|_| maker.findings.errors.is_empty())
+    };
+    let whole = works(&completed);
+    let (None, Some(of_a_node)) = (&whole, of_a_node) else {
+        return whole;
+    };
+    // A part of a pool's layer may mean nothing until its nodes complete it. Their files have it all.
+    let mut kept = least(of_a_node);
+    for (key, element) in layer.entries(&mut Findings::default()) {
+        let mut more = kept.clone();
+        more.merge(&layer.map([(&**key, element.clone())]));
+        if works(&more).is_some() {
+            kept = more;
         }
     }
-    None
+    works(&kept)
 }
 
-fn attempt(maker: &mut Maker, mut layer: Element, common: &Common) -> Option<Settings> {
+/// Takes out what is each node's own, and what a variable gives: that is not known to be public.
+pub fn drop_secrets(layer: &mut Element) {
     for key in ["hybrid", "network", "write_files"] {
         layer.take(key);
     }
     if let Some(mirror) = layer.get_mut("registryMirror") {
-        mirror.take("username");
-        mirror.take("password");
+        for key in ["username", "password", "passwordFile"] {
+            mirror.take(key);
+        }
     }
+    let public = Vec::from_iter(
+        ["image", "cluster", "os"]
+            .into_iter()
+            .filter_map(|key| Some((key, layer.take(key)?))),
+    );
+    super::secrets::drop_variables(layer);
+    layer.merge(&layer.map(public));
+}
+
+fn attempt(maker: &mut Maker, mut layer: Element, common: &Common) -> Option<Settings> {
     // The files that kubelet's options may name have just gone.
     layer.merge(&layer.map([(
         "agent",

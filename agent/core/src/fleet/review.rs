@@ -1,6 +1,6 @@
 //! Every node of a fleet, made and checked, alone and beside the others.
 
-use super::node::{Maker, Node};
+use super::node::{Identity, Maker, Node};
 use super::pool_file::{self, Common};
 use super::secrets::{self, Secrets};
 use super::sources::Sources;
@@ -36,11 +36,12 @@ impl Selection {
         self.sites.is_empty() && self.pools.is_empty() && self.nodes.is_empty()
     }
 
-    fn includes(&self, site: Option<&str>, pool: &str, node: &str) -> bool {
+    /// A node whose site is in error may be at any.
+    fn includes(&self, merged: &Merged, pool: &str, node: &str) -> bool {
         let allows = |list: &[String], name: Option<&str>| {
             list.is_empty() || list.iter().any(|its| Some(&**its) == name)
         };
-        allows(&self.sites, site)
+        (merged.has_bad_site || allows(&self.sites, merged.site.as_deref()))
             && allows(&self.pools, Some(pool))
             && allows(&self.nodes, Some(node))
     }
@@ -89,6 +90,8 @@ pub struct Review {
     pub pools: BTreeMap<String, Settings>,
     /// The variables and files that were passed over.
     pub absent: BTreeSet<String>,
+    /// How many nodes could not be checked to the end without those.
+    pub partly_checked: usize,
 }
 
 pub(super) struct Reviewer<'a> {
@@ -170,14 +173,17 @@ impl<'a> Reviewer<'a> {
             is_ssm: true,
         };
         let (mut first_layer, mut knows_every_node) = (None, true);
+        let mut is_wanted = pool.nodes.is_empty() && self.selection.is_whole();
         for (name, own) in &pool.nodes {
             let mut found = Findings::default();
+            let merged = pool.layer_of(Some((name, own)), &mut found);
+            let is_selected = self.selection.includes(&merged, &pool.name, name);
             let Merged {
-                site,
                 mut layer,
                 is_complete,
-            } = pool.layer_of(Some((name, own)), &mut found);
-            let is_selected = self.selection.includes(site.as_deref(), &pool.name, name);
+                ..
+            } = merged;
+            is_wanted |= is_selected;
             let node = is_complete
                 .then(|| self.node(pool, name, &mut layer, is_selected, &mut found))
                 .flatten();
@@ -188,7 +194,7 @@ impl<'a> Reviewer<'a> {
                 found.warnings.clear();
             }
             self.tally.add(name, &layer, &pool.layer.place, found);
-            first_layer = first_layer.or(is_selected.then_some(layer));
+            first_layer.get_or_insert(layer);
             let Some(node) = node else {
                 knows_every_node = false;
                 continue;
@@ -203,8 +209,6 @@ impl<'a> Reviewer<'a> {
                 each(node)?;
             }
         }
-        let is_wanted =
-            first_layer.is_some() || (pool.nodes.is_empty() && self.selection.is_whole());
         if is_wanted && knows_every_node && !self.tally.has_errors() {
             self.shared(pool, first_layer.as_ref(), common);
         }
@@ -231,19 +235,21 @@ impl<'a> Reviewer<'a> {
             pool.shared.is_encrypted,
             found,
         );
+        let mut identity = Identity::new();
         let node = Maker {
             target: self.target,
             sources: self.sources,
             findings: found,
         }
-        .node(name, layer.clone());
+        .node(name, layer.clone(), &mut identity);
         let node = node.filter(|_| found.errors.is_empty());
         found.errors.retain(|error| !absent.explains(error));
         found.warnings.retain(|warning| !absent.explains(warning));
         if is_selected {
+            self.review.partly_checked += usize::from(node.is_none() || absent.is_partial);
             self.review.absent.extend(absent.names);
         }
-        for (kind, value) in &node.as_ref()?.identity {
+        for (kind, value) in &identity {
             let (owner, is_owner_selected) = self
                 .owners
                 .entry((kind, value.clone()))
@@ -273,7 +279,14 @@ impl<'a> Reviewer<'a> {
                 .get("hybrid")
                 .is_some_and(|hybrid| hybrid.get("ssm").is_some());
         }
-        let absent = secrets::resolve(&mut layer, self.sources, Secrets::Unread, true, &mut found);
+        pool_file::drop_secrets(&mut layer);
+        let absent = secrets::resolve(
+            &mut layer,
+            self.sources,
+            Secrets::IfPresent,
+            true,
+            &mut found,
+        );
         let at = layer.clone();
         let mut maker = Maker {
             target: self.target,

@@ -30,14 +30,24 @@ const STAND_INS: [(&str, &str); 7] = [
 ];
 /// In each stand-in that is not a secret's, so that none passes for a public setting.
 pub const STAND_IN_DOMAIN: &str = "absent.invalid";
-const SECRET_KEYS: [&str; 6] = [
+const SECRET_KEYS: [&str; 7] = [
     "activationCode",
     "auth",
     "bootstrap-token",
+    "fromText",
     "identitytoken",
     "password",
     "username",
 ];
+
+pub fn is_secret(table: &str, key: &str) -> bool {
+    let is_login = || {
+        ["KEY", "PASS", "SECRET", "TOKEN"]
+            .iter()
+            .any(|word| key.to_uppercase().contains(word))
+    };
+    SECRET_KEYS.contains(&key) || (table == "environment" && is_login())
+}
 
 /// Left in `iamRolesAnywhere` in place of `privateKeyFile`.
 pub const KEY_PASSED_OVER: &str = "\0key passed over";
@@ -47,18 +57,29 @@ pub const KEY_PASSED_OVER: &str = "\0key passed over";
 pub struct Absent {
     /// The variables and files, for people.
     pub names: BTreeSet<String>,
-    /// The keys that have no value now.
-    keys: BTreeSet<String>,
+    /// The places of the tables that have lost a value.
+    tables: BTreeSet<String>,
+    /// What `cluster` lacks is reported at the whole layer.
+    lacks_cluster: bool,
+    /// The paths of the `write_files` entries that have no content.
+    files: BTreeSet<String>,
+    lacks_pair: bool,
+    /// A part of the layer means nothing without what is absent, and was taken out.
+    pub is_partial: bool,
 }
 
 impl Absent {
     /// Whether the finding says only that something is missing which was passed over.
     pub fn explains(&self, finding: &Finding) -> bool {
-        let is_of_the_pair = finding.is(Code::HalfPair) || finding.is(Code::NoPair);
-        self.keys.iter().any(|key| match &**key {
-            "privateKeyFile" | "content" => is_of_the_pair || finding.is(Code::Unsupported),
-            _ => finding.is(Code::MissingKey) && finding.cause.contains(key),
-        })
+        let asks_for_a_file = || {
+            self.files
+                .iter()
+                .any(|path| finding.remedy.contains(&format!("entry for {path}")))
+        };
+        (finding.is(Code::MissingKey)
+            && (self.lacks_cluster || self.tables.contains(&finding.place)))
+            || (finding.is(Code::NoPair) && (self.lacks_pair || !self.files.is_empty()))
+            || asks_for_a_file()
     }
 }
 
@@ -86,8 +107,57 @@ pub fn resolve(
         findings,
         absent: Absent::default(),
     };
+    if secrets != Secrets::Required
+        && layer.get("network").is_some_and(|network| {
+            names_a_variable(network, &|name| sources.variable(name).is_none())
+        })
+    {
+        layer
+            .take("network")
+            .map(|mut network| resolver.walk("", "network", &mut network));
+        resolver.absent.is_partial = true;
+    }
     resolver.walk("", "", layer);
     resolver.absent
+}
+
+/// Whether any `{fromEnv: NAME}` in the element has such a name.
+fn names_a_variable(element: &Element, is_such: &dyn Fn(&str) -> bool) -> bool {
+    match (&element.value, element.get("fromEnv")) {
+        (_, Some(name)) => is_such(name.text().unwrap_or_default()),
+        (Value::Map(entries), _) => entries
+            .iter()
+            .any(|(_, child)| names_a_variable(child, is_such)),
+        (Value::List(items), _) => items.iter().any(|item| names_a_variable(item, is_such)),
+        _ => false,
+    }
+}
+
+/// Takes out each value that comes from a variable, and each list that has one.
+pub fn drop_variables(table: &mut Element) {
+    if let Value::Map(entries) = &mut table.value {
+        entries.retain_mut(|(_, child)| {
+            let had_one = names_a_variable(child, &|_| true);
+            let is_table = matches!(child.value, Value::Map(_)) && child.get("fromEnv").is_none();
+            if is_table {
+                drop_variables(child);
+            }
+            !had_one || (is_table && !child.is_empty())
+        });
+    }
+}
+
+/// Fills in a value that says which nodes there are, or where. Even `check` needs that.
+pub fn require(table: &mut Element, key: &str, sources: &Sources, findings: &mut Findings) {
+    if let Some(given) = table
+        .get(key)
+        .filter(|given| given.get("fromEnv").is_some())
+    {
+        let mut filled = table.map([(key, given.clone())]);
+        resolve(&mut filled, sources, Secrets::Required, false, findings);
+        table.take(key);
+        table.merge(&filled);
+    }
 }
 
 impl Resolver<'_> {
@@ -110,15 +180,35 @@ impl Resolver<'_> {
         }
         match &mut element.value {
             Value::Map(entries) => {
-                let had_content = entries.iter().any(|(name, _)| name == "content");
+                let (count, had_content) = (
+                    entries.len(),
+                    entries.iter().any(|(name, _)| name == "content"),
+                );
+                let files_named = |entries: &[(String, Element)]| {
+                    entries
+                        .iter()
+                        .filter(|(name, _)| name.ends_with("File"))
+                        .count()
+                };
+                let files = files_named(entries);
                 entries.retain_mut(|(name, child)| self.walk(key, name, child));
-                if key == "iamRolesAnywhere" {
-                    self.pass_over_pair(element);
+                let has_lost_a_file = files_named(entries) < files;
+                if entries.len() < count {
+                    self.absent.tables.insert(element.place.to_string());
+                    self.absent.lacks_cluster |= key == "cluster";
                 }
-                !(key == "write_files"
+                if key == "iamRolesAnywhere" {
+                    self.pass_over_pair(element, has_lost_a_file);
+                }
+                let is_emptied = key == "write_files"
                     && had_content
                     && element.get("content").is_none()
-                    && self.absent.keys.contains("content"))
+                    && self.absent.tables.contains(&element.place.to_string());
+                let path = element.get("path").and_then(|path| path.text().ok());
+                self.absent
+                    .files
+                    .extend(path.filter(|_| is_emptied).map(Into::into));
+                !is_emptied
             }
             Value::List(items) => {
                 items.retain_mut(|item| self.walk(table, key, item));
@@ -157,9 +247,8 @@ impl Resolver<'_> {
 
     fn stand_in(&mut self, key: &str, element: &mut Element) -> bool {
         let found = STAND_INS.iter().find(|(its, _)| *its == key);
-        match found {
-            Some((_, text)) => *element = element.derived(text),
-            None => drop(self.absent.keys.insert(key.into())),
+        if let Some((_, text)) = found {
+            *element = element.derived(text);
         }
         found.is_some()
     }
@@ -191,7 +280,8 @@ impl Resolver<'_> {
     }
 
     /// The certificate is no secret, but a new node may not have one yet.
-    fn pass_over_pair(&mut self, role: &mut Element) {
+    /// `is_unnamed` if a file's name was a variable that is not set.
+    fn pass_over_pair(&mut self, role: &mut Element, is_unnamed: bool) {
         let [certificate, key] = ["certificateFile", "privateKeyFile"];
         let lacks_certificate = role
             .get(certificate)
@@ -199,12 +289,10 @@ impl Resolver<'_> {
         if lacks_certificate && let Some(name) = role.take(certificate) {
             self.absent.names.insert(sources::label(&name).into());
         }
-        // Its name may have been a variable that is not set.
-        let is_unnamed = self.absent.keys.contains(key) || self.absent.keys.contains(certificate);
         if role.get(key).is_some_and(|name| self.skips(name)) || lacks_certificate || is_unnamed {
             role.take(key);
             role.merge(&role.map([(KEY_PASSED_OVER, role.derived(""))]));
-            self.absent.keys.insert(key.into());
+            self.absent.lacks_pair = true;
         }
     }
 
@@ -242,12 +330,16 @@ impl Resolver<'_> {
             "url" | "https-proxy" => text
                 .rsplit_once('@')
                 .and_then(|(login, _)| login.rsplit(':').next()),
-            _ => Some(text).filter(|_| SECRET_KEYS.contains(&key) || table == "environment"),
+            _ => Some(text).filter(|_| is_secret(table, key)),
         };
         let is_variable = |text: &str| {
-            text.strip_prefix("${")
-                .and_then(|rest| rest.strip_suffix('}'))
-                .is_some_and(|name| made_of(name, "_", 1..=255))
+            let inner = text
+                .strip_prefix("${")
+                .and_then(|rest| rest.strip_suffix('}'));
+            text.starts_with("{fromEnv:")
+                || inner.is_some_and(|inner| {
+                    made_of(inner.split(':').next().unwrap_or_default(), "_", 1..=255)
+                })
         };
         let (cause, remedy) = if text.starts_with("ENC[") && text.ends_with(']') {
             if self.is_encrypted && self.secrets != Secrets::Required {
@@ -260,8 +352,8 @@ impl Resolver<'_> {
             )
         } else if secret.is_some_and(is_variable) {
             (
-                "nothing expands ${NAME} here, so that text itself would be the secret",
-                "give the whole value as {fromEnv: NAME}",
+                "nothing expands this, so the variable's name itself would be the secret",
+                "give the whole value as {fromEnv: NAME}, without quotes",
             )
         } else {
             // `aws --query ActivationCode` prints JSON, and no code or ID has a quote in it.

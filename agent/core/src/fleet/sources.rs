@@ -1,5 +1,6 @@
 //! The files and variables that a fleet file names. Each file is read once, so it may be a pipe.
 
+use crate::cluster::Described;
 use crate::document::layers;
 use crate::document::tree::{Element, Place, Spelling, Value};
 use crate::finding::{Code, Finding};
@@ -30,11 +31,15 @@ impl Unread {
 
 type Content = Result<Rc<[u8]>, Unread>;
 
+/// A NodeConfig's keys for a cluster, from its name and region on.
+type Description = [(&'static str, Option<String>); 5];
+
 pub struct Sources<'a> {
     inputs: &'a dyn Inputs,
     files: RefCell<BTreeMap<String, Content>>,
     /// As strict PEM. Every node names the same few, and parsing them is slow.
     bundles: RefCell<BTreeMap<String, String>>,
+    descriptions: RefCell<BTreeMap<String, Rc<Description>>>,
 }
 
 impl<'a> Sources<'a> {
@@ -43,6 +48,7 @@ impl<'a> Sources<'a> {
             inputs,
             files: RefCell::default(),
             bundles: RefCell::default(),
+            descriptions: RefCell::default(),
         }
     }
 
@@ -102,6 +108,37 @@ impl<'a> Sources<'a> {
         let text = text::decode(&content).ok_or_else(|| text::not_text(&place.to_string()))?;
         let value = Value::Scalar(Secret::new(text.replace("\r\n", "\n")), Spelling::Text);
         Ok(Element { place, value })
+    }
+
+    /// From the output of `aws eks describe-cluster`.
+    pub fn description(&self, name: &Element) -> Result<(Rc<Description>, Place), Finding> {
+        let (path, file) = (name.text()?, self.text(name)?);
+        if let Some(known) = self.descriptions.borrow().get(path) {
+            return Ok((known.clone(), file.place));
+        }
+        let json: serde_json::Value = file.text()?.parse().map_err(|error| {
+            let remedy = "save what `aws eks describe-cluster --output json` prints";
+            Code::BadJson.at(&file.place, format!("this is not JSON ({error})"), remedy)
+        })?;
+        let json = json.get("cluster").unwrap_or(&json);
+        let described = Described::read(json, &file.place)?;
+        let fields = Rc::new([
+            ("name", json["name"].as_str().map(Into::into)),
+            (
+                "region",
+                json["arn"]
+                    .as_str()
+                    .and_then(crate::names::arn_region)
+                    .map(Into::into),
+            ),
+            ("apiServerEndpoint", Some(described.endpoint)),
+            ("certificateAuthority", Some(described.authority)),
+            ("cidr", described.service_cidr),
+        ]);
+        self.descriptions
+            .borrow_mut()
+            .insert(path.into(), fields.clone());
+        Ok((fields, file.place))
     }
 
     /// The certificates in the file, as strict PEM.

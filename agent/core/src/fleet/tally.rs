@@ -87,7 +87,9 @@ impl Tally {
             finding.place += &match count {
                 1 if finding.place.contains(&names) => String::new(),
                 1 => format!(" (node {names})"),
-                _ if is_at_a_layer && count > MOST_NAMED_AT_A_LAYER => format!(" ({count} nodes)"),
+                _ if is_at_a_layer && count > MOST_NAMED_AT_A_LAYER => {
+                    format!(" ({count} nodes, such as {})", nodes[0])
+                }
                 _ if count > nodes.len() => format!(" ({count} nodes: {names} and more)"),
                 _ => format!(" ({count} nodes: {names})"),
             };

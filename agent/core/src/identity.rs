@@ -16,6 +16,9 @@ pub fn hybrid_labels(provider: Provider) -> [(&'static str, &'static str); 2] {
     ]
 }
 
+pub(crate) const OS_LABELS: [&str; 2] =
+    ["os.bottlerocket.aws/variant", "os.bottlerocket.aws/version"];
+
 /// All that does not depend on the node's name. The OS labels are what Pod Identity looks for.
 pub fn common(spec: &Spec, live: &Settings, os: Option<&Os>) -> Settings {
     let mut wanted = Settings::default();
@@ -24,10 +27,9 @@ pub fn common(spec: &Spec, live: &Settings, os: Option<&Os>) -> Settings {
         wanted.overlay(mapped);
     }
     let os_labels = os.into_iter().flat_map(|os| {
-        [
-            ("os.bottlerocket.aws/variant", &*os.variant_id),
-            ("os.bottlerocket.aws/version", &*os.version_id),
-        ]
+        OS_LABELS
+            .into_iter()
+            .zip([&*os.variant_id, &*os.version_id])
     });
     for (label, value) in os_labels.chain(hybrid_labels(spec.provider)) {
         if names::is_label_value(value) {

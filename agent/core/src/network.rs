@@ -4,6 +4,7 @@ use crate::aws::profile::{Issued, Keys};
 use crate::aws::{Reply, session::SessionRequest};
 use crate::cluster::Described;
 use crate::finding::{Code, Finding};
+use crate::kubernetes::{NodeView, Patch, Watch};
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +21,8 @@ pub enum Call {
         region: String,
         registries: Vec<String>,
     },
+    WatchNode(Box<Watch>),
+    PatchNode(Box<Patch>),
 }
 
 /// The same for any two calls that ask the same thing.
@@ -32,6 +35,9 @@ pub(crate) enum Subject {
         region: String,
     },
     Reach,
+    /// With the Node's URL.
+    Watch(String),
+    Patch,
 }
 
 impl Call {
@@ -43,6 +49,8 @@ impl Call {
                 region: region.clone(),
             },
             Self::Reach { .. } => Subject::Reach,
+            Self::WatchNode(watch) => Subject::Watch(watch.access.node_url()),
+            Self::PatchNode(_) => Subject::Patch,
         }
     }
 }
@@ -54,6 +62,8 @@ pub enum Response {
     Session(Issued),
     Cluster(Described),
     Reached,
+    /// `None` if there is no such Node.
+    Node(Option<NodeView>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -105,6 +115,21 @@ pub fn ssm_answers(address: &str, reply: &Reply) -> Result<(), CallError> {
 pub fn registry_answers(address: &str, reply: &Reply) -> Result<(), CallError> {
     let is_up = reply.status == 401 || (reply.status == 200 && !is_web_page(reply));
     answers(is_up, address, reply)
+}
+
+/// For an answer from the cluster that is not the one asked for.
+pub fn cluster_failure(status: u16) -> CallError {
+    let finding =
+        |remedy| Code::ReportFailed.at("the cluster", format!("it answers {status}"), remedy);
+    match status {
+        401 | 403 => CallError::Refused(finding(
+            "check the access entry of the node's role, and any admission webhook for Nodes",
+        )),
+        429 | 500.. => CallError::Busy(finding("the agent tries again")),
+        _ => CallError::Garbled(finding(
+            "check any proxy on the way, and any admission webhook for Nodes",
+        )),
+    }
 }
 
 fn is_web_page(reply: &Reply) -> bool {

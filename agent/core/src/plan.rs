@@ -175,14 +175,16 @@ impl Step {
         })
     }
 
-    fn of_call(call: Call) -> Self {
-        Self::Ask(match call {
+    fn of_call(call: Call) -> Option<Self> {
+        Some(Self::Ask(match call {
             Call::CreateSession(request) => Question::Session(request),
             Call::DescribeCluster { name, region, keys } => {
                 Question::Cluster { name, region, keys }
             }
             Call::Reach { region, registries } => Question::Reachable { region, registries },
-        })
+            // Only the machine makes these.
+            Call::WatchNode(_) | Call::PatchNode(_) => return None,
+        }))
     }
 }
 
@@ -192,7 +194,7 @@ pub fn plan(spec: &Spec, seen: &Observed, memory: &mut Memory, now: Now) -> Plan
     let actions = plan.actions.into_iter().filter_map(Step::of_action);
     Plan {
         steps: actions
-            .chain(plan.calls.into_iter().map(Step::of_call))
+            .chain(plan.calls.into_iter().filter_map(Step::of_call))
             .collect(),
         status: plan.health.status(),
         settling: plan.settling,

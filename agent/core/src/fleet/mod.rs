@@ -16,13 +16,16 @@ mod placeholders;
 mod pool_file;
 mod released;
 mod review;
+mod roster;
 mod secrets;
 mod sources;
 mod tally;
 
+pub use marks::NAME_LABEL;
 pub use node::{Node, Rendered};
 pub use released::{Load, Renderer, parse};
 pub use review::{Review, Selection};
+pub use roster::{Cluster, Member};
 pub use secrets::Secrets;
 pub use sources::{Inputs, Unread};
 
@@ -76,29 +79,6 @@ impl<'a> Fleet<'a> {
         let root = findings.keep(document(bytes, origin));
         let pools = root.map_or(Vec::new(), |root| pools(root, &sources, findings));
         Self { pools, sources }
-    }
-
-    /// The cluster's name and region for each node of the pool that joins by SSM. The pool need not have its activation yet.
-    pub fn ssm_clusters(&self, pool: &str, findings: &mut Findings) -> Vec<(String, String)> {
-        let pools = self.pools.iter().filter(|its| its.name == pool);
-        let nodes =
-            pools.flat_map(|pool| pool.nodes.iter().map(move |(name, own)| (pool, name, own)));
-        let cluster = |(pool, name, own): (&Pool, &String, &Element)| {
-            let mut layer = pool.layer_of(Some((name, own)), findings).layer;
-            secrets::resolve(&mut layer, &self.sources, Secrets::Unread, true, findings);
-            if layer
-                .get("hybrid")
-                .is_some_and(|hybrid| hybrid.get("iamRolesAnywhere").is_some())
-            {
-                return None;
-            }
-            let mut cluster = findings.keep(layer.require("cluster"))?.clone();
-            findings.keep(documents::describe(&mut cluster, &self.sources))?;
-            let [name, region] = ["name", "region"]
-                .map(|key| findings.keep(cluster.require(key).and_then(Element::text)));
-            Some((name?.into(), region?.into()))
-        };
-        nodes.filter_map(cluster).collect()
     }
 }
 

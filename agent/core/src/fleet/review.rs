@@ -37,7 +37,7 @@ impl Selection {
     }
 
     /// A node whose site is in error may be at any.
-    fn includes(&self, merged: &Merged, pool: &str, node: &str) -> bool {
+    pub(super) fn includes(&self, merged: &Merged, pool: &str, node: &str) -> bool {
         let allows = |list: &[String], name: Option<&str>| {
             list.is_empty() || list.iter().any(|its| Some(&**its) == name)
         };
@@ -46,8 +46,18 @@ impl Selection {
             && allows(&self.nodes, Some(node))
     }
 
+    pub(super) fn check_count(&self, selected: usize, findings: &mut Findings) {
+        if selected == 0 && !self.is_whole() && findings.errors.is_empty() {
+            findings.error(Code::BadValue.at(
+                "--site, --pool and --node",
+                "no node matches all of these",
+                "give fewer",
+            ));
+        }
+    }
+
     /// A typo must not pass for a choice of nothing.
-    fn check(&self, pools: &[Pool], findings: &mut Findings) {
+    pub(super) fn check(&self, pools: &[Pool], findings: &mut Findings) {
         let sites = pools
             .iter()
             .take(1)
@@ -134,13 +144,7 @@ impl Fleet<'_> {
                 .try_for_each(|pool| reviewer.pool(pool, &mut each));
         }
         reviewer.tally.report(findings);
-        if reviewer.review.nodes == 0 && !selection.is_whole() && findings.errors.is_empty() {
-            findings.error(Code::BadValue.at(
-                "--site, --pool and --node",
-                "no node matches all of these",
-                "give fewer",
-            ));
-        }
+        selection.check_count(reviewer.review.nodes, findings);
         reviewer.review
     }
 }

@@ -2,10 +2,13 @@
 //!
 //! A driver asks [`Machine::next`] what to do, does that, and says what came of it.
 
+mod clones;
 mod console;
 mod directory;
+mod node_patch;
 mod pacing;
 mod planner;
+mod reporter;
 
 pub use crate::health::Health;
 pub use crate::reconcile::Action;
@@ -23,9 +26,11 @@ use crate::network::{Call, CallError, Response, Subject};
 use crate::reconcile::{Plan, Saving};
 use crate::status::{State, Status};
 use crate::stored;
+use clones::Clones;
 use console::Console;
 use pacing::Pacing;
 use planner::{File, Planner};
+use reporter::Reporter;
 use std::{collections::VecDeque, time::Duration};
 
 const ONCE_PATIENCE: Duration = Duration::from_secs(60);
@@ -60,7 +65,10 @@ enum Task {
     SaveSpareStatus,
     RemoveSpareStatus,
     DropTransactions,
+    Report,
     Rest,
+    /// Goes back to a rest that only the cluster has broken.
+    Resume,
     /// Needs no further decision, and has no result.
     Hand(Next),
 }
@@ -100,6 +108,9 @@ pub struct Machine {
     progress: Progress,
     calls: Vec<Subject>,
     pacing: Pacing,
+    /// During a rest, when the next pass is due.
+    pass_at: Option<Duration>,
+    reporter: Reporter,
     console: Console,
     metrics: Metrics,
     /// What `status.json` holds.
@@ -122,6 +133,8 @@ impl Machine {
             progress: Progress::of(Plan::idle(Health::default())),
             calls: Vec::new(),
             pacing: Pacing::default(),
+            pass_at: None,
+            reporter: Reporter::new(Clones::new(host)),
             console: Console::default(),
             metrics: Metrics::default(),
             saved_status: None,
@@ -129,7 +142,7 @@ impl Machine {
         }
     }
 
-    /// Makes it exit once it has done all that can be done now.
+    /// Makes it exit once it has done all that can be done now. It then reports nothing to the cluster.
     pub fn once(self) -> Self {
         Self { once: true, ..self }
     }
@@ -145,18 +158,23 @@ impl Machine {
             self.planner.memory.clock_was_set();
         }
         let failed = api.is_err();
+        self.reporter
+            .clones
+            .note_identity(&mut self.planner.memory.record);
+        self.reporter.clones.echo_if_due(now);
         let mut plan = match api {
             Ok((os, settings)) => self.planner.plan(os, settings, host, now),
             Err(why) => self.planner.plan_without_api(why, host, now),
         };
-        self.tasks.clear();
-        for call in std::mem::take(&mut plan.calls) {
-            let subject = call.subject();
-            if !self.calls.contains(&subject) {
-                self.calls.push(subject);
-                self.tasks.push_back(Task::Hand(Next::Start(call)));
-            }
+        self.reporter
+            .clones
+            .note_identity(&mut self.planner.memory.record);
+        if let Some(own) = plan.own_node.take() {
+            self.reporter.follow(own);
         }
+        self.tasks.clear();
+        self.pass_at = None;
+        self.start(std::mem::take(&mut plan.calls));
         let actions = std::mem::take(&mut plan.actions);
         if actions
             .iter()
@@ -183,6 +201,7 @@ impl Machine {
             let action = match task {
                 Task::Hand(next) => return next,
                 Task::Rest => return self.rest(now),
+                Task::Resume => return self.sleep(now),
                 ref task => self.begin(task, now),
             };
             if let Some(action) = action {
@@ -190,7 +209,19 @@ impl Machine {
                 return Next::Act(action);
             }
         }
+        self.pass_at = None;
         Next::Pass
+    }
+
+    /// Passes over a call whose like is under way.
+    fn start(&mut self, calls: Vec<Call>) {
+        for call in calls.into_iter().rev() {
+            let subject = call.subject();
+            if !self.calls.contains(&subject) {
+                self.calls.push(subject);
+                self.tasks.push_front(Task::Hand(Next::Start(call)));
+            }
+        }
     }
 
     /// The result of the last [`Next::Act`].
@@ -238,8 +269,24 @@ impl Machine {
     pub fn answered(&mut self, call: &Call, result: Result<Response, CallError>, now: Now) {
         let subject = call.subject();
         self.calls.retain(|other| *other != subject);
+        if matches!(subject, Subject::Watch(_) | Subject::Patch) {
+            return self.cluster_answered(call, result, now);
+        }
+        self.pass_at = None;
         self.metrics.failures += u64::from(result.is_err());
         self.planner.memory.answered(&subject, result, now);
+    }
+
+    /// Only news of a clone is worth a pass.
+    fn cluster_answered(&mut self, call: &Call, result: Result<Response, CallError>, now: Now) {
+        let (reporter, record) = (&mut self.reporter, &mut self.planner.memory.record);
+        let before = (record.owner.clone(), reporter.clones.warnings(record, now));
+        reporter.answered(call, result, record, now);
+        if before != (record.owner.clone(), reporter.clones.warnings(record, now)) {
+            self.pass_at = None;
+        } else if self.pass_at.is_some() && self.tasks.is_empty() {
+            self.tasks.extend([Task::Report, Task::Resume]);
+        }
     }
 
     /// Does what the task can do without I/O, and gives its action if it needs one.
@@ -261,6 +308,7 @@ impl Machine {
                     .then(|| Action::Write(vec![(path, FileData::new(text, 0o644))]));
             }
             Task::Publish => {
+                self.reporter.health = Some(self.health().clone());
                 let lines = self.console.lines(&self.progress.plan.health, now.elapsed);
                 for (level, line) in lines.into_iter().rev() {
                     self.tasks.push_front(Task::Hand(Next::Log(level, line)));
@@ -286,7 +334,23 @@ impl Machine {
                 return (self.may_have_transactions && !self.progress.failed)
                     .then_some(Action::DropTransactions);
             }
-            Task::Rest | Task::Hand(_) => {}
+            Task::Report if self.once => {}
+            Task::Report => {
+                let record = &mut self.planner.memory.record;
+                let before = record.dropped_labels.clone();
+                let calls = self.reporter.calls(record, now);
+                if record.dropped_labels != before {
+                    self.tasks.push_front(Task::Save(File::Record));
+                }
+                self.start(calls);
+                if let Some(why) = self.reporter.lasting_failure(now) {
+                    self.tasks.push_front(Task::Hand(Next::Log(
+                        Level::Warning,
+                        format!("hybrid-agent: {why}"),
+                    )));
+                }
+            }
+            Task::Rest | Task::Resume | Task::Hand(_) => {}
         }
         None
     }
@@ -325,6 +389,15 @@ impl Machine {
             health.report(Code::NoInotify.at("the host", cause, remedy));
         }
         self.planner.add_findings(health, now);
+        if self.planner.memory.reports {
+            let warnings = self
+                .reporter
+                .clones
+                .warnings(&self.planner.memory.record, now);
+            warnings
+                .into_iter()
+                .for_each(|warning| health.warn(warning));
+        }
         // A routine apply or restart is no change of state, and what it brings is not yet true.
         let is_unproven = progress.plan.settling && health.state == State::Configured;
         if is_unproven && self.once && now.elapsed >= ONCE_PATIENCE {
@@ -334,7 +407,8 @@ impl Machine {
             self.tasks
                 .extend([Task::Metrics, Task::Publish, Task::SaveStatus]);
         }
-        self.tasks.extend([Task::DropTransactions, Task::Rest]);
+        self.tasks
+            .extend([Task::DropTransactions, Task::Report, Task::Rest]);
     }
 
     fn rest(&mut self, now: Now) -> Next {
@@ -356,8 +430,19 @@ impl Machine {
             }
             delay = delay.min(left);
         }
+        self.pass_at = Some(now.elapsed + delay);
+        self.sleep(now)
+    }
+
+    fn sleep(&self, now: Now) -> Next {
+        let Some(pass_at) = self.pass_at else {
+            return Next::Pass;
+        };
+        let delay = pass_at
+            .min(self.reporter.wake_at)
+            .saturating_sub(now.elapsed);
         // The agent's own writes would wake it.
-        if *is_circling {
+        if self.progress.is_circling {
             Next::Pause(delay)
         } else {
             Next::Sleep(delay)

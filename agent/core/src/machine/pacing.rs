@@ -1,4 +1,4 @@
-//! When the next pass comes.
+//! When the next pass comes, and the next call to the cluster.
 
 use crate::reconcile::Action;
 use crate::timing::{Now, backoff};
@@ -65,5 +65,57 @@ pub fn longest_wait(is_well: bool, notices_changes: bool) -> Duration {
         (true, true) => Duration::MAX,
         (true, false) | (false, true) => WHILE_UNWELL,
         (false, false) => WHILE_UNWELL_AND_BLIND,
+    }
+}
+
+/// Allows a burst of calls and then one in each period. After a failure, it waits for a random part
+/// of a time that doubles, which spreads a fleet out before the cluster is back.
+pub struct Throttle {
+    period: Duration,
+    burst: u32,
+    /// When all of the calls so far will have been paid for.
+    paid_at: Duration,
+    failures: u32,
+    retry_at: Duration,
+}
+
+impl Throttle {
+    pub fn new(period: Duration, burst: u32) -> Self {
+        Self {
+            period,
+            burst,
+            paid_at: Duration::ZERO,
+            failures: 0,
+            retry_at: Duration::ZERO,
+        }
+    }
+
+    pub fn next(&self) -> Duration {
+        self.paid_at
+            .saturating_sub(self.period * (self.burst - 1))
+            .max(self.retry_at)
+    }
+
+    pub fn spend(&mut self, now: Now) {
+        self.paid_at = self.paid_at.max(now.elapsed) + self.period;
+    }
+
+    pub fn note(&mut self, succeeded: bool, now: Now) {
+        if succeeded {
+            self.failures = 0;
+            return;
+        }
+        let longest = backoff(
+            Duration::from_secs(5),
+            Duration::from_mins(4),
+            self.failures,
+            0.0,
+        );
+        self.retry_at = now.elapsed + longest.mul_f64(0.2 + now.jitter * 0.8);
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failures > 0
     }
 }

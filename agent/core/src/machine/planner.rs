@@ -92,7 +92,8 @@ impl Planner {
         let (directory, record) = (&self.directory, &mut self.memory.record);
         let settings = record.with_removed_helper(seen.settings);
         let context = directory.context(&settings, Some(seen.os), seen.host, now.wall);
-        let adopted = directory.sources.adopt(context);
+        let (adopted, options) = directory.sources.adopt_whole(context);
+        self.memory.reports = options.report;
         let last_valid = directory.sources.last_valid.as_ref();
         let in_use = adopted
             .to_keep

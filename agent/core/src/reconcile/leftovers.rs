@@ -9,7 +9,7 @@ use super::{discovery, pod_identity};
 use crate::bottlerocket::host::Seen;
 use crate::bottlerocket::path::{AWS_CONFIG, HostPath};
 use crate::bottlerocket::settings::{
-    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CONFIG, Settings,
+    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CONFIG, LABELS, Settings,
 };
 use crate::finding::Code;
 use crate::names;
@@ -37,6 +37,9 @@ pub fn note_new_user_data(record: &mut Record, earlier: &Spec, live: &Settings, 
     record.dropped_files.extend(files);
     if let Some(mapped) = &earlier.settings {
         discovery::note_earlier_dns(record, mapped);
+        record
+            .dropped_labels
+            .extend(mapped.table(LABELS).map(|(key, _)| (key.into(), None)));
     }
     let keys = earlier.settings.iter().flat_map(Settings::keys);
     record
@@ -111,11 +114,15 @@ fn name_what_stays(pass: &mut Pass) {
             && host.file(&HostPath::known(path)) != Seen::Missing
     });
     // What a NodeConfig leaves out of these three, discovery looks after.
+    // A label is taken off the live Node.
+    let reports = pass.memory.reports;
+    let record = &mut pass.memory.record;
     let is_kept_up = |key: &str| {
-        spec.settings.as_ref().is_some_and(|mapped| {
-            mapped.get(key).is_some()
-                || [API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS].contains(&key)
-        })
+        (reports && key.starts_with(LABELS))
+            || spec.settings.as_ref().is_some_and(|mapped| {
+                mapped.get(key).is_some()
+                    || [API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS].contains(&key)
+            })
     };
     record
         .dropped_settings

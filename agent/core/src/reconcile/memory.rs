@@ -23,6 +23,8 @@ pub struct Memory {
     pub record: Record,
     /// Whether to check what already works: the pair, its helper's command, and the cluster's CA.
     pub makes_checks: bool,
+    /// Whether the agent reports on its Node, and so needs keys of its own.
+    pub reports: bool,
     /// `state.json` was lost, so an append that shows in its file counts as done.
     pub has_lost_state: bool,
     pub(super) waits: BTreeMap<Awaited, Wait>,
@@ -42,6 +44,8 @@ pub struct Memory {
     pub(super) reachable: Remote<()>,
     pub(super) no_restart_before: Duration,
     pub(super) kubelet: KubeletHistory,
+    /// On a clone, the kubelets that started while it had credentials.
+    pub(super) kubelets_with_token: Option<Vec<String>>,
 }
 
 /// Something that passes wait for.
@@ -53,6 +57,7 @@ pub enum Awaited {
     ControlToStart,
     ControlToFetch,
     KubeletToStayUp,
+    KubeletToLoseToken,
     FirstVerdictOnPair,
 }
 

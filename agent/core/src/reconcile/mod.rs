@@ -7,6 +7,7 @@ mod action;
 mod applies;
 mod budget;
 mod choice;
+mod clone;
 mod control;
 mod credentials;
 mod discovery;
@@ -15,6 +16,7 @@ mod identity;
 mod kubelet;
 mod leftovers;
 mod memory;
+mod own_node;
 mod pair;
 mod pass;
 mod pod_identity;
@@ -28,8 +30,9 @@ pub use action::Action;
 pub use applies::pending as apply_pending;
 pub use leftovers::note_new_user_data;
 pub use memory::{Memory, Saving};
+pub use own_node::OwnNode;
 pub use pass::Plan;
-pub use record::Record;
+pub use record::{Owner, Record};
 
 use crate::advice;
 use crate::bottlerocket::host::Observed;
@@ -52,6 +55,16 @@ pub fn plan(
     if let Err(finding) = reconcile(&mut pass) {
         pass.report(finding);
     }
+    // What a clone has taken away would read as a mistake in its settings.
+    if pass
+        .plan
+        .health
+        .reasons
+        .iter()
+        .any(|its| its.is(Code::Clone))
+    {
+        return pass.plan;
+    }
     for finding in advice::on_machine(spec, &pass.known, Build::of(seen.os)) {
         if finding.is(Code::ControlDisabled) {
             // The credentials at hand still work, and their end has its own finding.
@@ -70,6 +83,10 @@ fn reconcile(pass: &mut Pass) -> Result<(), Finding> {
     files::reconcile(pass);
     let choice = choice::choose(pass)?;
     let supply = credentials::gather(pass, &choice.claim);
+    pass.plan.own_node = own_node::find(pass, &choice.claim, supply.keys.as_ref());
+    if clone::give_way(pass, &choice.claim) {
+        return Ok(());
+    }
     let cluster = discovery::reconcile(pass, &choice.claim, supply.keys.as_ref());
     let identity = identity::reconcile(pass, &choice, supply.access, cluster)?;
     match &identity {

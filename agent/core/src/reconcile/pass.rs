@@ -2,6 +2,7 @@
 
 use super::action::Action;
 use super::memory::{Awaited, Memory, Session, Wait};
+use super::own_node::OwnNode;
 use crate::bottlerocket::host::{HostView, Observed, Os};
 use crate::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use crate::bottlerocket::settings::Settings;
@@ -26,6 +27,8 @@ pub struct Plan {
     /// Something that takes seconds is under way, so a good verdict is not yet true.
     pub settling: bool,
     pub recheck: Duration,
+    /// `None` while the agent cannot report on it.
+    pub own_node: Option<OwnNode>,
 }
 
 impl Plan {
@@ -36,6 +39,7 @@ impl Plan {
             health,
             settling: false,
             recheck: IDLE_RECHECK,
+            own_node: None,
         }
     }
 }

@@ -40,6 +40,22 @@ pub struct Record {
     /// The files and settings that user-data has stopped asking for, and since when.
     pub dropped_files: BTreeMap<String, Timestamp>,
     pub dropped_settings: BTreeMap<String, Timestamp>,
+    /// The labels that user-data has stopped asking for, each with the UID of the last Node seen
+    /// without it. They stay in kubelet's flags, so a Node that is made anew has them again.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub dropped_labels: BTreeMap<String, Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
+}
+
+/// The machine to which the node's identity belongs.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    /// The BIOS UUID.
+    pub machine: String,
+    pub node: String,
+    /// This is another machine, and the owner has shown that it runs.
+    pub has_answered: bool,
 }
 
 /// The fingerprints of a session request, and of the certificate in it.

@@ -4,7 +4,7 @@ use super::memory::Session;
 use super::pass::Pass;
 use super::pod_identity;
 use super::record::Refused;
-use super::remote::{ROUTINE, URGENT};
+use super::remote::{Pace, ROUTINE, URGENT};
 use crate::aws::profile::{Issued, Keys};
 use crate::aws::{Service, session::SessionRequest};
 use crate::bottlerocket::settings::CREDENTIALS;
@@ -71,10 +71,11 @@ pub fn keep(pass: &mut Pass, request: &SessionRequest, need: Need) -> Standing {
         Some(session.remote.due(URGENT.first, URGENT))
     } else {
         let is_awaited = need == Need::Trial || session.refusal.is_some();
-        let pace = if is_awaited { URGENT } else { ROUTINE };
+        let (life, pace) = between_checks(pass, keys.as_ref());
+        let pace = if is_awaited { URGENT } else { pace };
         pass.memory
             .makes_checks
-            .then(|| session.remote.due(BETWEEN_CHECKS, pace))
+            .then(|| session.remote.due(life, pace))
     };
     session.keeps_keys = is_fresh && pass.memory.makes_checks;
     if let Some(due) = due {
@@ -96,6 +97,27 @@ pub fn keep(pass: &mut Pass, request: &SessionRequest, need: Need) -> Standing {
         failure,
         keeps_failing,
     }
+}
+
+/// Reports are signed with the keys of the last check, so those should not run out.
+fn between_checks(pass: &Pass, keys: Option<&Issued>) -> (Duration, Pace) {
+    const SOON: Duration = Duration::from_mins(5);
+    if !pass.memory.reports {
+        return (BETWEEN_CHECKS, ROUTINE);
+    }
+    let life = keys.map_or(BETWEEN_CHECKS, |keys| {
+        keys.expires_at
+            .duration_since(keys.retrieved_at)
+            .unsigned_abs()
+            .mul_f64(0.55)
+    });
+    (
+        life.clamp(SOON, BETWEEN_CHECKS),
+        Pace {
+            while_unreachable: SOON,
+            ..ROUTINE
+        },
+    )
 }
 
 /// A little before half of its life. The jitter comes from the keys, so that it is the same at

@@ -61,6 +61,18 @@ impl Default for Options {
     }
 }
 
+/// The options that came after release 0.1.0, whose users build [`Options`] field by field.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LaterOptions {
+    pub report: bool,
+}
+
+impl Default for LaterOptions {
+    fn default() -> Self {
+        Self { report: true }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Provider {
     #[default]

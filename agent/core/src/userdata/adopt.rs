@@ -1,9 +1,9 @@
 //! Which user-data a node runs on: the current one if it is valid, else the last that was.
 
-use super::{Checked, Context, read};
+use super::{Checked, Context, read_whole};
 use crate::finding::{Code, Finding, Findings};
 use crate::secret::Secret;
-use crate::spec::Spec;
+use crate::spec::{LaterOptions, Spec};
 
 pub struct Sources {
     /// Empty if none was ever set.
@@ -20,27 +20,37 @@ pub struct Adopted {
 
 impl Sources {
     pub fn adopt(&self, context: Context) -> Adopted {
+        self.adopt_whole(context).0
+    }
+
+    pub(crate) fn adopt_whole(&self, context: Context) -> (Adopted, LaterOptions) {
         let in_use = self.current.as_ref().ok() == self.last_valid.as_ref();
-        let Checked { spec, mut findings } = match &self.current {
-            Ok(bytes) => read(bytes.expose(), &Context { in_use, ..context }),
-            Err(finding) => Checked::refused(finding.clone()),
+        let (Checked { spec, mut findings }, options) = match &self.current {
+            Ok(bytes) => read_whole(bytes.expose(), &Context { in_use, ..context }),
+            Err(finding) => (Checked::refused(finding.clone()), LaterOptions::default()),
         };
         if spec.is_some() {
             let to_keep = self.current.clone().ok().filter(|_| !in_use);
-            return Adopted {
-                spec,
-                findings,
-                to_keep,
-            };
+            return (
+                Adopted {
+                    spec,
+                    findings,
+                    to_keep,
+                },
+                options,
+            );
         }
         let context = Context {
             in_use: true,
             ..context
         };
-        let spec = self
+        let earlier = self
             .last_valid
             .as_ref()
-            .and_then(|old| read(old.expose(), &context).spec);
+            .map(|old| read_whole(old.expose(), &context));
+        let (spec, options) = earlier.map_or((None, options), |(checked, options)| {
+            (checked.spec, options)
+        });
         if spec.is_some() {
             findings.warn(Code::UsingLastValid.at(
                 context.origin,
@@ -48,11 +58,14 @@ impl Sources {
                 "set corrected user-data",
             ));
         }
-        Adopted {
-            spec,
-            findings,
-            to_keep: None,
-        }
+        (
+            Adopted {
+                spec,
+                findings,
+                to_keep: None,
+            },
+            options,
+        )
     }
 }
 

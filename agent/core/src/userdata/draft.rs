@@ -6,11 +6,12 @@ use crate::document::layers::Unpacker;
 use crate::document::tree::Place;
 use crate::document::yaml::Allowance;
 use crate::finding::{Code, Findings};
-use crate::spec::{Provider, Spec};
+use crate::spec::{LaterOptions, Provider, Spec};
 
 #[derive(Default)]
 pub struct Draft {
     pub spec: Spec,
+    pub later_options: LaterOptions,
     pub files: write_files::Files,
     pub node_config: Option<node_config::Fields>,
     pub findings: Findings,

@@ -22,7 +22,7 @@ use crate::document::layers;
 use crate::document::tree::Element;
 use crate::document::yaml;
 use crate::finding::{Code, Finding, Findings};
-use crate::spec::Spec;
+use crate::spec::{LaterOptions, Spec};
 use crate::text;
 use draft::Draft;
 use jiff::Timestamp;
@@ -63,12 +63,17 @@ impl Checked {
 }
 
 pub fn read(bytes: &[u8], context: &Context) -> Checked {
+    read_whole(bytes, context).0
+}
+
+fn read_whole(bytes: &[u8], context: &Context) -> (Checked, LaterOptions) {
     if let Err(finding) = layers::check_size(bytes, context.origin) {
-        return Checked::refused(finding);
+        return (Checked::refused(finding), LaterOptions::default());
     }
     let mut draft = Draft::default();
     gather(bytes, context.origin, 0, &mut draft);
-    draft.finish(context)
+    let options = draft.later_options;
+    (draft.finish(context), options)
 }
 
 /// For documents that were parsed as part of another file, and keep their places in it.

@@ -8,8 +8,9 @@ use crate::spec::Provider;
 
 /// `merge_how` asks for what always happens here: the lists of several documents add up.
 const KEYS: [&str; 4] = ["iamra", "write_files", "agent", "merge_how"];
-const OPTIONS: [&str; 4] = [
+const OPTIONS: [&str; 5] = [
     "pod_identity",
+    "report",
     "restart_control",
     "metrics_file",
     "ignore_unsupported",
@@ -88,6 +89,7 @@ fn read_options(given: &Element, draft: &mut Draft) {
     given.allow_keys(&OPTIONS, findings);
     for (key, option) in [
         ("pod_identity", &mut options.pod_identity),
+        ("report", &mut draft.later_options.report),
         ("restart_control", &mut options.restart_control),
         ("ignore_unsupported", &mut draft.ignore_unsupported),
     ] {

@@ -1,6 +1,7 @@
 //! The shipped machine on a host in memory, driven one pass at a time.
 
 use crate::disk::*;
+use crate::fake_node::{FakeNode, is_about_the_node};
 use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::bottlerocket::host::Os;
 use hybrid_core::bottlerocket::settings::Settings;
@@ -29,6 +30,9 @@ pub struct FakeHost {
     machine: Machine,
     started: u64,
     in_flight: Vec<Call>,
+    /// Each with the second at which it began. Only [`FakeHost::meet`] answers them.
+    node_calls: Vec<(u64, Call)>,
+    pub jitter: f64,
 }
 
 /// What one pass came to.
@@ -65,12 +69,15 @@ impl FakeHost {
             console: Vec::new(),
             started: 0,
             in_flight: Vec::new(),
+            node_calls: Vec::new(),
+            jitter: 0.0,
         }
     }
 
     pub fn restart(&mut self) {
         (self.machine, self.started) = (Machine::new(CONTAINER, &self.disk), self.second);
         self.in_flight.clear();
+        self.node_calls.clear();
     }
 
     /// As on a node, this restarts the agent.
@@ -96,7 +103,7 @@ impl FakeHost {
         Now {
             wall: self.wall(),
             elapsed: Duration::from_secs(self.second - self.started),
-            jitter: 0.0,
+            jitter: self.jitter,
         }
     }
 
@@ -117,6 +124,9 @@ impl FakeHost {
                     let result = self.act(&action);
                     self.machine.finished(result, now);
                     all_actions.push(action);
+                }
+                Next::Start(call) if is_about_the_node(&call) => {
+                    self.node_calls.push((self.second, call))
                 }
                 Next::Start(call) => calls.push(call),
                 Next::Log(_, line) => self.console.push(line),
@@ -170,6 +180,29 @@ impl FakeHost {
             }
         }
         panic!("it does not settle");
+    }
+
+    /// Settles, and has the cluster answer until it has no more to say. Gives the last pass.
+    pub fn meet(&mut self, mut node: Result<&mut FakeNode, CallError>) -> Passed {
+        loop {
+            let (passed, now, waiting) = (self.settle(), self.now(), self.node_calls.len());
+            self.node_calls.retain(|(since, call)| {
+                let result = match (&mut node, call) {
+                    (Err(error), _) => Some(Err(error.clone())),
+                    (Ok(node), Call::WatchNode(watch)) => node
+                        .watch(watch, self.second >= since + watch.seconds)
+                        .map(Ok),
+                    (Ok(node), Call::PatchNode(patch)) => Some(Ok(node.patch(patch))),
+                    _ => None,
+                };
+                result
+                    .map(|result| self.machine.answered(call, result, now))
+                    .is_none()
+            });
+            if self.node_calls.len() == waiting {
+                return passed;
+            }
+        }
     }
 
     pub fn render(&mut self) {

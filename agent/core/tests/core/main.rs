@@ -4,6 +4,7 @@ mod aws_files;
 mod certificates;
 mod disk;
 mod fake_host;
+mod fake_node;
 mod formats;
 mod input;
 mod kubelet;

@@ -42,7 +42,7 @@ impl Net {
         url.trim_end_matches('/').into()
     }
 
-    pub async fn make(&self, call: &Call) -> Result<Response, CallError> {
+    pub async fn make(self, call: &Call) -> Result<Response, CallError> {
         match call {
             Call::CreateSession(request) => {
                 self.create_session(request).await.map(Response::Session)
@@ -52,6 +52,16 @@ impl Net {
                 .await
                 .map(Response::Cluster),
             Call::Reach { region, registries } => self.reach(region, registries).await,
+            Call::WatchNode(watch) => self
+                .for_cluster(&watch.access)
+                .watch_node(watch)
+                .await
+                .map(Response::Node),
+            Call::PatchNode(patch) => self
+                .for_cluster(&patch.access)
+                .patch_node(patch)
+                .await
+                .map(Response::Node),
             _ => Err(CallError::Garbled(Code::Unsupported.at(
                 "the agent",
                 "it was built with a later hybrid-core than it knows",

@@ -1,6 +1,7 @@
 //! HTTP to the world outside, through the host's proxy and under its CA bundle.
 
 mod aws;
+mod cluster;
 mod issuer;
 mod probe;
 mod proxy;
@@ -68,16 +69,20 @@ impl Net {
         })
     }
 
+    /// Gives the answer's head, and leaves its body unread.
+    async fn open(&self, request: &Request) -> reqwest::Result<Response> {
+        let client = self.client_for(&request.url)?.build()?;
+        let mut outgoing = client.request(request.method.parse().unwrap_or_default(), &request.url);
+        for (name, value) in request.headers.expose() {
+            outgoing = outgoing.header(name, value);
+        }
+        outgoing.body(request.body.clone()).send().await
+    }
+
     /// Any answer counts.
     async fn exchange(&self, request: &Request) -> Result<Reply, Obstacle> {
         let exchange = async {
-            let client = self.client_for(&request.url)?.build()?;
-            let mut outgoing =
-                client.request(request.method.parse().unwrap_or_default(), &request.url);
-            for (name, value) in request.headers.expose() {
-                outgoing = outgoing.header(name, value);
-            }
-            let response = outgoing.body(request.body.clone()).send().await?;
+            let response = self.open(request).await?;
             let header = |name| response.headers().get(name)?.to_str().ok();
             let date = |text| {
                 jiff::fmt::rfc2822::DateTimeParser::new()
@@ -124,14 +129,16 @@ impl Net {
         let reply = timeout(self.deadline, tries).await;
         reply
             .unwrap_or_else(|_| Err(self.silence()))
-            .map_err(|why| {
-                let through = self
-                    .proxy_for(&request.url)
-                    .map_or(String::new(), |proxy| format!(" through the proxy {proxy}"));
-                let cause = format!("it cannot be reached{through} ({why})");
-                let remedy = "run `hybrid-agent doctor` to see where the way ends";
-                CallError::Unreachable(Code::Unreachable.at(address(&request.url), cause, remedy))
-            })
+            .map_err(|why| self.unreachable(&request.url, &why))
+    }
+
+    fn unreachable(&self, url: &str, why: &Obstacle) -> CallError {
+        let through = self
+            .proxy_for(url)
+            .map_or(String::new(), |proxy| format!(" through the proxy {proxy}"));
+        let cause = format!("it cannot be reached{through} ({why})");
+        let remedy = "run `hybrid-agent doctor` to see where the way ends";
+        CallError::Unreachable(Code::Unreachable.at(address(url), cause, remedy))
     }
 }
 

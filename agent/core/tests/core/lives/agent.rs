@@ -36,6 +36,8 @@ impl World {
     }
 
     pub fn start_agent(&mut self) {
+        self.events
+            .retain(|(_, event)| !matches!(event, Event::Answer(..)));
         self.disk.put(
             &format!("{OWN}/user-data"),
             self.intent.user_data(),
@@ -84,7 +86,11 @@ impl World {
         agent
             .machine
             .pass(api.ok_or(finding(Code::ApiUnreachable)), &self.disk, now);
-        let mut could_write = is_api_up;
+        self.follow(agent, now, is_api_up);
+    }
+
+    /// Does what the machine says, until it rests or wants a pass.
+    fn follow(&mut self, mut agent: Agent, now: Now, mut could_write: bool) {
         let sleep = loop {
             match agent.machine.next(now) {
                 Next::Act(action) => {
@@ -124,8 +130,7 @@ impl World {
         let mut agent = self.agent.take().unwrap();
         let (result, now) = (self.answer(call, is_silent), self.clock_of(&agent));
         agent.machine.answered(call, result, now);
-        self.agent = Some(agent);
-        self.pass_in(0);
+        self.follow(agent, now, false);
     }
 
     fn act(&mut self, action: &Action) -> Result<Result<(), Finding>, Killed> {

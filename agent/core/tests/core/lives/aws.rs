@@ -5,12 +5,13 @@ use super::intent::{PAIRS, UNTRUSTED};
 use super::{MINUTE, SECOND};
 use crate::disk::rotation;
 use crate::fake_host::{described, finding};
+use crate::fake_node::is_about_the_node;
 use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::finding::Code;
 use hybrid_core::network::{Call, CallError, Response};
 
 /// The agent's own, after which it gives a call up.
-const DEADLINE: u64 = 10 * SECOND;
+pub const DEADLINE: u64 = 10 * SECOND;
 
 impl World {
     /// AWS refuses a signature from a clock that is five minutes off.
@@ -32,6 +33,9 @@ impl World {
     }
 
     pub fn start_call(&mut self, call: Call) {
+        if is_about_the_node(&call) {
+            return self.start_node_call(call);
+        }
         let is_silent = self.now < self.faults.calls_silent_until;
         let delay = if is_silent {
             DEADLINE
@@ -42,7 +46,11 @@ impl World {
     }
 
     pub fn answer(&mut self, call: &Call, is_silent: bool) -> Result<Response, CallError> {
-        let result = self.respond(call, is_silent);
+        let result = match call {
+            Call::WatchNode(watch) => self.answer_as_cluster(call, &watch.access),
+            Call::PatchNode(patch) => self.answer_as_cluster(call, &patch.access),
+            _ => self.respond(call, is_silent),
+        };
         self.tell(result.as_ref().map(drop));
         if let Call::CreateSession(request) = call {
             let pair = pair_with(request.pair.key.pem().expose());

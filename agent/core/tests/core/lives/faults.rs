@@ -1,6 +1,7 @@
 //! What goes wrong, and what the operator changes.
 
 use self::Fault::*;
+use super::cluster::Trouble;
 use super::host::{Event, World};
 use super::intent::{FATAL_MAX_PODS, Intent, UNTRUSTED};
 use super::{MINUTE, SECOND};
@@ -28,6 +29,9 @@ enum Fault {
     NewProvider,
     NewCluster,
     RollBack,
+    ClusterTrouble,
+    NodeDeleted,
+    Moved,
     NetworkOutage,
     SilentCalls,
     Throttling,
@@ -37,7 +41,7 @@ enum Fault {
     OtherOs,
 }
 
-const MILD: [Fault; 20] = [
+const MILD: [Fault; 23] = [
     LostApplies,
     SlowApplies,
     ApiOutage,
@@ -58,6 +62,9 @@ const MILD: [Fault; 20] = [
     NewProvider,
     NewCluster,
     RollBack,
+    ClusterTrouble,
+    NodeDeleted,
+    Moved,
 ];
 /// These excuse credentials that stop working.
 const SEVERE: [Fault; 7] = [
@@ -79,6 +86,7 @@ pub struct Faults {
     pub throttled_until: u64,
     pub pairs_refused_until: u64,
     pub lookups_refused_until: u64,
+    pub cluster_trouble: (Trouble, u64),
     pub rival_until: u64,
     pub disk_full_until: u64,
     pub clock_error: i64,
@@ -98,6 +106,7 @@ impl Faults {
         throttled_until: 0,
         pairs_refused_until: 0,
         lookups_refused_until: 0,
+        cluster_trouble: (Trouble::Down, 0),
         rival_until: 0,
         disk_full_until: 0,
         clock_error: 0,
@@ -159,6 +168,26 @@ impl World {
                 self.change(|intent| intent.cluster = other(intent.cluster, ["lab", "prod"]))
             }
             RollBack => self.roll_back(),
+            ClusterTrouble => {
+                let troubles = [
+                    Trouble::Down,
+                    Trouble::Silent,
+                    Trouble::Refuses(403),
+                    Trouble::Refuses(503),
+                ];
+                self.faults.cluster_trouble = (
+                    self.rng.choice(troubles).unwrap(),
+                    self.rng.choice([soon, late, u64::MAX]).unwrap(),
+                );
+                self.end_watches();
+            }
+            NodeDeleted => {
+                self.nodes
+                    .values_mut()
+                    .for_each(|node| node.object = Default::default());
+                self.end_watches();
+            }
+            Moved => self.move_machine(),
             NetworkOutage => self.faults.network_down_until = late,
             SilentCalls => self.faults.calls_silent_until = late,
             Throttling => self.faults.throttled_until = soon,
@@ -214,7 +243,10 @@ impl World {
         if self.faults.clock_error != 0 {
             self.put_backs.clear();
         }
+        // A node must be `configured` even if its cluster never takes a report again.
+        let lasting = Some(self.faults.cluster_trouble).filter(|(_, until)| *until == u64::MAX);
         self.faults = Faults::NONE;
+        self.faults.cluster_trouble = lasting.unwrap_or(self.faults.cluster_trouble);
         if !self.intent.can_work() {
             self.roll_back();
         }

@@ -6,6 +6,7 @@ use super::faults::Faults;
 use super::intent::{FATAL_MAX_PODS, Intent, PAIRS};
 use super::{MINUTE, SECOND};
 use crate::disk::*;
+use crate::fake_node::FakeNode;
 use fastrand::Rng;
 use hybrid_core::aws::profile::{self, Keys};
 use hybrid_core::bottlerocket::host::Os;
@@ -84,8 +85,8 @@ pub struct World {
     pub broken_since: Option<u64>,
     /// Every name that SSM or the operator has given the machine.
     pub given_names: BTreeSet<String>,
-    /// Each with its cluster's endpoint.
-    pub nodes: BTreeSet<(String, String)>,
+    /// By their clusters' endpoints and their names.
+    pub nodes: BTreeMap<(String, String), FakeNode>,
 }
 
 impl World {
@@ -125,9 +126,9 @@ impl World {
             helper_has_worked: false,
             broken_since: None,
             given_names: BTreeSet::new(),
-            nodes: BTreeSet::new(),
+            nodes: BTreeMap::new(),
         };
-        world.reboot();
+        world.move_machine();
         world
     }
 
@@ -335,6 +336,14 @@ impl World {
             }
             _ => self.restart_control(),
         }
+    }
+
+    /// It boots with a new BIOS UUID.
+    pub fn move_machine(&mut self) {
+        let uuid = format!("42000000-0000-0000-0000-{:012x}", self.rng.u32(..));
+        self.disk
+            .put("/sys/class/dmi/id/product_uuid", uuid, self.wall());
+        self.reboot();
     }
 
     pub fn reboot(&mut self) {

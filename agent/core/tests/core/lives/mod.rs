@@ -4,6 +4,7 @@
 
 mod agent;
 mod aws;
+mod cluster;
 mod control;
 mod faults;
 mod host;

@@ -45,7 +45,7 @@ impl World {
             return;
         };
         let node = (kubelet.server.clone(), kubelet.name.clone());
-        if !self.nodes.contains(&node)
+        if self.nodes.get(&node).is_none_or(|its| its.object.is_null())
             && self.aws_answers()
             && self.authenticate().as_ref() == Some(&kubelet.name)
         {
@@ -59,7 +59,11 @@ impl World {
                 format!("eks-hybrid:///us-west-2/{cluster}/{}", kubelet.name)
             );
             assert!(kubelet.labels.contains("compute-type=hybrid"));
-            self.nodes.insert(node);
+            self.nodes
+                .entry(node)
+                .or_default()
+                .register(serde_json::json!({}));
+            self.end_watches();
         }
     }
 
@@ -202,8 +206,8 @@ impl World {
         }
     }
 
-    pub fn assert_converged(&mut self) {
-        // Not in the midst of a rotation.
+    /// Until it is not in the midst of a rotation.
+    fn come_to_rest(&mut self) {
         while self
             .events
             .iter()
@@ -211,6 +215,10 @@ impl World {
         {
             self.run_for(SECOND);
         }
+    }
+
+    pub fn assert_converged(&mut self) {
+        self.come_to_rest();
         let status = self.status();
         assert_eq!(status.state, State::Configured, "{status:#?}");
         let name = self.rightful_name().unwrap().to_owned();
@@ -224,7 +232,8 @@ impl World {
             (&kubelet.server, &kubelet.name, kubelet.will_exit),
             (&server, &name, false)
         );
-        assert!(self.nodes.contains(&(server, name.clone())));
+        let key = (server, name.clone());
+        assert!(!self.nodes[&key].object.is_null());
         assert_eq!(
             ["/etc/site", "/var/log/site"].map(|path| self.disk.text(path)),
             ["a", "b"]
@@ -244,6 +253,12 @@ impl World {
         } else {
             assert_eq!(self.helpers_pair().unwrap().unwrap().1, self.intent.pair);
         }
+        assert!(
+            !format!("{status:?}").contains("report-failed"),
+            "{status:?}"
+        );
+        self.assert_reported(&key, &status);
+        self.come_to_rest();
         let changes = self.changes;
         self.start_agent();
         self.run_for(10 * SECOND);

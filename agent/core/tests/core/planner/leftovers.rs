@@ -24,13 +24,7 @@ fn the_agents_own_files_go_and_the_rest_is_named_for_a_week() {
     host.settle();
     assert_eq!(exists(&host), [false, false, true]);
     for (days, places) in [
-        (
-            6,
-            &[
-                "/var/site",
-                "settings.kubernetes.max-pods, settings.kubernetes.node-labels.tier",
-            ][..],
-        ),
+        (6, &["/var/site", "settings.kubernetes.max-pods"][..]),
         (8, &[]),
     ] {
         at_second(&mut host, days * DAY);

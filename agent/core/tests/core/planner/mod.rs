@@ -4,17 +4,20 @@ mod budget;
 mod by_certificate;
 mod by_ssm;
 mod changes;
+mod clones;
 mod discovery;
 mod kubelet;
 mod leftovers;
 mod outage;
 mod publishing;
+mod reports;
 mod sessions;
 mod timers;
 
 use crate::certificates::issue;
 use crate::disk::*;
 use crate::fake_host::*;
+use crate::fake_node::FakeNode;
 use crate::input::*;
 use hybrid_core::bottlerocket::host::Process;
 use hybrid_core::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
@@ -115,4 +118,12 @@ fn is_lookup(call: &Call) -> bool {
 
 fn blanking() -> Action {
     Action::Commit(Settings::of(CREDENTIALS, ""))
+}
+
+/// A Node that kubelet has just made, and on which the agent has reported.
+fn reported_on(host: &mut FakeHost) -> FakeNode {
+    let mut node = FakeNode::default();
+    node.register(json!({}));
+    host.meet(Ok(&mut node));
+    node
 }

@@ -1,0 +1,113 @@
+//! Who a fleet's nodes are, and where to find them. This opens no secret and checks no setting, so a
+//! certificate that has expired in the repository hides no running node.
+
+use super::secrets::{self, Secrets};
+use super::tally::Tally;
+use super::{Fleet, Pool, Selection, documents};
+use crate::document::tree::Element;
+use crate::finding::{Finding, Findings};
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Cluster {
+    pub name: String,
+    pub region: String,
+    pub endpoint: Option<String>,
+    /// Base64 of PEM.
+    pub authority: Option<String>,
+}
+
+#[non_exhaustive]
+pub struct Member {
+    /// Its name in the fleet file.
+    pub name: String,
+    pub is_selected: bool,
+    pub cluster: Cluster,
+    /// The name that its certificate proves. `None` under SSM, which chooses the name.
+    pub node_name: Option<String>,
+    pub reports: bool,
+}
+
+impl Fleet<'_> {
+    pub fn roster(&self, selection: &Selection, findings: &mut Findings) -> Vec<Member> {
+        if findings.errors.is_empty() {
+            selection.check(&self.pools, findings);
+        }
+        let (mut members, mut tally) = (Vec::new(), Tally::default());
+        for pool in &self.pools {
+            for (name, own) in &pool.nodes {
+                let mut found = Findings::default();
+                let merged = pool.layer_of(Some((name, own)), &mut found);
+                let is_selected = selection.includes(&merged, &pool.name, name);
+                let mut layer = merged.layer;
+                let member = self.member(pool, name, &mut layer, is_selected, &mut found);
+                members.extend(found.keep(member));
+                found.warnings.clear();
+                if is_selected {
+                    tally.add(name, &layer, &pool.layer.place, found);
+                }
+            }
+        }
+        tally.report(findings);
+        selection.check_count(
+            members.iter().filter(|its| its.is_selected).count(),
+            findings,
+        );
+        members
+    }
+
+    fn member(
+        &self,
+        pool: &Pool,
+        name: &str,
+        layer: &mut Element,
+        is_selected: bool,
+        findings: &mut Findings,
+    ) -> Result<Member, Finding> {
+        let has_role = layer
+            .get("hybrid")
+            .is_some_and(|hybrid| hybrid.get("iamRolesAnywhere").is_some());
+        // Its files are not wanted, and resolving would open them.
+        if let Some(role) = layer
+            .get_mut("hybrid")
+            .and_then(|hybrid| hybrid.get_mut("iamRolesAnywhere"))
+        {
+            role.take("certificateFile");
+        }
+        secrets::resolve(
+            layer,
+            &self.sources,
+            Secrets::Unread,
+            pool.shared.is_encrypted,
+            &mut Findings::default(),
+        );
+        let mut cluster = layer.require("cluster")?.clone();
+        documents::describe(&mut cluster, &self.sources)?;
+        let text = |element: Option<&Element>| Some(element?.text().ok()?.trim().to_owned());
+        let at = |path: &[&str]| path.iter().try_fold(&*layer, |table, key| table.get(key));
+        let either = |key, setting| {
+            text(
+                cluster
+                    .get(key)
+                    .or(at(&["settings", "kubernetes", setting])),
+            )
+        };
+        Ok(Member {
+            name: name.into(),
+            is_selected,
+            cluster: Cluster {
+                name: cluster.require("name")?.text()?.into(),
+                region: cluster.require("region")?.text()?.into(),
+                endpoint: either("apiServerEndpoint", "api-server"),
+                authority: either("certificateAuthority", "cluster-certificate"),
+            },
+            node_name: has_role.then(|| {
+                text(at(&["hybrid", "iamRolesAnywhere", "nodeName"])).unwrap_or(name.into())
+            }),
+            reports: layer
+                .get("agent")
+                .and_then(|options| options.flag("report", findings))
+                != Some(false),
+        })
+    }
+}

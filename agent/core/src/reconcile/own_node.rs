@@ -1,0 +1,65 @@
+//! What a pass knows of the way to the machine's own Node, and of the labels that belong on it.
+
+use super::pass::Pass;
+use super::static_keys;
+use crate::aws::profile::Issued;
+use crate::bottlerocket::settings::{self, API_SERVER, CLUSTER_CERTIFICATE, LABELS, REGION};
+use crate::identity::{self, OS_LABELS};
+use crate::kubernetes::Access;
+use crate::names::is_reserved_label;
+use crate::provider::claim::Claim;
+use jiff::Timestamp;
+use std::collections::BTreeMap;
+
+#[derive(Clone)]
+pub struct OwnNode {
+    pub access: Access,
+    pub keys_expire_at: Timestamp,
+    pub labels: BTreeMap<String, String>,
+}
+
+pub fn find(pass: &mut Pass, claim: &Claim, issued: Option<&Issued>) -> Option<OwnNode> {
+    if !pass.memory.reports {
+        return None;
+    }
+    let labels = labels(pass);
+    // While the control container restarts, only the host has keys.
+    let (keys, keys_expire_at) = match issued {
+        Some(issued) => (issued.keys.clone(), issued.expires_at),
+        None => static_keys::delivered(pass).map(|(keys, times)| (keys, times.expires_at))?,
+    };
+    let live = pass.settings;
+    let access = Access {
+        server: live.text(API_SERVER)?.trim_end_matches('/').into(),
+        authority: live.decoded(CLUSTER_CERTIFICATE).into_exposed(),
+        cluster: identity::cluster_name(live).ok()?.into(),
+        region: live.text(REGION).or(claim.region.as_deref())?.into(),
+        node: claim.name.clone().ok()?,
+        keys,
+    };
+    Some(OwnNode {
+        access,
+        keys_expire_at,
+        labels,
+    })
+}
+
+/// The values come from the settings, so that a label which is held back from kubelet is held back here too.
+fn labels(pass: &mut Pass) -> BTreeMap<String, String> {
+    let given = pass
+        .spec
+        .settings
+        .iter()
+        .flat_map(|mapped| mapped.table(LABELS));
+    let own = identity::hybrid_labels(pass.spec.provider).map(|(key, _)| key);
+    let mut labels = BTreeMap::new();
+    for key in given.map(|(key, _)| key).chain(own).chain(OS_LABELS) {
+        pass.memory.record.dropped_labels.remove(key);
+        let value = pass.settings.get(&settings::key(LABELS, key));
+        // The cluster would refuse the whole report for one such label.
+        if let Some(value) = value.filter(|_| !is_reserved_label(key)) {
+            labels.insert(key.into(), settings::comparable(value).concat());
+        }
+    }
+    labels
+}

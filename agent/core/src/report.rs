@@ -1,0 +1,93 @@
+//! What the agent says of itself on its Node, as JSON in an annotation.
+
+use crate::names::is_uuid;
+use crate::status::Status;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub const ANNOTATION: &str = "hybrid-agent/status";
+/// Keys may be added to a format, since readers pass over those that they do not know.
+const FORMAT: u32 = 1;
+/// With these, a report stays far below the 256 KiB that a Node's annotations may have.
+const MOST_LINES: usize = 20;
+const LONGEST_LINE: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    format: u32,
+    #[serde(flatten)]
+    pub status: Status,
+    #[serde(default)]
+    running: bool,
+    /// The agent's.
+    pub version: String,
+    /// The BIOS UUID.
+    pub machine: Option<String>,
+    pub at: Timestamp,
+    /// A random value, from a machine that may be a clone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) challenge: Option<String>,
+    /// The challenges that the original has seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) echoes: Vec<String>,
+}
+
+pub(crate) fn shortened(line: &str) -> &str {
+    &line[..line.floor_char_boundary(LONGEST_LINE)]
+}
+
+impl Report {
+    pub(crate) fn new(mut status: Status, machine: Option<String>, at: Timestamp) -> Self {
+        status.reason =
+            Vec::from_iter(status.reason.lines().take(MOST_LINES).map(shortened)).join("\n");
+        status.warnings = status
+            .warnings
+            .iter()
+            .take(MOST_LINES)
+            .map(|line| shortened(line).into())
+            .collect();
+        Self {
+            format: FORMAT,
+            status,
+            running: true,
+            version: env!("CARGO_PKG_VERSION").into(),
+            machine,
+            at,
+            challenge: None,
+            echoes: Vec::new(),
+        }
+    }
+
+    /// An error says why the text is no report.
+    pub fn read(text: &str) -> Result<Self, &'static str> {
+        const JUNK: &str = "it is not in the form that the agent writes";
+        let given: Value = text.parse().map_err(|_| JUNK)?;
+        match given["format"]
+            .as_u64()
+            .map(|format| format.cmp(&FORMAT.into()))
+        {
+            Some(std::cmp::Ordering::Greater) => Err("it is in the format of a later release"),
+            // A status with no state would read as `configured`.
+            Some(std::cmp::Ordering::Equal) if given["state"].is_string() => {
+                let mut report: Self = serde_json::from_value(given).map_err(|_| JUNK)?;
+                report.machine.take_if(|uuid| !is_uuid(uuid));
+                report.challenge.take_if(|challenge| challenge.len() > 64);
+                Ok(report)
+            }
+            _ => Err(JUNK),
+        }
+    }
+
+    pub(crate) fn text(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    /// Whether it has more to say than the routine passing of time and of credentials.
+    pub(crate) fn is_news_after(&self, earlier: &Self) -> bool {
+        let mut same = self.clone();
+        same.at = earlier.at;
+        same.status.credentials_expire_at = earlier.status.credentials_expire_at;
+        same != *earlier
+    }
+}

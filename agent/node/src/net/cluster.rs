@@ -1,0 +1,120 @@
+//! The requests about the machine's own Node.
+
+use super::{LARGEST_REPLY, Net, obstacle};
+use hybrid_core::aws::Request;
+use hybrid_core::kubernetes::{Access, NodeView, ONLY_METADATA, Patch, Verdict, Watch};
+use hybrid_core::network::{CallError, cluster_failure};
+use hybrid_core::secret::Secret;
+use std::time::Duration;
+use tokio::time::timeout;
+
+impl Net {
+    /// A watch lasts for minutes, and should not keep the host's CA bundle in memory meanwhile.
+    pub(super) fn for_cluster(self, access: &Access) -> Self {
+        self.trusting(&access.authority)
+    }
+
+    fn request(
+        &self,
+        access: &Access,
+        method: &'static str,
+        url: String,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> Result<Request, CallError> {
+        let token = self
+            .cluster_token(&access.cluster, &access.region, &access.keys)
+            .map_err(CallError::Garbled)?;
+        let headers = [
+            ("authorization", format!("Bearer {}", token.expose())),
+            ("accept", ONLY_METADATA.into()),
+            ("content-type", content_type.into()),
+            (
+                "user-agent",
+                concat!("hybrid-agent/", env!("CARGO_PKG_VERSION")).into(),
+            ),
+        ];
+        let headers = Secret::new(headers.map(|(name, value)| (name.into(), value)).into());
+        Ok(Request {
+            method,
+            url,
+            headers,
+            body,
+        })
+    }
+
+    pub(super) async fn watch_node(&self, watch: &Watch) -> Result<Option<NodeView>, CallError> {
+        let request = self.request(
+            &watch.access,
+            "GET",
+            watch.url(),
+            "application/json",
+            Vec::new(),
+        )?;
+        let broken = |error| self.unreachable(&request.url, &obstacle(&error));
+        let silent = |_| self.unreachable(&request.url, &self.silence());
+        let mut response = timeout(self.deadline, self.open(&request))
+            .await
+            .map_err(silent)?
+            .map_err(broken)?;
+        let failure = cluster_failure(response.status().as_u16());
+        if !response.status().is_success() {
+            return Err(failure);
+        }
+        let read = async {
+            let (mut seen, mut line) = (None, Vec::new());
+            while let Some(chunk) = response.chunk().await.map_err(broken)? {
+                for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+                    line.extend(piece);
+                    if line.ends_with(b"\n") || line.len() > LARGEST_REPLY {
+                        match watch.take(&std::mem::take(&mut line), &mut seen) {
+                            Verdict::Unchanged => {}
+                            Verdict::Changed => return Ok(seen),
+                            Verdict::Failed => return Err(failure),
+                        }
+                    }
+                }
+            }
+            if line.is_empty() {
+                Ok(seen)
+            } else {
+                Err(failure)
+            }
+        };
+        timeout(Duration::from_secs(watch.seconds) + self.deadline, read)
+            .await
+            .map_err(silent)?
+    }
+
+    /// One try: the core spreads the next ones out.
+    async fn write(&self, request: Request) -> Result<hybrid_core::aws::Reply, CallError> {
+        self.exchange(&request)
+            .await
+            .map_err(|why| self.unreachable(&request.url, &why))
+    }
+
+    pub(super) async fn patch_node(&self, patch: &Patch) -> Result<Option<NodeView>, CallError> {
+        let (access, body) = (&patch.access, patch.body.to_string().into());
+        let reply = self
+            .write(self.request(access, "PATCH", patch.url(), Patch::CONTENT_TYPE, body)?)
+            .await?;
+        let node = match reply.status {
+            404 => return Ok(None),
+            200 => NodeView::read(&reply.json()).ok_or_else(|| cluster_failure(200))?,
+            status => return Err(cluster_failure(status)),
+        };
+        if let Some(event) = &patch.event {
+            // The Node has the report. An Event only repeats it, so a lost one is not sent again.
+            let _ = self
+                .write(self.request(
+                    access,
+                    "POST",
+                    patch.event_url(),
+                    "application/json",
+                    event.to_string().into(),
+                )?)
+                .await;
+        }
+        Ok(Some(node))
+    }
+}

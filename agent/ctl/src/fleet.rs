@@ -111,3 +111,15 @@ pub fn read<'a>(
         findings,
     ))
 }
+
+/// Every node of the fleet, with the selected ones marked.
+pub fn roster(path: &Path, selection: &Selection) -> anyhow::Result<Vec<fleet::Member>> {
+    let (surroundings, mut findings) = (Surroundings::of(path), Findings::default());
+    let members = read(path, &surroundings, &mut findings)?.roster(selection, &mut findings);
+    findings.warnings.clear();
+    if findings.errors.is_empty() {
+        Ok(members)
+    } else {
+        Err(crate::Invalid(findings).into())
+    }
+}

@@ -2,13 +2,16 @@
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod check;
+mod cluster;
 mod files;
 mod fleet;
 mod output;
 mod ova;
 mod render;
+mod retire;
 mod scratch;
 mod ssm;
+mod status;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use hybrid_core::finding::{Finding, Findings};
@@ -42,10 +45,15 @@ enum Command {
         after_help = "Example:\n  hybridctl ova bottlerocket.ova --settings rendered/pools/general.toml --out general.ova"
     )]
     Ova(ova::Arguments),
+    /// Show what each node of a fleet reports, with problems first
+    #[command(
+        after_help = "Example:\n  hybridctl status fleet.yaml --expiring 30d\n\nExits 1 if a node has failed, or matches --expiring."
+    )]
+    Status(status::Arguments),
     /// Create and list SSM activations
     #[command(after_help = "Example:\n  hybridctl activation list --region us-west-2")]
     Activation(ssm::Arguments<ssm::activation::Command>),
-    /// List and deregister the machines that SSM knows
+    /// Retire nodes, and list and deregister the machines that SSM knows
     #[command(after_help = "Example:\n  hybridctl node list --region us-west-2")]
     Node(ssm::Arguments<ssm::node::Command>),
     /// Print the fleet file's JSON Schema, for an editor
@@ -69,13 +77,19 @@ impl std::fmt::Display for Invalid {
 
 impl std::error::Error for Invalid {}
 
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().build()?.block_on(work)
+}
+
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Check(arguments) => return Ok(check::run(&arguments)),
         Command::Render(arguments) => render::run(&arguments)?,
         Command::Ova(arguments) => ova::run(&arguments)?,
         Command::Activation(arguments) => ssm::activation::run(arguments)?,
-        Command::Node(arguments) => arguments.run(ssm::node::run)?,
+        Command::Status(arguments) => return status::run(&arguments),
+        Command::Node(arguments) => ssm::node::run(arguments)?,
         Command::Schema => output::print(include_str!("../fleet.schema.json").trim_end()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -50,6 +50,44 @@ pub fn note(text: impl std::fmt::Display) {
     let _ = writeln!(anstream::stderr(), "{text}");
 }
 
+pub fn confirm(question: &str) -> anyhow::Result<()> {
+    note(format_args!("{question} [y/N]"));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    anyhow::ensure!(
+        matches!(&*answer.trim().to_lowercase(), "y" | "yes"),
+        "nothing was removed: answer y, or give --yes"
+    );
+    Ok(())
+}
+
+/// Someone else's text, with nothing in it that moves the cursor, hides text or turns it round.
+pub fn inert(text: &str) -> String {
+    text.replace(
+        |c: char| c.is_control() || (!c.is_ascii() && c.escape_debug().len() > 1),
+        " ",
+    )
+}
+
+/// Each line's cells, padded to the widest of their column.
+pub fn aligned(lines: &[Vec<String>]) -> Vec<String> {
+    let width = |at: usize| {
+        lines
+            .iter()
+            .map(|line| line[at].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
+    let widths = Vec::from_iter((0..lines.first().map_or(0, Vec::len)).map(width));
+    let padded = |line: &Vec<String>| {
+        line.iter()
+            .zip(&widths)
+            .map(|(text, width)| format!("{text:width$}  "))
+            .collect()
+    };
+    lines.iter().map(padded).collect()
+}
+
 /// Rows as a JSON list, or as a table with these columns.
 pub fn rows(rows: Vec<Value>, columns: &[&str], json: bool) {
     if json {
@@ -57,7 +95,7 @@ pub fn rows(rows: Vec<Value>, columns: &[&str], json: bool) {
     }
     let cell = |value: &Value| match value {
         Value::Null => "-".into(),
-        Value::String(text) => text.replace(char::is_control, " "),
+        Value::String(text) => inert(text),
         other => other.to_string(),
     };
     let mut lines = vec![Vec::from_iter(
@@ -67,15 +105,7 @@ pub fn rows(rows: Vec<Value>, columns: &[&str], json: bool) {
         rows.iter()
             .map(|row| columns.iter().map(|name| cell(&row[name])).collect()),
     );
-    let widths: Vec<usize> = (0..columns.len())
-        .map(|at| lines.iter().map(|line| line[at].len()).max().unwrap_or(0))
-        .collect();
-    for line in lines {
-        let padded: String = line
-            .iter()
-            .zip(&widths)
-            .map(|(text, width)| format!("{text:width$}  "))
-            .collect();
-        print(padded.trim_end());
-    }
+    aligned(&lines)
+        .iter()
+        .for_each(|line| print(line.trim_end()));
 }

@@ -1,12 +1,12 @@
 //! `hybridctl activation`.
 
 use super::{Arguments, Session, refused, timestamp};
-use crate::fleet::{self, Surroundings};
-use crate::{Invalid, output};
+use crate::{fleet, output};
 use anyhow::Context;
 use aws_sdk_ssm::primitives::DateTime;
 use aws_sdk_ssm::types::Tag;
-use hybrid_core::finding::{Code, Findings};
+use hybrid_core::finding::Code;
+use hybrid_core::fleet::Selection;
 use hybrid_core::names::arn_region;
 use hybrid_core::provider::activation::{LARGEST_LIMIT, limit_for};
 use jiff::{SignedDuration, Timestamp};
@@ -57,11 +57,14 @@ pub struct Create {
 
 pub fn run(mut arguments: Arguments<Command>) -> anyhow::Result<()> {
     if let Command::Create(create) = &mut arguments.command {
-        create.follow_fleet(&mut arguments.region)?;
+        create.follow_fleet(&mut arguments.account.region)?;
     }
-    arguments.run(async |command, session| match command {
-        Command::Create(arguments) => create(&arguments, session).await,
-        Command::List => list(session).await,
+    crate::block_on(async {
+        let session = arguments.account.session().await?;
+        match arguments.command {
+            Command::Create(arguments) => create(&arguments, &session).await,
+            Command::List => list(&session).await,
+        }
     })
 }
 
@@ -71,12 +74,14 @@ impl Create {
         let (Some(path), Some(pool)) = (&self.fleet, &self.pool) else {
             return Ok(());
         };
-        let (surroundings, mut findings) = (Surroundings::of(path), Findings::default());
-        let clusters =
-            fleet::read(path, &surroundings, &mut findings)?.ssm_clusters(pool, &mut findings);
-        if !findings.errors.is_empty() {
-            return Err(Invalid(findings).into());
-        }
+        let members = fleet::roster(
+            path,
+            &Selection::new(Vec::new(), vec![pool.clone()], Vec::new()),
+        )?;
+        let by_ssm = members
+            .into_iter()
+            .filter(|its| its.is_selected && its.node_name.is_none());
+        let clusters = Vec::from_iter(by_ssm.map(|its| (its.cluster.name, its.cluster.region)));
         let refuse = |cause: String, remedy: &str| {
             Err(Code::BadValue.at(path.display(), cause, remedy).into())
         };

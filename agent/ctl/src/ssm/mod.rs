@@ -14,15 +14,21 @@ use std::{error::Error, time::Duration};
 pub struct Arguments<C: clap::Subcommand> {
     #[command(subcommand)]
     command: C,
-    /// The AWS region [default: from AWS_REGION or the profile]
+    #[command(flatten)]
+    account: Account,
+}
+
+#[derive(Clone, clap::Args)]
+pub struct Account {
+    /// The AWS region [default: from the fleet file, AWS_REGION or the profile]
     #[arg(long, global = true)]
-    region: Option<String>,
+    pub region: Option<String>,
     /// The AWS profile [default: from AWS_PROFILE]
     #[arg(long, global = true)]
     profile: Option<String>,
     /// Print JSON
     #[arg(long, global = true)]
-    json: bool,
+    pub json: bool,
 }
 
 pub struct Session {
@@ -32,11 +38,8 @@ pub struct Session {
     json: bool,
 }
 
-impl<C: clap::Subcommand> Arguments<C> {
-    pub fn run(
-        self,
-        run: impl AsyncFnOnce(C, &Session) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
+impl Account {
+    pub async fn session(self) -> anyhow::Result<Session> {
         let deadline = aws_config::timeout::TimeoutConfig::builder()
             .operation_attempt_timeout(Duration::from_secs(30));
         let mut loader = aws_config::defaults(aws_config::BehaviorVersion::latest())
@@ -47,19 +50,13 @@ impl<C: clap::Subcommand> Arguments<C> {
         if let Some(profile) = self.profile {
             loader = loader.profile_name(profile);
         }
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        runtime.block_on(async {
-            let config = loader.load().await;
-            let region = config.region().map(ToString::to_string);
-            let session = Session {
-                region: region.context("no region is set: give --region, or set AWS_REGION")?,
-                ssm: aws_sdk_ssm::Client::new(&config),
-                config,
-                json: self.json,
-            };
-            run(self.command, &session).await
+        let config = loader.load().await;
+        let region = config.region().map(ToString::to_string);
+        Ok(Session {
+            region: region.context("no region is set: give --region, or set AWS_REGION")?,
+            ssm: aws_sdk_ssm::Client::new(&config),
+            config,
+            json: self.json,
         })
     }
 }

@@ -1,29 +1,35 @@
 //! `hybridctl node`.
 
-use super::{Session, refused, timestamp};
-use crate::output;
+use super::{Arguments, Session, refused, timestamp};
+use crate::{cluster, output, retire};
 use aws_sdk_ssm::types::InstanceInformationStringFilter;
 use hybrid_core::names::is_instance_id;
 use serde_json::json;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List each mi- ID, with its address and ping status
+    /// List each mi- ID, with its address, its ping status and, if a cluster knows it, its fleet name
     #[command(after_help = "Example:\n  hybridctl node list --json")]
     List {
         /// Only those that this activation registered
         #[arg(long, value_name = "ID")]
         activation: Option<String>,
+        #[command(flatten)]
+        cluster: cluster::Choice,
     },
     /// Deregister machines from SSM, after asking
     #[command(after_help = "Example:\n  hybridctl node remove mi-0123456789abcdef0")]
     Remove {
+        /// The mi- IDs
         #[arg(required = true, value_name = "ID", value_parser = instance_id)]
         ids: Vec<String>,
         /// Do not ask
         #[arg(long, short)]
         yes: bool,
     },
+    /// Drain nodes, delete their Nodes and deregister them from SSM, after asking
+    #[command(after_help = "Example:\n  hybridctl node retire fleet.yaml db-01 db-02")]
+    Retire(retire::Arguments),
 }
 
 fn instance_id(text: &str) -> Result<String, &'static str> {
@@ -32,14 +38,24 @@ fn instance_id(text: &str) -> Result<String, &'static str> {
         .ok_or("give an ID such as mi-0123456789abcdef0")
 }
 
-pub async fn run(command: Command, session: &Session) -> anyhow::Result<()> {
-    match command {
-        Command::List { activation } => list(activation, session).await,
-        Command::Remove { ids, yes } => remove(&ids, yes, session).await,
-    }
+pub fn run(Arguments { command, account }: Arguments<Command>) -> anyhow::Result<()> {
+    crate::block_on(async {
+        match command {
+            Command::List {
+                activation,
+                cluster,
+            } => list(activation, &cluster, &account.session().await?).await,
+            Command::Remove { ids, yes } => remove(&ids, yes, &account.session().await?).await,
+            Command::Retire(arguments) => retire::run(&arguments, account).await,
+        }
+    })
 }
 
-async fn list(activation: Option<String>, session: &Session) -> anyhow::Result<()> {
+async fn list(
+    activation: Option<String>,
+    cluster: &cluster::Choice,
+    session: &Session,
+) -> anyhow::Result<()> {
     let mut call = session.ssm.describe_instance_information().max_results(50);
     if let Some(id) = activation {
         call = call.filters(
@@ -59,8 +75,10 @@ async fn list(activation: Option<String>, session: &Session) -> anyhow::Result<(
     let hybrid = instances
         .iter()
         .filter(|instance| instance.instance_id().is_some_and(is_instance_id));
+    let names = cluster.fleet_names().await;
     let rows = hybrid.map(|instance| {
         json!({
+            "name": instance.instance_id().and_then(|id| names.get(id)),
             "instance_id": instance.instance_id(),
             "address": instance.ip_address(),
             "ping_status": instance.ping_status().map(|status| status.as_str()),
@@ -72,6 +90,7 @@ async fn list(activation: Option<String>, session: &Session) -> anyhow::Result<(
         rows.collect(),
         &[
             "instance_id",
+            "name",
             "address",
             "ping_status",
             "last_ping_at",
@@ -84,42 +103,36 @@ async fn list(activation: Option<String>, session: &Session) -> anyhow::Result<(
 
 async fn remove(ids: &[String], yes: bool, session: &Session) -> anyhow::Result<()> {
     if !yes {
-        output::note(format_args!(
-            "Deregister {} in {}? Each loses its credentials for good. [y/N]",
+        output::confirm(&format!(
+            "Deregister {} in {}? Each loses its credentials for good.",
             ids.join(", "),
             session.region
-        ));
-        let mut answer = String::new();
-        std::io::stdin().read_line(&mut answer)?;
-        anyhow::ensure!(
-            matches!(&*answer.trim().to_lowercase(), "y" | "yes"),
-            "nothing was removed: answer y, or give --yes"
-        );
+        ))?;
     }
     let (mut rows, mut outcome) = (Vec::new(), Ok(()));
     for id in ids {
-        let result = match session
-            .ssm
-            .deregister_managed_instance()
-            .instance_id(id)
-            .send()
-            .await
-        {
-            Ok(_) => "deregistered",
-            Err(error)
-                if error
-                    .as_service_error()
-                    .is_some_and(|error| error.is_invalid_instance_id()) =>
-            {
-                "not-registered"
-            }
-            Err(error) => {
-                outcome = Err(refused("DeregisterManagedInstance")(error));
-                "failed"
-            }
-        };
+        let result = deregister(id, session).await.unwrap_or_else(|error| {
+            outcome = Err(error);
+            "failed"
+        });
         rows.push(json!({"instance_id": id, "result": result}));
     }
     output::rows(rows, &["instance_id", "result"], session.json);
     outcome
+}
+
+/// Gives the result, as a word.
+pub async fn deregister(id: &str, session: &Session) -> anyhow::Result<&'static str> {
+    let call = session.ssm.deregister_managed_instance().instance_id(id);
+    match call.send().await {
+        Ok(_) => Ok("deregistered"),
+        Err(error)
+            if error
+                .as_service_error()
+                .is_some_and(|error| error.is_invalid_instance_id()) =>
+        {
+            Ok("not-registered")
+        }
+        Err(error) => Err(refused("DeregisterManagedInstance")(error)),
+    }
 }

@@ -1,0 +1,145 @@
+//! The Kubernetes cluster that a kubeconfig leads to.
+
+pub mod names;
+mod sameness;
+
+use crate::output;
+use anyhow::{Context, anyhow};
+use hybrid_core::fleet::Member;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::ListParams;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config};
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::path::PathBuf;
+use std::time::Duration;
+
+const PAGE: u32 = 500;
+const PATIENCE: Duration = Duration::from_secs(30);
+/// For a command that can do without the cluster.
+const SHORT_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Choosing the cluster")]
+pub struct Choice {
+    /// The kubeconfig file [default: those in KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The context in it [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Choice {
+    fn file(&self) -> anyhow::Result<Kubeconfig> {
+        let read = self
+            .kubeconfig
+            .as_ref()
+            .map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        read.map_err(|error| match error {
+            // The parser would quote the lines around the mistake, and one may hold a token.
+            kube::config::KubeconfigError::Parse(_) => {
+                anyhow!("the kubeconfig is not valid; `kubectl config view` says where")
+            }
+            other => anyhow!("{other}; give --kubeconfig, or run `aws eks update-kubeconfig`"),
+        })
+    }
+
+    async fn config(&self) -> anyhow::Result<Config> {
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..KubeConfigOptions::default()
+        };
+        let read = Config::from_custom_kubeconfig(self.file()?, &options).await;
+        let mut config = read.map_err(|error| {
+            anyhow!("the kubeconfig cannot be used: {error}; check it, and --context")
+        })?;
+        // The library would retry a blocked eviction in silence.
+        config.default_retry = false;
+        (config.connect_timeout, config.read_timeout) = (Some(PATIENCE), Some(PATIENCE));
+        Ok(config)
+    }
+
+    /// A client and every Node, if the cluster is that of the selected members.
+    pub async fn open(&self, members: &[Member]) -> anyhow::Result<(Client, Vec<Node>)> {
+        let config = self.config().await?;
+        let clusters = sameness::clusters_of(members);
+        sameness::check_server(&config, &clusters)?;
+        let client = Client::try_from(config).map_err(failed("log in to the cluster"))?;
+        let nodes = nodes(&client).await?;
+        sameness::check_nodes(&nodes, &clusters)?;
+        Ok((client, nodes))
+    }
+
+    /// The fleet name of each Node, as far as it can be had. An operator with no kubeconfig hears nothing of it.
+    pub async fn fleet_names(&self) -> BTreeMap<String, String> {
+        if self.kubeconfig.is_none() && self.context.is_none() && self.file().is_err() {
+            return BTreeMap::new();
+        }
+        let list = async {
+            nodes(&Client::try_from(self.config().await?).map_err(failed("log in to the cluster"))?)
+                .await
+        };
+        let listed = tokio::time::timeout(SHORT_PATIENCE, list)
+            .await
+            .context("the cluster does not answer");
+        let nodes = listed.flatten().unwrap_or_else(|error| {
+            output::note(format_args!("Fleet names are left out: {error}"));
+            Vec::new()
+        });
+        let named = |node: &Node| {
+            Some((
+                names::of(node).into(),
+                names::pin(node).or(names::claim(node))?.into(),
+            ))
+        };
+        nodes.iter().filter_map(named).collect()
+    }
+}
+
+async fn nodes(client: &Client) -> anyhow::Result<Vec<Node>> {
+    let (api, mut page, mut nodes) = (
+        Api::<Node>::all(client.clone()),
+        ListParams::default().limit(PAGE),
+        Vec::new(),
+    );
+    loop {
+        let list = api.list(&page).await.map_err(failed("list the Nodes"))?;
+        nodes.extend(list.items);
+        page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
+        if page.continue_token.is_none() {
+            return Ok(nodes);
+        }
+    }
+}
+
+/// `what` follows "cannot".
+pub fn failed(what: &str) -> impl Fn(kube::Error) -> anyhow::Error {
+    move |error| {
+        let login = "check that `kubectl get nodes` works with the same kubeconfig";
+        let (cause, remedy) = match &error {
+            kube::Error::Api(status) => {
+                let remedy = if status.code == 403 {
+                    "ask for the RBAC rules that docs/status.md lists"
+                } else {
+                    login
+                };
+                (
+                    format!("the cluster answers {} ({})", status.code, status.message),
+                    remedy,
+                )
+            }
+            // The library would quote what an exec plugin printed, which may be a token.
+            _ if causes(&error).any(|cause| cause.is::<kube::client::AuthError>()) => {
+                ("the kubeconfig's user gives no credentials".into(), login)
+            }
+            _ => (causes(&error).last().unwrap_or(&error).to_string(), login),
+        };
+        anyhow!("cannot {what}: {}; {remedy}", output::inert(&cause))
+    }
+}
+
+fn causes(error: &kube::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(error.source(), |&cause| cause.source())
+}

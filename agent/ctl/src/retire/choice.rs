@@ -1,0 +1,58 @@
+//! Which Node a name retires. What a node says of itself never decides that.
+
+use crate::cluster::names::{self, Index, PIN_LABEL};
+use crate::output::inert;
+use hybrid_core::finding::{Code, Finding};
+use hybrid_core::fleet::Member;
+use hybrid_core::text::redacted;
+use k8s_openapi::api::core::v1::Node;
+
+fn described(nodes: &[&Node]) -> String {
+    let one = |node: &&Node| match names::address(node) {
+        Some(address) => format!("{} at {}", names::of(node), inert(address)),
+        None => names::of(node).into(),
+    };
+    Vec::from_iter(nodes.iter().map(one)).join(" and ")
+}
+
+pub fn node_named<'a>(
+    name: &str,
+    members: &[Member],
+    index: &Index<'a>,
+    nodes: &'a [Node],
+) -> Result<&'a Node, Finding> {
+    let refuse = |cause: String, remedy: &str| Err(Code::BadName.at(redacted(name), cause, remedy));
+    let mut found = index.proven(name).to_vec();
+    // A name in the file means that member, even if some other Node is called the same.
+    if members.iter().all(|its| its.name != name) {
+        found.retain(|node| names::of(node) != name);
+        found.extend(
+            nodes
+                .iter()
+                .filter(|node| names::of(node) == name && names::is_hybrid(node)),
+        );
+    }
+    match (&found[..], index.claimed(name)) {
+        ([node], _) => Ok(node),
+        ([], []) => refuse(
+            "the cluster has no hybrid Node by this name".into(),
+            "see `hybridctl status`; to deregister a machine that has no Node, use `hybridctl node remove`",
+        ),
+        ([], claimants) => {
+            let cause = format!(
+                "only a label, which any node can give itself, ties this name to {}",
+                described(claimants)
+            );
+            refuse(
+                cause,
+                &format!(
+                    "check the address, then give the Node's own name, or pin this one with `kubectl label node NODE {PIN_LABEL}={name}`"
+                ),
+            )
+        }
+        _ => refuse(
+            format!("{} have this name", described(&found)),
+            "give the Node's own name",
+        ),
+    }
+}

@@ -1,0 +1,84 @@
+//! `hybridctl status`.
+
+mod row;
+mod table;
+
+use crate::fleet::{self, Narrowing};
+use crate::{cluster, output};
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The fleet file; - is standard input. None of its secrets is needed.
+    #[arg(value_name = "FLEET.yaml")]
+    fleet: PathBuf,
+    /// List only the nodes that have failed
+    #[arg(long)]
+    unhealthy: bool,
+    /// List only the nodes whose certificate ends within this time, such as 30d
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    expiring: Option<SignedDuration>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    narrowing: Narrowing,
+    #[command(flatten)]
+    cluster: cluster::Choice,
+}
+
+pub fn duration(text: &str) -> Result<SignedDuration, &'static str> {
+    let time = text
+        .parse()
+        .and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    time.ok()
+        .filter(|time| !time.is_negative())
+        .ok_or("give a time with its unit, such as 30d, 12h or 5m")
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let selection = arguments.narrowing.selection();
+    let members = fleet::roster(&arguments.fleet, &selection)?;
+    let (_, nodes) = crate::block_on(arguments.cluster.open(&members))?;
+    let now = Timestamp::now();
+    let mut rows = row::all(&members, &nodes, selection.is_whole(), now);
+    let is_expiring = |row: &row::Row| {
+        row.certificate_expires_at
+            .zip(arguments.expiring)
+            .is_some_and(|(at, within)| at.duration_since(now) <= within)
+    };
+    let is_well = !rows.iter().any(|row| row.has_failed() || is_expiring(row));
+    let summary = table::summary(
+        &rows,
+        arguments
+            .expiring
+            .map(|_| rows.iter().filter(|row| is_expiring(row)).count()),
+    );
+    let is_one_node = rows.len() == 1 && !selection.is_whole();
+    if arguments.unhealthy || arguments.expiring.is_some() {
+        rows.retain(|row| (arguments.unhealthy && row.has_failed()) || is_expiring(row));
+    }
+    if arguments.json {
+        output::print(format_args!("{:#}", serde_json::json!({"nodes": rows})));
+    } else if let ([row], true) = (&rows[..], is_one_node) {
+        output::print(table::in_full(row).join("\n"));
+    } else {
+        let of_terminal =
+            terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| width.0.into());
+        let width = std::env::var("COLUMNS")
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .or(of_terminal);
+        table::lines(&rows, width.unwrap_or(120))
+            .iter()
+            .for_each(output::print);
+        output::print(summary);
+    }
+    Ok(if is_well {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}

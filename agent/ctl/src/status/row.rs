@@ -1,0 +1,222 @@
+//! What is known of each node, from its Node and the report on it. All that a node wrote is made
+//! inert here, before anything prints it.
+
+use crate::cluster::names::{self, Index};
+use crate::output::inert;
+use hybrid_core::fleet::Member;
+use hybrid_core::report::{ANNOTATION, Report};
+use hybrid_core::status;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Node;
+use serde::Serialize;
+use std::collections::BTreeSet;
+
+/// Three reports have not come.
+const SILENCE: SignedDuration = SignedDuration::from_mins(15);
+
+/// In the order in which they are listed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Invalid,
+    Degraded,
+    Doubled,
+    Silent,
+    #[default]
+    Missing,
+    Waiting,
+    Unlisted,
+    Unknown,
+    Configured,
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Default, Serialize)]
+pub struct Row {
+    pub name: String,
+    pub node_name: Option<String>,
+    pub ready: bool,
+    pub state: State,
+    /// One line for each cause.
+    pub reason: String,
+    pub warnings: Vec<String>,
+    pub agent_version: Option<String>,
+    pub os_version: Option<String>,
+    pub credentials_expire_at: Option<Timestamp>,
+    pub certificate_expires_at: Option<Timestamp>,
+    pub address: Option<String>,
+    pub machine: Option<String>,
+    pub reported_at: Option<Timestamp>,
+}
+
+/// With problems first. Nodes that are not in the file are added if `is_whole`.
+pub fn all(members: &[Member], nodes: &[Node], is_whole: bool, now: Timestamp) -> Vec<Row> {
+    let index = Index::new(members, nodes);
+    let selected = members.iter().filter(|its| its.is_selected);
+    let mut rows =
+        Vec::from_iter(selected.map(|member| Row::of_member(member, index.nodes_of(member), now)));
+    if is_whole {
+        let listed = BTreeSet::from_iter(
+            members
+                .iter()
+                .flat_map(|member| index.nodes_of(member))
+                .map(|node| names::of(node)),
+        );
+        let others = nodes
+            .iter()
+            .filter(|node| names::is_hybrid(node) && !listed.contains(names::of(node)));
+        rows.extend(others.map(|node| Row::unlisted(node, members, now)));
+    }
+    rows.sort_by_cached_key(|row| {
+        (
+            !row.has_failed(),
+            row.warnings.is_empty(),
+            row.state,
+            row.name.clone(),
+        )
+    });
+    rows
+}
+
+impl Row {
+    pub fn has_failed(&self) -> bool {
+        match self.state {
+            State::Unlisted => false,
+            State::Unknown | State::Configured => !self.ready,
+            _ => true,
+        }
+    }
+
+    fn of_member(member: &Member, nodes: &[&Node], now: Timestamp) -> Self {
+        let row = match nodes {
+            [] => Self {
+                reason: "the cluster has no Node for it; create its VM, or read the VM's console"
+                    .into(),
+                ..Self::default()
+            },
+            [node] => Self::of_node(node, member.reports, now),
+            _ => {
+                let each = Vec::from_iter(nodes.iter().map(|node| names::of(node))).join(" and ");
+                Self {
+                    state: State::Doubled,
+                    ready: nodes.iter().all(|node| names::is_ready(node)),
+                    reason: format!(
+                        "{each} have this name; retire the one that should not, by its Node's name"
+                    ),
+                    ..Self::default()
+                }
+            }
+        };
+        Self {
+            name: member.name.clone(),
+            ..row
+        }
+    }
+
+    fn unlisted(node: &Node, members: &[Member], now: Timestamp) -> Self {
+        let name = names::pin(node)
+            .or(names::claim(node))
+            .filter(|name| !name.is_empty());
+        let (name, reason) = match name {
+            Some(name) if members.iter().any(|its| its.name == name) => (
+                names::of(node),
+                format!(
+                    "its label claims the name {name}, which belongs to another Node; retire it"
+                ),
+            ),
+            _ => (
+                name.unwrap_or(names::of(node)),
+                "it is not in the fleet file; add it, or retire it".into(),
+            ),
+        };
+        Self {
+            name: name.into(),
+            state: State::Unlisted,
+            reason,
+            ..Self::of_node(node, true, now)
+        }
+    }
+
+    fn of_node(node: &Node, reports: bool, now: Timestamp) -> Self {
+        let image = node
+            .status
+            .as_ref()
+            .and_then(|status| status.node_info.as_ref());
+        let of_image = image.and_then(|info| {
+            info.os_image
+                .strip_prefix("Bottlerocket OS ")?
+                .split(' ')
+                .next()
+        });
+        let mut row = Self {
+            node_name: Some(names::of(node).into()),
+            ready: names::is_ready(node),
+            state: State::Unknown,
+            // An agent that does not report does not keep the label in step either.
+            os_version: of_image
+                .or(names::label(node, "os.bottlerocket.aws/version"))
+                .map(inert),
+            address: names::address(node).map(inert),
+            ..Self::default()
+        };
+        let text = node
+            .metadata
+            .annotations
+            .as_ref()
+            .and_then(|all| all.get(ANNOTATION));
+        match text.map(|text| Report::read(text)) {
+            _ if !reports => row.reason = "the fleet file turns its reports off".into(),
+            None => row.reason =
+                "it has never reported; its agent is older than 0.2.0, or has no keys of its own"
+                    .into(),
+            Some(Err(why)) => row.reason = format!("its report cannot be read: {why}"),
+            Some(Ok(report)) => row.take(report, now),
+        }
+        if !row.ready && row.state >= State::Unknown {
+            let rest = if row.state == State::Unknown {
+                format!("\n{}", row.reason)
+            } else {
+                String::new()
+            };
+            row.reason = format!(
+                "the Node is not Ready; `kubectl describe node {}` says why{rest}",
+                names::of(node)
+            );
+        }
+        row
+    }
+
+    fn take(&mut self, report: Report, now: Timestamp) {
+        let status = report.status;
+        self.state = match status.state {
+            status::State::Configured => State::Configured,
+            status::State::Waiting => State::Waiting,
+            status::State::Degraded => State::Degraded,
+            status::State::Invalid => State::Invalid,
+        };
+        self.reason = Vec::from_iter(status.reason.lines().map(inert)).join("\n");
+        self.warnings = status.warnings.iter().map(|line| inert(line)).collect();
+        self.agent_version = Some(inert(&report.version));
+        (self.machine, self.reported_at) = (report.machine, Some(report.at));
+        (self.credentials_expire_at, self.certificate_expires_at) =
+            (status.credentials_expire_at, status.certificate_expires_at);
+        // A report from the future would otherwise never grow old.
+        if now.duration_since(report.at).abs() > SILENCE {
+            let last = if self.state == State::Configured {
+                String::new()
+            } else {
+                format!("\n{}", self.reason)
+            };
+            self.reason = format!(
+                "its last report is dated {:.0}, when it was {}; check the VM, its console and its clock{last}",
+                report.at, self.state
+            );
+            self.state = State::Silent;
+        }
+    }
+}

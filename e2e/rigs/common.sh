@@ -60,6 +60,24 @@ kubernetes_install() {
     conda_install kubernetes kubernetes-{server,node,client}=1.34.3 etcd aws-iam-authenticator
 }
 
+# extract_release DIRECTORY: the source of release 0.1.0.
+extract_release() {
+    local commit=9fed57c
+    git cat-file -e "$commit" || lacks "the git history, back to $commit"
+    rm -rf "$1"
+    mkdir "$1"
+    git archive "$commit" | tar -x -C "$1"
+}
+
+# Under a name of its own, that release's agent can share today's built dependencies.
+build_released_agent() {
+    local tree=$CACHE/released-agent
+    extract_release "$tree"
+    cp Cargo.lock "$tree"
+    printf '\n[[bin]]\nname = "released-agent"\npath = "src/main.rs"\n' >>"$tree/agent/node/Cargo.toml"
+    CARGO_TARGET_DIR=$TARGET cargo build --quiet --offline --manifest-path "$tree/Cargo.toml" --bin released-agent
+}
+
 # Makes WORK, a scratch directory that goes when the script ends.
 make_work() {
     ((EUID == 0)) || lacks "root, for namespaces and mounts"

@@ -7,6 +7,7 @@ pub mod cloud;
 pub mod http;
 pub mod ova;
 pub mod pki;
+pub mod samples;
 pub mod settings_file;
 pub mod sim;
 pub mod tls;
@@ -46,13 +47,12 @@ pub fn copy_examples(to: &Path) {
     );
 }
 
-/// The one `sh` block of a page in `docs` that holds `marker`.
+/// The one `sh` or `yaml` block of a page in `docs` that holds `marker`.
 pub fn documented(page: &str, marker: &str) -> String {
     let text = std::fs::read_to_string(repository().join("docs").join(page)).unwrap();
-    let blocks = text
-        .split("```sh\n")
-        .skip(1)
-        .filter_map(|rest| rest.split("```").next());
+    let fenced = text.split("```").skip(1).step_by(2);
+    let blocks =
+        fenced.filter_map(|block| block.strip_prefix("sh\n").or(block.strip_prefix("yaml\n")));
     let found: Vec<&str> = blocks.filter(|block| block.contains(marker)).collect();
     assert_eq!(found.len(), 1, "{marker}");
     found[0].into()

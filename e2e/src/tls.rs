@@ -1,9 +1,11 @@
-//! Loopback servers, with TLS and without.
+//! Loopback servers, with TLS and without, and a client for a cluster.
 
 use crate::http::{self, Request, Response, Server};
 use crate::pki::Identity;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
-use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned,
+};
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -49,5 +51,55 @@ pub fn exchange(mut stream: impl Read + Write, answer: impl FnOnce(&Request) -> 
         Some(Some(response)) => response.send(&mut stream),
         Some(None) => http::hang(&mut stream),
         None => {}
+    }
+}
+
+pub struct Client {
+    address: SocketAddr,
+    config: Arc<ClientConfig>,
+}
+
+impl Client {
+    pub fn new(url: &str, authority: &str) -> Self {
+        let mut roots = RootCertStore::empty();
+        roots
+            .add(CertificateDer::from_pem_slice(authority.as_bytes()).unwrap())
+            .unwrap();
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let config = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        Self {
+            address: url.trim_start_matches("https://").parse().unwrap(),
+            config: config.into(),
+        }
+    }
+
+    /// Gives the status, and the body as it came, perhaps in chunks.
+    pub fn send(
+        &self,
+        token: &str,
+        method: &str,
+        path: &str,
+        content_type: &str,
+        body: &serde_json::Value,
+    ) -> (u16, String) {
+        let connection =
+            ClientConnection::new(self.config.clone(), self.address.ip().into()).unwrap();
+        let stream = StreamOwned::new(connection, TcpStream::connect(self.address).unwrap());
+        let headers = [
+            ("host", "cluster"),
+            ("connection", "close"),
+            ("authorization", &format!("Bearer {token}")),
+            ("content-type", content_type),
+        ];
+        let body = if body.is_null() {
+            String::new()
+        } else {
+            body.to_string()
+        };
+        http::call(stream, method, path, &headers, &body).unwrap()
     }
 }

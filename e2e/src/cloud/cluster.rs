@@ -6,9 +6,25 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 use url::{Position, Url};
 
+/// Tokens that stand for the cluster's administrator, and for the node `node-01`.
+pub const ADMIN_TOKEN: &str = "fake-admin-token";
+pub const NODE_TOKEN: &str = "fake-node-token";
+/// The real server too may give fewer than were asked for.
+const PAGE: usize = 2;
+
+fn refusal(code: u16) -> Response {
+    Response::json(
+        code,
+        json!({"kind": "Status", "status": "Failure", "code": code}),
+    )
+}
+
 impl Cloud {
     /// The session name that a token proves.
     fn bearer(&self, request: &Request) -> Option<&str> {
+        if request.header("authorization").ends_with(NODE_TOKEN) {
+            return Some("node-01");
+        }
         let token = request
             .header("authorization")
             .strip_prefix("Bearer k8s-aws-v1.")?;
@@ -39,42 +55,97 @@ impl Cloud {
         }
     }
 
-    pub fn answer_as_cluster(&self, request: &Request) -> Response {
-        let status = |code| Response::json(code, json!({"kind": "Status", "code": code}));
-        let Some(name) = self.bearer(request) else {
-            return status(401);
+    pub fn node_object(&self, name: &str) -> Option<Value> {
+        Some(self.nodes.get(name)?.object(self.readiness()))
+    }
+
+    /// An error is the name of a Node, which the request may watch.
+    pub fn answer_as_cluster(&mut self, request: &Request) -> Result<Response, String> {
+        let answer = if request.header("authorization").ends_with(ADMIN_TOKEN) {
+            self.answer_administrator(request)
+        } else if let Some(name) = self.bearer(request).map(String::from) {
+            self.cluster_requests
+                .push(format!("{} {}", request.method, request.path()));
+            let query = request.query();
+            let is_watch = request.path() == "/api/v1/nodes" && query.contains_key("watch");
+            if is_watch && query.get("fieldSelector") == Some(&format!("metadata.name={name}")) {
+                return Err(name);
+            }
+            self.answer_node(request, &name)
+        } else {
+            Err(401)
         };
-        let body = match (&*request.method, request.path()) {
-            ("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews") => {
+        let success = if request.method == "POST" { 201 } else { 200 };
+        Ok(answer.map_or_else(refusal, |body| Response::json(success, body)))
+    }
+
+    fn answer_node(&mut self, request: &Request, name: &str) -> Result<Value, u16> {
+        let own = request
+            .path()
+            .strip_prefix(&format!("/api/v1/nodes/{name}"));
+        Ok(match (&*request.method, request.path(), own) {
+            ("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", _) => {
                 let username = format!("system:node:{name}");
                 json!({"status": {"userInfo": {"username": username, "groups": ["system:nodes"]}}})
             }
-            ("GET", "/version") => json!({"major": "1", "minor": self.kubernetes_minor}),
-            ("GET", "/api/v1/namespaces/default/endpoints/kubernetes") => {
+            ("GET", "/version", _) => json!({"major": "1", "minor": self.kubernetes_minor}),
+            ("GET", "/api/v1/namespaces/default/endpoints/kubernetes", _) => {
                 let url = Url::parse(&self.cluster_url).unwrap();
                 json!({"subsets": [{"addresses": [{"ip": url.host_str()}], "ports": [{"port": url.port()}]}]})
             }
-            ("GET", path) if path == format!("/api/v1/nodes/{name}") => {
-                match self.nodes.get(name) {
-                    Some(node) => json!({
-                        "metadata": {"name": name, "labels": node.labels},
-                        "spec": {"providerID": node.provider_id, "taints": Vec::from_iter(node.taints.iter().map(|text| taint(text)))},
-                        "status": {"conditions": [self.readiness()]},
-                    }),
-                    None => return status(404),
-                }
+            ("POST", "/api/v1/namespaces/default/events", _) => {
+                let event: Value = serde_json::from_slice(&request.body).map_err(|_| 400_u16)?;
+                event["metadata"]
+                    .get("name")
+                    .or(event["metadata"].get("generateName"))
+                    .ok_or(422_u16)?;
+                self.events.push(event.clone());
+                event
             }
-            _ => return status(403),
-        };
-        Response::json(200, body)
+            ("GET", _, Some("")) => self.node_object(name).ok_or(404_u16)?,
+            ("PATCH", _, Some("" | "/status")) => self.patch(name, request, true)?,
+            _ => return Err(403),
+        })
     }
-}
 
-/// From `key=value:Effect`. The API leaves an empty value out.
-fn taint(text: &str) -> Value {
-    let (key, rest) = text.split_once('=').unwrap();
-    match rest.split_once(':').unwrap() {
-        ("", effect) => json!({"key": key, "effect": effect}),
-        (value, effect) => json!({"key": key, "value": value, "effect": effect}),
+    /// This cluster runs no pods.
+    fn answer_administrator(&mut self, request: &Request) -> Result<Value, u16> {
+        let name = request.path().strip_prefix("/api/v1/nodes/");
+        Ok(match (&*request.method, request.path(), name) {
+            ("GET", "/api/v1/nodes", _) => {
+                let start = request
+                    .query()
+                    .get("continue")
+                    .map_or(0, |at| at.parse().unwrap());
+                let items = self
+                    .nodes
+                    .values()
+                    .skip(start)
+                    .take(PAGE)
+                    .map(|node| node.object(self.readiness()));
+                let next = (start + PAGE < self.nodes.len()).then(|| (start + PAGE).to_string());
+                json!({"metadata": {"continue": next}, "items": Vec::from_iter(items)})
+            }
+            ("GET", "/api/v1/pods", _) => json!({"metadata": {}, "items": []}),
+            ("PATCH", _, Some(name)) => self.patch(name, request, false)?,
+            ("DELETE", _, Some(name)) => self
+                .nodes
+                .remove(name)
+                .ok_or(404_u16)?
+                .object(self.readiness()),
+            _ => return Err(404),
+        })
+    }
+
+    fn patch(&mut self, name: &str, request: &Request, by_itself: bool) -> Result<Value, u16> {
+        let patch = serde_json::from_slice(&request.body).map_err(|_| 400_u16)?;
+        let node = self.nodes.get_mut(name).ok_or(404_u16)?;
+        *node = node.patched(
+            &patch,
+            request.header("content-type"),
+            request.path().ends_with("/status"),
+            by_itself,
+        )?;
+        self.node_object(name).ok_or(404)
     }
 }

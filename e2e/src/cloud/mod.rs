@@ -2,10 +2,14 @@
 
 mod aws;
 mod cluster;
+pub mod cluster_rules;
+mod node;
 mod roles_anywhere;
 mod signatures;
 pub mod ssm;
 
+pub use cluster::{ADMIN_TOKEN, NODE_TOKEN};
+pub use node::Node;
 pub use signatures::OPERATOR;
 
 use crate::http::Response;
@@ -26,16 +30,6 @@ pub struct Session {
     pub expires_at: Timestamp,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Node {
-    pub name: String,
-    pub provider_id: Option<String>,
-    pub labels: BTreeMap<String, String>,
-    pub taints: BTreeSet<String>,
-    /// `None` if kubelet was given one that the machine does not have.
-    pub address: Option<String>,
-}
-
 pub struct Cloud {
     pub authority: Authority,
     /// DER.
@@ -51,6 +45,9 @@ pub struct Cloud {
     pub nodes: BTreeMap<String, Node>,
     /// Names under which a kubelet tried to register with another name's credentials.
     pub refused_names: BTreeSet<String>,
+    pub events: Vec<serde_json::Value>,
+    /// The method and path of each request that a node has made of the cluster.
+    pub cluster_requests: Vec<String>,
     /// How far AWS's clock is ahead of the machine's.
     pub clock_offset: SignedDuration,
     /// The names of the AWS calls so far.
@@ -96,6 +93,8 @@ impl Default for Cloud {
             reachable: true,
             nodes: BTreeMap::new(),
             refused_names: BTreeSet::new(),
+            events: Vec::new(),
+            cluster_requests: Vec::new(),
             clock_offset: SignedDuration::ZERO,
             calls: Vec::new(),
             scripted: VecDeque::new(),
@@ -145,7 +144,11 @@ impl Cloud {
             self.refused_names.insert(node.name.clone());
             return false;
         }
-        self.nodes.entry(node.name.clone()).or_insert(node.clone());
+        let new = Node {
+            uid: fastrand::u64(..),
+            ..node.clone()
+        };
+        self.nodes.entry(node.name.clone()).or_insert(new);
         true
     }
 }

@@ -15,7 +15,7 @@ use std::os::unix::fs::symlink;
 use std::time::Instant;
 
 const IN_MEMORY: [&str; 5] = ["/etc", "/run", "/tmp", "/root/.aws", "/proc"];
-const ON_DISK: [&str; 6] = [
+pub(super) const ON_DISK: [&str; 6] = [
     "/var/lib/bottlerocket",
     "/opt",
     "/mnt",
@@ -67,6 +67,11 @@ impl World {
         // One of the real host's absolute links.
         let _ = symlink("/run/lock", self.path("/var/lock"));
         write_now(&self.path("/sys/class/net/lo/mtu"), 0o444, b"1500\n");
+        write_now(
+            &self.path("/sys/class/dmi/id/product_uuid"),
+            0o600,
+            format!("{}\n", self.bios_uuid).as_bytes(),
+        );
         self.bring_up_network()?;
         self.generate()?;
         self.render(Service::ALL)

@@ -129,6 +129,7 @@ impl World {
             labels: list("--node-labels").iter().filter_map(label).collect(),
             taints: list("--register-with-taints").into_iter().collect(),
             address: flag("--node-ip").filter(|given| Some(given) == self.address.as_ref()),
+            ..Node::default()
         };
         let has_server = kubeconfig["clusters"][0]["cluster"]["server"].is_string();
         let complaint = complaint(

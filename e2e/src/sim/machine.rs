@@ -1,5 +1,6 @@
 //! A simulated host as a test or an operator sees it.
 
+use super::boot::ON_DISK;
 use super::model::Os;
 use super::network::Network;
 use super::render::AWS_CREDENTIALS;
@@ -61,6 +62,36 @@ impl Machine {
 
     pub fn world(&self) -> MutexGuard<'_, World> {
         self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Another machine, which has never been on, and whose agent reaches this one's AWS and cluster.
+    pub fn neighbour(&self) -> Self {
+        let (other, ours) = (Self::default(), self.world());
+        let mut theirs = other.world();
+        theirs.environment = ours.environment.clone();
+        theirs.store.public_roots = ours.store.public_roots.clone();
+        theirs.cloud.trust_anchors = ours.cloud.trust_anchors.clone();
+        theirs.cloud.cluster_url = ours.cloud.cluster_url.clone();
+        theirs.cloud.cluster_certificate = ours.cloud.cluster_certificate.clone();
+        theirs.cloud.sessions = ours.cloud.sessions.clone();
+        drop(theirs);
+        other
+    }
+
+    /// A neighbour that has booted from a copy of this one's disk.
+    pub fn cloned(&self) -> Self {
+        let (clone, ours) = (self.neighbour(), self.world());
+        let mut theirs = clone.world();
+        std::fs::create_dir(&theirs.root).unwrap();
+        let mut copy = std::process::Command::new("cp");
+        copy.args(["-a", "--parents"])
+            .args(ON_DISK.map(|path| &path[1..]))
+            .arg(&theirs.root);
+        assert!(copy.current_dir(&ours.root).status().unwrap().success());
+        theirs.store.live = ours.store.live.clone();
+        theirs.power_on().unwrap();
+        drop(theirs);
+        clone
     }
 
     pub fn holding(self, units: &[Unit]) -> Self {
@@ -300,6 +331,7 @@ impl Drop for Machine {
         if !std::thread::panicking() {
             assert_no_secret(&self.console());
             let world = self.world();
+            assert_no_secret(&format!("{:?} {:?}", world.cloud.nodes, world.cloud.events));
             assert!(world.violations.is_empty(), "{:?}", world.violations);
         }
     }

@@ -5,6 +5,7 @@ mod api;
 mod applier;
 mod authenticator;
 mod boot;
+mod cluster;
 mod commands;
 pub mod control;
 mod datastore;
@@ -23,7 +24,8 @@ mod writes;
 
 pub use api::{ApiFault, KillPoint};
 pub use authenticator::default_profile;
+pub use cluster::ClusterFault;
 pub use kubelet::command_line;
 pub use machine::{Machine, assert_no_secret, disguises};
 pub use network::Proxy;
-pub use world::{Unit, World};
+pub use world::{Unit, World, new_uuid};

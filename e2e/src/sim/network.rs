@@ -1,9 +1,11 @@
 //! All that a simulated machine can reach: AWS, its cluster, a registry and a proxy, on loopback.
 
+use super::cluster::{self, ClusterFault};
 use super::world::{Shared, World};
 use crate::base64;
 use crate::http::{self, Request, Response};
 use crate::pki::{Authority, valid_for};
+use crate::settings_file::{ACTIVATION_ID, PROFILE, ROLE, TRUST_ANCHOR};
 use crate::tls::{self, Endpoint};
 use serde_json::{Value, json};
 use std::io::{self, Write};
@@ -29,6 +31,7 @@ pub enum Proxy {
 pub struct Network {
     pub aws: Endpoint,
     pub cluster: Endpoint,
+    pub cluster_fault: Option<ClusterFault>,
     pub registry: Endpoint,
     pub proxy: Endpoint,
     pub proxy_mode: Proxy,
@@ -65,9 +68,11 @@ impl Network {
             aws: serve(OUTSIDE, outside.clone(), |world, request| {
                 world.cloud.answer_as_aws(request)
             }),
-            cluster: serve("127.0.0.1", kubernetes, |world, request| {
-                world.cloud.answer_as_cluster(request)
+            cluster: Endpoint::listen("127.0.0.1:0", {
+                let weak = weak.clone();
+                move |stream| _ = cluster::serve(stream, &kubernetes, &weak)
             }),
+            cluster_fault: None,
             registry: serve(OUTSIDE, outside, |world, _| {
                 world.network().registry_answer.clone()
             }),
@@ -85,6 +90,10 @@ impl Network {
         world
             .environment
             .insert("AWS_ENDPOINT_URL".into(), network.aws.url());
+        // Examples name clusters that do not exist. With this, glibc asks no DNS server about them.
+        world
+            .environment
+            .insert("RES_OPTIONS".into(), "attempts:0".into());
         network
     }
 }
@@ -98,6 +107,30 @@ impl World {
     pub fn cluster_settings(&self) -> Value {
         let authority = base64(&self.cloud.cluster_certificate);
         json!({"kubernetes": {"api-server": self.cloud.cluster_url, "cluster-certificate": authority}})
+    }
+
+    pub fn kubeconfig(&self, token: &str) -> String {
+        let cluster = json!({"server": self.cloud.cluster_url, "certificate-authority-data": base64(&self.cloud.cluster_certificate)});
+        json!({
+         "clusters": [{"name": "lab", "cluster": cluster}],
+         "users": [{"name": "lab", "user": {"token": token}}],
+         "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+         "current-context": "lab",
+        })
+        .to_string()
+    }
+
+    /// A fleet file for this cluster. `ssm` and `certified` list each provider's nodes.
+    pub fn fleet_file(&self, ssm: &[&str], certified: &[&str]) -> String {
+        let cluster = json!({"name": "lab", "region": "us-west-2", "apiServerEndpoint": self.cloud.cluster_url, "certificateAuthority": base64(&self.cloud.cluster_certificate)});
+        let role = json!({"trustAnchorArn": TRUST_ANCHOR, "profileArn": PROFILE, "roleArn": ROLE, "certificateFile": "{node}.crt", "privateKeyFile": "{node}.key"});
+        json!({
+  "defaults": {"image": "registry.example/hybrid-agent:0.2.0", "cluster": cluster},
+  "pools": {
+   "web": {"nodes": ssm, "hybrid": {"ssm": {"activationId": ACTIVATION_ID, "activationCode": {"fromEnv": "CODE"}}}},
+   "db": {"nodes": certified, "hybrid": {"iamRolesAnywhere": role}},
+  },
+ }).to_string()
     }
 
     pub fn proxy_settings(&mut self) -> Value {

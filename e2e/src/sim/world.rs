@@ -71,6 +71,7 @@ pub struct World {
     pub violations: BTreeSet<String>,
     /// The keys in the machine's TPM, as PEM, by their handles.
     pub tpm: BTreeMap<String, String>,
+    pub bios_uuid: String,
     pub hostname: String,
     pub booted_at: Option<Instant>,
     /// Added to the uptime, for a machine that is to seem older than the test.
@@ -79,6 +80,13 @@ pub struct World {
     /// As the container units were last configured: only an apply changes these.
     pub(super) enabled_containers: BTreeSet<String>,
     published_uptime: u128,
+}
+
+pub fn new_uuid() -> String {
+    format!(
+        "42{:06x}-0000-0000-0000-000000000000",
+        fastrand::u32(..1 << 24)
+    )
 }
 
 impl World {
@@ -112,6 +120,7 @@ impl World {
             container_restarts: BTreeMap::new(),
             violations: BTreeSet::new(),
             tpm: BTreeMap::new(),
+            bios_uuid: new_uuid(),
             hostname: String::new(),
             booted_at: None,
             head_start: Duration::ZERO,

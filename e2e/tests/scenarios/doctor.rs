@@ -218,6 +218,11 @@ fn a_node_with_the_placeholder_provider_id_and_one_that_is_gone() {
 #[test]
 fn a_node_that_lacks_a_label_or_a_cni() {
     let machine = healthy("iam-ra");
+    // The agent would put the labels back.
+    let user_data = machine.read(&format!("{OWN}/user-data")).unwrap();
+    machine.apply(&user_data_change(user_data + "agent: {report: false}\n"));
+    after_a_pass(&machine);
+    machine.joined();
     let unlabel = |key: &str| {
         let nodes = &mut machine.world().cloud.nodes;
         nodes

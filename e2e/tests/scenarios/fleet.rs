@@ -189,6 +189,8 @@ fn each_command_has_an_example_and_a_completion() {
         "activation list",
         "node list",
         "node remove",
+        "node retire",
+        "status",
         "schema",
     ] {
         assert!(

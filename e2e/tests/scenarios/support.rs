@@ -187,3 +187,33 @@ pub fn until_pods_have_the_newest(machine: &Machine) {
         found.is_some() && found == world.cloud.sessions.last()
     });
 }
+
+/// A machine that has reported on its Node in its own stand-in cluster. Its fleet name is `node-01`.
+pub fn reporting(provider: &str) -> Machine {
+    let machine = Machine::default();
+    let cluster = machine.world().cluster_settings();
+    let name = json!({"kubernetes": {"node-labels": {"hybrid-agent/name": "node-01"}}});
+    machine.boot(
+        &settings_for(&machine, provider)
+            .with(cluster)
+            .with(name)
+            .to_toml(),
+    );
+    machine.joined();
+    until_reported(&machine, "configured");
+    machine
+}
+
+/// Gives the cluster's one Node.
+#[track_caller]
+pub fn until_reported(machine: &Machine, state: &str) -> hybrid_e2e::cloud::Node {
+    machine.wait(&format!("the report says {state}"), || {
+        machine
+            .world()
+            .cloud
+            .nodes
+            .values()
+            .find(|node| node.report()["state"] == state)
+            .cloned()
+    })
+}

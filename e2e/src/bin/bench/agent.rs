@@ -1,6 +1,6 @@
 //! `hybrid-agent`, beside the least that any client could do.
 
-use crate::samples::Samples;
+use hybrid_e2e::samples::Samples;
 use hybrid_e2e::settings_file::SettingsFile;
 use hybrid_e2e::sim::{Machine, Unit, control::credentials_file};
 use hybrid_e2e::{PATIENCE, base64, binaries};
@@ -8,8 +8,8 @@ use serde_json::json;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-/// Two periods of the agent's safety-net timer.
-const IDLE_MINUTES: u32 = 8;
+/// Three periods of the agent's safety-net timer, and as many of its reports as can fall in them.
+const IDLE_MINUTES: u32 = 12;
 const QUIET: Duration = Duration::from_millis(30);
 
 /// Registered, with credentials in the control container, and the agent yet to start.
@@ -152,16 +152,24 @@ pub fn idle() {
             machine.agent_figure("status", "voluntary_ctxt_switches"),
             machine.agent_figure("io", "write_bytes"),
             major_faults(&machine),
+            machine
+                .world()
+                .cloud
+                .cluster_requests
+                .iter()
+                .filter(|its| !its.starts_with("GET"))
+                .count() as u64,
         ]
     };
     let before = counts();
     std::thread::sleep(Duration::from_mins(IDLE_MINUTES.into()));
-    let [wake_ups, written, faults] = [0, 1, 2].map(|at| counts()[at] - before[at]);
+    let [wake_ups, written, faults, reports] = [0, 1, 2, 3].map(|at| counts()[at] - before[at]);
     println!("| Resident memory, idle after 100 rotations | {resident:.2} MiB | | |");
     println!(
         "| Idle wake-ups a minute | {:.1} | | {written} bytes written; {faults} major faults in all |",
         wake_ups as f64 / f64::from(IDLE_MINUTES)
     );
+    println!("| Idle writes to the cluster, in {IDLE_MINUTES} minutes | {reports} | | |");
 }
 
 /// Every call that `doctor` makes is taken, and never answered.

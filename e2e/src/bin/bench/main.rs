@@ -2,7 +2,6 @@
 
 mod agent;
 mod operator;
-mod samples;
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();

@@ -1,6 +1,6 @@
 //! `hybridctl`: time and peak memory.
 
-use crate::samples::Samples;
+use hybrid_e2e::samples::Samples;
 use hybrid_e2e::{base64, binaries, pki::Authority};
 use std::io::Write;
 use std::{fs, path::Path, process::Command, time::Instant};

@@ -1,8 +1,9 @@
 //! A real etcd, API server and authenticator, and a real kubelet for the simulated host.
 
 use crate::programs::{attempt, command, containerd, daemon, put, run, start, work};
+use hybrid_e2e::cloud::{ADMIN_TOKEN, NODE_TOKEN};
 use hybrid_e2e::pki::Authority;
-use hybrid_e2e::settings_file::ROLE;
+use hybrid_e2e::settings_file::{ROLE, SettingsFile};
 use hybrid_e2e::sim::render::{KUBELET_CONFIG, PROVIDER_PROGRAMS};
 use hybrid_e2e::sim::{Machine, World};
 use hybrid_e2e::tls::{self, Endpoint};
@@ -12,6 +13,9 @@ use std::process::{Child, Command};
 use std::{fs, sync::Arc};
 
 const SERVER: &str = "https://127.0.0.1:6443";
+
+/// They may do nothing until a role is bound to them. Each has the token `NAME-token`.
+pub const USERS: [&str; 2] = ["hybridctl-status", "hybridctl-retire"];
 
 /// With the mounts of `e2e/rigs/fence`, these keep kubelet's hands off the real machine.
 const FENCE: &str = "
@@ -59,6 +63,7 @@ impl ControlPlane {
         );
         world.real_kubelet = Some(kubelet);
         prepare_for_kubelet(&mut world);
+        put(".kube/config", world.kubeconfig(ADMIN_TOKEN));
         drop(world);
         let weak = Arc::downgrade(&machine);
         let _sts = Endpoint::listen("127.0.0.1:443", move |stream| {
@@ -68,6 +73,21 @@ impl ControlPlane {
         });
         start_servers();
         Self { machine, _sts }
+    }
+
+    pub fn client(&self) -> tls::Client {
+        tls::Client::new(SERVER, &self.machine.world().cloud.cluster_certificate)
+    }
+
+    /// Boots the machine that has the real kubelet, by SSM. Gives its Node's name once that has a report.
+    pub fn boot_reporting(&self, fleet_name: &str) -> String {
+        let cluster = self.machine.world().cluster_settings();
+        let label = json!({"kubernetes": {"node-labels": {"hybrid-agent/name": fleet_name}}});
+        self.machine
+            .boot(&SettingsFile::ssm().with(cluster).with(label).to_toml());
+        let name = self.machine.joined().name;
+        until_conditions(&self.machine, &name, &["Ready", "HybridAgentReady"]);
+        name
     }
 }
 
@@ -105,17 +125,15 @@ fn start_servers() {
         "authenticator.json",
         json!({"clusterID": "lab", "server": {"mapRoles": [mapping]}}).to_string(),
     );
+    let others = USERS
+        .map(|user| format!("{user}-token,{user},{user}\n"))
+        .concat();
     put(
         "tokens.csv",
-        "fake-admin-token,admin,admin,system:masters\n",
+        format!(
+            "{ADMIN_TOKEN},admin,admin,system:masters\n{NODE_TOKEN},system:node:node-01,node-01,system:nodes\n{others}"
+        ),
     );
-    let kubeconfig = json!({
-        "clusters": [{"name": "rig", "cluster": {"server": SERVER, "certificate-authority": work("ca.crt")}}],
-        "users": [{"name": "rig", "user": {"token": "fake-admin-token"}}],
-        "contexts": [{"name": "rig", "context": {"cluster": "rig", "user": "rig"}}],
-        "current-context": "rig",
-    });
-    put(".kube/config", kubeconfig.to_string());
     daemon(
         "etcd",
         &mut command(
@@ -191,4 +209,26 @@ pub fn node_names() -> Vec<String> {
         .split_whitespace()
         .map(Into::into)
         .collect()
+}
+
+pub fn until_conditions(machine: &Machine, node: &str, conditions: &[&str]) {
+    for condition in conditions {
+        let holds = format!("kubectl wait --for condition={condition} --timeout 1s node/{node}");
+        machine.wait(condition, || attempt(&holds).ok());
+    }
+}
+
+pub fn create(object: Value) {
+    put("object.json", object.to_string());
+    run("kubectl create -f object.json");
+}
+
+/// The Node of a machine whose kubelet is only simulated.
+pub fn create_node(name: &str, labels: Value) {
+    create(json!({
+     "apiVersion": "v1", "kind": "Node",
+     "metadata": {"name": name, "labels": labels},
+     "spec": {"providerID": format!("eks-hybrid:///us-west-2/lab/{name}")},
+     "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+    }));
 }

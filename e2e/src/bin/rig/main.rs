@@ -8,6 +8,9 @@ mod ec2;
 mod ec2_front;
 mod kubelet_options;
 mod programs;
+mod reports;
+mod retirement;
+mod status_speed;
 mod vsphere;
 
 use std::process::ExitCode;
@@ -22,6 +25,8 @@ fn main() -> ExitCode {
         Some("container") => Some(container::run as fn()),
         Some("cluster") => Some(cluster::run as fn()),
         Some("kubelet-options") => Some(kubelet_options::run as fn()),
+        Some("reports") => Some(reports::run as fn()),
+        Some("status-speed") => Some(status_speed::run as fn()),
         Some("ec2") => Some(ec2::run as fn()),
         Some("vsphere") => Some(vsphere::run as fn()),
         _ => None,

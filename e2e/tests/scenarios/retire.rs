@@ -1,0 +1,116 @@
+//! `hybridctl node retire`, and the names in `node list`. The cluster rig has pods to drain.
+
+use crate::status::{Desk, NAME, PIN};
+use crate::support::*;
+use hybrid_e2e::cloud::OPERATOR;
+
+impl Desk {
+    /// With this machine's stand-in as AWS, and no region set.
+    fn node(&self, arguments: &str) -> (i32, String) {
+        self.folder
+            .write("roots.pem", &self.machine.world().store.public_roots);
+        let aws = self.machine.world().network().aws.url();
+        let (id, key) = OPERATOR;
+        self.folder.shell(&format!(
+   "export AWS_ENDPOINT_URL={aws} SSL_CERT_FILE=roots.pem AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID={id} AWS_SECRET_ACCESS_KEY={key}
+   KUBECONFIG=kubeconfig hybridctl node {arguments}"))
+    }
+
+    fn add_instance(&self, label: (&str, &str)) -> String {
+        let id = self
+            .machine
+            .world()
+            .cloud
+            .register_instance(ACTIVATION_ID, ACTIVATION_CODE)
+            .unwrap();
+        self.add(&id, &[label], json!({}));
+        id
+    }
+
+    /// How many Nodes and how many instances there are.
+    fn counts(&self) -> (usize, usize) {
+        let cloud = &self.machine.world().cloud;
+        (cloud.nodes.len(), cloud.instances.len())
+    }
+}
+
+#[test]
+fn a_node_of_each_provider_is_retired_by_its_fleet_name_after_a_yes() {
+    let desk = Desk::new(&["web"], &["db"]);
+    desk.add("db", &[], json!({}));
+    desk.add_instance((PIN, "web"));
+    desk.add_instance((PIN, "taken-out"));
+    let impostor = desk.add_instance((NAME, "db"));
+    assert_eq!(
+        (desk.node("retire fleet.yaml db web <<< n").0, desk.counts()),
+        (1, (4, 3))
+    );
+    let (code, output) = desk.node("retire fleet.yaml db web taken-out db <<< y");
+    assert!(
+        code == 0
+            && output.contains("db is retired. Left to do: delete its VM, revoke its certificate"),
+        "{output}"
+    );
+    assert!(desk.counts() == (1, 1) && desk.machine.world().cloud.nodes.contains_key(&impostor));
+}
+
+#[test]
+fn a_nodes_own_word_retires_nothing() {
+    let desk = Desk::new(&["web"], &["db"]);
+    desk.add("db", &[], json!({}));
+    let id = desk.add_instance((NAME, "web"));
+    desk.machine.world().cloud.register_node(
+        "ip-10",
+        &hybrid_e2e::cloud::Node {
+            name: "ip-10".into(),
+            ..Default::default()
+        },
+    );
+    for (name, saying) in [
+        ("web", &*format!("{id} at 10.0.0.7")),
+        ("ip-10", "no hybrid Node"),
+        ("wbe", "no hybrid Node"),
+    ] {
+        let (code, output) = desk.node(&format!("retire fleet.yaml db {name} --yes"));
+        assert!(code == 78 && output.contains(saying), "{output}");
+    }
+    assert_eq!(desk.counts(), (3, 1));
+    assert_eq!(
+        (
+            desk.node(&format!("retire fleet.yaml {id} --yes")).0,
+            desk.counts()
+        ),
+        (0, (2, 0))
+    );
+}
+
+#[test]
+fn a_refused_deregistration_says_how_to_finish() {
+    let desk = Desk::new(&["web"], &[]);
+    let id = desk.add_instance((PIN, "web"));
+    let refusal = Response::json(400, json!({"__type": "AccessDeniedException"}));
+    desk.machine
+        .world()
+        .cloud
+        .scripted
+        .push_back(("DeregisterManagedInstance", refusal));
+    let (code, output) = desk.node("retire fleet.yaml web --yes");
+    assert!(
+        code == 1 && output.contains(&format!("hybridctl node remove {id}")),
+        "{output}"
+    );
+}
+
+#[test]
+fn the_list_has_fleet_names_where_the_cluster_gives_them() {
+    let desk = Desk::new(&[], &[]);
+    desk.add_instance((NAME, "web-07"));
+    let list = || desk.node("list --region us-west-2");
+    assert!(list().1.contains(" web-07 "), "{}", list().1);
+    desk.machine.world().network().cluster_fault = Some(hybrid_e2e::sim::ClusterFault::Down);
+    let (code, output) = list();
+    assert!(
+        code == 0 && output.contains("Online") && output.contains("Fleet names are left out"),
+        "{output}"
+    );
+}

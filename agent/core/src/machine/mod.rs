@@ -9,6 +9,7 @@ mod node_patch;
 mod pacing;
 mod planner;
 mod reporter;
+mod tasks;
 
 pub use crate::health::Health;
 pub use crate::reconcile::Action;
@@ -18,7 +19,6 @@ pub use directory::{Directory, recorded_status};
 
 use crate::bottlerocket::container::STATUS;
 use crate::bottlerocket::host::{FileData, HostView, Os, Seen};
-use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::Settings;
 use crate::finding::{Code, Finding};
 use crate::metrics::Metrics;
@@ -32,6 +32,7 @@ use pacing::Pacing;
 use planner::{File, Planner};
 use reporter::Reporter;
 use std::{collections::VecDeque, time::Duration};
+use tasks::{Progress, Task};
 
 const ONCE_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -51,52 +52,6 @@ pub enum Next {
     Pause(Duration),
     /// Only for a machine that was made to run [`Machine::once`].
     Exit(State),
-}
-
-/// The work that follows from a pass, in order.
-enum Task {
-    Act(Action),
-    Save(File),
-    /// Goes straight to another pass if the actions changed anything.
-    Conclude,
-    Metrics,
-    Publish,
-    SaveStatus,
-    SaveSpareStatus,
-    RemoveSpareStatus,
-    DropTransactions,
-    Report,
-    Rest,
-    /// Goes back to a rest that only the cluster has broken.
-    Resume,
-    /// Needs no further decision, and has no result.
-    Hand(Next),
-}
-
-/// The last pass, and what has come of its plan so far.
-struct Progress {
-    plan: Plan,
-    done: Vec<Action>,
-    failed: bool,
-    save_failure: Option<Finding>,
-    is_circling: bool,
-    notices_changes: bool,
-    /// The metrics file, and what it held.
-    metrics: Option<(HostPath, Seen)>,
-}
-
-impl Progress {
-    fn of(plan: Plan) -> Self {
-        Self {
-            plan,
-            done: Vec::new(),
-            failed: false,
-            save_failure: None,
-            is_circling: false,
-            notices_changes: true,
-            metrics: None,
-        }
-    }
 }
 
 pub struct Machine {

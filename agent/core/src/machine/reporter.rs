@@ -15,8 +15,8 @@ use std::time::Duration;
 /// Jitter adds up to a ninth, which makes five minutes.
 const HEARTBEAT: Duration = Duration::from_secs(270);
 const BETWEEN_REPAIRS: Duration = Duration::from_mins(1);
-/// Silence is counted when a watch ends.
-const WATCH_WHILE_IN_DOUBT: Duration = Duration::from_mins(1);
+/// Silence is counted when a watch ends, so one must end before any proxy takes it for idle.
+const WATCH_WHILE_IN_DOUBT: Duration = Duration::from_secs(25);
 /// A cluster is often out of reach for a while after a boot.
 const QUIET_FAILURE: Duration = Duration::from_mins(10);
 

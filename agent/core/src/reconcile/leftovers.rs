@@ -37,9 +37,13 @@ pub fn note_new_user_data(record: &mut Record, earlier: &Spec, live: &Settings, 
     record.dropped_files.extend(files);
     if let Some(mapped) = &earlier.settings {
         discovery::note_earlier_dns(record, mapped);
+        // The cluster would refuse each report that takes a reserved label off.
+        let labels = mapped
+            .table(LABELS)
+            .filter(|(key, _)| !names::is_reserved_label(key));
         record
             .dropped_labels
-            .extend(mapped.table(LABELS).map(|(key, _)| (key.into(), None)));
+            .extend(labels.map(|(key, _)| (key.into(), None)));
     }
     let keys = earlier.settings.iter().flat_map(Settings::keys);
     record
@@ -115,7 +119,7 @@ fn name_what_stays(pass: &mut Pass) {
     });
     // What a NodeConfig leaves out of these three, discovery looks after.
     // A label is taken off the live Node.
-    let reports = pass.memory.reports;
+    let reports = pass.memory.reports && !pass.has_tpm_key;
     let record = &mut pass.memory.record;
     let is_kept_up = |key: &str| {
         (reports && key.starts_with(LABELS))

@@ -38,6 +38,7 @@ use crate::advice;
 use crate::bottlerocket::host::Observed;
 use crate::bottlerocket::variant::Build;
 use crate::finding::{Code, Finding};
+use crate::provider::claim::Proof;
 use crate::spec::Spec;
 use crate::stored::Stored;
 use crate::timing::Now;
@@ -82,6 +83,7 @@ pub fn plan(
 fn reconcile(pass: &mut Pass) -> Result<(), Finding> {
     files::reconcile(pass);
     let choice = choice::choose(pass)?;
+    pass.has_tpm_key = matches!(choice.claim.proof, Proof::Tpm(_));
     let supply = credentials::gather(pass, &choice.claim);
     pass.plan.own_node = own_node::find(pass, &choice.claim, supply.keys.as_ref());
     if clone::give_way(pass, &choice.claim) {

@@ -62,6 +62,8 @@ pub struct Pass<'a> {
     /// AWS's bootstrap script makes the credentials file a link into the control container. An
     /// apply of any `aws` setting would write through it, and spoil the SSM agent's own copy.
     pub has_linked_credentials: bool,
+    /// The agent cannot sign with such a key, and so cannot report.
+    pub has_tpm_key: bool,
     pub stored: &'a mut Stored,
     pub memory: &'a mut Memory,
     pub now: Now,
@@ -86,6 +88,7 @@ impl<'a> Pass<'a> {
             os: seen.os,
             host: seen.host,
             has_linked_credentials: seen.host.is_link(&HostPath::known(AWS_CREDENTIALS)),
+            has_tpm_key: false,
             earlier_waits: std::mem::take(&mut memory.waits),
             earlier_sessions: std::mem::take(&mut memory.sessions),
             stored,

@@ -1,0 +1,54 @@
+//! What is left to do of one pass, and what has come of it so far.
+
+use super::Next;
+use super::planner::File;
+use crate::bottlerocket::host::Seen;
+use crate::bottlerocket::path::HostPath;
+use crate::finding::Finding;
+use crate::reconcile::{Action, Plan};
+
+/// The work that follows from a pass, in order.
+pub enum Task {
+    Act(Action),
+    Save(File),
+    /// Goes straight to another pass if the actions changed anything.
+    Conclude,
+    Metrics,
+    Publish,
+    SaveStatus,
+    SaveSpareStatus,
+    RemoveSpareStatus,
+    DropTransactions,
+    Report,
+    Rest,
+    /// Goes back to a rest that only the cluster has broken.
+    Resume,
+    /// Needs no further decision, and has no result.
+    Hand(Next),
+}
+
+/// The last pass, and what has come of its plan so far.
+pub struct Progress {
+    pub plan: Plan,
+    pub done: Vec<Action>,
+    pub failed: bool,
+    pub save_failure: Option<Finding>,
+    pub is_circling: bool,
+    pub notices_changes: bool,
+    /// The metrics file, and what it held.
+    pub metrics: Option<(HostPath, Seen)>,
+}
+
+impl Progress {
+    pub fn of(plan: Plan) -> Self {
+        Self {
+            plan,
+            done: Vec::new(),
+            failed: false,
+            save_failure: None,
+            is_circling: false,
+            notices_changes: true,
+            metrics: None,
+        }
+    }
+}

@@ -107,10 +107,40 @@ fn the_list_has_fleet_names_where_the_cluster_gives_them() {
     desk.add_instance((NAME, "web-07"));
     let list = || desk.node("list --region us-west-2");
     assert!(list().1.contains(" web-07 "), "{}", list().1);
+    let pinned = desk.add_instance((PIN, "web-07"));
+    let said = list().1;
+    let named = Vec::from_iter(said.lines().filter(|line| line.contains(" web-07 ")));
+    assert!(named.len() == 1 && named[0].contains(&pinned), "{said}");
     desk.machine.world().network().cluster_fault = Some(hybrid_e2e::sim::ClusterFault::Down);
     let (code, output) = list();
     assert!(
         code == 0 && output.contains("Online") && output.contains("Fleet names are left out"),
+        "{output}"
+    );
+}
+
+#[test]
+fn a_node_that_is_not_hybrid_is_never_taken_for_a_member() {
+    let desk = Desk::new(&[], &["db"]);
+    let node = hybrid_e2e::cloud::Node {
+        name: "db".into(),
+        ..Default::default()
+    };
+    desk.machine.world().cloud.register_node("db", &node);
+    assert_eq!(
+        (desk.node("retire fleet.yaml db --yes").0, desk.counts()),
+        (78, (1, 0))
+    );
+}
+
+#[test]
+fn a_machine_that_ssm_does_not_know_is_left_to_check() {
+    let desk = Desk::new(&["web"], &[]);
+    let id = desk.add_instance((PIN, "web"));
+    desk.machine.world().cloud.instances.clear();
+    let (code, output) = desk.node("retire fleet.yaml web --yes");
+    assert!(
+        code == 0 && output.contains(&format!("check that {id} is deregistered")),
         "{output}"
     );
 }

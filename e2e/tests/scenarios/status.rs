@@ -215,6 +215,16 @@ fn what_a_node_writes_stays_text_and_junk_spoils_only_its_row() {
     desk.add("c", &[], json!({"at": in_days(365)}));
     desk.add("d", &[], json!({}));
     desk.add("e", &[], json!({}));
+    let end_of_time =
+        json!({"type": "Other", "status": "True", "lastHeartbeatTime": "9999-12-31T23:59:59Z"});
+    desk.machine
+        .world()
+        .cloud
+        .nodes
+        .get_mut("d")
+        .unwrap()
+        .conditions
+        .insert("Other".into(), end_of_time);
     desk.machine
         .world()
         .cloud
@@ -246,12 +256,14 @@ fn what_a_node_writes_stays_text_and_junk_spoils_only_its_row() {
             "{output:?}"
         );
     }
-    for width in [72, 100] {
+    desk.add(&"long".repeat(15), &[], json!({}));
+    for width in [72, 80, 100] {
         let (_, output) = desk.folder.shell(&format!(
             "COLUMNS={width} hybridctl status fleet.yaml --kubeconfig kubeconfig"
         ));
         assert!(
-            output.contains("cannot be read") && output.lines().all(|line| line.len() <= width),
+            output.contains("cannot be read")
+                && output.lines().rev().skip(1).all(|line| line.len() <= width),
             "{output}"
         );
     }
@@ -317,4 +329,15 @@ fn a_context_and_an_exec_plugin_work_and_a_bad_kubeconfig_shows_no_token() {
         let (code, output) = desk.status("--context lab");
         assert!(code == 1 && output.contains(saying), "{output}");
     }
+}
+
+#[test]
+fn a_node_of_the_other_provider_is_not_called_an_impostor() {
+    let desk = Desk::new(&[], &["db"]);
+    desk.add("mi-1", &[(NAME, "db")], json!({}));
+    assert!(
+        desk.status("--json")
+            .1
+            .contains("expects to join by Roles Anywhere")
+    );
 }

@@ -1,21 +1,22 @@
 //! The Kubernetes cluster that a kubeconfig leads to.
 
 pub mod names;
+mod node;
 mod sameness;
+
+pub use node::Node;
 
 use crate::output;
 use anyhow::{Context, anyhow};
 use hybrid_core::fleet::Member;
-use k8s_openapi::api::core::v1::Node;
-use kube::api::ListParams;
+
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
-use std::collections::BTreeMap;
+use kube::{Client, Config};
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
-const PAGE: u32 = 500;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// For a command that can do without the cluster.
 const SHORT_PATIENCE: Duration = Duration::from_secs(10);
@@ -67,7 +68,7 @@ impl Choice {
         let clusters = sameness::clusters_of(members);
         sameness::check_server(&config, &clusters)?;
         let client = Client::try_from(config).map_err(failed("log in to the cluster"))?;
-        let nodes = nodes(&client).await?;
+        let nodes = Node::list(&client).await?;
         sameness::check_nodes(&nodes, &clusters)?;
         Ok((client, nodes))
     }
@@ -78,8 +79,10 @@ impl Choice {
             return BTreeMap::new();
         }
         let list = async {
-            nodes(&Client::try_from(self.config().await?).map_err(failed("log in to the cluster"))?)
-                .await
+            Node::list(
+                &Client::try_from(self.config().await?).map_err(failed("log in to the cluster"))?,
+            )
+            .await
         };
         let listed = tokio::time::timeout(SHORT_PATIENCE, list)
             .await
@@ -88,29 +91,12 @@ impl Choice {
             output::note(format_args!("Fleet names are left out: {error}"));
             Vec::new()
         });
+        let pinned = BTreeSet::from_iter(nodes.iter().filter_map(names::pin));
         let named = |node: &Node| {
-            Some((
-                names::of(node).into(),
-                names::pin(node).or(names::claim(node))?.into(),
-            ))
+            let claim = names::claim(node).filter(|name| !pinned.contains(name));
+            Some((node.name().into(), names::pin(node).or(claim)?.into()))
         };
         nodes.iter().filter_map(named).collect()
-    }
-}
-
-async fn nodes(client: &Client) -> anyhow::Result<Vec<Node>> {
-    let (api, mut page, mut nodes) = (
-        Api::<Node>::all(client.clone()),
-        ListParams::default().limit(PAGE),
-        Vec::new(),
-    );
-    loop {
-        let list = api.list(&page).await.map_err(failed("list the Nodes"))?;
-        nodes.extend(list.items);
-        page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            return Ok(nodes);
-        }
     }
 }
 

@@ -1,9 +1,9 @@
 //! Whether a kubeconfig's cluster is the fleet file's. Two clusters may well have the same node names.
 
+use crate::cluster::Node;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::fleet::{Cluster, Member};
 use hybrid_core::text;
-use k8s_openapi::api::core::v1::Node;
 use kube::Config;
 use url::Url;
 
@@ -82,14 +82,7 @@ fn may_be(config: &Config, cluster: &Cluster) -> bool {
 
 /// A fleet file may give only the cluster's name and region, and a hybrid Node's provider ID has both.
 pub fn check_nodes(nodes: &[Node], clusters: &[&Cluster]) -> Result<(), Finding> {
-    let ids = nodes.iter().filter_map(|node| {
-        node.spec
-            .as_ref()?
-            .provider_id
-            .as_ref()?
-            .strip_prefix("eks-hybrid:///")
-    });
-    let ids = Vec::from_iter(ids);
+    let ids = Vec::from_iter(nodes.iter().filter_map(Node::hybrid_id));
     let has_none = |cluster: &&&Cluster| {
         let start = format!("{}/{}/", cluster.region, cluster.name);
         // Where the endpoint has matched, an operator's own provider IDs may say what they like.

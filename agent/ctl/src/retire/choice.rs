@@ -1,16 +1,16 @@
 //! Which Node a name retires. What a node says of itself never decides that.
 
-use crate::cluster::names::{self, Index, PIN_LABEL};
+use crate::cluster::Node;
+use crate::cluster::names::{Index, PIN_LABEL};
 use crate::output::inert;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::fleet::Member;
 use hybrid_core::text::redacted;
-use k8s_openapi::api::core::v1::Node;
 
 fn described(nodes: &[&Node]) -> String {
-    let one = |node: &&Node| match names::address(node) {
-        Some(address) => format!("{} at {}", names::of(node), inert(address)),
-        None => names::of(node).into(),
+    let one = |node: &&Node| match node.address() {
+        Some(address) => format!("{} at {}", node.name(), inert(address)),
+        None => node.name().into(),
     };
     Vec::from_iter(nodes.iter().map(one)).join(" and ")
 }
@@ -25,11 +25,11 @@ pub fn node_named<'a>(
     let mut found = index.proven(name).to_vec();
     // A name in the file means that member, even if some other Node is called the same.
     if members.iter().all(|its| its.name != name) {
-        found.retain(|node| names::of(node) != name);
+        found.retain(|node| node.name() != name);
         found.extend(
             nodes
                 .iter()
-                .filter(|node| names::of(node) == name && names::is_hybrid(node)),
+                .filter(|node| node.name() == name && node.is_hybrid()),
         );
     }
     match (&found[..], index.claimed(name)) {

@@ -1,10 +1,10 @@
 //! Moves a Node's pods off it by eviction, so that disruption budgets hold.
 
-use crate::cluster::{failed, names};
+use crate::cluster::{Node, failed};
 use crate::output::{self, inert};
 use anyhow::bail;
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::api::{EvictParams, ListParams, Patch, PatchParams};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{EvictParams, ListParams};
 use kube::{Api, Client, ResourceExt};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -12,23 +12,13 @@ use std::time::{Duration, Instant};
 const BETWEEN_TRIES: Duration = Duration::from_secs(2);
 
 pub async fn set_cordon(client: &Client, node: &Node, is_on: bool) -> anyhow::Result<()> {
-    // With the UID, a Node that has since been made anew refuses the patch.
-    let patch =
-        serde_json::json!({"metadata": {"uid": node.uid()}, "spec": {"unschedulable": is_on}});
-    let api = Api::<Node>::all(client.clone());
     let what = format!(
         "{} {}",
         if is_on { "cordon" } else { "uncordon" },
-        names::of(node)
+        node.name()
     );
-    api.patch(
-        names::of(node),
-        &PatchParams::default(),
-        &Patch::Strategic(patch),
-    )
-    .await
-    .map_err(failed(&what))?;
-    Ok(())
+    let patch = serde_json::json!({"spec": {"unschedulable": is_on}});
+    node.patch(client, patch, &what).await.map(drop)
 }
 
 /// A DaemonSet would put its pod back, and a static pod is kubelet's own.
@@ -63,20 +53,29 @@ async fn evict(client: &Client, pod: &Pod, name: &str) -> anyhow::Result<Option<
 
 pub async fn drain(client: &Client, node: &Node, timeout: Duration) -> anyhow::Result<()> {
     let (started, mut told) = (Instant::now(), BTreeSet::new());
-    let on_node = ListParams::default().fields(&format!("spec.nodeName={}", names::of(node)));
+    let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name()));
+    let mut at_first = None;
     loop {
         let pods = Api::<Pod>::all(client.clone())
             .list(&on_node)
             .await
             .map_err(failed("list the Node's pods"))?;
+        // A pod that tolerates the cordon is replaced on this same Node, for ever.
+        let at_first =
+            at_first.get_or_insert_with(|| BTreeSet::from_iter(pods.iter().map(|pod| pod.uid())));
         let mut obstacles = Vec::new();
         let mut has_evicted = false;
-        for pod in pods.iter().filter(|pod| !goes_with_the_node(pod)) {
+        for pod in pods
+            .iter()
+            .filter(|pod| at_first.contains(&pod.uid()) && !goes_with_the_node(pod))
+        {
             let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
             if pod.metadata.deletion_timestamp.is_some() {
                 // With no kubelet to stop it, a pod stays until its Node is deleted.
-                obstacles
-                    .extend(names::is_ready(node).then(|| format!("{name} has not stopped yet")));
+                obstacles.extend(
+                    node.is_ready()
+                        .then(|| format!("{name} has not stopped yet")),
+                );
             } else if let Some(why) = evict(client, pod, &name).await? {
                 obstacles.push(format!("{name} cannot be evicted: {why}"));
             } else {

@@ -3,18 +3,18 @@
 mod choice;
 mod drain;
 
-use crate::cluster::{self, failed, names};
+use crate::cluster::Node;
+use crate::cluster::{self, names};
 use crate::ssm::{self, Account};
 use crate::{Invalid, fleet, output, status};
 use anyhow::{Context, anyhow};
 use hybrid_core::finding::Findings;
 use hybrid_core::fleet::{Member, Selection};
 use hybrid_core::names::is_instance_id;
-use k8s_openapi::api::core::v1::Node;
-use kube::api::{DeleteParams, Preconditions};
-use kube::{Api, Client, ResourceExt};
+use kube::Client;
 use serde_json::json;
 use std::path::PathBuf;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -51,10 +51,7 @@ pub async fn run(arguments: &Arguments, mut account: Account) -> anyhow::Result<
         .map(|its| its.cluster.region.clone());
     account.region = account.region.or(region);
     let is_json = account.json;
-    let session = match chosen
-        .iter()
-        .any(|(_, node)| is_instance_id(names::of(node)))
-    {
+    let session = match chosen.iter().any(|(_, node)| is_instance_id(node.name())) {
         true => Some(account.session().await?),
         false => None,
     };
@@ -64,20 +61,20 @@ pub async fn run(arguments: &Arguments, mut account: Account) -> anyhow::Result<
             "Retire {each}? Their pods are evicted, and lose any local data."
         ))?;
     }
+    // One listener for all, or a Ctrl-C between two nodes would be lost.
+    let mut interrupts = signal(SignalKind::interrupt())?;
     let mut rows = Vec::new();
     for (name, node) in chosen {
         output::note(format_args!("Retiring {}", titled(name, node)));
-        remove(&client, node, arguments).await?;
-        let id = names::of(node);
-        let mut left = vec!["delete its VM"];
-        match session.as_ref().filter(|_| is_instance_id(id)) {
-            Some(session) => drop(ssm::node::deregister(id, session).await.with_context(|| {
-                format!("the Node is deleted, so finish with `hybridctl node remove {id}`")
-            })?),
-            None => left.push("revoke its certificate"),
-        }
+        remove(&client, node, arguments, &mut interrupts).await?;
+        let id = node.name();
+        let mut left = vec!["delete its VM".to_owned()];
+        left.extend(match session.as_ref().filter(|_| is_instance_id(id)) {
+            Some(session) => deregister(id, session).await?,
+            None => Some("revoke its certificate".into()),
+        });
         if members.iter().any(|its| its.name == name) {
-            left.push("take it out of the fleet file");
+            left.push("take it out of the fleet file".into());
         }
         if !is_json {
             output::print(format_args!(
@@ -93,11 +90,24 @@ pub async fn run(arguments: &Arguments, mut account: Account) -> anyhow::Result<
     Ok(())
 }
 
+/// Gives what is left to do, if SSM does not know the machine.
+async fn deregister(id: &str, session: &ssm::Session) -> anyhow::Result<Option<String>> {
+    let region = &session.region;
+    let result = ssm::node::deregister(id, session).await.with_context(|| {
+        format!(
+            "the Node is deleted, so finish with `hybridctl node remove {id} --region {region}`"
+        )
+    })?;
+    Ok((result == ssm::node::NOT_REGISTERED).then(|| {
+        format!("check that {id} is deregistered (this account has no such machine in {region})")
+    }))
+}
+
 fn titled(name: &str, node: &Node) -> String {
-    if name == names::of(node) {
+    if name == node.name() {
         name.into()
     } else {
-        format!("{name} ({})", names::of(node))
+        format!("{name} ({})", node.name())
     }
 }
 
@@ -122,9 +132,7 @@ fn choose<'a>(
                 "leave out the flag, or the name",
             ));
         } else if let Some(node) = findings.keep(choice::node_named(name, members, &index, nodes))
-            && chosen
-                .iter()
-                .all(|(_, other)| names::of(other) != names::of(node))
+            && chosen.iter().all(|(_, other)| other.name() != node.name())
         {
             chosen.push((name, node));
         }
@@ -137,32 +145,23 @@ fn choose<'a>(
 }
 
 /// Drains and deletes the Node, or else leaves it as schedulable as it was.
-async fn remove(client: &Client, node: &Node, arguments: &Arguments) -> anyhow::Result<()> {
-    let name = names::of(node);
+async fn remove(
+    client: &Client,
+    node: &Node,
+    arguments: &Arguments,
+    interrupts: &mut Signal,
+) -> anyhow::Result<()> {
+    let name = node.name();
     drain::set_cordon(client, node, true).await?;
     let removal = async {
         drain::drain(client, node, arguments.timeout.unsigned_abs()).await?;
-        let only_this = DeleteParams::default().preconditions(Preconditions {
-            uid: node.uid(),
-            resource_version: None,
-        });
-        Api::<Node>::all(client.clone())
-            .delete(name, &only_this)
-            .await
-            .map_err(failed("delete the Node"))
+        node.delete(client).await
     };
-    let result = tokio::select! {
-        result = removal => result,
-        _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted")),
-    };
+    let result = tokio::select! { biased; _ = interrupts.recv() => Err(anyhow!("interrupted")), result = removal => result, };
     let Err(why) = result else {
         return Ok(());
     };
-    let was_cordoned = node
-        .spec
-        .as_ref()
-        .is_some_and(|spec| spec.unschedulable == Some(true));
-    let state = match was_cordoned {
+    let state = match node.is_cordoned() {
         true => "stays cordoned, as it was".into(),
         false => drain::set_cordon(client, node, false).await.map_or_else(
             |error| format!("is still cordoned ({error})"),

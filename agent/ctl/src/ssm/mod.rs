@@ -33,7 +33,7 @@ pub struct Account {
 
 pub struct Session {
     config: SdkConfig,
-    region: String,
+    pub region: String,
     ssm: aws_sdk_ssm::Client,
     json: bool,
 }

@@ -121,6 +121,8 @@ async fn remove(ids: &[String], yes: bool, session: &Session) -> anyhow::Result<
     outcome
 }
 
+pub const NOT_REGISTERED: &str = "not-registered";
+
 /// Gives the result, as a word.
 pub async fn deregister(id: &str, session: &Session) -> anyhow::Result<&'static str> {
     let call = session.ssm.deregister_managed_instance().instance_id(id);
@@ -131,7 +133,7 @@ pub async fn deregister(id: &str, session: &Session) -> anyhow::Result<&'static 
                 .as_service_error()
                 .is_some_and(|error| error.is_invalid_instance_id()) =>
         {
-            Ok("not-registered")
+            Ok(NOT_REGISTERED)
         }
         Err(error) => Err(refused("DeregisterManagedInstance")(error)),
     }

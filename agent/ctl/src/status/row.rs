@@ -1,13 +1,13 @@
 //! What is known of each node, from its Node and the report on it. All that a node wrote is made
 //! inert here, before anything prints it.
 
+use crate::cluster::Node;
 use crate::cluster::names::{self, Index};
 use crate::output::inert;
 use hybrid_core::fleet::Member;
 use hybrid_core::report::{ANNOTATION, Report};
 use hybrid_core::status;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Node;
 use serde::Serialize;
 use std::collections::BTreeSet;
 
@@ -65,12 +65,12 @@ pub fn all(members: &[Member], nodes: &[Node], is_whole: bool, now: Timestamp) -
             members
                 .iter()
                 .flat_map(|member| index.nodes_of(member))
-                .map(|node| names::of(node)),
+                .map(|node| node.name()),
         );
         let others = nodes
             .iter()
-            .filter(|node| names::is_hybrid(node) && !listed.contains(names::of(node)));
-        rows.extend(others.map(|node| Row::unlisted(node, members, now)));
+            .filter(|node| node.is_hybrid() && !listed.contains(node.name()));
+        rows.extend(others.map(|node| Row::unlisted(node, members, &index, now)));
     }
     rows.sort_by_cached_key(|row| {
         (
@@ -101,10 +101,10 @@ impl Row {
             },
             [node] => Self::of_node(node, member.reports, now),
             _ => {
-                let each = Vec::from_iter(nodes.iter().map(|node| names::of(node))).join(" and ");
+                let each = Vec::from_iter(nodes.iter().map(|node| node.name())).join(" and ");
                 Self {
                     state: State::Doubled,
-                    ready: nodes.iter().all(|node| names::is_ready(node)),
+                    ready: nodes.iter().all(|node| node.is_ready()),
                     reason: format!(
                         "{each} have this name; retire the one that should not, by its Node's name"
                     ),
@@ -118,19 +118,26 @@ impl Row {
         }
     }
 
-    fn unlisted(node: &Node, members: &[Member], now: Timestamp) -> Self {
+    fn unlisted(node: &Node, members: &[Member], index: &Index, now: Timestamp) -> Self {
         let name = names::pin(node)
             .or(names::claim(node))
             .filter(|name| !name.is_empty());
+        let member = members.iter().find(|its| Some(&*its.name) == name);
         let (name, reason) = match name {
-            Some(name) if members.iter().any(|its| its.name == name) => (
-                names::of(node),
+            Some(name) if member.is_some_and(|its| index.nodes_of(its).is_empty()) => (
+                node.name(),
+                format!(
+                    "it is labelled {name}, which the fleet file expects to join by Roles Anywhere under its own name; correct the file, or replace the VM"
+                ),
+            ),
+            Some(name) if member.is_some() => (
+                node.name(),
                 format!(
                     "its label claims the name {name}, which belongs to another Node; retire it"
                 ),
             ),
             _ => (
-                name.unwrap_or(names::of(node)),
+                name.unwrap_or(node.name()),
                 "it is not in the fleet file; add it, or retire it".into(),
             ),
         };
@@ -143,33 +150,15 @@ impl Row {
     }
 
     fn of_node(node: &Node, reports: bool, now: Timestamp) -> Self {
-        let image = node
-            .status
-            .as_ref()
-            .and_then(|status| status.node_info.as_ref());
-        let of_image = image.and_then(|info| {
-            info.os_image
-                .strip_prefix("Bottlerocket OS ")?
-                .split(' ')
-                .next()
-        });
         let mut row = Self {
-            node_name: Some(names::of(node).into()),
-            ready: names::is_ready(node),
+            node_name: Some(node.name().into()),
+            ready: node.is_ready(),
             state: State::Unknown,
-            // An agent that does not report does not keep the label in step either.
-            os_version: of_image
-                .or(names::label(node, "os.bottlerocket.aws/version"))
-                .map(inert),
-            address: names::address(node).map(inert),
+            os_version: node.os_version().map(inert),
+            address: node.address().map(inert),
             ..Self::default()
         };
-        let text = node
-            .metadata
-            .annotations
-            .as_ref()
-            .and_then(|all| all.get(ANNOTATION));
-        match text.map(|text| Report::read(text)) {
+        match node.annotation(ANNOTATION).map(Report::read) {
             _ if !reports => row.reason = "the fleet file turns its reports off".into(),
             None => row.reason =
                 "it has never reported; its agent is older than 0.2.0, or has no keys of its own"
@@ -185,7 +174,7 @@ impl Row {
             };
             row.reason = format!(
                 "the Node is not Ready; `kubectl describe node {}` says why{rest}",
-                names::of(node)
+                node.name()
             );
         }
         row

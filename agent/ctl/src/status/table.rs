@@ -15,6 +15,8 @@ const HEADINGS: [&str; 7] = [
     "OS",
     "CERTIFICATE",
 ];
+/// The columns that a narrow terminal goes without, in turn: OS, AGENT and NODE.
+const LEAST_NEEDED: [usize; 3] = [5, 4, 1];
 /// With less room than this, a reason goes on a line of its own.
 const NARROWEST_REASON: usize = 30;
 const LONGEST_VERSION: usize = 12;
@@ -56,7 +58,7 @@ pub fn lines(rows: &[Row], width: usize) -> Vec<String> {
     let or_dash = |text: &Option<String>, width| cut(text.as_deref().unwrap_or("-"), width);
     let cells = rows.iter().map(|row| {
         vec![
-            row.name.clone(),
+            cut(&row.name, width / 2),
             or_dash(&row.node_name, LONGEST_NODE_NAME),
             yes_or_no(row.ready),
             row.state.to_string(),
@@ -66,9 +68,14 @@ pub fn lines(rows: &[Row], width: usize) -> Vec<String> {
                 .map_or("-".into(), |at| at.strftime("%F").to_string()),
         ]
     });
-    let starts = aligned(&Vec::from_iter(
-        [HEADINGS.map(Into::into).into()].into_iter().chain(cells),
-    ));
+    let mut cells = Vec::from_iter([HEADINGS.map(Into::into).into()].into_iter().chain(cells));
+    let mut starts = aligned(&cells);
+    for column in LEAST_NEEDED {
+        if starts[0].trim_end().len() > width {
+            cells.iter_mut().for_each(|line| drop(line.remove(column)));
+            starts = aligned(&cells);
+        }
+    }
     let room = width.saturating_sub(starts[0].len());
     let mut lines = Vec::new();
     for (at, (start, reason)) in starts

@@ -1,0 +1,171 @@
+//! The parts of a Node that `hybridctl` reads. A node writes its own times, and one that the library
+//! cannot hold would spoil a whole list, so none is parsed here.
+
+use super::failed;
+use kube::Client;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::core::{ListMeta, Request};
+use serde::Deserialize;
+use serde_json::Value;
+use std::collections::BTreeMap;
+
+const PAGE: u32 = 500;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    name: String,
+    uid: String,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: Option<String>,
+    unschedulable: bool,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Vec<Entry>,
+    addresses: Vec<Entry>,
+    node_info: Info,
+}
+
+/// A condition with its status, or an address.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    r#type: String,
+    #[serde(alias = "status", alias = "address")]
+    value: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Info {
+    os_image: String,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    metadata: ListMeta,
+    items: Vec<Node>,
+}
+
+fn nodes() -> Request {
+    Request::new("/api/v1/nodes")
+}
+
+fn value_of<'a>(entries: &'a [Entry], kind: &str) -> Option<&'a str> {
+    entries
+        .iter()
+        .find(|its| its.r#type == kind)
+        .map(|its| &*its.value)
+}
+
+impl Node {
+    pub fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.metadata.labels.get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.get(key).map(String::as_str)
+    }
+
+    /// The `REGION/CLUSTER/NAME` of a hybrid node's provider ID.
+    pub fn hybrid_id(&self) -> Option<&str> {
+        self.spec
+            .provider_id
+            .as_ref()?
+            .strip_prefix("eks-hybrid:///")
+    }
+
+    pub fn is_hybrid(&self) -> bool {
+        self.label("eks.amazonaws.com/compute-type") == Some("hybrid") || self.hybrid_id().is_some()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        value_of(&self.status.conditions, "Ready") == Some("True")
+    }
+
+    pub fn is_cordoned(&self) -> bool {
+        self.spec.unschedulable
+    }
+
+    pub fn address(&self) -> Option<&str> {
+        value_of(&self.status.addresses, "InternalIP")
+    }
+
+    pub fn os_version(&self) -> Option<&str> {
+        let image = self
+            .status
+            .node_info
+            .os_image
+            .strip_prefix("Bottlerocket OS ");
+        // An agent that does not report does not keep the label in step either.
+        image
+            .and_then(|rest| rest.split(' ').next())
+            .or(self.label("os.bottlerocket.aws/version"))
+    }
+
+    pub async fn list(client: &Client) -> anyhow::Result<Vec<Self>> {
+        let (mut params, mut all) = (ListParams::default().limit(PAGE), Vec::new());
+        loop {
+            let page: Page = client
+                .request(nodes().list(&params)?)
+                .await
+                .map_err(failed("list the Nodes"))?;
+            all.extend(page.items);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// A Node that has since been made anew refuses this. `what` follows "cannot".
+    pub async fn patch(
+        &self,
+        client: &Client,
+        mut patch: Value,
+        what: &str,
+    ) -> anyhow::Result<Self> {
+        patch["metadata"]["uid"] = self.metadata.uid.clone().into();
+        let request = nodes().patch(
+            self.name(),
+            &PatchParams::default(),
+            &Patch::Strategic(patch),
+        )?;
+        client.request(request).await.map_err(failed(what))
+    }
+
+    pub async fn delete(&self, client: &Client) -> anyhow::Result<()> {
+        let only_this = DeleteParams::default().preconditions(Preconditions {
+            uid: Some(self.metadata.uid.clone()),
+            resource_version: None,
+        });
+        let request = nodes().delete(self.name(), &only_this)?;
+        client
+            .request_text(request)
+            .await
+            .map(drop)
+            .map_err(failed("delete the Node"))
+    }
+}

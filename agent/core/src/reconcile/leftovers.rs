@@ -37,13 +37,9 @@ pub fn note_new_user_data(record: &mut Record, earlier: &Spec, live: &Settings, 
     record.dropped_files.extend(files);
     if let Some(mapped) = &earlier.settings {
         discovery::note_earlier_dns(record, mapped);
-        // The cluster would refuse each report that takes a reserved label off.
-        let labels = mapped
-            .table(LABELS)
-            .filter(|(key, _)| !names::is_reserved_label(key));
         record
             .dropped_labels
-            .extend(labels.map(|(key, _)| (key.into(), None)));
+            .extend(mapped.table(LABELS).map(|(key, _)| (key.into(), None)));
     }
     let keys = earlier.settings.iter().flat_map(Settings::keys);
     record

@@ -6,7 +6,6 @@ use crate::aws::profile::Issued;
 use crate::bottlerocket::settings::{self, API_SERVER, CLUSTER_CERTIFICATE, LABELS, REGION};
 use crate::identity::{self, OS_LABELS};
 use crate::kubernetes::Access;
-use crate::names::is_reserved_label;
 use crate::provider::claim::Claim;
 use jiff::Timestamp;
 use std::collections::BTreeMap;
@@ -55,9 +54,7 @@ fn labels(pass: &mut Pass) -> BTreeMap<String, String> {
     let mut labels = BTreeMap::new();
     for key in given.map(|(key, _)| key).chain(own).chain(OS_LABELS) {
         pass.memory.record.dropped_labels.remove(key);
-        let value = pass.settings.get(&settings::key(LABELS, key));
-        // The cluster would refuse the whole report for one such label.
-        if let Some(value) = value.filter(|_| !is_reserved_label(key)) {
+        if let Some(value) = pass.settings.get(&settings::key(LABELS, key)) {
             labels.insert(key.into(), settings::comparable(value).concat());
         }
     }

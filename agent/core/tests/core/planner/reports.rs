@@ -113,6 +113,24 @@ fn labels_follow_the_user_data_and_the_os_and_no_other_is_touched() {
 }
 
 #[test]
+fn a_dropped_label_that_a_node_may_not_touch_is_left_alone() {
+    let reserved = "node-role.kubernetes.io/worker";
+    let mut host = joined_with(&with_labels("a=1"));
+    let mut node = reported_on(&mut host);
+    node.edit(|metadata| metadata["labels"][reserved] = "yes".into());
+    // Only release 0.1.0 took such user-data.
+    let earlier = with_labels(&format!("a=1,{reserved}=yes"));
+    host.disk
+        .put(&format!("{OWN}/user-data.last-valid"), earlier, START);
+    host.set_user_data(&with_labels("a=2"));
+    host.meet(Ok(&mut node));
+    assert_eq!(
+        [node.label("a"), node.label(reserved)],
+        [Some("2"), Some("yes")]
+    );
+}
+
+#[test]
 fn what_a_rival_undoes_is_put_back_once_a_minute() {
     let rivals: [fn(&mut serde_json::Value); 2] = [
         |metadata| metadata["labels"]["a"] = "theirs".into(),

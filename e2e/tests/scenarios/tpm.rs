@@ -64,3 +64,27 @@ fn what_needs_the_agents_own_session_is_refused() {
     );
     assert!(code == 78 && output.contains("TPM"), "{output}");
 }
+
+#[test]
+fn a_dropped_label_is_named_because_the_agent_cannot_take_it_off() {
+    let machine = Machine::default();
+    let identity = identity(&machine);
+    machine.world().tpm.insert(HANDLE.into(), identity.key);
+    let user_data = |labels: &str| {
+        let kubelet = json!({"kubelet": {"flags": [format!("--node-labels={labels}")]}});
+        format!(
+            "{}\n---\n{}",
+            node_config(kubelet),
+            with_certificate(&identity.certificate)
+        )
+    };
+    let settings = SettingsFile::cluster()
+        .with_helper(CERTIFICATE, &format!("handle:{HANDLE}"))
+        .with_user_data(user_data("a=1,tier=db"));
+    machine.boot(&settings.to_toml());
+    machine.joined();
+    machine.apply(&user_data_change(user_data("a=1")));
+    machine.run_once();
+    let status = machine.status();
+    assert!(has_warning(&status, "node-labels.tier"), "{status:#}");
+}

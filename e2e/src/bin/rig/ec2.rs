@@ -2,12 +2,11 @@
 
 use crate::control_plane::{ControlPlane, node_names};
 use crate::ec2_front::{Front, Parameters, moto};
-use crate::programs::{command, put, work};
+use crate::programs::{command, pid, put, work};
 use hybrid_e2e::cloud::OPERATOR;
 use hybrid_e2e::settings_file::{PROFILE, ROLE, TRUST_ANCHOR};
 use hybrid_e2e::sim::{Machine, Unit, World};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use std::{fs, process::Child};
 
 fn created(form: &str, element: &str) -> String {
@@ -72,10 +71,6 @@ fn leftovers(machine: &Machine) -> usize {
 
 fn passes(mut suite: Child) -> bool {
     suite.wait().unwrap().success()
-}
-
-fn pid(suite: &Child) -> Pid {
-    Pid::from_raw(suite.id() as i32)
 }
 
 pub fn run() {

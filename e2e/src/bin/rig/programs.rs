@@ -1,5 +1,6 @@
 //! Other people's programs. Whatever is left running ends with the rig's PID namespace.
 
+use nix::unistd::Pid;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -56,6 +57,10 @@ pub fn start(name: &str, command: &mut Command) -> Child {
             .unwrap()
     };
     command.stdout(log()).stderr(log()).spawn().unwrap()
+}
+
+pub fn pid(program: &Child) -> Pid {
+    Pid::from_raw(program.id() as i32)
 }
 
 pub fn daemon(name: &str, command: &mut Command) {

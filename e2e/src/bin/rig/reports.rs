@@ -9,6 +9,7 @@ use hybrid_e2e::sim::{Machine, Unit, assert_no_secret};
 use hybrid_e2e::{base64, binaries};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use std::process::Command;
 
 pub fn run() {
     let plane = ControlPlane::start();
@@ -33,8 +34,8 @@ pub fn run() {
     crate::retirement::run(&plane.machine, &name);
 }
 
-/// Runs `hybridctl` as one of the [`USERS`]. Gives its exit code and all that it said.
-pub fn hybridctl(machine: &Machine, user: &str, arguments: &str) -> (i32, String) {
+/// `hybridctl` as one of the [`USERS`].
+pub fn hybridctl_command(machine: &Machine, user: &str, arguments: &str) -> Command {
     put(
         "user.kubeconfig",
         machine.world().kubeconfig(&format!("{user}-token")),
@@ -49,7 +50,14 @@ pub fn hybridctl(machine: &Machine, user: &str, arguments: &str) -> (i32, String
         ("AWS_ENDPOINT_URL", "https://sts.amazonaws.com"),
         ("SSL_CERT_FILE", "ca.crt"),
     ]);
-    let output = command.output().unwrap();
+    command
+}
+
+/// Gives the exit code and all that was said.
+pub fn hybridctl(machine: &Machine, user: &str, arguments: &str) -> (i32, String) {
+    let output = hybridctl_command(machine, user, arguments)
+        .output()
+        .unwrap();
     let said = String::from_utf8([output.stderr, output.stdout].concat()).unwrap();
     assert_no_secret(&said);
     (output.status.code().unwrap(), said)

@@ -1,10 +1,12 @@
 //! `hybridctl node retire` on the real API server. No controller runs, so the rig writes each status.
 
 use crate::control_plane::{USERS, create, create_node, get, node_names};
-use crate::programs::{attempt, put, run as sh};
-use crate::reports::hybridctl;
+use crate::programs::{attempt, pid, put, run as sh, start, work};
+use crate::reports::{hybridctl, hybridctl_command};
 use hybrid_e2e::sim::Machine;
+use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};
+use std::{fs, process::Child};
 
 fn set_status(object: &str, status: Value) {
     put("status.json", json!({"status": status}).to_string());
@@ -24,6 +26,21 @@ fn create_pod(name: &str, node: &str, grace: u8, owners: Value) {
         &format!("pod {name}"),
         json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}),
     );
+}
+
+/// Starts to retire `db-01`, and returns once a pod holds that up.
+fn held_up(machine: &Machine) -> Child {
+    put("retire.log", "");
+    let arguments = "node retire fleet.yaml --yes db-01";
+    let retiring = start(
+        "retire",
+        &mut hybridctl_command(machine, USERS[1], arguments),
+    );
+    machine.wait("the retirement waits", || {
+        let said = fs::read_to_string(work("retire.log")).ok()?;
+        said.contains("waiting:").then_some(())
+    });
+    retiring
 }
 
 pub fn run(machine: &Machine, instance: &str) {
@@ -60,11 +77,20 @@ pub fn run(machine: &Machine, instance: &str) {
     assert!(code == 1 && said.contains("keep-postgres") && said.contains("is uncordoned"));
     assert!(get("node db-01")["spec"]["unschedulable"].is_null());
     sh("kubectl get pod postgres");
+
+    println!("Ctrl-C uncordons the Node");
+    let mut retiring = held_up(machine);
+    assert_eq!(get("node db-01")["spec"]["unschedulable"], true);
+    kill(pid(&retiring), Signal::SIGINT).unwrap();
+    assert_eq!(retiring.wait().unwrap().code(), Some(1));
+    assert!(get("node db-01")["spec"]["unschedulable"].is_null());
+
+    println!("It goes on once the budget allows, and chases no pod that came after the cordon");
+    let mut retiring = held_up(machine);
+    create_pod("late", "db-01", 0, json!([]));
     allow(1);
-    let (code, said) = retire("db-01");
-    println!("{said}");
-    assert!(code == 0 && !exists("db-01"));
-    assert_eq!(sh("kubectl get pods -o name"), "pod/cni\n");
+    assert!(retiring.wait().unwrap().success() && !exists("db-01"));
+    assert_eq!(sh("kubectl get pods -o name"), "pod/cni\npod/late\n");
 
     println!("A pod that does not stop holds up a Ready Node, and not a dead one");
     create_pod("slow", "db-04", 30, json!([]));

@@ -28,6 +28,9 @@ impl Cloud {
         let response = match (scripted.and_then(|at| self.scripted.remove(at)), service) {
             (Some((_, response)), _) => response,
             (_, "") => Response::text(404, "<UnknownOperationException/>"),
+            (_, "ssm") if request.header("content-type") != "application/x-amz-json-1.1" => {
+                Response::text(404, "<UnknownOperationException/>")
+            }
             (_, "rolesanywhere") => self.create_session(request),
             (_, "sts") => self.caller_identity(request),
             _ => self.signed_call(service, call, request),

@@ -1,7 +1,7 @@
 //! The few AWS calls that the agent makes, always with explicit credentials.
 
 use super::{Net, address, get};
-use aws_sdk_ssm::config::Credentials;
+use aws_credential_types::Credentials;
 use aws_sigv4::http_request::{
     SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign,
 };
@@ -21,7 +21,7 @@ use std::time::{Duration, SystemTime};
 
 const CALLER_IDENTITY: &str = "Action=GetCallerIdentity&Version=2011-06-15";
 
-pub fn credentials(keys: &Keys) -> Credentials {
+fn credentials(keys: &Keys) -> Credentials {
     let token = Some(keys.token.expose().clone());
     Credentials::new(keys.id.expose(), keys.secret.expose(), token, None, "node")
 }
@@ -178,7 +178,7 @@ impl Net {
     }
 }
 
-fn signed(
+pub(super) fn signed(
     service: Service,
     region: &str,
     keys: &Keys,

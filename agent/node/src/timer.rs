@@ -34,6 +34,15 @@ impl Timer {
     }
 }
 
+/// For work that waits for minutes. `None` if it has not ended in time.
+pub async fn within<T>(patience: Duration, work: impl Future<Output = T>) -> io::Result<Option<T>> {
+    let timer = Timer::new()?;
+    tokio::select! {
+        done = work => Ok(Some(done)),
+        slept = timer.sleep(patience) => slept.map(|()| None),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -47,6 +56,13 @@ mod tests {
         let timer = Timer::new().unwrap();
         let slept = timeout(PATIENCE, timer.sleep(Duration::ZERO)).await;
         slept.unwrap().unwrap();
+    }
+
+    #[tokio::test]
+    async fn only_work_that_does_not_end_is_given_up() {
+        assert_eq!(within(PATIENCE, async { 7 }).await.unwrap(), Some(7));
+        let endless = within(SHORTEST, std::future::pending::<()>());
+        assert_eq!(timeout(PATIENCE, endless).await.unwrap().unwrap(), None);
     }
 
     #[tokio::test]

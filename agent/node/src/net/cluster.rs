@@ -1,9 +1,10 @@
 //! The requests about the machine's own Node.
 
 use super::{LARGEST_REPLY, Net, obstacle};
+use crate::timer;
 use hybrid_core::aws::Request;
 use hybrid_core::kubernetes::{Access, NodeView, ONLY_METADATA, Patch, Verdict, Watch};
-use hybrid_core::network::{CallError, cluster_failure};
+use hybrid_core::network::{CallError, Obstacle, cluster_failure};
 use hybrid_core::secret::Secret;
 use std::time::Duration;
 use tokio::time::timeout;
@@ -52,10 +53,10 @@ impl Net {
             Vec::new(),
         )?;
         let broken = |error| self.unreachable(&request.url, &obstacle(&error));
-        let silent = |_| self.unreachable(&request.url, &self.silence());
+        let silent = || self.unreachable(&request.url, &self.silence());
         let mut response = timeout(self.deadline, self.open(&request))
             .await
-            .map_err(silent)?
+            .map_err(|_| silent())?
             .map_err(broken)?;
         let failure = cluster_failure(response.status().as_u16());
         if !response.status().is_success() {
@@ -81,9 +82,11 @@ impl Net {
                 Err(failure)
             }
         };
-        timeout(Duration::from_secs(watch.seconds) + self.deadline, read)
+        let patience = Duration::from_secs(watch.seconds) + self.deadline;
+        timer::within(patience, read)
             .await
-            .map_err(silent)?
+            .map_err(|error| self.unreachable(&request.url, &Obstacle::Other(error.to_string())))?
+            .ok_or_else(silent)?
     }
 
     /// One try: the core spreads the next ones out.

@@ -62,6 +62,8 @@ impl Net {
         let client = Client::builder()
             .tls_certs_only(Certificate::from_pem_bundle(&self.authorities)?)
             .redirect(redirect::Policy::none())
+            // A client makes one request, and a pool's timer would wake an idle agent.
+            .pool_max_idle_per_host(0)
             .no_proxy();
         Ok(match self.proxy.on_the_way_to(url) {
             Some(_) => client.proxy(reqwest::Proxy::all(self.proxy.url.expose())?),

@@ -11,9 +11,9 @@ COPY . .
 RUN --mount=type=cache,target=/src/target,sharing=locked \
     target="${CARGO_BUILD_TARGET:-$(rustc --print host-tuple)}" \
     && RUSTFLAGS="${RUSTFLAGS:-} -C target-feature=+crt-static" \
-        cargo rustc --release --locked --package hybrid-agent --target "$target" \
+        cargo rustc --profile small --locked --package hybrid-agent --target "$target" \
         -- -C link-arg=-Wl,-z,pack-relative-relocs \
-    && cp "target/$target/release/hybrid-agent" /hybrid-agent
+    && cp "target/$target/small/hybrid-agent" /hybrid-agent
 # An older glibc would link, and then crash at start. A cross-built program cannot be tried here.
 RUN [ -n "${CARGO_BUILD_TARGET:-}" ] || /hybrid-agent --version
 

@@ -19,6 +19,11 @@ use std::process::ExitCode;
 
 const EXIT_INVALID: u8 = 78;
 
+/// A node is many small values, made on one thread and freed on another. With the system's
+/// allocator, `render` takes a fifth longer.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Prepares Bottlerocket machines to join Amazon EKS as hybrid nodes.
 #[derive(Parser)]
 #[command(

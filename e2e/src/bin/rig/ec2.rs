@@ -140,7 +140,11 @@ pub fn run() {
     let failing = "--only ssm-x86_64 --only ssm-arm64 --patience 3s";
     assert!(!passes(start("other-defaults", failing)));
     assert!(result("junit.xml").contains(r#"tests="2" failures="2""#));
-    assert!(result("ssm-x86_64.console.txt").contains("not-registered"));
+    let console = result("ssm-x86_64.console.txt");
+    assert!(
+        console.contains("waiting for the control container to register with SSM"),
+        "{console}"
+    );
     assert_eq!(leftovers(machine), 0);
     assert_eq!(metadata(), [["optional"; 2], ["disabled"; 2], ["3", "2"]]);
 

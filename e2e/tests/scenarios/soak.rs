@@ -55,7 +55,8 @@ fn ten_thousand_rotations_leave_memory_and_descriptors_flat() {
             commits.recv_timeout(PATIENCE).unwrap();
         }
         machine.joined();
-        // The least of several looks, since a pass in progress holds a few.
+        // The median of many looks: a pass in progress holds a few more, and the watch on the Node
+        // holds fewer while it is being renewed.
         let open = |_| {
             after_a_pass(&machine);
             machine.status();
@@ -63,8 +64,10 @@ fn ten_thousand_rotations_leave_memory_and_descriptors_flat() {
                 .unwrap()
                 .count()
         };
+        let mut counts: [usize; 31] = std::array::from_fn(open);
+        counts.sort();
         (
-            (0..5).map(open).min().unwrap(),
+            counts[counts.len() / 2],
             machine.agent_figure("status", "RssAnon"),
         )
     };

@@ -1,13 +1,24 @@
-//! The two requests that the agent makes about its own Node, with the node's own identity.
+//! The requests that the agent makes about its own Node, with the node's own identity.
 
 use crate::aws::profile::Keys;
-use crate::report::ANNOTATION;
+use crate::report::{ANNOTATION, OFFER_ANNOTATION, SETTINGS_ANNOTATION, shortened};
+use crate::secret::fingerprint;
 use serde_json::Value;
 use std::collections::BTreeMap;
 
 /// A Node's status is large, and the agent reads none of it.
 pub const ONLY_METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+
+/// Where `hybridctl apply` keeps its offers, its records and its lock.
+pub const NAMESPACE: &str = "hybrid-system";
+/// The key of an offer's Secret that holds the update.
+pub const UPDATE_KEY: &str = "update";
+
+/// The name of the Secret that holds a node's update, and of the Role that lets it read that.
+pub fn offer_name(node: &str) -> String {
+    format!("update-{node}")
+}
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -23,8 +34,44 @@ pub struct Access {
 
 impl Access {
     /// The same for any two that lead to the same Node.
-    pub(crate) fn node_url(&self) -> String {
+    pub fn node_url(&self) -> String {
         format!("{}/api/v1/nodes/{}", self.server, self.node)
+    }
+
+    pub fn lease_url(&self) -> String {
+        format!(
+            "{}/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}",
+            self.server, self.node
+        )
+    }
+
+    pub fn offer_url(&self) -> String {
+        format!(
+            "{}/api/v1/namespaces/{NAMESPACE}/secrets/{}",
+            self.server,
+            offer_name(&self.node)
+        )
+    }
+}
+
+/// What the cluster knows of whether a node's kubelet works.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Vitals {
+    pub(crate) is_ready: bool,
+    /// Only ever compared with an earlier one, since the clocks may differ.
+    pub(crate) lease_renewed_at: Option<String>,
+}
+
+impl Vitals {
+    pub fn read(node: &Value, lease: &Value) -> Self {
+        let mut conditions = node["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        Self {
+            is_ready: conditions.any(|its| its["type"] == "Ready" && its["status"] == "True"),
+            lease_renewed_at: lease["spec"]["renewTime"].as_str().map(Into::into),
+        }
     }
 }
 
@@ -35,19 +82,25 @@ pub struct NodeView {
     version: u64,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) report: Option<String>,
+    pub(crate) offer: Option<String>,
+    /// The fingerprint of the annotation that has the node's settings.
+    pub(crate) outline: Option<String>,
 }
 
 impl NodeView {
     pub fn read(object: &Value) -> Option<Self> {
         let metadata = &object["metadata"];
         let labels = metadata["labels"].as_object().into_iter().flatten();
+        let annotation = |name| metadata["annotations"][name].as_str();
         Some(Self {
             uid: metadata["uid"].as_str()?.into(),
             version: metadata["resourceVersion"].as_str()?.parse().unwrap_or(0),
             labels: labels
                 .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into())))
                 .collect(),
-            report: metadata["annotations"][ANNOTATION].as_str().map(Into::into),
+            report: annotation(ANNOTATION).map(Into::into),
+            offer: annotation(OFFER_ANNOTATION).map(|hash| shortened(hash).into()),
+            outline: annotation(SETTINGS_ANNOTATION).map(fingerprint),
         })
     }
 
@@ -89,9 +142,12 @@ impl Watch {
         match (event["type"].as_str(), NodeView::read(&event["object"])) {
             (Some("ADDED" | "MODIFIED"), Some(view)) => {
                 let is_known = self.known.as_ref().is_some_and(|known| {
+                    let version = known.version;
                     view.is_older_than(known)
-                        || (&view.uid, &view.labels, &view.report)
-                            == (&known.uid, &known.labels, &known.report)
+                        || NodeView {
+                            version,
+                            ..view.clone()
+                        } == *known
                 });
                 *seen = Some(view);
                 if is_known {
@@ -118,6 +174,8 @@ pub struct Patch {
     pub body: Value,
     /// To be created once the patch has succeeded.
     pub event: Option<Value>,
+    /// The same, for the result of an update.
+    pub update_event: Option<Value>,
 }
 
 impl Patch {

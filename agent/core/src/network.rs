@@ -4,7 +4,9 @@ use crate::aws::profile::{Issued, Keys};
 use crate::aws::{Reply, session::SessionRequest};
 use crate::cluster::Described;
 use crate::finding::{Code, Finding};
-use crate::kubernetes::{NodeView, Patch, Watch};
+use crate::kubernetes::{Access, NodeView, Patch, Vitals, Watch};
+use crate::rehearsal::Rehearsal;
+use crate::secret::Secret;
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +25,9 @@ pub enum Call {
     },
     WatchNode(Box<Watch>),
     PatchNode(Box<Patch>),
+    FetchOffer(Box<Access>),
+    Rehearse(Box<Rehearsal>),
+    ReadVitals(Box<Access>),
 }
 
 /// The same for any two calls that ask the same thing.
@@ -38,6 +43,9 @@ pub(crate) enum Subject {
     /// With the Node's URL.
     Watch(String),
     Patch,
+    Offer,
+    Rehearsal,
+    Vitals,
 }
 
 impl Call {
@@ -51,6 +59,9 @@ impl Call {
             Self::Reach { .. } => Subject::Reach,
             Self::WatchNode(watch) => Subject::Watch(watch.access.node_url()),
             Self::PatchNode(_) => Subject::Patch,
+            Self::FetchOffer(_) => Subject::Offer,
+            Self::Rehearse(_) => Subject::Rehearsal,
+            Self::ReadVitals(_) => Subject::Vitals,
         }
     }
 }
@@ -64,6 +75,9 @@ pub enum Response {
     Reached,
     /// `None` if there is no such Node.
     Node(Option<NodeView>),
+    /// The bytes of the update. `None` if there is no such Secret, or the node may not read it.
+    Offer(Option<Secret<Vec<u8>>>),
+    Vitals(Vitals),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -115,6 +129,11 @@ pub fn ssm_answers(address: &str, reply: &Reply) -> Result<(), CallError> {
 pub fn registry_answers(address: &str, reply: &Reply) -> Result<(), CallError> {
     let is_up = reply.status == 401 || (reply.status == 200 && !is_web_page(reply));
     answers(is_up, address, reply)
+}
+
+/// Whether the answer is a service's own, whatever it says, and not the page of a proxy on the way.
+pub fn is_from_service(reply: &Reply) -> bool {
+    !is_web_page(reply) && !matches!(reply.status, 407 | 502..=504)
 }
 
 /// For an answer from the cluster that is not the one asked for.

@@ -171,7 +171,9 @@ impl Step {
             Action::RestartControl => Self::RestartControl,
             Action::Remove(path) => Self::Unlink(path),
             // Only the machine makes these.
-            Action::Save(..) | Action::DropTransactions => return None,
+            Action::Save(..) | Action::DropTransactions | Action::Apply(_) | Action::Unset(_) => {
+                return None;
+            }
         })
     }
 
@@ -183,7 +185,7 @@ impl Step {
             }
             Call::Reach { region, registries } => Question::Reachable { region, registries },
             // Only the machine makes these.
-            Call::WatchNode(_) | Call::PatchNode(_) => return None,
+            _ => return None,
         }))
     }
 }

@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub const ANNOTATION: &str = "hybrid-agent/status";
+/// Holds the hash of the update that waits for the node.
+pub const OFFER_ANNOTATION: &str = "hybrid-agent/offer";
+/// Holds the node's settings in outline.
+pub const SETTINGS_ANNOTATION: &str = "hybrid-agent/settings";
 /// Keys may be added to a format, since readers pass over those that they do not know.
 const FORMAT: u32 = 1;
 /// With these, a report stays far below the 256 KiB that a Node's annotations may have.
@@ -25,12 +29,55 @@ pub struct Report {
     /// The BIOS UUID.
     pub machine: Option<String>,
     pub at: Timestamp,
+    #[serde(default)]
+    pub update: Option<UpdateReport>,
     /// A random value, from a machine that may be a clone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) challenge: Option<String>,
     /// The challenges that the original has seen.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) echoes: Vec<String>,
+}
+
+/// The update that is under way, or else the last one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct UpdateReport {
+    /// The hash by which it was offered.
+    pub offer: String,
+    /// `None` until it has ended.
+    pub result: Option<Outcome>,
+    /// Why it ended so, or what it is waiting for.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Outcome {
+    Applied,
+    RolledBack,
+    Refused,
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Applied => "applied",
+            Self::RolledBack => "rolled-back",
+            Self::Refused => "refused",
+        })
+    }
+}
+
+impl UpdateReport {
+    pub(crate) fn new(offer: &str, result: Option<Outcome>, reason: &str) -> Self {
+        Self {
+            offer: shortened(offer).into(),
+            result,
+            reason: shortened(reason).into(),
+        }
+    }
 }
 
 pub(crate) fn shortened(line: &str) -> &str {
@@ -54,6 +101,7 @@ impl Report {
             version: env!("CARGO_PKG_VERSION").into(),
             machine,
             at,
+            update: None,
             challenge: None,
             echoes: Vec::new(),
         }

@@ -26,6 +26,13 @@ impl<T> fmt::Debug for Secret<T> {
     }
 }
 
+/// 32 random bytes, in hex. `None` if the system has no source of them.
+pub(crate) fn random() -> Option<String> {
+    let mut bytes = [0; 32];
+    aws_lc_rs::rand::fill(&mut bytes).ok()?;
+    Some(hex::encode(bytes))
+}
+
 /// Hex SHA-256, for recognising a value later without keeping it.
 pub fn fingerprint(bytes: impl AsRef<[u8]>) -> String {
     use aws_lc_rs::digest::{SHA256, digest};

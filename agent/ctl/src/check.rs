@@ -46,6 +46,17 @@ impl Target {
         check::Target::new(self.options(), self.variant)
     }
 
+    /// With certificates judged as of this time.
+    pub fn at(&self, now: jiff::Timestamp) -> check::Target {
+        check::Target::new(
+            Options {
+                now,
+                ..self.options()
+            },
+            self.variant,
+        )
+    }
+
     pub fn options(&self) -> Options {
         Options {
             os_version: self.os_version,

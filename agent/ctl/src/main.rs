@@ -1,12 +1,14 @@
 //! `hybridctl`: the operator's side.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod apply;
 mod check;
 mod cluster;
 mod files;
 mod fleet;
 mod output;
 mod ova;
+mod plan;
 mod render;
 mod retire;
 mod scratch;
@@ -55,6 +57,16 @@ enum Command {
         after_help = "Example:\n  hybridctl status fleet.yaml --expiring 30d\n\nExits 1 if a node has failed, or matches --expiring."
     )]
     Status(status::Arguments),
+    /// Show how the running nodes differ from a fleet file, and what a change would take
+    #[command(
+        after_help = "Examples:\n  hybridctl plan fleet.yaml\n  hybridctl plan fleet.yaml --against old/fleet.yaml --check\n\nIt changes nothing. With --check, it exits 3 if anything differs."
+    )]
+    Plan(plan::Arguments),
+    /// Change the running nodes to match a fleet file; each node rolls a bad change back by itself
+    #[command(
+        after_help = "Example:\n  hybridctl apply fleet.yaml --pool web --max-unavailable 3\n\nIt stops at the first node that fails, and exits 1. After Ctrl-C, run it again."
+    )]
+    Apply(apply::Arguments),
     /// Create and list SSM activations
     #[command(after_help = "Example:\n  hybridctl activation list --region us-west-2")]
     Activation(ssm::Arguments<ssm::activation::Command>),
@@ -94,6 +106,8 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Ova(arguments) => ova::run(&arguments)?,
         Command::Activation(arguments) => ssm::activation::run(arguments)?,
         Command::Status(arguments) => return status::run(&arguments),
+        Command::Plan(arguments) => return plan::run(&arguments),
+        Command::Apply(arguments) => return apply::run(&arguments),
         Command::Node(arguments) => ssm::node::run(arguments)?,
         Command::Schema => output::print(include_str!("../fleet.schema.json").trim_end()),
         Command::Completions { shell } => {

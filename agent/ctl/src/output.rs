@@ -50,13 +50,14 @@ pub fn note(text: impl std::fmt::Display) {
     let _ = writeln!(anstream::stderr(), "{text}");
 }
 
-pub fn confirm(question: &str) -> anyhow::Result<()> {
+/// `done` follows "nothing was".
+pub fn confirm(question: &str, done: &str) -> anyhow::Result<()> {
     note(format_args!("{question} [y/N]"));
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     anyhow::ensure!(
         matches!(&*answer.trim().to_lowercase(), "y" | "yes"),
-        "nothing was removed: answer y, or give --yes"
+        "nothing was {done}: answer y, or give --yes"
     );
     Ok(())
 }

@@ -12,13 +12,14 @@ use serde::de::DeserializeOwned;
 use std::{error::Error, time::Duration};
 
 const UNREADABLE: &str = "the reply is cut short or unreadable";
-const TRANSACTION_PREFIX: &str = "hybrid-agent-";
 
 /// Far more than all of a host's settings, whose largest part is 2 MiB of user-data.
 const LARGEST_REPLY: usize = 16 << 20;
 
 pub struct Api {
     client: Client,
+    /// Starts the name of each transaction.
+    prefix: &'static str,
 }
 
 impl Api {
@@ -31,7 +32,18 @@ impl Api {
             .pool_max_idle_per_host(0)
             .timeout(deadline)
             .build()?;
-        Ok(Self { client })
+        Ok(Self {
+            client,
+            prefix: "hybrid-agent-",
+        })
+    }
+
+    /// An agent that starts drops its abandoned transactions, and must not take its guard's for those.
+    pub fn of_guard(self) -> Self {
+        Self {
+            prefix: "hybrid-guard-",
+            ..self
+        }
     }
 
     pub async fn os(&self) -> Result<Os, Finding> {
@@ -45,7 +57,7 @@ impl Api {
     /// A new name each time: a request that timed out may still arrive, and must not join a later
     /// transaction.
     pub async fn commit(&self, changes: &Settings) -> Result<(), Finding> {
-        let name = format!("{TRANSACTION_PREFIX}{:016x}", fastrand::u64(..));
+        let name = format!("{}{:016x}", self.prefix, fastrand::u64(..));
         let query = [("tx", &name)];
         let keys: Vec<&str> = changes.keys().collect();
         let what = format!("a change to {}", keys.join(", "));
@@ -57,15 +69,16 @@ impl Api {
     }
 
     /// Always with a key: with none, the applier restarts every service and host container.
-    pub async fn reapply(&self, key: &str) -> Result<(), Finding> {
+    pub async fn reapply(&self, keys: &[impl AsRef<str>]) -> Result<(), Finding> {
+        let keys = Vec::from_iter(keys.iter().map(|key| format!("settings.{}", key.as_ref())));
         let request = self.request(Method::POST, "/tx/apply");
-        let request = request.query(&[("keys", format!("settings.{key}"))]);
+        let request = request.query(&[("keys", keys.join(","))]);
         send(request, "a repeated apply").await.map(drop)
     }
 
     pub async fn drop_own_transactions(&self) -> Result<(), Finding> {
         let names: Vec<String> = self.get("/tx/list").await?;
-        for name in names.iter().filter(|n| n.starts_with(TRANSACTION_PREFIX)) {
+        for name in names.iter().filter(|n| n.starts_with(self.prefix)) {
             let request = self.request(Method::DELETE, "/tx").query(&[("tx", name)]);
             send(request, "DELETE /tx").await?;
         }

@@ -1,4 +1,4 @@
-//! Carries out what the core's [`Machine`] asks for. Every decision is the machine's.
+//! Carries out what one of the core's programs asks for. Every decision is the program's.
 
 use crate::api::Api;
 use crate::console;
@@ -8,7 +8,7 @@ use crate::timer::Timer;
 use hybrid_core::bottlerocket::host::Os;
 use hybrid_core::bottlerocket::settings::{CONTROL_ENABLED, Settings};
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::machine::{Action, Machine, Next, Now};
+use hybrid_core::machine::{Action, Guard, Machine, Next, Now, Program};
 use hybrid_core::network::{Call, CallError, Response};
 use hybrid_core::status::State;
 use jiff::Timestamp;
@@ -19,7 +19,7 @@ const API_DEADLINE: Duration = Duration::from_secs(5);
 const NETWORK_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Driver<'a> {
-    machine: Machine,
+    machine: Box<dyn Program>,
     host: &'a Host,
     api: Api,
     timer: Timer,
@@ -31,11 +31,23 @@ pub struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(machine: Machine, host: &'a Host) -> anyhow::Result<Self> {
+    pub fn of_agent(machine: Machine, host: &'a Host) -> anyhow::Result<Self> {
+        Self::new(Box::new(machine), Api::new(host, API_DEADLINE)?, host)
+    }
+
+    pub fn of_guard(guard: Guard, host: &'a Host) -> anyhow::Result<Self> {
+        Self::new(
+            Box::new(guard),
+            Api::new(host, API_DEADLINE)?.of_guard(),
+            host,
+        )
+    }
+
+    fn new(machine: Box<dyn Program>, api: Api, host: &'a Host) -> anyhow::Result<Self> {
         Ok(Self {
             machine,
             host,
-            api: Api::new(host, API_DEADLINE)?,
+            api,
             timer: Timer::new()?,
             started: Instant::now(),
             os: None,
@@ -110,8 +122,10 @@ impl<'a> Driver<'a> {
             Action::Remove(path) => self.host.remove(path),
             Action::Save(path, data) => self.host.write_own(path, data),
             Action::Commit(changes) => self.api.commit(changes).await,
-            Action::Reapply(key) => self.api.reapply(key).await,
-            Action::RestartControl => self.api.reapply(CONTROL_ENABLED).await,
+            Action::Reapply(key) => self.api.reapply(&[key]).await,
+            Action::Apply(keys) => self.api.reapply(keys).await,
+            Action::Unset(keys) => keys.iter().try_for_each(|key| self.host.unset(key)),
+            Action::RestartControl => self.api.reapply(&[CONTROL_ENABLED]).await,
             Action::DropTransactions => self.api.drop_own_transactions().await,
             _ => Err(Code::Unsupported.at(
                 "the agent",

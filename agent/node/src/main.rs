@@ -7,11 +7,9 @@ mod container;
 mod doctor;
 mod driver;
 mod host;
-mod lock;
 mod net;
 mod run;
 mod status;
-
 mod timer;
 
 use anyhow::Context;

@@ -1,7 +1,7 @@
-//! `hybrid-agent run`: the loop, until a signal ends it.
+//! `hybrid-agent run`: the loop of the agent or of its guard, until a signal ends it.
 
-use crate::{EXIT_INVALID, EXIT_WAITING, doctor, driver::Driver, host::Host, lock};
-use hybrid_core::machine::Machine;
+use crate::{EXIT_INVALID, EXIT_WAITING, doctor, driver::Driver, host::Host, host::lock};
+use hybrid_core::machine::{Guard, Machine};
 use hybrid_core::status::State;
 use std::{path::Path, process::ExitCode, time::Duration};
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,15 +16,23 @@ pub async fn run(
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let stopped = ExitCode::from(if once { EXIT_WAITING } else { 0 });
+    let guard = Guard::new(container, host);
+    let explains = !once && guard.is_none();
+    let work = async {
+        match guard {
+            Some(guard) => Driver::of_guard(guard, host)?.run().await,
+            None => drive(host, container, once).await,
+        }
+    };
     let explain = async {
-        if !once {
+        if explains {
             doctor::after_boot::until_joined(host, container, host_root).await;
         }
         std::future::pending().await
     };
     // Any action may be cut short: the next start is just another pass.
     tokio::select! {
-        state = drive(host, container, once) => state.map(exit_code),
+        state = work => state.map(exit_code),
         never = explain => never,
         _ = terminate.recv() => Ok(stopped),
         _ = interrupt.recv() => Ok(stopped),
@@ -55,7 +63,7 @@ async fn drive(host: &Host, container: &str, once: bool) -> anyhow::Result<State
     }
     host.watcher.start();
     let machine = Machine::new(container, host);
-    Driver::new(if once { machine.once() } else { machine }, host)?
+    Driver::of_agent(if once { machine.once() } else { machine }, host)?
         .run()
         .await
 }

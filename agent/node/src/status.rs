@@ -1,6 +1,6 @@
 //! `hybrid-agent status`.
 
-use crate::{console, host::Host, lock};
+use crate::{console, host::Host, host::lock};
 use hybrid_core::machine::recorded_status;
 use hybrid_core::status::{State, Status};
 

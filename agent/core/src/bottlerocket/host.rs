@@ -23,6 +23,10 @@ pub trait HostView {
     fn lists_processes(&self) -> bool {
         false
     }
+    /// Whether an agent holds the lock of the host container with this name.
+    fn runs_agent(&self, _container: &str) -> bool {
+        false
+    }
     /// Whether every [`HostView::watched_file`] of this pass is in fact watched.
     fn notices_changes(&self) -> bool {
         true

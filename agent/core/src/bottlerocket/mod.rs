@@ -7,6 +7,7 @@ pub mod model;
 pub(crate) mod netdog;
 pub(crate) mod objections;
 pub mod path;
+pub(crate) mod public;
 pub mod registry;
 pub mod settings;
 pub mod variant;

@@ -11,6 +11,11 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+/// The bootstrap commands by which a fleet's machine stores its file and reboots. Commands run in the
+/// order of their names, so these run before any of the operator's.
+pub(crate) const STORE_COMMAND: &str = "bootstrap-commands.00-network";
+pub(crate) const REBOOT_COMMAND: &str = "bootstrap-commands.01-network-reboot";
+
 const DHCP: [&str; 3] = ["primary", "dhcp4", "dhcp6"];
 const STATIC: [&str; 3] = ["static4", "static6", "route"];
 const BOND: [&str; 5] = ["kind", "mode", "interfaces", "monitoring", "min-links"];

@@ -3,6 +3,7 @@
 use crate::document::tree::Element;
 use crate::finding::{Code, Finding};
 use crate::text::redacted;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use std::fmt;
 
 const WRITABLE: [&str; 8] = [
@@ -81,6 +82,11 @@ impl HostPath {
     /// A host container's persistent directory.
     pub fn of_container(name: &str) -> Self {
         Self::known(HOST_CONTAINERS).join(name)
+    }
+
+    /// One of the agent's files that a reboot is to empty.
+    pub(crate) fn in_memory(container: &str, name: &str) -> Self {
+        Self::known("/run/hybrid-agent").join(container).join(name)
     }
 
     pub fn parse(text: &str, place: impl fmt::Display) -> Result<Self, Finding> {
@@ -176,6 +182,16 @@ impl HostPath {
             Some(cause) => Err(forbidden(&element.place, cause)),
         }
     }
+}
+
+/// The file in which Bottlerocket's datastore keeps a setting. The API has no way to unset one.
+pub fn datastore_file(key: &str) -> HostPath {
+    const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
+    let settings = HostPath::known("/var/lib/bottlerocket/datastore/current/live/settings");
+    let names = super::settings::segments(key).into_iter();
+    names.fold(settings, |path, name| {
+        path.join(&utf8_percent_encode(name, ENCODED).to_string())
+    })
 }
 
 pub fn forbidden(place: impl fmt::Display, cause: String) -> Finding {

@@ -41,6 +41,25 @@ impl Allowance {
     }
 }
 
+/// JSON's text, with an escape for each character that YAML refuses or reads as a line break.
+pub(crate) fn of_json(value: &serde_json::Value) -> String {
+    let needs_escape = |c| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
+    let escaped = |part: &str| match part.chars().next_back().filter(|last| needs_escape(*last)) {
+        Some(last) => format!("{}\\u{:04x}", part.trim_end_matches(last), u32::from(last)),
+        None => part.into(),
+    };
+    value
+        .to_string()
+        .split_inclusive(needs_escape)
+        .map(escaped)
+        .collect()
+}
+
 /// The stream's documents, less the empty ones.
 pub fn parse(text: &str, origin: &str, allowance: &mut Allowance) -> Result<Vec<Element>, Finding> {
     let options = serde_saphyr::options! {

@@ -163,6 +163,7 @@ codes! {
         StateUnreadable = "state-unreadable",
         TwoMachines = "two-machines",
         UntrustedCa = "untrusted-ca",
+        UpdateUnfinished = "update-unfinished",
         UsingLastValid = "using-last-valid",
     }
 }

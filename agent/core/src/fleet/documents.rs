@@ -3,8 +3,10 @@
 use super::layer::NODE_CONFIG_KEYS;
 use super::sources::Sources;
 use crate::document::tree::{Element, Spelling, Value};
+use crate::document::yaml;
 use crate::finding::{Code, Finding, Findings};
 use crate::userdata::{API_VERSION, DEFAULT_PAIR_PATHS};
+use serde_json::Value as Json;
 
 const PAIR_FILES: [&str; 2] = ["certificateFile", "privateKeyFile"];
 
@@ -58,24 +60,10 @@ pub fn take(
 }
 
 /// JSON is YAML, and leaves no doubt about what is text.
-pub fn user_data(documents: &[Element]) -> String {
-    let texts = documents
-        .iter()
-        .filter(|document| !document.is_empty())
-        .map(|document| format!("{}\n", document.to_json()));
-    // JSON may hold these as they are. YAML refuses them, or reads them as line breaks.
-    let needs_escape = |c| {
-        matches!(
-            c,
-            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
-        )
-    };
-    let text = texts.collect::<Vec<_>>().join("---\n");
-    let escaped = |part: &str| match part.chars().next_back().filter(|last| needs_escape(*last)) {
-        Some(last) => format!("{}\\u{:04x}", part.trim_end_matches(last), u32::from(last)),
-        None => part.into(),
-    };
-    text.split_inclusive(needs_escape).map(escaped).collect()
+pub fn user_data(documents: &[Json]) -> String {
+    let is_empty = |document: &Json| document.as_object().is_none_or(|table| table.is_empty());
+    let texts = documents.iter().filter(|document| !is_empty(document));
+    Vec::from_iter(texts.map(|document| yaml::of_json(document) + "\n")).join("---\n")
 }
 
 /// JSON has no `!!binary`.

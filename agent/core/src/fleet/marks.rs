@@ -6,10 +6,12 @@ use crate::document::tree::{Element, Value};
 use crate::finding::{Code, Findings};
 use crate::names;
 use crate::text::redacted;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Ties an `mi-` ID to its VM.
 pub const NAME_LABEL: &str = "hybrid-agent/name";
+/// The same name, from `hybridctl apply`. Kubernetes lets no node set this one.
+pub const PIN_LABEL: &str = "node-restriction.kubernetes.io/hybrid-name";
 
 /// Takes out of both layers the labels and taints that the later one gives as `null`.
 pub fn remove_unset(all: &mut Element, later: &mut Element, findings: &mut Findings) {
@@ -109,6 +111,30 @@ fn marks_in(list: &Element) -> BTreeSet<String> {
     marks
 }
 
+/// The layer's labels that a node may not give itself.
+pub fn reserved_labels(layer: &Element, findings: &mut Findings) -> BTreeMap<String, String> {
+    let mut reserved = BTreeMap::new();
+    for (key, value) in layer
+        .get("labels")
+        .map_or(&[][..], |labels| labels.entries(findings))
+    {
+        if key == PIN_LABEL {
+            findings.error(Code::BadName.at(
+                &value.place,
+                "`hybridctl apply` gives this label the node's name",
+                "remove it",
+            ));
+        } else if names::is_reserved_label(key) && names::is_label_key(key) {
+            let text = value.checked(
+                "a label's value: at most 63 letters, digits, `.`, `_` and `-`",
+                names::is_label_value,
+            );
+            reserved.extend(findings.keep(text).map(|text| (key.clone(), text)));
+        }
+    }
+    reserved
+}
+
 /// Takes the two keys out of the layer, as settings. The labels go into kubelet's flags as well, so
 /// that the agent's user-data has them.
 pub fn take(layer: &mut Element, model: Reader, findings: &mut Findings) -> Settings {
@@ -133,7 +159,7 @@ pub fn take(layer: &mut Element, model: Reader, findings: &mut Findings) -> Sett
             findings.warn(Code::NoEffect.at(
                 &value.place,
                 cause,
-                "set it with `kubectl label node` once the node has joined",
+                "run `hybridctl apply` once the node has joined, which sets it",
             ));
         } else {
             return true;

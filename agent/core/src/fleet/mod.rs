@@ -20,14 +20,16 @@ mod roster;
 mod secrets;
 mod sources;
 mod tally;
+mod wanted;
 
-pub use marks::NAME_LABEL;
+pub use marks::{NAME_LABEL, PIN_LABEL};
 pub use node::{Node, Rendered};
 pub use released::{Load, Renderer, parse};
 pub use review::{Review, Selection};
 pub use roster::{Cluster, Member};
 pub use secrets::Secrets;
 pub use sources::{Inputs, Unread};
+pub use wanted::Wanted;
 
 use crate::document::tree::Element;
 use crate::document::yaml;

@@ -4,7 +4,7 @@
 //! the file by a bootstrap command, and reboots.
 
 use crate::bottlerocket::model::Reader;
-use crate::bottlerocket::netdog;
+use crate::bottlerocket::netdog::{self, REBOOT_COMMAND, STORE_COMMAND};
 use crate::bottlerocket::settings::{NAME_SERVERS, NODE_IP, Settings};
 use crate::document::tree::{Element, Place};
 use crate::finding::{Code, Finding, Findings};
@@ -14,9 +14,6 @@ use serde_json::json;
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-/// They run in the order of their names, so before any of the operator's.
-pub const STORE_COMMAND: &str = "bootstrap-commands.00-network";
-const REBOOT_COMMAND: &str = "bootstrap-commands.01-network-reboot";
 const KEYS: [&str; 11] = [
     "addresses",
     "device",

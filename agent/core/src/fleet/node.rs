@@ -3,8 +3,9 @@
 use super::host::{Host, agent_key, set_twice};
 use super::marks::NAME_LABEL;
 use super::sources::Sources;
-use super::{documents, network};
-use crate::bottlerocket::host::NoHost;
+use super::wanted::{self, Wanted};
+use super::{documents, marks, network};
+use crate::bottlerocket::host::{DEFAULT_CONTAINER, NoHost};
 use crate::bottlerocket::registry::DEFAULT_REGISTRY;
 use crate::bottlerocket::settings::{self, HOSTNAME, LABELS, Settings, segments};
 use crate::check::{self, Target};
@@ -12,8 +13,9 @@ use crate::document::tree::{Element, Place};
 use crate::finding::{Code, Finding, Findings};
 use crate::provider::claim::{Claim, Proof};
 use crate::secret::fingerprint;
-use crate::spec::{Provider, Spec};
+use crate::spec::{LaterOptions, Provider, Spec};
 use crate::text::to_base64;
+use crate::update::{Outline, Source, certificate_item};
 use crate::{identity, pki, userdata};
 use std::collections::BTreeSet;
 
@@ -22,6 +24,7 @@ pub struct Node {
     name: String,
     pub(super) provider: Provider,
     pub(super) rendered: Rendered,
+    pub(super) wanted: Option<Box<Wanted>>,
 }
 
 impl Node {
@@ -72,6 +75,15 @@ pub struct Parts {
     pub settings: Settings,
     pub documents: [Element; 2],
     pub spec: Option<Spec>,
+    pub options: LaterOptions,
+}
+
+/// What a node is made for, besides its layer.
+pub struct Purpose<'a> {
+    /// The values that came from variables.
+    pub variables: &'a [String],
+    /// It is to be compared with a running node.
+    pub is_running: bool,
 }
 
 pub struct Maker<'a> {
@@ -116,8 +128,10 @@ impl Maker<'_> {
         let (documents, has_every_file) =
             documents::take(&mut layer, name, self.sources, self.findings);
         let origin = layer.place.to_string();
-        let mut checked =
-            userdata::read_documents(&documents, &self.target.options.context(&origin, &settings));
+        let (mut checked, options) = userdata::read_documents_whole(
+            &documents,
+            &self.target.options.context(&origin, &settings),
+        );
         // A file that cannot be read has been reported, and should not be called missing as well.
         checked.findings.errors.retain(|error| {
             has_every_file || !(error.is(Code::MissingKey) || error.is(Code::HalfPair))
@@ -127,6 +141,7 @@ impl Maker<'_> {
             settings,
             documents,
             spec: checked.spec,
+            options,
         }
     }
 
@@ -136,7 +151,11 @@ impl Maker<'_> {
         name: &str,
         mut layer: Element,
         identity: &mut Identity,
+        purpose: &Purpose,
     ) -> Option<Node> {
+        let reserved_labels = purpose
+            .is_running
+            .then(|| marks::reserved_labels(&layer, self.findings));
         self.take_os(&mut layer);
         let place = layer.get("settings").unwrap_or(&layer).place.clone();
         let network = match layer.take("network") {
@@ -148,13 +167,16 @@ impl Maker<'_> {
             mut settings,
             documents,
             spec,
+            mut options,
         } = self.parts(layer, Some(name));
         let addresses = network.iter().flat_map(|its| &its.addresses);
         identity.extend(addresses.map(|address| ("address", address.clone())));
         identity.extend(
-            node_ip(&settings)
-                .into_iter()
-                .chain(lone_certificate.map(|its| ("certificate", its))),
+            node_ip(&settings).into_iter().chain(
+                lone_certificate
+                    .iter()
+                    .map(|(leaf, _)| ("certificate", fingerprint(&leaf.der))),
+            ),
         );
         let (spec, network) = spec
             .zip(network)
@@ -170,6 +192,15 @@ impl Maker<'_> {
         self.add(&mut settings, &network.settings, &place);
         let mut wanted = self.findings.keep(known_before_boot(&spec, &settings))?;
         wanted.set(&settings::key(LABELS, NAME_LABEL), name);
+        let mut documents = documents.map(|document| document.to_json());
+        if options.updates || purpose.is_running {
+            [&settings, &wanted]
+                .into_iter()
+                .for_each(|given| wanted::list_settings(given, purpose.variables, &mut options));
+        }
+        if options.updates {
+            wanted::write_lists(&mut documents[1], &options);
+        }
         wanted.set(
             &agent_key("user-data"),
             to_base64(documents::user_data(&documents)),
@@ -195,12 +226,38 @@ impl Maker<'_> {
                 identity.extend(settings.text(key).map(|text| (kind, text.into())));
             }
         }
+        let wanted = reserved_labels.map(|reserved_labels| {
+            let variant = self.target.variant.map(|variant| variant.to_string());
+            let mut outline = Outline::of_file(&Source {
+                settings: &settings,
+                spec: &spec,
+                options: &options,
+                container: DEFAULT_CONTAINER,
+                variant: variant.as_deref(),
+                seal_key: "",
+            });
+            outline
+                .given
+                .extend(lone_certificate.map(|(leaf, chain)| certificate_item(&leaf, &chain)));
+            Box::new(Wanted {
+                name: name.into(),
+                pool: String::new(),
+                site: None,
+                outline,
+                reserved_labels,
+                settings: settings.clone(),
+                documents,
+                options,
+                files: spec.files.iter().map(|file| file.path.clone()).collect(),
+            })
+        });
         self.findings
             .absorb(check::settings_for(&settings, Some(spec), &self.target).findings);
         Some(Node {
             name: name.into(),
             provider,
             rendered: Rendered(settings),
+            wanted,
         })
     }
 
@@ -218,8 +275,12 @@ impl Maker<'_> {
         settings.overlay(more);
     }
 
-    /// Checks a certificate whose key was passed over, and gives its fingerprint.
-    fn take_lone_certificate(&mut self, layer: &mut Element, node: &str) -> Option<String> {
+    /// Checks a certificate whose key was passed over, and gives it with its chain.
+    fn take_lone_certificate(
+        &mut self,
+        layer: &mut Element,
+        node: &str,
+    ) -> Option<(pki::Certificate, Vec<pki::Certificate>)> {
         let role = layer.get_mut("hybrid")?.get_mut("iamRolesAnywhere")?;
         role.take(super::secrets::KEY_PASSED_OVER)?;
         let file = self
@@ -246,7 +307,7 @@ impl Maker<'_> {
         {
             self.findings.add(finding);
         }
-        Some(fingerprint(&leaf.der))
+        Some((leaf, chain))
     }
 }
 

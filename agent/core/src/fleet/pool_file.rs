@@ -3,8 +3,8 @@
 use super::documents;
 use super::host::agent_key;
 use super::node::{Maker, Parts};
-use crate::bottlerocket::model;
-use crate::bottlerocket::settings::{self, CONTROL_ENABLED, Settings, comparable, items, segments};
+use crate::bottlerocket::public::is_public;
+use crate::bottlerocket::settings::{self, CONTROL_ENABLED, Settings, segments};
 use crate::document::tree::Element;
 use crate::finding::Findings;
 use crate::{check, identity, text};
@@ -84,6 +84,7 @@ fn attempt(maker: &mut Maker, mut layer: Element, common: &Common) -> Option<Set
         mut settings,
         documents: [mut node_config, _],
         spec,
+        ..
     } = maker.parts(layer, None);
     settings.overlay(&identity::common(&spec?, &settings, None));
     settings.retain(|key| !key.ends_with("/hybrid-credential-provider\""));
@@ -104,7 +105,10 @@ fn attempt(maker: &mut Maker, mut layer: Element, common: &Common) -> Option<Set
     )]);
     shared.set(
         &agent_key("user-data"),
-        text::to_base64(documents::user_data(&[node_config, provider])),
+        text::to_base64(documents::user_data(&[
+            node_config.to_json(),
+            provider.to_json(),
+        ])),
     );
     maker
         .findings
@@ -137,53 +141,4 @@ fn public_part(all: &Settings) -> Settings {
     let mut public = all.clone();
     public.retain(|key| !withheld.contains(&entry_of(key)));
     public
-}
-
-fn is_public(key: &str, value: &Value) -> bool {
-    let has_no_login = |url: &Value| !url.to_string().contains(['@', '?']);
-    match &segments(key)[..] {
-        ["aws", "profile" | "region"]
-        | ["boot" | "kernel" | "kubelet-device-plugins" | "motd", ..]
-        | ["bootstrap-containers" | "host-containers", _, "source"]
-        | [
-            "kubernetes",
-            "allowed-unsafe-sysctls"
-            | "cluster-certificate"
-            | "cluster-domain"
-            | "cluster-name"
-            | "node-labels"
-            | "node-taints"
-            | "reserved-cpus"
-            | "container-runtime-endpoint"
-            | "pod-infra-container-image",
-            ..,
-        ]
-        | ["kubernetes", "credential-providers", _, "image-patterns"]
-        | ["metrics", "service-checks"]
-        | ["network", "no-proxy"]
-        | ["ntp", _]
-        | ["pki", _, "data"]
-        | ["updates", "version-lock"] => true,
-        ["container-registry", "mirrors", ..]
-        | ["kubernetes", "api-server"]
-        | ["metrics", "metrics-url"]
-        | ["network", "https-proxy"]
-        | ["updates", "metadata-base-url" | "targets-base-url"] => has_no_login(value),
-        ["bootstrap-commands", _, "commands"] => {
-            items(value).all(|command| command[1] == "ephemeral-storage")
-        }
-        ["host-containers", "admin", "user-data"] => {
-            has_only_public_keys(&comparable(value).concat())
-        }
-        path => model::has_plain_type(path),
-    }
-}
-
-fn has_only_public_keys(user_data: &str) -> bool {
-    let given: Value =
-        serde_json::from_slice(&text::from_strict_base64(user_data).unwrap_or_default())
-            .unwrap_or_default();
-    let keys = &given["ssh"]["authorized-keys"];
-    given == serde_json::json!({"ssh": {"authorized-keys": keys}})
-        && items(keys).all(|key| key.as_str().is_some_and(|key| key.contains(" AAAA")))
 }

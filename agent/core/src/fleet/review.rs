@@ -1,11 +1,11 @@
 //! Every node of a fleet, made and checked, alone and beside the others.
 
-use super::node::{Identity, Maker, Node};
+use super::node::{Identity, Maker, Node, Purpose};
 use super::pool_file::{self, Common};
 use super::secrets::{self, Secrets};
 use super::sources::Sources;
 use super::tally::Tally;
-use super::{Fleet, Merged, Pool};
+use super::{Fleet, Merged, Pool, Wanted};
 use crate::bottlerocket::settings::Settings;
 use crate::check::Target;
 use crate::document::tree::Element;
@@ -113,6 +113,8 @@ pub(super) struct Reviewer<'a> {
     /// The first node with each part of an identity, and whether that node is selected.
     pub owners: BTreeMap<(&'static str, String), (String, bool)>,
     pub review: Review,
+    /// The nodes are to be compared with running ones.
+    is_running: bool,
 }
 
 impl Fleet<'_> {
@@ -125,10 +127,43 @@ impl Fleet<'_> {
         findings: &mut Findings,
         mut each: impl FnMut(Node) -> ControlFlow<()>,
     ) -> Review {
+        self.review_by(
+            Reviewer::new(&self.sources, target, secrets, selection),
+            findings,
+            &mut each,
+        )
+    }
+
+    /// What the file asks of each selected node once it runs. No activation is read.
+    pub fn wanted(
+        &self,
+        target: Target,
+        selection: &Selection,
+        secrets: Secrets,
+        findings: &mut Findings,
+    ) -> Vec<Wanted> {
+        let reviewer = Reviewer {
+            is_running: true,
+            ..Reviewer::new(&self.sources, target, secrets, selection)
+        };
+        let mut all = Vec::new();
+        self.review_by(reviewer, findings, &mut |node| {
+            all.extend(node.wanted.map(|wanted| *wanted));
+            ControlFlow::Continue(())
+        });
+        all
+    }
+
+    fn review_by(
+        &self,
+        mut reviewer: Reviewer,
+        findings: &mut Findings,
+        each: &mut dyn FnMut(Node) -> ControlFlow<()>,
+    ) -> Review {
+        let selection = reviewer.selection;
         if findings.errors.is_empty() {
             selection.check(&self.pools, findings);
         }
-        let mut reviewer = Reviewer::new(&self.sources, target, secrets, selection);
         let is_past_a_limit = findings.errors.iter().any(|error| error.is(Code::Limit));
         let mut each = |node| {
             if findings.errors.is_empty() {
@@ -164,6 +199,7 @@ impl<'a> Reviewer<'a> {
             tally: Tally::default(),
             owners: BTreeMap::new(),
             review: Review::default(),
+            is_running: false,
         }
     }
 
@@ -185,6 +221,7 @@ impl<'a> Reviewer<'a> {
             let Merged {
                 mut layer,
                 is_complete,
+                site,
                 ..
             } = merged;
             is_wanted |= is_selected;
@@ -199,7 +236,7 @@ impl<'a> Reviewer<'a> {
             }
             self.tally.add(name, &layer, &pool.layer.place, found);
             first_layer.get_or_insert(layer);
-            let Some(node) = node else {
+            let Some(mut node) = node else {
                 knows_every_node = false;
                 continue;
             };
@@ -209,11 +246,14 @@ impl<'a> Reviewer<'a> {
                 .get_or_insert_with(|| settings.keys().map(Into::into).collect());
             keys.retain(|key| settings.get(key).is_some());
             common.is_ssm &= node.provider == Provider::Ssm;
+            if let Some(wanted) = &mut node.wanted {
+                (wanted.pool, wanted.site) = (pool.name.clone(), site);
+            }
             if is_selected {
                 each(node)?;
             }
         }
-        if is_wanted && knows_every_node && !self.tally.has_errors() {
+        if is_wanted && knows_every_node && !self.is_running && !self.tally.has_errors() {
             self.shared(pool, first_layer.as_ref(), common);
         }
         ControlFlow::Continue(())
@@ -232,6 +272,9 @@ impl<'a> Reviewer<'a> {
         } else {
             Secrets::Unread
         };
+        if self.is_running {
+            secrets::pass_over_activation(layer);
+        }
         let absent = secrets::resolve(
             layer,
             self.sources,
@@ -245,7 +288,15 @@ impl<'a> Reviewer<'a> {
             sources: self.sources,
             findings: found,
         }
-        .node(name, layer.clone(), &mut identity);
+        .node(
+            name,
+            layer.clone(),
+            &mut identity,
+            &Purpose {
+                variables: &absent.values,
+                is_running: self.is_running && is_selected,
+            },
+        );
         let node = node.filter(|_| found.errors.is_empty());
         found.errors.retain(|error| !absent.explains(error));
         found.warnings.retain(|warning| !absent.explains(warning));

@@ -57,6 +57,8 @@ pub const KEY_PASSED_OVER: &str = "\0key passed over";
 pub struct Absent {
     /// The variables and files, for people.
     pub names: BTreeSet<String>,
+    /// The values of the variables that were not passed over.
+    pub values: Vec<String>,
     /// The places of the tables that have lost a value.
     tables: BTreeSet<String>,
     /// What `cluster` lacks is reported at the whole layer.
@@ -121,6 +123,19 @@ pub fn resolve(
     resolver.absent
 }
 
+/// An activation is for the first boot, so a running node is checked with a stand-in for it.
+pub fn pass_over_activation(layer: &mut Element) {
+    if let Some(ssm) = layer
+        .get_mut("hybrid")
+        .and_then(|hybrid| hybrid.get_mut("ssm"))
+    {
+        let of_activation = STAND_INS
+            .iter()
+            .filter(|(key, _)| key.starts_with("activation"));
+        *ssm = ssm.map(of_activation.map(|(key, text)| (*key, ssm.derived(text))));
+    }
+}
+
 /// Whether any `{fromEnv: NAME}` in the element has such a name.
 fn names_a_variable(element: &Element, is_such: &dyn Fn(&str) -> bool) -> bool {
     match (&element.value, element.get("fromEnv")) {
@@ -166,7 +181,11 @@ impl Resolver<'_> {
         if let Some(name) = element.get("fromEnv").cloned() {
             element.allow_keys(&["fromEnv"], self.findings);
             match self.variable(&name) {
-                Some(text) => *element = element.derived(&text),
+                Some(text) => {
+                    *element = element.derived(&text);
+                    let is_public = key == "image" || ["cluster", "os"].contains(&table);
+                    self.absent.values.extend(Some(text).filter(|_| !is_public));
+                }
                 None => return self.stand_in(key, element),
             }
         }

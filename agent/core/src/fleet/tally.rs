@@ -1,6 +1,6 @@
 //! The findings of many nodes, with each problem said once, where it can be mended.
 
-use super::network::STORE_COMMAND;
+use crate::bottlerocket::netdog::STORE_COMMAND;
 use crate::bottlerocket::settings::{self, segments};
 use crate::document::tree::{Element, Place};
 use crate::finding::{Finding, Findings};

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 
 pub struct Directory {
-    container: String,
+    pub(super) container: String,
     /// Read once: a change restarts the container, and the file is torn just before that.
     pub(super) sources: Sources,
     pub(super) state: StoredFile<Stored>,
@@ -89,9 +89,7 @@ impl Directory {
 
 /// The status goes here, in memory, while the disk cannot take it.
 fn spare_status(container: &str) -> HostPath {
-    HostPath::known("/run/hybrid-agent")
-        .join(container)
-        .join(STATUS)
+    HostPath::in_memory(container, STATUS)
 }
 
 /// What the last pass recorded, with its times judged against the clock.
@@ -132,7 +130,7 @@ pub(super) struct StoredFile<T> {
 }
 
 impl<T: Default + PartialEq + Serialize + DeserializeOwned> StoredFile<T> {
-    fn open(path: HostPath, host: &dyn HostView) -> Self {
+    pub fn open(path: HostPath, host: &dyn HostView) -> Self {
         let seen = host.file(&path);
         if let Some(format) = later_format(seen.bytes()) {
             // That release will want its file again, so this one keeps its own beside it.

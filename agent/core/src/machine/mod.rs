@@ -5,25 +5,28 @@
 mod clones;
 mod console;
 mod directory;
+mod guard;
 mod node_patch;
 mod pacing;
 mod planner;
 mod reporter;
 mod tasks;
+mod updater;
 
 pub use crate::health::Health;
 pub use crate::reconcile::Action;
 pub use crate::timing::{Now, backoff};
 pub use console::Level;
 pub use directory::{Directory, recorded_status};
+pub use guard::Guard;
 
 use crate::bottlerocket::container::STATUS;
-use crate::bottlerocket::host::{FileData, HostView, Os, Seen};
+use crate::bottlerocket::host::{FileData, HostView, Observed, Os, Seen};
 use crate::bottlerocket::settings::Settings;
 use crate::finding::{Code, Finding};
 use crate::metrics::Metrics;
 use crate::network::{Call, CallError, Response, Subject};
-use crate::reconcile::{Plan, Saving};
+use crate::reconcile::{Plan, Record, Saving};
 use crate::status::{State, Status};
 use crate::stored;
 use clones::Clones;
@@ -33,6 +36,7 @@ use planner::{File, Planner};
 use reporter::Reporter;
 use std::{collections::VecDeque, time::Duration};
 use tasks::{Progress, Task};
+use updater::Updater;
 
 const ONCE_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -54,6 +58,32 @@ pub enum Next {
     Exit(State),
 }
 
+/// What a driver runs: the agent's [`Machine`], or the [`Guard`] of an update.
+pub trait Program {
+    fn pass(&mut self, api: Result<(&Os, &Settings), Finding>, host: &dyn HostView, now: Now);
+    fn next(&mut self, now: Now) -> Next;
+    fn finished(&mut self, result: Result<(), Finding>, now: Now);
+    fn answered(&mut self, call: &Call, result: Result<Response, CallError>, now: Now);
+}
+
+impl Program for Machine {
+    fn pass(&mut self, api: Result<(&Os, &Settings), Finding>, host: &dyn HostView, now: Now) {
+        self.pass(api, host, now);
+    }
+
+    fn next(&mut self, now: Now) -> Next {
+        self.next(now)
+    }
+
+    fn finished(&mut self, result: Result<(), Finding>, now: Now) {
+        self.finished(result, now);
+    }
+
+    fn answered(&mut self, call: &Call, result: Result<Response, CallError>, now: Now) {
+        self.answered(call, result, now);
+    }
+}
+
 pub struct Machine {
     planner: Planner,
     once: bool,
@@ -66,6 +96,7 @@ pub struct Machine {
     /// During a rest, when the next pass is due.
     pass_at: Option<Duration>,
     reporter: Reporter,
+    updater: Updater,
     console: Console,
     metrics: Metrics,
     /// What `status.json` holds.
@@ -90,6 +121,7 @@ impl Machine {
             pacing: Pacing::default(),
             pass_at: None,
             reporter: Reporter::new(Clones::new(host)),
+            updater: Updater::new(container, host),
             console: Console::default(),
             metrics: Metrics::default(),
             saved_status: None,
@@ -117,9 +149,12 @@ impl Machine {
             .clones
             .note_identity(&mut self.planner.memory.record);
         self.reporter.clones.echo_if_due(now);
-        let mut plan = match api {
-            Ok((os, settings)) => self.planner.plan(os, settings, host, now),
-            Err(why) => self.planner.plan_without_api(why, host, now),
+        self.updater.look(host);
+        self.planner.follow(&self.updater);
+        let seen = api.map(|(os, settings)| Observed { settings, os, host });
+        let mut plan = match &seen {
+            Ok(seen) => self.planner.plan(seen, now),
+            Err(why) => self.planner.plan_without_api(why.clone(), host, now),
         };
         self.reporter
             .clones
@@ -129,6 +164,10 @@ impl Machine {
         }
         self.tasks.clear();
         self.pass_at = None;
+        let update = seen
+            .ok()
+            .filter(|_| !self.once)
+            .and_then(|seen| self.plan_update(&seen, &mut plan, now));
         self.start(std::mem::take(&mut plan.calls));
         let actions = std::mem::take(&mut plan.actions);
         if actions
@@ -141,6 +180,7 @@ impl Machine {
         self.tasks.extend(actions.into_iter().map(Task::Act));
         self.tasks
             .extend([File::State, File::Record, File::UserData].map(Task::Save));
+        self.tasks.extend(update.map(Task::Update));
         self.tasks.push_back(Task::Conclude);
         let metrics_file = self.planner.metrics_file();
         self.progress = Progress {
@@ -149,6 +189,29 @@ impl Machine {
             metrics: metrics_file.map(|path| (path.clone(), host.file(path))),
             ..Progress::of(plan)
         };
+    }
+
+    /// Adds the updater's call and its wait to the plan, and gives its action.
+    fn plan_update(&mut self, seen: &Observed, plan: &mut Plan, now: Now) -> Option<Action> {
+        // During a trial the Node keeps the outline from before it, since the new one may not stay.
+        if !self.updater.is_on_trial() && (plan.actions.is_empty() || self.progress.failed) {
+            self.reporter.outline = Some(self.planner.outline(seen, &mut plan.health));
+        }
+        let present = self
+            .reporter
+            .health
+            .as_ref()
+            .and_then(|health| self.planner.present(seen, health, now));
+        let sighting = self.reporter.sighting(&self.planner.memory.record, now);
+        let step = self
+            .updater
+            .step(seen.settings, seen.host, present.as_ref(), sighting, now);
+        plan.calls.extend(step.call);
+        plan.recheck = plan.recheck.min(step.recheck.unwrap_or(Duration::MAX));
+        step.warning
+            .into_iter()
+            .for_each(|warning| plan.health.warn(warning));
+        step.action
     }
 
     pub fn next(&mut self, now: Now) -> Next {
@@ -190,6 +253,11 @@ impl Machine {
                 self.progress.done.push(action);
             }
             (Task::Act(action), Err(why)) => self.fail(&action, why, now),
+            (Task::Update(action), result) => {
+                self.may_have_transactions |= result.is_err();
+                self.progress.plan.recheck = Duration::ZERO;
+                self.updater.finished(action, result, now);
+            }
             (Task::Save(file), Ok(())) => {
                 self.planner.note_saved(file);
                 // A damaged file takes two writes.
@@ -228,16 +296,34 @@ impl Machine {
             return self.cluster_answered(call, result, now);
         }
         self.pass_at = None;
+        if matches!(subject, Subject::Offer | Subject::Rehearsal) {
+            return self
+                .updater
+                .answered(result, subject == Subject::Rehearsal, now);
+        }
         self.metrics.failures += u64::from(result.is_err());
         self.planner.memory.answered(&subject, result, now);
     }
 
-    /// Only news of a clone is worth a pass.
+    /// Only news of a clone or of an offer is worth a pass.
     fn cluster_answered(&mut self, call: &Call, result: Result<Response, CallError>, now: Now) {
         let (reporter, record) = (&mut self.reporter, &mut self.planner.memory.record);
-        let before = (record.owner.clone(), reporter.clones.warnings(record, now));
+        let owes_a_report = self.updater.owes_a_report();
+        let news = |reporter: &Reporter, record: &Record| {
+            // That a Node has no offer is news only to an updater that remembers one.
+            let offer = reporter
+                .sighting(record, now)
+                .map(|its| its.offer)
+                .filter(|offer| offer.is_some() || owes_a_report);
+            (
+                record.owner.clone(),
+                reporter.clones.warnings(record, now),
+                offer,
+            )
+        };
+        let before = news(reporter, record);
         reporter.answered(call, result, record, now);
-        if before != (record.owner.clone(), reporter.clones.warnings(record, now)) {
+        if before != news(reporter, record) {
             self.pass_at = None;
         } else if self.pass_at.is_some() && self.tasks.is_empty() {
             self.tasks.extend([Task::Report, Task::Resume]);
@@ -254,6 +340,13 @@ impl Machine {
                 }
                 _ => return Some(action.clone()),
             },
+            Task::Update(action) => return Some(action.clone()),
+            Task::Pulse => {
+                let Plan {
+                    health, settling, ..
+                } = &self.progress.plan;
+                return self.updater.pulse(health, *settling, now);
+            }
             Task::Save(file) => return self.planner.next_save(*file),
             Task::Conclude => self.conclude(now),
             Task::Metrics => {
@@ -291,6 +384,10 @@ impl Machine {
             }
             Task::Report if self.once => {}
             Task::Report => {
+                self.reporter.update = self.updater.report();
+                if let Some((level, line)) = self.updater.news() {
+                    self.tasks.push_front(Task::Hand(Next::Log(level, line)));
+                }
                 let record = &mut self.planner.memory.record;
                 let before = record.dropped_labels.clone();
                 let calls = self.reporter.calls(record, now);
@@ -362,8 +459,12 @@ impl Machine {
             self.tasks
                 .extend([Task::Metrics, Task::Publish, Task::SaveStatus]);
         }
-        self.tasks
-            .extend([Task::DropTransactions, Task::Report, Task::Rest]);
+        self.tasks.extend([
+            Task::Pulse,
+            Task::DropTransactions,
+            Task::Report,
+            Task::Rest,
+        ]);
     }
 
     fn rest(&mut self, now: Now) -> Next {

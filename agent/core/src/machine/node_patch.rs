@@ -3,7 +3,7 @@
 use crate::health::Health;
 use crate::kubernetes::{NodeView, Patch};
 use crate::reconcile::OwnNode;
-use crate::report::{ANNOTATION, Report, shortened};
+use crate::report::{ANNOTATION, Outcome, Report, shortened};
 use crate::status::State;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -34,7 +34,9 @@ pub fn make(
         .report
         .as_deref()
         .and_then(|text| Report::read(text).ok());
-    let earlier = earlier.map(|report| report.status.state);
+    let (earlier, earlier_update) = earlier
+        .map(|report| (report.status.state, report.update))
+        .unzip();
     let mut condition = json!({
         "type": "HybridAgentReady",
         "status": if is_well { "True" } else { "False" },
@@ -46,26 +48,53 @@ pub fn make(
         condition["lastTransitionTime"] = at.clone().into();
     }
     let name = &own.access.node;
-    let event = (earlier != Some(state)).then(|| {
+    let event = |is_normal: bool, reason: String, message: String| {
         json!({
             "metadata": {"generateName": format!("{name}.hybrid-agent-")},
             // Kubelet too gives the name as the UID, and `kubectl describe node` looks for that.
             "involvedObject": {"kind": "Node", "name": name, "uid": name},
             "source": {"component": "hybrid-agent", "host": name},
-            "type": if state <= State::Waiting { "Normal" } else { "Warning" },
-            "reason": format!("HybridAgent{state:?}"),
-            "message": if is_well { message.into() } else { format!("{reason}: {message}") },
+            "type": if is_normal { "Normal" } else { "Warning" },
+            "reason": reason,
+            "message": message,
             "firstTimestamp": at,
             "lastTimestamp": at,
             "count": 1,
         })
+    };
+    let of_state = (earlier != Some(state)).then(|| {
+        let message = if is_well {
+            message.into()
+        } else {
+            format!("{reason}: {message}")
+        };
+        event(
+            state <= State::Waiting,
+            format!("HybridAgent{state:?}"),
+            message,
+        )
     });
+    // A Node that is made anew has no report, and the last result is no news then.
+    let is_news = earlier_update.is_some_and(|earlier| earlier != report.update);
+    let of_update = report
+        .update
+        .as_ref()
+        .filter(|_| is_news)
+        .and_then(|update| {
+            let outcome = update.result?;
+            Some(event(
+                outcome == Outcome::Applied,
+                format!("HybridUpdate{outcome:?}"),
+                update.reason.clone(),
+            ))
+        });
     Patch {
         access: own.access.clone(),
         body: json!({
             "metadata": {"labels": labels, "annotations": {ANNOTATION: report.text()}},
             "status": {"conditions": [condition]},
         }),
-        event,
+        event: of_state,
+        update_event: of_update,
     }
 }

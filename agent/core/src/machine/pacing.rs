@@ -96,6 +96,11 @@ impl Throttle {
             .max(self.retry_at)
     }
 
+    /// For a call that is not to wait for its turn, only for the cluster.
+    pub fn next_after_failure(&self) -> Duration {
+        self.retry_at
+    }
+
     pub fn spend(&mut self, now: Now) {
         self.paid_at = self.paid_at.max(now.elapsed) + self.period;
     }

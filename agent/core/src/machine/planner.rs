@@ -1,27 +1,36 @@
 //! The planner with all that it keeps: the user-data in use, its memory, and the files they go to.
 
 use super::directory::{Directory, save};
+use super::updater::Updater;
 use crate::bottlerocket::container::LAST_VALID;
-use crate::bottlerocket::host::{HostView, Observed, Os};
+use crate::bottlerocket::host::{HostView, Observed};
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::Settings;
-use crate::finding::{Finding, Findings};
+use crate::finding::{Code, Finding, Findings};
 use crate::health::{Health, expired_since};
 use crate::reconcile::{self, Action, Memory, Plan};
-use crate::secret::fingerprint;
+use crate::secret::{self, fingerprint};
+use crate::spec::{LaterOptions, Spec};
 use crate::status::State;
 use crate::stored::Stored;
 use crate::timing::Now;
+use crate::update::proposal::Present;
+use crate::update::{Outline, Source};
 use crate::userdata::{self, Adopted, Context};
 use std::time::Duration;
 
 /// How long a file that could not be opened is mentioned.
 const WEEK: Duration = Duration::from_hours(7 * 24);
+/// Half of what a Node's annotations may hold. A patch past that would lose the report too.
+const LARGEST_OUTLINE: usize = 128 << 10;
 
 pub struct Planner {
     pub directory: Directory,
     /// `None` until the host's settings have been read.
     adopted: Option<Adopted>,
+    options: LaterOptions,
+    owes_a_report: bool,
+    is_rolling_back: bool,
     /// What is wrong with the user-data.
     findings: Findings,
     pub stored: Stored,
@@ -43,23 +52,31 @@ impl Planner {
             stored: directory.state.saved.clone(),
             directory,
             adopted: None,
+            options: LaterOptions::default(),
+            owes_a_report: false,
+            is_rolling_back: false,
             findings: Findings::default(),
             memory,
             last_health: Health::default(),
         }
     }
 
-    pub fn plan(&mut self, os: &Os, settings: &Settings, host: &dyn HostView, now: Now) -> Plan {
-        let seen = Observed { settings, os, host };
+    pub fn follow(&mut self, updater: &Updater) {
+        (self.owes_a_report, self.is_rolling_back) =
+            (updater.owes_a_report(), updater.is_rolling_back());
+    }
+
+    pub fn plan(&mut self, seen: &Observed, now: Now) -> Plan {
         if self
             .adopted
             .as_ref()
             .is_none_or(Adopted::depends_on_the_clock)
         {
-            self.adopt(&seen, now);
+            self.adopt(seen, now);
         }
+        self.memory.reports = self.options.report || self.owes_a_report;
         let plan = match self.adopted.as_ref().and_then(|its| its.spec.as_ref()) {
-            Some(spec) => reconcile::plan(spec, &seen, &mut self.stored, &mut self.memory, now),
+            Some(spec) => reconcile::plan(spec, seen, &mut self.stored, &mut self.memory, now),
             None => Plan::idle(Health::default()),
         };
         self.last_health = plan.health.clone();
@@ -93,7 +110,7 @@ impl Planner {
         let settings = record.with_removed_helper(seen.settings);
         let context = directory.context(&settings, Some(seen.os), seen.host, now.wall);
         let (adopted, options) = directory.sources.adopt_whole(context);
-        self.memory.reports = options.report;
+        self.options = options;
         let last_valid = directory.sources.last_valid.as_ref();
         let in_use = adopted
             .to_keep
@@ -111,7 +128,12 @@ impl Planner {
             if let Some(earlier) =
                 earlier.and_then(|its| userdata::read(its.expose(), &context).spec)
             {
+                let left_before = record.dropped_settings.clone();
                 reconcile::note_new_user_data(record, &earlier, &settings, now.wall);
+                // A guard puts back or unsets all that its trial has set.
+                if self.is_rolling_back {
+                    record.dropped_settings = left_before;
+                }
             }
         }
         self.findings = adopted.findings.clone();
@@ -140,6 +162,54 @@ impl Planner {
         for warning in self.findings.warnings.iter().chain(of_files) {
             health.warn(warning.clone());
         }
+    }
+
+    /// The user-data in use, if it takes updates.
+    fn updatable_spec(&self) -> Option<&Spec> {
+        self.adopted
+            .as_ref()?
+            .spec
+            .as_ref()
+            .filter(|_| self.options.updates)
+    }
+
+    pub fn present<'a>(
+        &'a self,
+        seen: &'a Observed,
+        health: &'a Health,
+        now: Now,
+    ) -> Option<Present<'a>> {
+        Some(Present {
+            seen,
+            container: &self.directory.container,
+            spec: self.updatable_spec()?,
+            options: &self.options,
+            has_valid_user_data: self.findings.errors.is_empty(),
+            health,
+            now: now.wall,
+        })
+    }
+
+    /// The text of the annotation that `hybridctl plan` compares, if the node is to have one.
+    pub fn outline(&mut self, seen: &Observed, health: &mut Health) -> Option<String> {
+        self.updatable_spec()?;
+        let record = &mut self.memory.record;
+        record.seal_key = record.seal_key.take().or_else(secret::random);
+        let source = Source {
+            settings: seen.settings,
+            spec: self.updatable_spec()?,
+            options: &self.options,
+            container: &self.directory.container,
+            variant: Some(&seen.os.variant_id),
+            seal_key: self.memory.record.seal_key.as_ref()?,
+        };
+        let text = Outline::of_host(&source, self.findings.errors.is_empty()).text();
+        if text.len() > LARGEST_OUTLINE {
+            let cause = "their outline is past the limit of 128 KiB, so `hybridctl plan` cannot compare them";
+            health.warn(Code::Limit.at("the node's settings and files", cause, "give it fewer"));
+            return None;
+        }
+        Some(text)
     }
 
     pub fn metrics_file(&self) -> Option<&HostPath> {

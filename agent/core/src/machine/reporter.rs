@@ -8,7 +8,8 @@ use crate::health::Health;
 use crate::kubernetes::{Access, NodeView, Watch};
 use crate::network::{Call, CallError, Response};
 use crate::reconcile::{OwnNode, Record};
-use crate::report::Report;
+use crate::report::{Report, SETTINGS_ANNOTATION, UpdateReport};
+use crate::secret::fingerprint;
 use crate::timing::Now;
 use std::time::Duration;
 
@@ -23,13 +24,25 @@ const QUIET_FAILURE: Duration = Duration::from_mins(10);
 struct Written {
     uid: String,
     report: Report,
+    /// Its fingerprint.
+    outline: Option<String>,
     heartbeat_at: Duration,
+}
+
+/// The Node, as far as an update depends on it.
+pub struct Sighting {
+    pub access: Access,
+    pub uid: String,
+    pub offer: Option<String>,
 }
 
 pub struct Reporter {
     pub clones: Clones,
     /// The last verdict that was published.
     pub health: Option<Health>,
+    pub update: Option<UpdateReport>,
+    /// What the settings' annotation is to hold, or that there is to be none. `None` leaves it as it is.
+    pub outline: Option<Option<String>>,
     own: Option<OwnNode>,
     /// `None` while there is no Node, or it cannot be read.
     node: Option<NodeView>,
@@ -52,6 +65,8 @@ impl Reporter {
         Self {
             clones,
             health: None,
+            update: None,
+            outline: None,
             own: None,
             node: None,
             heard: None,
@@ -78,6 +93,23 @@ impl Reporter {
         self.own
             .as_ref()
             .is_some_and(|own| own.access.node_url() == access.node_url())
+    }
+
+    /// `None` while the Node cannot be read, and on a clone.
+    pub fn sighting(&self, record: &Record, now: Now) -> Option<Sighting> {
+        let own = self
+            .own
+            .as_ref()
+            .filter(|own| own.keys_expire_at > now.wall)?;
+        let node = self
+            .node
+            .as_ref()
+            .filter(|_| self.clones.standing(record, &own.access.node) != Standing::Clone)?;
+        Some(Sighting {
+            access: own.access.clone(),
+            uid: node.uid.clone(),
+            offer: node.offer.clone(),
+        })
     }
 
     /// The calls that are due.
@@ -147,29 +179,47 @@ impl Reporter {
             None,
             now.wall.round(jiff::Unit::Second).ok()?,
         );
+        report.update = self.update.clone();
         self.clones.complete(&mut report, standing, now);
+        let outline = self
+            .outline
+            .as_ref()
+            .map_or(node.outline.clone(), |text| text.as_ref().map(fingerprint));
         let labels = labels(own, &node, &health, record);
         let written = self.written.as_ref().filter(|its| its.uid == node.uid);
-        let is_routine = written
-            .is_none_or(|its| report.is_news_after(&its.report) || its.heartbeat_at <= now.elapsed);
-        let is_undone =
-            written.is_some_and(|its| self.is_undone(&node, &labels, &its.report, standing));
+        let is_routine = written.is_none_or(|its| {
+            report.is_news_after(&its.report)
+                || its.outline != outline
+                || its.heartbeat_at <= now.elapsed
+        });
+        let is_undone = written.is_some_and(|its| self.is_undone(&node, &labels, its, standing));
+        // An operator is waiting for this, and each offer brings only a few.
+        let turn = if written.is_some_and(|its| its.report.update != report.update) {
+            self.writes.next_after_failure()
+        } else {
+            self.writes.next()
+        };
         let due = if is_routine {
             Duration::ZERO
         } else {
             is_undone.then_some(self.repair_at)?
         };
-        if !self.is_due(due.max(self.writes.next()), now) {
+        if !self.is_due(due.max(turn), now) {
             return None;
         }
         if !is_routine {
             self.repair_at = now.elapsed + BETWEEN_REPAIRS;
         }
         self.writes.spend(now);
-        let patch = node_patch::make(own, &node, &labels, &report, &health);
+        let mut patch = node_patch::make(own, &node, &labels, &report, &health);
+        if outline != node.outline {
+            patch.body["metadata"]["annotations"][SETTINGS_ANNOTATION] =
+                self.outline.clone().flatten().into();
+        }
         self.writing = Some(Written {
             uid: node.uid,
             report,
+            outline,
             heartbeat_at: now.elapsed + HEARTBEAT.mul_f64(1.0 + now.jitter / 9.0),
         });
         Some(Call::PatchNode(Box::new(patch)))
@@ -180,7 +230,7 @@ impl Reporter {
         &self,
         node: &NodeView,
         labels: &Labels,
-        ours: &Report,
+        ours: &Written,
         standing: Standing,
     ) -> bool {
         let theirs = node
@@ -194,7 +244,8 @@ impl Reporter {
         {
             return false;
         }
-        theirs.as_ref() != Some(ours)
+        theirs.as_ref() != Some(&ours.report)
+            || node.outline != ours.outline
             || labels
                 .iter()
                 .any(|(key, value)| node.labels.get(key) != value.as_ref())

@@ -11,6 +11,8 @@ use crate::reconcile::{Action, Plan};
 pub enum Task {
     Act(Action),
     Save(File),
+    /// One of the updater's, whose failure is no fault of the node.
+    Update(Action),
     /// Goes straight to another pass if the actions changed anything.
     Conclude,
     Metrics,
@@ -18,6 +20,8 @@ pub enum Task {
     SaveStatus,
     SaveSpareStatus,
     RemoveSpareStatus,
+    /// Tells the guard of a trial how the node is.
+    Pulse,
     DropTransactions,
     Report,
     Rest,

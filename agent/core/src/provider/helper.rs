@@ -232,6 +232,27 @@ impl Helper {
             .set(SESSION_NAME, &role.node_name)
     }
 
+    /// Its words besides the program, and besides the flags that the agent gives it for a role.
+    pub(crate) fn operators_words(self) -> Secret<Vec<String>> {
+        let ours = [
+            CERTIFICATE,
+            PRIVATE_KEY,
+            INTERMEDIATES,
+            TRUST_ANCHOR,
+            PROFILE,
+            ROLE,
+            SESSION_NAME,
+        ];
+        let words = ours.into_iter().fold(self, Self::without).0.into_exposed();
+        Secret::new(
+            words
+                .into_iter()
+                .skip(2)
+                .filter(|word| word != WITH_PROXY)
+                .collect(),
+        )
+    }
+
     /// `aws.config` with this command in it.
     pub fn settings(&self, live: &Settings) -> Settings {
         let (config, line) = (live.decoded(CONFIG), self.command_line());

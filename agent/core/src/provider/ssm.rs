@@ -54,6 +54,14 @@ struct IdentityConfig {
     credentials_retrieved_at: Timestamp,
 }
 
+fn credentials_path() -> HostPath {
+    HostPath::known(CONTROL_ROOT).join("root/.aws/credentials")
+}
+
+pub(crate) fn credentials_written_at(host: &dyn HostView) -> Option<Timestamp> {
+    host.file(&credentials_path()).modified()
+}
+
 /// The control container's credentials, if they are whole and belong to `instance_id`.
 pub fn credentials(host: &dyn HostView, instance_id: &str) -> Option<Issued> {
     // The times are written after the keys and read before them, so a race can only understate.
@@ -63,7 +71,7 @@ pub fn credentials(host: &dyn HostView, instance_id: &str) -> Option<Issued> {
     // Until its first fetch the SSM agent records the year 1.
     let fetched = config.credentials_expires_at > Timestamp::UNIX_EPOCH;
 
-    let path = HostPath::known(CONTROL_ROOT).join("root/.aws/credentials");
+    let path = credentials_path();
     let file = host.file(&path);
     // A cut-off token still parses.
     let whole = file.text().ends_with('\n') && file.bytes() == host.file(&path).bytes();

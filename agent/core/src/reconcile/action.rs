@@ -20,6 +20,10 @@ pub enum Action {
     Commit(Settings),
     /// Runs the applier again for this key.
     Reapply(&'static str),
+    /// The same, for several.
+    Apply(Vec<String>),
+    /// Unlinks these keys' files in the datastore, in this order. Nothing is applied.
+    Unset(Vec<String>),
     RestartControl,
     /// Drops the agent's abandoned transactions, which may hold credentials.
     DropTransactions,

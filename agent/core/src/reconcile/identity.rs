@@ -189,10 +189,8 @@ fn withhold_what_stops_kubelet(pass: &Pass, changes: &mut Settings) {
     }
 }
 
-fn commit(pass: &mut Pass, mut changes: Settings, wanted: &Settings) {
-    for key in Vec::from_iter(changes.keys().flat_map(model::companions)) {
-        changes.set(&key, wanted.get(&key).cloned());
-    }
+fn commit(pass: &mut Pass, changes: Settings, wanted: &Settings) {
+    let changes = model::with_companions(&changes, wanted);
     let restarts_kubelet = changes.keys().any(|key| key.starts_with("kubernetes."));
     if pass.commit_restarting(changes) && restarts_kubelet {
         applies::expect_kubelet_render(pass);

@@ -30,9 +30,10 @@ pub use action::Action;
 pub use applies::pending as apply_pending;
 pub use leftovers::note_new_user_data;
 pub use memory::{Memory, Saving};
-pub use own_node::OwnNode;
+pub use own_node::{OwnNode, access as node_access};
 pub use pass::Plan;
 pub use record::{Owner, Record};
+pub use remote::{Pace, Remote};
 
 use crate::advice;
 use crate::bottlerocket::host::Observed;

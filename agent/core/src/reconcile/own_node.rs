@@ -2,8 +2,10 @@
 
 use super::pass::Pass;
 use super::static_keys;
-use crate::aws::profile::Issued;
-use crate::bottlerocket::settings::{self, API_SERVER, CLUSTER_CERTIFICATE, LABELS, REGION};
+use crate::aws::profile::{Issued, Keys};
+use crate::bottlerocket::settings::{
+    self, API_SERVER, CLUSTER_CERTIFICATE, LABELS, REGION, Settings,
+};
 use crate::identity::{self, OS_LABELS};
 use crate::kubernetes::Access;
 use crate::provider::claim::Claim;
@@ -27,19 +29,21 @@ pub fn find(pass: &mut Pass, claim: &Claim, issued: Option<&Issued>) -> Option<O
         Some(issued) => (issued.keys.clone(), issued.expires_at),
         None => static_keys::delivered(pass).map(|(keys, times)| (keys, times.expires_at))?,
     };
-    let live = pass.settings;
-    let access = Access {
+    Some(OwnNode {
+        access: access(pass.settings, claim, keys)?,
+        keys_expire_at,
+        labels,
+    })
+}
+
+pub fn access(live: &Settings, claim: &Claim, keys: Keys) -> Option<Access> {
+    Some(Access {
         server: live.text(API_SERVER)?.trim_end_matches('/').into(),
         authority: live.decoded(CLUSTER_CERTIFICATE).into_exposed(),
         cluster: identity::cluster_name(live).ok()?.into(),
         region: live.text(REGION).or(claim.region.as_deref())?.into(),
         node: claim.name.clone().ok()?,
         keys,
-    };
-    Some(OwnNode {
-        access,
-        keys_expire_at,
-        labels,
     })
 }
 

@@ -46,6 +46,9 @@ pub struct Record {
     pub dropped_labels: BTreeMap<String, Option<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<Owner>,
+    /// Random, and never sent anywhere, so that nobody can test a guess against the node's seals.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seal_key: Option<String>,
 }
 
 /// The machine to which the node's identity belongs.

@@ -8,6 +8,7 @@ use crate::bottlerocket::settings::Settings;
 use crate::pki::Pair;
 use crate::spec::activation::Activation;
 use serde::{Deserialize, Serialize};
+use std::{collections::BTreeSet, time::Duration};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Spec {
@@ -62,14 +63,29 @@ impl Default for Options {
 }
 
 /// The options that came after release 0.1.0, whose users build [`Options`] field by field.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct LaterOptions {
     pub report: bool,
+    pub updates: bool,
+    pub update_timeout: Duration,
+    /// The settings that the fleet file gave the machine. Its datastore mixes them with the OS's own.
+    pub fleet_settings: BTreeSet<String>,
+    /// Those that may look public, but came from a variable.
+    pub secret_settings: BTreeSet<String>,
+    /// Those that the NodeConfig maps to, but which only a new machine can take.
+    pub held_settings: BTreeSet<String>,
 }
 
 impl Default for LaterOptions {
     fn default() -> Self {
-        Self { report: true }
+        Self {
+            report: true,
+            updates: false,
+            update_timeout: Duration::from_mins(5),
+            fleet_settings: BTreeSet::new(),
+            secret_settings: BTreeSet::new(),
+            held_settings: BTreeSet::new(),
+        }
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Draft {
     /// What Bottlerocket cannot do: errors, unless `ignore_unsupported` turns up somewhere.
     pub unsupported: Findings,
     pub ignore_unsupported: bool,
+    /// The user-data is for another release of the agent, which may know keys that this one does not.
+    pub allows_unknown: bool,
     pub unpacker: Unpacker,
     pub allowance: Allowance,
     /// What first chose the provider.
@@ -41,6 +43,9 @@ impl Draft {
         self.files.settle(&mut self.findings);
         if let Some(fields) = self.node_config.take() {
             node_config::read(&fields, &mut self, context);
+        }
+        if let Some(mapped) = &mut self.spec.settings {
+            mapped.retain(|key| !self.later_options.held_settings.contains(key));
         }
         match self.spec.provider {
             Provider::RolesAnywhere => pair::take(&mut self, context),
@@ -91,6 +96,11 @@ impl Draft {
                 finding.remedy += " (`agent: {ignore_unsupported: true}` goes on without it)";
                 findings.error(finding);
             }
+        }
+        if self.allows_unknown {
+            findings
+                .errors
+                .retain(|error| !error.is(Code::UnknownKey) && !error.is(Code::Unsupported));
         }
         Checked {
             spec: findings.errors.is_empty().then_some(spec),

@@ -67,22 +67,42 @@ pub fn read(bytes: &[u8], context: &Context) -> Checked {
 }
 
 fn read_whole(bytes: &[u8], context: &Context) -> (Checked, LaterOptions) {
+    read_update(bytes, context, false)
+}
+
+/// With `allows_unknown`, keys that this release does not know are left to the one that will read it.
+pub(crate) fn read_update(
+    bytes: &[u8],
+    context: &Context,
+    allows_unknown: bool,
+) -> (Checked, LaterOptions) {
     if let Err(finding) = layers::check_size(bytes, context.origin) {
         return (Checked::refused(finding), LaterOptions::default());
     }
-    let mut draft = Draft::default();
+    let mut draft = Draft {
+        allows_unknown,
+        ..Draft::default()
+    };
     gather(bytes, context.origin, 0, &mut draft);
-    let options = draft.later_options;
+    let options = draft.later_options.clone();
     (draft.finish(context), options)
 }
 
 /// For documents that were parsed as part of another file, and keep their places in it.
 pub fn read_documents(documents: &[Element], context: &Context) -> Checked {
+    read_documents_whole(documents, context).0
+}
+
+pub(crate) fn read_documents_whole(
+    documents: &[Element],
+    context: &Context,
+) -> (Checked, LaterOptions) {
     let mut draft = Draft::default();
     documents
         .iter()
         .for_each(|document| gather_document(document, &mut draft));
-    draft.finish(context)
+    let options = draft.later_options.clone();
+    (draft.finish(context), options)
 }
 
 /// `depth` counts the MIME archives around `bytes`.

@@ -5,16 +5,22 @@ use crate::bottlerocket::path::HostPath;
 use crate::document::tree::{Element, Value};
 use crate::finding::{Code, Finding};
 use crate::spec::Provider;
+use jiff::SignedDuration;
+use std::{ops::RangeInclusive, time::Duration};
 
 /// `merge_how` asks for what always happens here: the lists of several documents add up.
-const KEYS: [&str; 4] = ["iamra", "write_files", "agent", "merge_how"];
-const OPTIONS: [&str; 5] = [
+const KEYS: [&str; 5] = ["iamra", "write_files", "agent", "merge_how", "fleet"];
+const OPTIONS: [&str; 7] = [
     "pod_identity",
     "report",
     "restart_control",
     "metrics_file",
     "ignore_unsupported",
+    "updates",
+    "update_timeout",
 ];
+/// SSM's credentials may have only half an hour left, and must outlast a trial and its roll-back.
+const UPDATE_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(10)..=Duration::from_mins(20);
 
 pub const NO_SHELL: &str =
     "give the agent the NodeConfig itself, and move other commands to a bootstrap container";
@@ -82,6 +88,24 @@ pub fn read(document: &Element, draft: &mut Draft) {
     if let Some(options) = document.get("agent") {
         read_options(options, draft);
     }
+    if let Some(lists) = document.get("fleet") {
+        read_fleet_lists(lists, draft);
+    }
+}
+
+/// Only `hybridctl` writes these.
+fn read_fleet_lists(given: &Element, draft: &mut Draft) {
+    let (options, findings) = (&mut draft.later_options, &mut draft.findings);
+    given.allow_keys(&["settings", "secret", "held"], findings);
+    for (name, keys) in [
+        ("settings", &mut options.fleet_settings),
+        ("secret", &mut options.secret_settings),
+        ("held", &mut options.held_settings),
+    ] {
+        for item in given.get(name).map_or(&[][..], |list| list.items(findings)) {
+            keys.extend(findings.keep(item.text()).map(Into::into));
+        }
+    }
 }
 
 fn read_options(given: &Element, draft: &mut Draft) {
@@ -90,6 +114,7 @@ fn read_options(given: &Element, draft: &mut Draft) {
     for (key, option) in [
         ("pod_identity", &mut options.pod_identity),
         ("report", &mut draft.later_options.report),
+        ("updates", &mut draft.later_options.updates),
         ("restart_control", &mut options.restart_control),
         ("ignore_unsupported", &mut draft.ignore_unsupported),
     ] {
@@ -97,6 +122,18 @@ fn read_options(given: &Element, draft: &mut Draft) {
     }
     if let Some(element) = given.get("metrics_file") {
         options.metrics_file = findings.keep(HostPath::writable_at(element));
+    }
+    let later = &mut draft.later_options;
+    if let Some(element) = given.get("update_timeout") {
+        let timeout = element.parsed("a time from 10s to 20m, such as 5m", |text| {
+            let time = Duration::try_from(text.parse::<SignedDuration>().ok()?).ok()?;
+            UPDATE_TIMEOUTS.contains(&time).then_some(time)
+        });
+        later.update_timeout = findings.keep(timeout).unwrap_or(later.update_timeout);
+    }
+    if later.updates && !later.report {
+        let cause = "an update reaches a node through its Node, which `report: false` leaves alone";
+        findings.error(Code::BadValue.at(&given.place, cause, "remove `report`, or `updates`"));
     }
 }
 

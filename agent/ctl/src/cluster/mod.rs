@@ -2,14 +2,16 @@
 
 pub mod names;
 mod node;
+pub mod objects;
+mod record;
 mod sameness;
 
-pub use node::Node;
+pub use node::{Gone, Node};
+pub use record::Record;
 
 use crate::output;
 use anyhow::{Context, anyhow};
 use hybrid_core::fleet::Member;
-
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use std::collections::{BTreeMap, BTreeSet};
@@ -107,7 +109,7 @@ pub fn failed(what: &str) -> impl Fn(kube::Error) -> anyhow::Error {
         let (cause, remedy) = match &error {
             kube::Error::Api(status) => {
                 let remedy = if status.code == 403 {
-                    "ask for the RBAC rules that docs/status.md lists"
+                    "ask for the RBAC rules that docs/status.md lists for this command"
                 } else {
                     login
                 };

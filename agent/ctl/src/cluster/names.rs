@@ -2,11 +2,8 @@
 //! that a certificate proves, or that an operator has pinned, outranks that label.
 
 use super::Node;
-use hybrid_core::fleet::{Member, NAME_LABEL};
+use hybrid_core::fleet::{Member, NAME_LABEL, PIN_LABEL};
 use std::collections::BTreeMap;
-
-/// Kubernetes lets no node set this.
-pub const PIN_LABEL: &str = "node-restriction.kubernetes.io/hybrid-name";
 
 pub fn pin(node: &Node) -> Option<&str> {
     node.label(PIN_LABEL)

@@ -2,8 +2,10 @@
 //! cannot hold would spoil a whole list, so none is parsed here.
 
 use super::failed;
+use hybrid_core::report::{ANNOTATION, Report, SETTINGS_ANNOTATION};
+use hybrid_core::update::Outline;
 use kube::Client;
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::core::{ListMeta, Request};
 use serde::Deserialize;
 use serde_json::Value;
@@ -24,6 +26,8 @@ pub struct Node {
 struct Metadata {
     name: String,
     uid: String,
+    #[serde(rename = "resourceVersion")]
+    version: String,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
 }
@@ -34,6 +38,7 @@ struct Spec {
     #[serde(rename = "providerID")]
     provider_id: Option<String>,
     unschedulable: bool,
+    taints: Vec<Value>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -65,6 +70,17 @@ struct Page {
     items: Vec<Node>,
 }
 
+#[derive(Debug)]
+pub struct Gone;
+
+impl std::fmt::Display for Gone {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("its Node has been deleted meanwhile; run this again")
+    }
+}
+
+impl std::error::Error for Gone {}
+
 fn nodes() -> Request {
     Request::new("/api/v1/nodes")
 }
@@ -79,6 +95,27 @@ fn value_of<'a>(entries: &'a [Entry], kind: &str) -> Option<&'a str> {
 impl Node {
     pub fn name(&self) -> &str {
         &self.metadata.name
+    }
+
+    pub fn uid(&self) -> &str {
+        &self.metadata.uid
+    }
+
+    pub fn version(&self) -> &str {
+        &self.metadata.version
+    }
+
+    pub fn taints(&self) -> &[Value] {
+        &self.spec.taints
+    }
+
+    pub fn report(&self) -> Option<Report> {
+        Report::read(self.annotation(ANNOTATION)?).ok()
+    }
+
+    /// `None` unless its agent takes updates.
+    pub fn outline(&self) -> Option<Outline> {
+        Outline::read(self.annotation(SETTINGS_ANNOTATION)?).filter(Outline::takes_updates)
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -137,6 +174,19 @@ impl Node {
             if params.continue_token.is_none() {
                 return Ok(all);
             }
+        }
+    }
+
+    pub async fn read_again(&self, client: &Client) -> anyhow::Result<Self> {
+        match client
+            .request::<Self>(nodes().get(self.name(), &GetParams::default())?)
+            .await
+        {
+            Ok(node) if node.uid() == self.uid() => Ok(node),
+            Err(error) if !matches!(&error, kube::Error::Api(status) if status.code == 404) => {
+                Err(failed("read the Node")(error))
+            }
+            _ => Err(Gone.into()),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Which Node a name retires. What a node says of itself never decides that.
 
 use crate::cluster::Node;
-use crate::cluster::names::{Index, PIN_LABEL};
+use crate::cluster::names::Index;
 use crate::output::inert;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::fleet::Member;
@@ -45,9 +45,7 @@ pub fn node_named<'a>(
             );
             refuse(
                 cause,
-                &format!(
-                    "check the address, then give the Node's own name, or pin this one with `kubectl label node NODE {PIN_LABEL}={name}`"
-                ),
+                "check the address, then give the Node's own name, or let `hybridctl apply` pin this one",
             )
         }
         _ => refuse(

@@ -57,9 +57,10 @@ pub async fn run(arguments: &Arguments, mut account: Account) -> anyhow::Result<
     };
     if !arguments.yes {
         let each = Vec::from_iter(chosen.iter().map(|(name, node)| titled(name, node))).join(", ");
-        output::confirm(&format!(
-            "Retire {each}? Their pods are evicted, and lose any local data."
-        ))?;
+        output::confirm(
+            &format!("Retire {each}? Their pods are evicted, and lose any local data."),
+            "removed",
+        )?;
     }
     // One listener for all, or a Ctrl-C between two nodes would be lost.
     let mut interrupts = signal(SignalKind::interrupt())?;

@@ -103,11 +103,14 @@ async fn list(
 
 async fn remove(ids: &[String], yes: bool, session: &Session) -> anyhow::Result<()> {
     if !yes {
-        output::confirm(&format!(
-            "Deregister {} in {}? Each loses its credentials for good.",
-            ids.join(", "),
-            session.region
-        ))?;
+        output::confirm(
+            &format!(
+                "Deregister {} in {}? Each loses its credentials for good.",
+                ids.join(", "),
+                session.region
+            ),
+            "removed",
+        )?;
     }
     let (mut rows, mut outcome) = (Vec::new(), Ok(()));
     for id in ids {

@@ -1,6 +1,6 @@
 //! `hybridctl status`.
 
-mod row;
+pub mod row;
 mod table;
 
 use crate::fleet::{self, Narrowing};

@@ -5,7 +5,7 @@ use crate::cluster::Node;
 use crate::cluster::names::{self, Index};
 use crate::output::inert;
 use hybrid_core::fleet::Member;
-use hybrid_core::report::{ANNOTATION, Report};
+use hybrid_core::report::{ANNOTATION, Report, UpdateReport};
 use hybrid_core::status;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
@@ -52,6 +52,7 @@ pub struct Row {
     pub address: Option<String>,
     pub machine: Option<String>,
     pub reported_at: Option<Timestamp>,
+    pub update: Option<UpdateReport>,
 }
 
 /// With problems first. Nodes that are not in the file are added if `is_whole`.
@@ -149,7 +150,7 @@ impl Row {
         }
     }
 
-    fn of_node(node: &Node, reports: bool, now: Timestamp) -> Self {
+    pub fn of_node(node: &Node, reports: bool, now: Timestamp) -> Self {
         let mut row = Self {
             node_name: Some(node.name().into()),
             ready: node.is_ready(),
@@ -190,6 +191,10 @@ impl Row {
         };
         self.reason = Vec::from_iter(status.reason.lines().map(inert)).join("\n");
         self.warnings = status.warnings.iter().map(|line| inert(line)).collect();
+        self.update = report.update.map(|mut update| {
+            (update.offer, update.reason) = (inert(&update.offer), inert(&update.reason));
+            update
+        });
         self.agent_version = Some(inert(&report.version));
         (self.machine, self.reported_at) = (report.machine, Some(report.at));
         (self.credentials_expire_at, self.certificate_expires_at) =

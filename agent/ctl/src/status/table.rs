@@ -142,6 +142,14 @@ pub fn in_full(row: &Row) -> Vec<String> {
         ("credentials", until(row.credentials_expire_at)),
         ("certificate", until(row.certificate_expires_at)),
         ("reported", row.reported_at.map(|at| format!("{at:.0}"))),
+        (
+            "update",
+            row.update.as_ref().map(|update| {
+                update.result.map_or(update.reason.clone(), |result| {
+                    format!("{result}: {}", update.reason)
+                })
+            }),
+        ),
         ("state", Some(row.state.to_string())),
     ];
     let facts = facts

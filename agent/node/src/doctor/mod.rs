@@ -3,7 +3,7 @@
 pub mod after_boot;
 mod gather;
 
-use crate::{api::Api, console, host::Host, lock};
+use crate::{api::Api, console, host::Host, host::lock};
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::doctor::{Check, Survey, Verdict, diagnose_with};
 use hybrid_core::machine::{Directory, recorded_status};

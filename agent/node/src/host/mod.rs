@@ -1,5 +1,6 @@
 //! The host's files, reached only from inside its root.
 
+pub mod lock;
 mod processes;
 mod watch;
 mod write;
@@ -159,6 +160,10 @@ impl HostView for Host {
 
     fn lists_processes(&self) -> bool {
         self.outside_path("/proc/1").exists()
+    }
+
+    fn runs_agent(&self, container: &str) -> bool {
+        lock::is_held(self, container)
     }
 
     fn notices_changes(&self) -> bool {

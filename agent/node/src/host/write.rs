@@ -2,7 +2,7 @@
 
 use super::Host;
 use hybrid_core::bottlerocket::host::{FileData, HostView, Seen};
-use hybrid_core::bottlerocket::path::HostPath;
+use hybrid_core::bottlerocket::path::{HostPath, datastore_file};
 use hybrid_core::finding::{Code, Finding};
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, renameat};
@@ -45,14 +45,24 @@ impl Host {
 
     /// Removes a file or a link, if it is there.
     pub fn remove(&self, path: &HostPath) -> Result<(), Finding> {
-        let remove = || {
-            let (directory, name) = self.directory_for(&self.allowed(path)?)?;
-            match unlinkat(&directory, &*name, UnlinkatFlags::NoRemoveDir) {
-                Ok(()) | Err(Errno::ENOENT) => Ok(fsync(&directory)?),
-                Err(error) => Err(error.into()),
-            }
-        };
-        remove().map_err(failed(path, "removed"))
+        self.allowed(path)
+            .and_then(|at| self.unlink(&at))
+            .map_err(failed(path, "removed"))
+    }
+
+    /// Takes a setting out of the datastore, behind the API's back.
+    pub fn unset(&self, key: &str) -> Result<(), Finding> {
+        let path = datastore_file(key);
+        self.unlink(&self.destination(&path))
+            .map_err(failed(&path, "removed"))
+    }
+
+    fn unlink(&self, resolved: &HostPath) -> io::Result<()> {
+        let (directory, name) = self.directory_for(resolved)?;
+        match unlinkat(&directory, &*name, UnlinkatFlags::NoRemoveDir) {
+            Ok(()) | Err(Errno::ENOENT) => Ok(fsync(&directory)?),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Writes one of the agent's own files, unless it is already so.

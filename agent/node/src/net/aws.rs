@@ -62,6 +62,17 @@ impl Net {
                 .patch_node(patch)
                 .await
                 .map(Response::Node),
+            Call::FetchOffer(access) => self
+                .for_cluster(access)
+                .fetch_offer(access)
+                .await
+                .map(Response::Offer),
+            Call::ReadVitals(access) => self
+                .for_cluster(access)
+                .read_vitals(access)
+                .await
+                .map(Response::Vitals),
+            Call::Rehearse(rehearsal) => self.rehearse(rehearsal).await.map(|()| Response::Reached),
             _ => Err(CallError::Garbled(Code::Unsupported.at(
                 "the agent",
                 "it was built with a later hybrid-core than it knows",

@@ -1,13 +1,20 @@
-//! The requests about the machine's own Node.
+//! The requests about the machine's own Node, its Lease and its update.
 
-use super::{LARGEST_REPLY, Net, obstacle};
+use super::{LARGEST_REPLY, Net, obstacle, read_body};
 use crate::timer;
 use hybrid_core::aws::Request;
-use hybrid_core::kubernetes::{Access, NodeView, ONLY_METADATA, Patch, Verdict, Watch};
+use hybrid_core::kubernetes::{
+    Access, NodeView, ONLY_METADATA, Patch, UPDATE_KEY, Verdict, Vitals, Watch,
+};
 use hybrid_core::network::{CallError, Obstacle, cluster_failure};
 use hybrid_core::secret::Secret;
+use hybrid_core::text;
+use serde_json::Value;
 use std::time::Duration;
 use tokio::time::timeout;
+
+/// A Secret holds at most 1 MiB, which comes as base64.
+const LARGEST_OBJECT: usize = 2 << 20;
 
 impl Net {
     /// A watch lasts for minutes, and should not keep the host's CA bundle in memory meanwhile.
@@ -96,6 +103,49 @@ impl Net {
             .map_err(|why| self.unreachable(&request.url, &why))
     }
 
+    /// The status, and the whole object.
+    async fn read(&self, access: &Access, url: String) -> Result<(u16, Value), CallError> {
+        let mut request = self.request(access, "GET", url, "application/json", Vec::new())?;
+        let mut headers = request.headers.into_exposed();
+        headers.retain(|(name, _)| name != "accept");
+        request.headers = Secret::new(headers);
+        let read = async {
+            let response = self.open(&request).await?;
+            let status = response.status().as_u16();
+            let body = read_body(response, LARGEST_OBJECT)
+                .await?
+                .unwrap_or_default();
+            Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
+        };
+        let result = timeout(self.deadline, read)
+            .await
+            .map_err(|_| self.silence());
+        let result = result.and_then(|read| read.map_err(|error| obstacle(&error)));
+        result.map_err(|why| self.unreachable(&request.url, &why))
+    }
+
+    pub(super) async fn fetch_offer(
+        &self,
+        access: &Access,
+    ) -> Result<Option<Secret<Vec<u8>>>, CallError> {
+        match self.read(access, access.offer_url()).await? {
+            (200, secret) => Ok(secret["data"][UPDATE_KEY]
+                .as_str()
+                .and_then(text::from_strict_base64)
+                .map(Secret::new)),
+            (403 | 404, _) => Ok(None),
+            (status, _) => Err(cluster_failure(status)),
+        }
+    }
+
+    pub(super) async fn read_vitals(&self, access: &Access) -> Result<Vitals, CallError> {
+        let node = self.read(access, access.node_url()).await?;
+        match (node, self.read(access, access.lease_url()).await?) {
+            ((200 | 404, node), (200 | 404, lease)) => Ok(Vitals::read(&node, &lease)),
+            ((200 | 404, _), (status, _)) | ((status, _), _) => Err(cluster_failure(status)),
+        }
+    }
+
     pub(super) async fn patch_node(&self, patch: &Patch) -> Result<Option<NodeView>, CallError> {
         let (access, body) = (&patch.access, patch.body.to_string().into());
         let reply = self
@@ -106,7 +156,7 @@ impl Net {
             200 => NodeView::read(&reply.json()).ok_or_else(|| cluster_failure(200))?,
             status => return Err(cluster_failure(status)),
         };
-        if let Some(event) = &patch.event {
+        for event in patch.event.iter().chain(&patch.update_event) {
             // The Node has the report. An Event only repeats it, so a lost one is not sent again.
             let _ = self
                 .write(self.request(

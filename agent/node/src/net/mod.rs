@@ -3,8 +3,10 @@
 mod aws;
 mod cluster;
 mod issuer;
+mod names;
 mod probe;
 mod proxy;
+mod rehearsal;
 mod ssm;
 
 use hybrid_core::aws::{Endpoints, Reply, Request};
@@ -32,6 +34,8 @@ pub struct Net {
     endpoints: Endpoints,
     /// PEM.
     authorities: Vec<u8>,
+    /// In place of the host's own, for a rehearsal.
+    resolver: Option<names::Resolver>,
     deadline: Duration,
 }
 
@@ -41,6 +45,7 @@ impl Net {
             proxy: Proxy::of(live, |name| env::var(name).unwrap_or_default()),
             endpoints: Endpoints::of(live),
             authorities: host.file(&HostPath::known(CA_BUNDLE)).bytes().into(),
+            resolver: None,
             deadline,
         }
     }
@@ -65,6 +70,11 @@ impl Net {
             // A client makes one request, and a pool's timer would wake an idle agent.
             .pool_max_idle_per_host(0)
             .no_proxy();
+        let client = self
+            .resolver
+            .iter()
+            .cloned()
+            .fold(client, ClientBuilder::dns_resolver);
         Ok(match self.proxy.on_the_way_to(url) {
             Some(_) => client.proxy(reqwest::Proxy::all(self.proxy.url.expose())?),
             None => client,

@@ -7,7 +7,7 @@ mod respell;
 mod rules;
 
 use crate::bottlerocket::host::Version;
-use crate::bottlerocket::settings::segments;
+use crate::bottlerocket::settings::{Settings, segments};
 use crate::document::tree::{self, Element};
 use crate::finding::{Code, Finding, Findings};
 use crate::text::{nearest, redacted};
@@ -272,6 +272,19 @@ pub fn companions(key: &str) -> Vec<String> {
     let keys = rules::required(table).iter();
     keys.map(|name| format!("{}.{name}", table.join(".")))
         .collect()
+}
+
+/// The changes with those keys added, at the values that they have in `rest`.
+pub(crate) fn with_companions(changes: &Settings, rest: &Settings) -> Settings {
+    let mut whole = changes.clone();
+    for key in changes
+        .keys()
+        .flat_map(companions)
+        .filter(|key| changes.get(key).is_none())
+    {
+        whole.set(&key, rest.get(&key).cloned());
+    }
+    whole
 }
 
 #[cfg(test)]

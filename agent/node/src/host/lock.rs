@@ -1,6 +1,6 @@
 //! The lock that an agent holds while it runs.
 
-use crate::host::Host;
+use super::Host;
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::stored::LOCK;
 use nix::errno::Errno;

@@ -1,0 +1,127 @@
+//! What a fleet file asks of a node that is already running.
+
+use super::documents;
+use super::host::agent_key;
+use crate::bottlerocket::host::DEFAULT_CONTAINER;
+use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::settings::{
+    CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, LABELS, Settings, TAINTS, comparable,
+};
+use crate::spec::{LaterOptions, Provider, activation};
+use crate::text::to_base64;
+use crate::update::{Change, Outline, Update, Way, keys};
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[non_exhaustive]
+pub struct Wanted {
+    /// Its name in the fleet file.
+    pub name: String,
+    pub pool: String,
+    pub site: Option<String>,
+    pub outline: Outline,
+    /// Those that a node may not give itself.
+    pub reserved_labels: BTreeMap<String, String>,
+    pub(super) settings: Settings,
+    /// A NodeConfig, and a native document.
+    pub(super) documents: [Value; 2],
+    pub(super) options: LaterOptions,
+    /// The paths of the `write_files` entries, less the pair's.
+    pub(super) files: BTreeSet<HostPath>,
+}
+
+/// Notes which settings the fleet file gives, and which of those hold the value of a variable.
+/// Nothing says that such a value is public, so the node is not to report it.
+pub fn list_settings(settings: &Settings, variables: &[String], options: &mut LaterOptions) {
+    for (key, value) in settings
+        .iter()
+        .filter(|(key, value)| !keys::is_derived(key, value, DEFAULT_CONTAINER))
+    {
+        options.fleet_settings.insert(key.into());
+        let is_on_the_node = key.starts_with(LABELS) || key.starts_with(TAINTS);
+        if !is_on_the_node
+            && comparable(value)
+                .iter()
+                .any(|word| variables.iter().any(|its| word == its.trim()))
+        {
+            options.secret_settings.insert(key.into());
+        }
+    }
+}
+
+/// Puts those lists into the native document.
+pub fn write_lists(native: &mut Value, options: &LaterOptions) {
+    let lists = [
+        ("settings", &options.fleet_settings),
+        ("secret", &options.secret_settings),
+        ("held", &options.held_settings),
+    ];
+    let lists = lists.into_iter().filter(|(_, keys)| !keys.is_empty());
+    native["fleet"] = lists.map(|(name, keys)| (name, json!(keys))).collect();
+}
+
+impl Wanted {
+    /// The update for a node with this outline. It leaves out those of `changes` that need a new machine.
+    pub fn update(&self, reported: &Outline, changes: &[Change]) -> Update {
+        let (mut settings, mut options) = (self.settings.clone(), self.options.clone());
+        let [mut node_config, mut native] = self.documents.clone();
+        for change in changes {
+            match (change.way, change.is_removal) {
+                // The setting stays in force, so later plans must still find it.
+                (Way::NewMachine, true) => drop(options.fleet_settings.insert(change.item.clone())),
+                (Way::NewMachine, false) => drop(options.held_settings.insert(change.item.clone())),
+                (_, true) if change.item.starts_with("pki.") => {
+                    settings.set(&format!("{}.data", change.item), "")
+                }
+                _ => {}
+            }
+        }
+        options
+            .held_settings
+            .retain(|key| settings.get(key).is_some());
+        let hybrid = node_config["spec"]
+            .get_mut("hybrid")
+            .and_then(Value::as_object_mut);
+        let keeps_identity = reported.provider() == self.outline.provider();
+        if let Some(hybrid) = hybrid {
+            hybrid.retain(|key, _| {
+                !key.eq_ignore_ascii_case("ssm")
+                    && (keeps_identity || !key.eq_ignore_ascii_case("iamRolesAnywhere"))
+            });
+        }
+        if !keeps_identity {
+            // With no role and no pair in its user-data, the agent goes on with those on the host.
+            native["iamra"] = (reported.provider() == Provider::RolesAnywhere).into();
+            if let Some(files) = native.get_mut("write_files").and_then(Value::as_array_mut) {
+                let path = |file: &Value| HostPath::parse(file["path"].as_str()?.trim(), "").ok();
+                files.retain(|file| {
+                    self.outline.provider() == Provider::Ssm
+                        || path(file).is_some_and(|path| self.files.contains(&path))
+                });
+            }
+            settings.retain(|key| key != CONTROL_ENABLED && key != CONFIG);
+        }
+        if settings.has(CONTROL_USER_DATA) {
+            let mut data = activation::control_user_data(&settings).unwrap_or_default();
+            data.remove("ssm");
+            settings.set(CONTROL_USER_DATA, to_base64(Value::from(data).to_string()));
+        }
+        settings.retain(|key| {
+            let is_own = key == agent_key("source")
+                || self
+                    .settings
+                    .get(key)
+                    .is_some_and(|value| keys::is_derived(key, value, DEFAULT_CONTAINER));
+            !is_own && !options.held_settings.contains(key)
+        });
+        if options.updates {
+            write_lists(&mut native, &options);
+        }
+        let image = self.settings.text(&agent_key("source")).unwrap_or_default();
+        Update::new(
+            image,
+            documents::user_data(&[node_config, native]),
+            &settings,
+        )
+    }
+}

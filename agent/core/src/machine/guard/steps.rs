@@ -1,0 +1,279 @@
+//! The steps by which a guard commits an update, or restores its snapshot. No apply reports how it
+//! went, so each is confirmed by the file that it rewrites, and repeated if that stays as it was.
+
+use super::judge;
+use crate::bottlerocket::container::USER_DATA;
+use crate::bottlerocket::host::{HostView, Seen};
+use crate::bottlerocket::kubelet::line_value;
+use crate::bottlerocket::model;
+use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::settings::Settings;
+use crate::finding::{Code, Finding};
+use crate::reconcile::Action;
+use crate::timing::Now;
+use crate::update::journal::{Awaited, Trial};
+use crate::update::keys::{self, container_key, container_of};
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// A newer OS may not write the file that we look at, and each repeat restarts something.
+const MOST_REPEATS: u32 = 3;
+/// Bottlerocket kills a container 20 s after it has asked it to stop.
+const TIME_TO_STOP: Duration = Duration::from_secs(30);
+
+enum Step {
+    /// The agent's own entry. It comes first, since the agent that runs would set keys back.
+    Entry(Settings),
+    Commit(Settings),
+    Unset(Vec<String>),
+    Files,
+}
+
+pub enum Advance {
+    Act(Action),
+    /// With what is waited for.
+    Wait(String),
+    Done,
+}
+
+/// What this run of the guard knows of the step at hand.
+#[derive(Default)]
+pub struct Walk {
+    has_looked_back: bool,
+    /// A rival that undoes a commit must not keep a roll-back from ending.
+    has_written: bool,
+    /// When the last apply was launched, or this guard first found it awaited.
+    launched_at: Option<Duration>,
+    is_apply_due: bool,
+    applied_at: Option<Duration>,
+    failures: u32,
+}
+
+/// Beside any other key, a host container's would restart every host container. And as a commit is
+/// not atomic on disk, sources come first: an entry without one stops a boot.
+fn steps(trial: &Trial, agent: &str, is_rolling_back: bool) -> Vec<Step> {
+    let all = Settings::from_nested(
+        if is_rolling_back {
+            &trial.before
+        } else {
+            &trial.after
+        }
+        .clone(),
+    );
+    let rank = |key: &str| match container_of(key) {
+        Some(name) if name == agent => 0,
+        Some(_) if key.ends_with(".source") => 1,
+        Some(_) => 2,
+        None => 3,
+    };
+    let part = |wanted| {
+        let mut part = all.clone();
+        part.retain(|key| rank(key) == wanted);
+        part
+    };
+    let mut steps = vec![Step::Entry(part(0))];
+    steps.extend([1, 2, 3].map(part).map(Step::Commit));
+    if is_rolling_back {
+        let mut created = Vec::from_iter(trial.created.iter().cloned());
+        created.sort_by_key(|key| rank(key) == 1);
+        let (containers, others) = created.into_iter().partition(|key| rank(key) < 3);
+        steps.extend([Step::Unset(containers), Step::Unset(others), Step::Files]);
+    }
+    steps
+}
+
+impl Step {
+    /// The action that the host still lacks, with the keys that it changes.
+    fn write(
+        &self,
+        trial: &Trial,
+        live: &Settings,
+        host: &dyn HostView,
+    ) -> Option<(Action, Vec<String>)> {
+        match self {
+            Step::Entry(wanted) | Step::Commit(wanted) => {
+                let mut changes = wanted.differing_from(live);
+                // A neutral value is only for a key that the trial did get to set.
+                let is_neutral = |key: &str| {
+                    trial
+                        .progress
+                        .as_ref()
+                        .is_some_and(|its| its.is_rolling_back)
+                        && trial.created.contains(key)
+                };
+                changes.retain(|key| !is_neutral(key) || live.get(key).is_some());
+                let keys = Vec::from_iter(changes.keys().map(Into::into));
+                (!keys.is_empty())
+                    .then(|| (Action::Commit(model::with_companions(&changes, live)), keys))
+            }
+            Step::Unset(created) => {
+                let keys = Vec::from_iter(
+                    created
+                        .iter()
+                        .filter(|key| live.get(key).is_some())
+                        .cloned(),
+                );
+                (!keys.is_empty()).then(|| (Action::Unset(keys.clone()), keys))
+            }
+            Step::Files => trial.files.iter().find_map(|(path, saved)| {
+                let path = HostPath::known(path);
+                let action = match (saved.as_ref().map(|its| its.data()), host.file(&path)) {
+                    (None, Seen::File(..)) => Action::Remove(path),
+                    (Some(old), Seen::File(new, _)) if old != new => {
+                        Action::Write(vec![(path, old)])
+                    }
+                    _ => return None,
+                };
+                Some((action, Vec::new()))
+            }),
+        }
+    }
+}
+
+/// The file by which the apply of this key shows.
+fn witness(key: &str, agent: &str) -> Option<HostPath> {
+    match container_of(key) {
+        Some(name) if name == agent => Some(HostPath::of_container(agent).join(USER_DATA)),
+        _ => keys::effects(key).1,
+    }
+}
+
+/// A reboot rewrites the files too, perhaps from before the commit.
+fn is_rendered(entry: &Settings, agent: &str, host: &dyn HostView) -> bool {
+    let [source, user_data] = ["source", "user-data"].map(|name| container_key(agent, name));
+    let environment = host.file(&keys::environment_file(agent));
+    let file = host.file(&HostPath::of_container(agent).join(USER_DATA));
+    line_value(environment.text(), "CTR_SOURCE=")
+        .is_none_or(|image| Some(image) == entry.text(&source))
+        && (entry.get(&user_data).is_none() || file.bytes() == entry.bytes(&user_data).expose())
+}
+
+impl Walk {
+    pub fn advance(
+        &mut self,
+        trial: &mut Trial,
+        agent: &str,
+        live: &Settings,
+        host: &dyn HostView,
+        now: Now,
+    ) -> Advance {
+        let Some(mut progress) = trial.progress.clone() else {
+            return Advance::Done;
+        };
+        let steps = steps(trial, agent, progress.is_rolling_back);
+        // Bottlerocket does not sync a commit, so a power cut may have undone a step.
+        if !std::mem::replace(&mut self.has_looked_back, true)
+            && let Some(undone) = steps
+                .iter()
+                .take(progress.step)
+                .position(|step| step.write(trial, live, host).is_some())
+        {
+            (progress.step, progress.awaited) = (undone, None);
+        }
+        let advance = loop {
+            let Some(step) = steps.get(progress.step) else {
+                break Advance::Done;
+            };
+            match self.take(step, &mut progress.awaited, trial, agent, live, host, now) {
+                Advance::Done => (progress.step, progress.awaited) = (progress.step + 1, None),
+                other => break other,
+            }
+            *self = Self {
+                has_looked_back: true,
+                ..Self::default()
+            };
+        };
+        trial.progress = Some(progress);
+        advance
+    }
+
+    #[expect(
+        clippy::too_many_arguments,
+        reason = "they are all that one pass has seen"
+    )]
+    fn take(
+        &mut self,
+        step: &Step,
+        awaited: &mut Option<Awaited>,
+        trial: &Trial,
+        agent: &str,
+        live: &Settings,
+        host: &dyn HostView,
+        now: Now,
+    ) -> Advance {
+        let rendered_at =
+            |key: &str| -> Option<Timestamp> { host.file(&witness(key, agent)?).modified() };
+        let begin = |keys: Vec<String>| Awaited {
+            keys: keys
+                .into_iter()
+                .map(|key| (key.clone(), rendered_at(&key)))
+                .collect(),
+            repeats: 0,
+        };
+        // What the API or the disk keeps refusing must not hold up the rest of a roll-back.
+        let may_write = !self.has_written && self.failures < MOST_REPEATS;
+        if let Some((action, keys)) = step.write(trial, live, host).filter(|_| may_write) {
+            let earlier = awaited
+                .take()
+                .into_iter()
+                .flat_map(|its| its.keys.into_keys());
+            *awaited = (!keys.is_empty()).then(|| begin(earlier.chain(keys).collect()));
+            return Advance::Act(action);
+        }
+        if let (Step::Entry(_), None) = (step, &awaited) {
+            // Only an agent that starts after this can pass, so it is restarted even if its entry stays.
+            *awaited = Some(begin(vec![container_key(agent, "source")]));
+            self.is_apply_due = true;
+        }
+        let Some(awaited) = awaited else {
+            return Advance::Done;
+        };
+        let is_behind = matches!(step, Step::Entry(entry) if !is_rendered(entry, agent, host));
+        // An apply that leaves no trace is repeated once, in case it was lost.
+        let is_unconfirmed =
+            |(key, before): &(&String, &Option<Timestamp>)| match (step, witness(key, agent)) {
+                (Step::Entry(_), _) => is_behind || rendered_at(key) == **before,
+                (_, Some(_)) => rendered_at(key) == **before && awaited.repeats <= MOST_REPEATS,
+                (_, None) => awaited.repeats <= u32::from(matches!(step, Step::Unset(_))),
+            };
+        let keys = Vec::from_iter(
+            awaited
+                .keys
+                .iter()
+                .filter(is_unconfirmed)
+                .map(|(key, _)| key.clone()),
+        );
+        let launched_at = *self.launched_at.get_or_insert(now.elapsed);
+        if !keys.is_empty()
+            && (self.is_apply_due || now.elapsed >= launched_at + trial.time_to_apply())
+        {
+            awaited.repeats += 1;
+            return Advance::Act(Action::Apply(keys));
+        }
+        if !keys.is_empty() {
+            return Advance::Wait(format!(
+                "Bottlerocket has not applied settings.{}",
+                keys.join(", ")
+            ));
+        }
+        let applied_at = *self.applied_at.get_or_insert(now.elapsed);
+        let may_be_old = || host.runs_agent(agent) && judge::pulse(agent, host).is_none();
+        if matches!(step, Step::Entry(_))
+            && now.elapsed < applied_at + TIME_TO_STOP.min(trial.timeout / 2)
+            && may_be_old()
+        {
+            return Advance::Wait("the old agent has not ended".into());
+        }
+        Advance::Done
+    }
+
+    pub fn succeeded(&mut self, action: &Action, now: Now) {
+        self.launched_at = Some(now.elapsed);
+        self.has_written |= matches!(action, Action::Commit(_) | Action::Unset(_));
+        self.is_apply_due = matches!(action, Action::Unset(_));
+    }
+
+    pub fn failed(&mut self, why: &Finding) {
+        self.failures += u32::from(!why.is(Code::ApiUnreachable));
+    }
+}

@@ -1,0 +1,167 @@
+//! What differs between two outlines, and how each difference can reach a running node.
+
+use super::outline::{
+    CERTIFICATE, FILES, INTERFACES, INVALID, Outline, PROVIDER, ROLE, VARIANT, entry_of,
+};
+use super::{keys, wording};
+use crate::bottlerocket::settings::{
+    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CLUSTER_NAME, CONTROL_ENABLED, LABELS, REGION,
+    TAINTS,
+};
+
+/// What a NodeConfig may leave to `DescribeCluster`.
+const DISCOVERED: [&str; 3] = [API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Way {
+    /// The node tries it, and rolls it back if it fails.
+    Trial,
+    /// The same, but a wrong value may leave the node with no way back.
+    Unguarded,
+    NewMachine,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Change {
+    /// The outline's name for what changes.
+    pub(crate) item: String,
+    pub(crate) is_removal: bool,
+    pub way: Way,
+    /// In the fleet file's words, with what it restarts and what cannot be undone.
+    pub text: String,
+}
+
+/// An item before and after. The same value twice means that its secret part differs.
+pub(super) struct Difference<'a> {
+    pub item: &'a str,
+    pub old: Option<&'a str>,
+    pub new: Option<&'a str>,
+    /// Neither the fleet file nor user-data had it.
+    pub is_first: bool,
+    pub is_secret: bool,
+}
+
+/// `secret_differs` is asked about each item of which both have a secret part.
+pub fn changes(old: &Outline, new: &Outline, secret_differs: &dyn Fn(&str) -> bool) -> Vec<Change> {
+    let mut differences = Vec::new();
+    for (item, wanted) in &new.given {
+        let is_first = !old.given.contains_key(item);
+        // A label that was dropped stays in the settings, but not on the Node.
+        let live = old
+            .get(item)
+            .filter(|_| !(is_first && item.starts_with(LABELS)));
+        let [was_secret, is_secret] = [old, new].map(|its| its.seals().contains_key(item));
+        let is_same =
+            live.is_some_and(|live| live == wanted || keys::has_run_once(item, wanted, live));
+        if !is_same || was_secret != is_secret || (is_secret && secret_differs(item)) {
+            differences.push(Difference {
+                item,
+                old: live,
+                new: Some(wanted),
+                is_first,
+                is_secret: is_secret || was_secret,
+            });
+        }
+    }
+    for (item, live) in old
+        .given
+        .iter()
+        .filter(|(item, _)| !new.given.contains_key(*item))
+    {
+        let is_secret = old.seals().contains_key(item);
+        differences.push(Difference {
+            item,
+            old: Some(live),
+            new: None,
+            is_first: false,
+            is_secret,
+        });
+    }
+    if let Some((live, wanted)) = old
+        .get(VARIANT)
+        .zip(new.get(VARIANT))
+        .filter(|(old, new)| old != new)
+    {
+        differences.push(Difference {
+            item: VARIANT,
+            old: Some(live),
+            new: Some(wanted),
+            is_first: false,
+            is_secret: false,
+        });
+    }
+    let differs = |item: &str| differences.iter().any(|its| its.item == item);
+    let is_moving = differs(CLUSTER_NAME) || differs(REGION);
+    if differs(PROVIDER) {
+        differences.retain(|its| {
+            !(its.item.starts_with(ROLE) || [CERTIFICATE, CONTROL_ENABLED].contains(&its.item))
+        });
+    }
+    let described = |difference: &Difference| {
+        let way = if is_moving && DISCOVERED.contains(&difference.item) {
+            Way::NewMachine
+        } else {
+            way(difference, old)
+        };
+        let change = move |text| Change {
+            item: difference.item.into(),
+            is_removal: difference.new.is_none(),
+            way,
+            text,
+        };
+        Vec::from_iter(wording::lines(difference, way).into_iter().map(change))
+    };
+    differences.iter().flat_map(described).collect()
+}
+
+fn way(&Difference { item, old, new, .. }: &Difference, before: &Outline) -> Way {
+    let is_fixed = [PROVIDER, VARIANT].contains(&item)
+        || item.starts_with(INTERFACES)
+        || item.strip_prefix(ROLE) == Some("nodeName")
+        || keys::needs_new_machine(item);
+    let can_go = [CERTIFICATE, INVALID].contains(&item)
+        || [FILES, ROLE, "agent.", "pki."]
+            .iter()
+            .any(|start| item.starts_with(start))
+        || entry_of(LABELS, item).or(entry_of(TAINTS, item)).is_some()
+        || DISCOVERED.contains(&item);
+    if new.is_none() && before.unstored.contains(item) {
+        Way::Trial
+    } else if is_fixed || (new.is_none() && !can_go) {
+        Way::NewMachine
+    } else if keys::can_stop_pulls(item)
+        || keys::waits_for_reboot(item)
+        || costs_a_ca(item, old, new)
+    {
+        Way::Unguarded
+    } else {
+        Way::Trial
+    }
+}
+
+/// A bundle that is replaced, removed or distrusted may be the registry's.
+pub(super) fn costs_a_ca(item: &str, old: Option<&str>, new: Option<&str>) -> bool {
+    item.starts_with("pki.")
+        && (old.is_some() || new.is_some_and(|new| new.starts_with("distrusted")))
+}
+
+impl Change {
+    /// For a label that comes, changes or goes.
+    pub fn of_label(key: &str, old: Option<&str>, new: Option<&str>) -> Self {
+        Self::of_node(wording::label(key, old, new))
+    }
+
+    /// For a taint, as `key=value:Effect`.
+    pub fn of_taint(taint: &str, is_added: bool) -> Self {
+        Self::of_node(wording::taint(taint, is_added))
+    }
+
+    fn of_node(text: String) -> Self {
+        Self {
+            item: String::new(),
+            is_removal: false,
+            way: Way::Trial,
+            text,
+        }
+    }
+}

@@ -1,0 +1,361 @@
+//! Whether a node takes an offer, and what it must keep in order to undo it.
+
+use super::journal::{SavedFile, Trial};
+use super::keys::{self, container_key, container_of};
+use super::offer::Offer;
+use crate::aws::profile;
+use crate::bottlerocket::host::{HostView, Observed, Seen};
+use crate::bottlerocket::model::{self, Reader};
+use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::settings::{
+    CONFIG, CONTROL_USER_DATA, CREDENTIALS, NODE_NAME, Settings, segments,
+};
+use crate::bottlerocket::variant::Build;
+use crate::check::{self, Options, Target};
+use crate::document::yaml;
+use crate::finding::{Code, Finding, Findings, Severity};
+use crate::health::Health;
+use crate::names::is_container_name;
+use crate::spec::{LaterOptions, Spec, activation};
+use crate::status::State;
+use crate::text::to_base64;
+use crate::userdata::{self, Context};
+use crate::{identity, stored};
+use jiff::Timestamp;
+use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+const ORIGIN: &str = "the update";
+/// Time for the old agent to be pulled again, and to deliver credentials.
+const TIME_TO_ROLL_BACK: Duration = Duration::from_mins(2);
+
+/// The node as it is.
+pub struct Present<'a> {
+    pub seen: &'a Observed<'a>,
+    pub container: &'a str,
+    pub spec: &'a Spec,
+    pub options: &'a LaterOptions,
+    pub has_valid_user_data: bool,
+    pub health: &'a Health,
+    pub now: Timestamp,
+}
+
+pub struct Proposal {
+    pub trial: Trial,
+    /// The host's settings as they would be, if the update could stop a pull.
+    pub to_rehearse: Option<Settings>,
+}
+
+/// `None` if nothing differs. An error is the reason for a refusal.
+pub fn consider(
+    hash: &str,
+    bytes: &[u8],
+    node_uid: &str,
+    present: &Present,
+) -> Result<Option<Proposal>, String> {
+    let Offer { terms, update, .. } = stored::decode(bytes)
+        .ok_or("this agent cannot read the update; use the hybridctl of its release")?;
+    let (live, container) = (present.seen.settings, present.container);
+    if terms.node_uid != node_uid {
+        return Err("the update is for another Node, or for an earlier one of this name".into());
+    }
+    if terms.expires_at < present.now {
+        return Err(format!(
+            "the offer expired at {:.0}, by the node's clock; check both clocks, and run `hybridctl apply` again",
+            terms.expires_at
+        ));
+    }
+    let mut entry = Settings::of(&container_key(container, "source"), &*update.image);
+    let is_new_image = !entry.differing_from(live).is_empty();
+    let changes = differing(&Settings::from_nested(update.settings), live, container);
+    let mut checked = changes.clone();
+    checked.overlay(&entry);
+    check_values(&checked, live, present, is_new_image)?;
+    entry.set(
+        &container_key(container, "user-data"),
+        to_base64(&update.user_data),
+    );
+    let mut merged = live.clone();
+    merged.overlay(&changes);
+    merged.overlay(&entry);
+
+    let context = Context {
+        origin: ORIGIN,
+        container,
+        settings: &merged,
+        os_version: present.seen.os.version(),
+        host: Some(present.seen.host),
+        now: present.now,
+        in_use: false,
+    };
+    let (read, options) =
+        userdata::read_update(update.user_data.as_bytes(), &context, is_new_image);
+    let spec = read.spec.ok_or_else(|| listed(&read.findings.errors))?;
+    let mut touched = identity::common(&spec, &merged, None).differing_from(live);
+    touched.overlay(&changes);
+    let as_it_is = Spec {
+        activation: None,
+        ..present.spec.clone()
+    };
+    if touched.is_empty()
+        && !is_new_image
+        && present.has_valid_user_data
+        && spec == as_it_is
+        && options == *present.options
+    {
+        return Ok(None);
+    }
+    check_identity(&spec, &touched, present)?;
+    check_whole(&merged, &spec, present)?;
+    let stops_pulls = |key: &str| keys::can_stop_pulls(key) || costs_a_ca(key, live, &merged);
+    if let Some(key) = changes
+        .keys()
+        .find(|key| stops_pulls(key) || keys::waits_for_reboot(key))
+        .filter(|_| !terms.allows_unguarded)
+    {
+        return Err(format!(
+            "settings.{key} changes, and a roll-back of it may fail; give --allow-unguarded"
+        ));
+    }
+
+    let mut after = changes.clone();
+    after.retain(|key| {
+        spec.settings
+            .as_ref()
+            .is_none_or(|mapped| mapped.get(key).is_none())
+    });
+    after.overlay(&entry);
+    touched.overlay(&entry);
+    let (before, created) = snapshot(&touched, live, present.seen.host);
+    // While the user-data is invalid, any other error is among the warnings.
+    let hidden = present.health.warnings.iter().filter(|its| {
+        present.health.state == State::Invalid && its.severity() != Severity::Warning
+    });
+    let errors = present.health.reasons.iter().chain(hidden);
+    let trial = Trial {
+        offer: hash.into(),
+        timeout: options.update_timeout,
+        was_ready: terms.is_ready,
+        earlier_errors: errors.map(|its| its.code.into()).collect(),
+        after: after.to_nested().into_exposed(),
+        before: before.to_nested().into_exposed(),
+        created,
+        files: files_to_restore(&spec, present)?,
+        progress: None,
+    };
+    check_lifetimes(&trial, &spec, present)?;
+    let to_rehearse = changes.keys().any(stops_pulls).then(|| spec.over(&merged));
+    Ok(Some(Proposal { trial, to_rehearse }))
+}
+
+fn listed(errors: &[Finding]) -> String {
+    Vec::from_iter(errors.iter().take(3).map(ToString::to_string)).join("; and ")
+}
+
+/// The offered settings that the host lacks, less what the agent looks after.
+fn differing(offered: &Settings, live: &Settings, agent: &str) -> Settings {
+    let mut changes = offered.differing_from(live);
+    changes.retain(|key| {
+        let operators = keys::operators_part(key, offered);
+        let [wanted, has] = [offered, live].map(|its| its.text(key).unwrap_or_default());
+        offered
+            .get(key)
+            .is_some_and(|value| !keys::is_derived(key, value, agent))
+            && !keys::has_run_once(key, wanted, has)
+            && operators.is_none_or(|part| {
+                !part.expose().is_empty() && Some(part) != keys::operators_part(key, live)
+            })
+    });
+    if changes.has(CONTROL_USER_DATA) {
+        let [mut wanted, mut has] =
+            [offered, live].map(|its| activation::control_user_data(its).unwrap_or_default());
+        wanted.remove("ssm");
+        wanted.extend(has.remove_entry("ssm"));
+        changes.set(
+            CONTROL_USER_DATA,
+            to_base64(Value::from(wanted).to_string()),
+        );
+    }
+    changes
+}
+
+fn costs_a_ca(key: &str, live: &Settings, merged: &Settings) -> bool {
+    let ["pki", name, _] = segments(key)[..] else {
+        return false;
+    };
+    live.has(&format!("pki.{name}.data")) || !merged.is_true(&format!("pki.{name}.trusted"))
+}
+
+/// Each value by itself, for this OS version, which `hybridctl` may not have known.
+fn check_values(
+    changes: &Settings,
+    live: &Settings,
+    present: &Present,
+    allow_unknown: bool,
+) -> Result<(), String> {
+    let text = yaml::of_json(model::with_companions(changes, live).to_nested().expose());
+    let documents =
+        yaml::parse(&text, ORIGIN, &mut Default::default()).map_err(|why| why.to_string())?;
+    let reader = Reader {
+        os_version: present.seen.os.version(),
+        allow_unknown,
+        strict_types: false,
+    };
+    let mut findings = Findings::default();
+    for document in &documents {
+        reader.read("", document, &mut findings);
+    }
+    if findings.errors.is_empty() {
+        Ok(())
+    } else {
+        Err(listed(&findings.errors))
+    }
+}
+
+fn check_identity(spec: &Spec, touched: &Settings, present: &Present) -> Result<(), String> {
+    let name = present.seen.settings.text(NODE_NAME);
+    let what = if spec.provider != present.spec.provider || spec.activation.is_some() {
+        "the provider or its activation".into()
+    } else if spec
+        .role
+        .as_ref()
+        .is_some_and(|role| Some(&*role.node_name) != name)
+    {
+        "the node's name".into()
+    } else if let Some(key) = touched.keys().find(|key| keys::needs_new_machine(key)) {
+        format!("settings.{key}")
+    } else {
+        return Ok(());
+    };
+    Err(format!("the update changes {what}, which needs a new VM"))
+}
+
+/// What `hybridctl check` would say. An error that the node has already does not stand in the way of its cure.
+fn check_whole(merged: &Settings, spec: &Spec, present: &Present) -> Result<(), String> {
+    let Build { version, variant } = Build::of(present.seen.os);
+    let target = Target::new(
+        Options {
+            os_version: version,
+            allow_unknown: true,
+            now: present.now,
+        },
+        variant,
+    );
+    let errors = |settings: &Settings, spec: &Spec| {
+        let mut settings = spec.over(settings);
+        settings
+            .retain(|key| container_of(key).is_none_or(|name| !name.ends_with(keys::GUARD_SUFFIX)));
+        check::settings_for(&settings, Some(spec.clone()), &target)
+            .findings
+            .errors
+    };
+    let (earlier, mut found) = (
+        errors(present.seen.settings, present.spec),
+        errors(merged, spec),
+    );
+    found.retain(|error| !earlier.contains(error));
+    if !is_container_name(&format!("{}{}", present.container, keys::GUARD_SUFFIX)) {
+        found.push(Code::BadName.at(
+            "the agent's host container",
+            "its name leaves no room for that of a guard",
+            "give it a shorter one",
+        ));
+    }
+    if found.is_empty() {
+        Ok(())
+    } else {
+        Err(listed(&found))
+    }
+}
+
+/// With the agent gone, nothing renews static credentials.
+fn check_lifetimes(trial: &Trial, spec: &Spec, present: &Present) -> Result<(), String> {
+    let time = trial.time_to_summon() + trial.timeout + trial.timeout.min(TIME_TO_ROLL_BACK);
+    let end = present.now.checked_add(time).unwrap_or(present.now);
+    let has_static_keys = profile::has_keys(present.seen.settings.decoded(CREDENTIALS).expose());
+    let leaf = spec.pair.as_ref().map(|pair| &pair.leaf);
+    if let Some(at) = present
+        .health
+        .credentials_expire_at
+        .filter(|at| has_static_keys && *at < end)
+    {
+        Err(format!(
+            "the node's credentials expire at {at:.0}, before a trial and its roll-back could end; try again once they are renewed"
+        ))
+    } else if let Some(leaf) =
+        leaf.filter(|leaf| leaf.not_after < end || leaf.not_before > present.now)
+    {
+        Err(format!(
+            "the certificate is valid from {:.0} to {:.0}, which does not cover a trial and its roll-back; issue another",
+            leaf.not_before, leaf.not_after
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+/// The values to commit on a roll-back, and the keys to unset after that.
+fn snapshot(
+    touched: &Settings,
+    live: &Settings,
+    host: &dyn HostView,
+) -> (Settings, BTreeSet<String>) {
+    let (mut before, mut created) = (Settings::default(), BTreeSet::new());
+    // The agent points the signing helper at a new role or chain.
+    before.set(CONFIG, live.get(CONFIG).cloned());
+    for key in touched.keys() {
+        if live.get(key).is_none() {
+            created.insert(key.to_owned());
+        }
+        before.set(
+            key,
+            live.get(key).cloned().or_else(|| neutral_value(key, host)),
+        );
+    }
+    (before, created)
+}
+
+/// Unsetting these stops no container or pod, and changes nothing in the kernel.
+fn neutral_value(key: &str, host: &dyn HostView) -> Option<Value> {
+    match segments(key)[..] {
+        ["host-containers", _, "enabled"] | ["kubernetes", "static-pods", _, "enabled"] => {
+            Some(false.into())
+        }
+        ["kernel", "sysctl", name] => {
+            let path =
+                HostPath::parse(&format!("/proc/sys/{}", name.replace('.', "/")), "").ok()?;
+            let value = host.file(&path).text().replace('\t', " ");
+            Some(value.trim())
+                .filter(|value| !value.is_empty())
+                .map(Into::into)
+        }
+        _ => None,
+    }
+}
+
+/// The old agent writes its own files again, but would leave the others as the new one wrote them.
+fn files_to_restore(
+    spec: &Spec,
+    present: &Present,
+) -> Result<BTreeMap<String, Option<SavedFile>>, String> {
+    let mut files = BTreeMap::new();
+    for file in &spec.files {
+        let mut earlier = present.spec.files.iter();
+        if earlier.any(|old| old == file || (old.path == file.path && !old.append)) {
+            continue;
+        }
+        let saved = match present.seen.host.file(&file.path) {
+            Seen::Missing => None,
+            Seen::File(data, _) => Some(SavedFile::of(&data)),
+            Seen::Unreadable(why) => {
+                return Err(format!(
+                    "{} cannot be read ({why}), so it could not be put back; choose another path",
+                    file.path
+                ));
+            }
+        };
+        files.insert(file.path.as_str().into(), saved);
+    }
+    Ok(files)
+}

@@ -1,0 +1,237 @@
+//! The change of one node, from its offer to its record.
+
+use super::offer;
+use crate::cluster::{Gone, Node};
+use crate::output::{self, inert};
+use crate::plan::Work;
+use anyhow::{Context, bail};
+use hybrid_core::fleet::Wanted;
+use hybrid_core::report::{Outcome, UpdateReport};
+use hybrid_core::update::Terms;
+use jiff::Timestamp;
+use kube::Client;
+use serde::Serialize;
+use std::time::{Duration, Instant};
+
+/// An agent whose watch has just failed may wait this long before it makes another.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(90);
+/// For the rehearsal, the guard's start and a reboot, on top of the trial and its roll-back.
+const MARGIN: Duration = Duration::from_mins(8);
+/// Kubelet and the control plane write to the Node too.
+const TRIES_TO_PATCH: usize = 5;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    Applied,
+    RolledBack,
+    Refused,
+    /// The node gave no result, or the cluster refused a write.
+    Failed,
+    /// Its trial had begun when `apply` ended.
+    Unfinished,
+    NotStarted,
+    Skipped,
+    Unchanged,
+}
+
+impl Ending {
+    pub fn is_failure(self) -> bool {
+        matches!(
+            self,
+            Self::RolledBack | Self::Refused | Self::Failed | Self::Unfinished
+        )
+    }
+}
+
+impl std::fmt::Display for Ending {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(serde_json::json!(self).as_str().unwrap_or_default())
+    }
+}
+
+pub struct Job<'a> {
+    wanted: &'a Wanted,
+    work: &'a Work,
+    has_changes: bool,
+    /// The offer's hash.
+    offered: Option<String>,
+    started_at: Instant,
+    /// What the node last said that it is doing.
+    doing: Option<UpdateReport>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(wanted: &'a Wanted, work: &'a Work, has_changes: bool) -> Self {
+        Self {
+            wanted,
+            work,
+            has_changes,
+            offered: None,
+            started_at: Instant::now(),
+            doing: None,
+        }
+    }
+
+    pub fn say(&self, what: impl std::fmt::Display) {
+        output::note(format_args!("{}: {what}", self.wanted.name));
+    }
+
+    pub async fn begin(
+        &mut self,
+        client: &Client,
+        allows_unguarded: bool,
+        is_canary: bool,
+    ) -> anyhow::Result<()> {
+        let node = self.work.node.read_again(client).await?;
+        // The trial changes what the node reports, and an `apply` that follows this one must still know what to take off.
+        self.work.marks.before.write(client, &node).await?;
+        let Some((reported, changes)) = &self.work.offer else {
+            return Ok(());
+        };
+        let mut terms = Terms::new(node.uid(), Timestamp::now());
+        (terms.is_ready, terms.allows_unguarded) = (node.is_ready(), allows_unguarded);
+        let update = self
+            .wanted
+            .update(reported, changes)
+            .offer(terms)
+            .context("this machine gives no random numbers")?;
+        self.offered = Some(offer::make(client, &node, update.expose()).await?);
+        if self.has_changes {
+            self.say(if is_canary {
+                "offered, as the first of its pool"
+            } else {
+                "offered"
+            });
+        }
+        Ok(())
+    }
+
+    /// The result and its reason, once there is one.
+    pub async fn poll(&mut self, client: &Client) -> anyhow::Result<Option<(Ending, String)>> {
+        let node = match self.work.node.read_again(client).await {
+            Ok(node) => node,
+            Err(error) if error.is::<Gone>() || self.is_overdue() => return Err(error),
+            Err(_) => return Ok(None),
+        };
+        if self.offered.is_none() {
+            return self.finish(client, node, None).await.map(Some);
+        }
+        let update = node.report().and_then(|report| report.update);
+        let is_ours = |update: &UpdateReport| Some(&update.offer) == self.offered.as_ref();
+        match update.map(|update| {
+            (
+                is_ours(&update),
+                update.result,
+                inert(&update.reason),
+                update,
+            )
+        }) {
+            Some((true, Some(Outcome::Applied), reason, _)) => {
+                return self.finish(client, node, Some(reason)).await.map(Some);
+            }
+            Some((true, Some(Outcome::RolledBack), reason, _)) => {
+                return Ok(Some((Ending::RolledBack, reason)));
+            }
+            Some((true, Some(_), reason, _)) => return Ok(Some((Ending::Refused, reason))),
+            Some((is_ours, None, reason, update)) if self.doing.as_ref() != Some(&update) => {
+                self.say(if is_ours {
+                    reason
+                } else {
+                    format!("waiting for an earlier update, which is {reason}")
+                });
+                self.doing = Some(update);
+            }
+            _ => {}
+        }
+        if self.is_overdue() {
+            let what = if self.doing.is_some() {
+                "has given no result"
+            } else {
+                "has not taken the offer"
+            };
+            bail!(
+                "the node {what} in {} s; see `hybridctl status`, and the VM's console",
+                self.started_at.elapsed().as_secs()
+            );
+        }
+        Ok(None)
+    }
+
+    fn is_overdue(&self) -> bool {
+        let timeout = self
+            .wanted
+            .outline
+            .update_timeout()
+            .unwrap_or_default()
+            .unsigned_abs();
+        let trials = 1 + u32::from(self.work.is_busy);
+        self.started_at.elapsed()
+            > if self.doing.is_some() {
+                (timeout * 2 + MARGIN) * trials
+            } else {
+                TIME_TO_ANSWER
+            }
+    }
+
+    /// `verdict` is the node's reason for passing the update, if it was offered one.
+    async fn finish(
+        &self,
+        client: &Client,
+        mut node: Node,
+        verdict: Option<String>,
+    ) -> anyhow::Result<(Ending, String)> {
+        let (marks, mut record) = (&self.work.marks, self.work.marks.after());
+        if let Some(reported) = node.outline().filter(|_| verdict.is_some()) {
+            let both = |(item, ours): (&String, &String)| {
+                Some((
+                    item.clone(),
+                    [ours.clone(), reported.seals().get(item)?.clone()],
+                ))
+            };
+            record.seals = self
+                .wanted
+                .outline
+                .seals()
+                .iter()
+                .filter_map(both)
+                .collect();
+        }
+        let mut tries = 0;
+        while let Some(patch) = marks.patch(&node) {
+            tries += 1;
+            match node
+                .patch(client, patch, "set the Node's labels and taints")
+                .await
+            {
+                Ok(_) => break,
+                Err(error) if tries == TRIES_TO_PATCH => return Err(error),
+                Err(_) => node = node.read_again(client).await?,
+            }
+        }
+        record.write(client, &node).await?;
+        let was_tried = self.doing.is_some();
+        Ok(match verdict {
+            _ if !was_tried && tries > 0 => {
+                (Ending::Applied, "its labels and taints are set".into())
+            }
+            Some(reason) if was_tried || self.has_changes => (Ending::Applied, reason),
+            _ => (Ending::Unchanged, String::new()),
+        })
+    }
+
+    pub fn has_offered(&self) -> bool {
+        self.offered.is_some()
+    }
+
+    /// Also for an offer that was only partly made.
+    pub async fn withdraw(&self, client: &Client) {
+        if self.work.offer.is_some()
+            && let Err(error) = offer::erase(client, &self.work.node).await
+        {
+            self.say(format_args!(
+                "the next apply erases its offer, since this one could not: {error}"
+            ));
+        }
+    }
+}

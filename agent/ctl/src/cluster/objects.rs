@@ -1,0 +1,171 @@
+//! The objects that `apply` keeps in its own namespace.
+
+use super::{Node, failed};
+use hybrid_core::kubernetes::NAMESPACE;
+use kube::Client;
+use kube::api::{DeleteParams, GetParams, ListParams, PostParams};
+use kube::core::Request;
+use serde_json::{Value, json};
+
+const PURPOSE_LABEL: &str = "hybrid-agent/purpose";
+const PAGE: u32 = 500;
+
+#[derive(Clone, Copy)]
+pub struct Kind {
+    /// Under `/api` or `/apis`.
+    version: &'static str,
+    name: &'static str,
+}
+
+pub const SECRET: Kind = Kind {
+    version: "v1",
+    name: "Secret",
+};
+pub const ROLE: Kind = Kind {
+    version: "rbac.authorization.k8s.io/v1",
+    name: "Role",
+};
+pub const ROLE_BINDING: Kind = Kind {
+    version: "rbac.authorization.k8s.io/v1",
+    name: "RoleBinding",
+};
+pub const LEASE: Kind = Kind {
+    version: "coordination.k8s.io/v1",
+    name: "Lease",
+};
+
+impl Kind {
+    fn requests(self) -> Request {
+        let root = if self.version == "v1" { "api" } else { "apis" };
+        Request::new(format!(
+            "/{root}/{}/namespaces/{NAMESPACE}/{}s",
+            self.version,
+            self.name.to_lowercase()
+        ))
+    }
+
+    fn failed(self, verb: &str) -> impl Fn(kube::Error) -> anyhow::Error {
+        move |error| failed(&format!("{verb} a {} in {NAMESPACE}", self.name))(error)
+    }
+
+    /// Completes `object`. One with an owner goes when that Node does.
+    pub fn object(
+        self,
+        name: &str,
+        purpose: &str,
+        owner: Option<&Node>,
+        mut object: Value,
+    ) -> Value {
+        let owners = owner.map(|node| {
+            [json!({"apiVersion": "v1", "kind": "Node", "name": node.name(), "uid": node.uid()})]
+        });
+        object["apiVersion"] = self.version.into();
+        object["kind"] = self.name.into();
+        object["metadata"] =
+            json!({"name": name, "labels": {PURPOSE_LABEL: purpose}, "ownerReferences": owners});
+        object
+    }
+
+    /// `None` if the cluster answers with the status `expected`.
+    fn unless(
+        self,
+        verb: &str,
+        expected: u16,
+        result: kube::Result<Value>,
+    ) -> anyhow::Result<Option<Value>> {
+        match result {
+            Err(kube::Error::Api(status)) if status.code == expected => Ok(None),
+            other => other.map(Some).map_err(self.failed(verb)),
+        }
+    }
+
+    pub async fn get(self, client: &Client, name: &str) -> anyhow::Result<Option<Value>> {
+        self.unless(
+            "read",
+            404,
+            client
+                .request(self.requests().get(name, &GetParams::default())?)
+                .await,
+        )
+    }
+
+    pub async fn list(self, client: &Client, purpose: &str) -> anyhow::Result<Vec<Value>> {
+        let (mut params, mut all) = (
+            ListParams::default()
+                .labels(&format!("{PURPOSE_LABEL}={purpose}"))
+                .limit(PAGE),
+            Vec::new(),
+        );
+        loop {
+            let mut page: Value = client
+                .request(self.requests().list(&params)?)
+                .await
+                .map_err(self.failed("look for"))?;
+            all.extend(
+                page["items"]
+                    .as_array_mut()
+                    .into_iter()
+                    .flat_map(std::mem::take),
+            );
+            params.continue_token = page["metadata"]["continue"]
+                .as_str()
+                .filter(|token| !token.is_empty())
+                .map(Into::into);
+            if params.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// `None` if there is one of that name already.
+    pub async fn create(self, client: &Client, object: &Value) -> anyhow::Result<Option<Value>> {
+        let request = || {
+            self.requests()
+                .create(&PostParams::default(), object.to_string().into())
+        };
+        let mut result = client.request(request()?).await;
+        if matches!(&result, Err(kube::Error::Api(status)) if status.code == 404) {
+            create_namespace(client).await?;
+            result = client.request(request()?).await;
+        }
+        self.unless("create", 409, result)
+    }
+
+    /// `None` if the object has a `resourceVersion`, and someone else has written since.
+    pub async fn replace(self, client: &Client, object: &Value) -> anyhow::Result<Option<Value>> {
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
+        let request =
+            self.requests()
+                .replace(name, &PostParams::default(), object.to_string().into())?;
+        self.unless("update", 409, client.request(request).await)
+    }
+
+    pub async fn put(self, client: &Client, object: &Value) -> anyhow::Result<()> {
+        if self.create(client, object).await?.is_none() {
+            anyhow::ensure!(
+                self.replace(client, object).await?.is_some(),
+                "something else writes {}s in {NAMESPACE}",
+                self.name
+            );
+        }
+        Ok(())
+    }
+
+    pub async fn delete(self, client: &Client, name: &str) -> anyhow::Result<()> {
+        let request = self.requests().delete(name, &DeleteParams::default())?;
+        self.unless("delete", 404, client.request(request).await)
+            .map(drop)
+    }
+}
+
+async fn create_namespace(client: &Client) -> anyhow::Result<()> {
+    let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});
+    let request = Request::new("/api/v1/namespaces")
+        .create(&PostParams::default(), object.to_string().into())?;
+    match client.request_text(request).await {
+        Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+        other => other
+            .map(drop)
+            .map_err(failed(&format!("create the namespace {NAMESPACE}"))),
+    }
+}

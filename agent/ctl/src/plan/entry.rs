@@ -1,0 +1,310 @@
+//! What is to happen to each node. All that a node wrote is made inert here, before anything prints it.
+
+use super::{File, Marks};
+use crate::cluster::names::{self, Index};
+use crate::cluster::{Node, Record};
+use crate::output::inert;
+use crate::status::row::{Row, State};
+use hybrid_core::fleet::{Member, Wanted};
+use hybrid_core::names::is_instance_id;
+use hybrid_core::update::{self, Change, Outline, Way};
+use jiff::Timestamp;
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Update,
+    Rebuild,
+    Create,
+    Retire,
+    #[default]
+    None,
+}
+
+#[derive(Default, Serialize)]
+pub struct Entry<'a> {
+    pub name: String,
+    pub node_name: Option<String>,
+    pub action: Action,
+    #[serde(serialize_with = "texts")]
+    pub changes: Vec<(Action, String)>,
+    /// What the operator should know, though it is no difference.
+    pub notices: Vec<String>,
+    #[serde(skip)]
+    pub wanted: Option<&'a Wanted>,
+    /// The Node that is to be pinned to this name.
+    #[serde(skip)]
+    pub pin: Option<Node>,
+    /// Why `apply` passes over some or all of the changes.
+    #[serde(skip)]
+    pub obstacle: Option<String>,
+    #[serde(skip)]
+    pub work: Option<Work>,
+}
+
+/// What `apply` does to a node.
+pub struct Work {
+    pub node: Node,
+    /// The node's outline and how the file differs from it, if it is to be offered an update.
+    pub offer: Option<(Outline, Vec<Change>)>,
+    pub marks: Marks,
+    pub is_healthy: bool,
+    /// An earlier `apply` has left it in a trial.
+    pub is_busy: bool,
+}
+
+fn texts<S: serde::Serializer>(
+    changes: &[(Action, String)],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(changes.iter().map(|(_, text)| text))
+}
+
+impl Work {
+    pub fn is_unguarded(&self) -> bool {
+        self.offer
+            .iter()
+            .flat_map(|(_, changes)| changes)
+            .any(|change| change.way == Way::Unguarded)
+    }
+}
+
+impl<'a> Entry<'a> {
+    fn new(name: &str, wanted: Option<&'a Wanted>) -> Self {
+        Self {
+            name: inert(name),
+            wanted,
+            ..Self::default()
+        }
+    }
+
+    fn add(&mut self, action: Action, text: &str) {
+        let change = (action, inert(text));
+        if !self.changes.contains(&change) {
+            self.changes.push(change);
+        }
+        if self.action != Action::Rebuild {
+            self.action = action;
+        }
+    }
+
+    fn add_all(&mut self, changes: &[Change]) {
+        for change in changes {
+            self.add(
+                if change.way == Way::NewMachine {
+                    Action::Rebuild
+                } else {
+                    Action::Update
+                },
+                &change.text,
+            );
+        }
+    }
+
+    fn skip(&mut self, why: String) {
+        self.notices.push(format!("skipped: {why}"));
+        self.obstacle = Some(why);
+    }
+
+    fn create(&mut self, what: &str) {
+        self.add(
+            Action::Create,
+            &format!(
+                "{what}: create its VM from nodes/{}.guestinfo, which `hybridctl render` writes",
+                self.name
+            ),
+        );
+        self.obstacle = Some("it has no Node".into());
+    }
+
+    fn retire(name: &str) -> Self {
+        let mut entry = Self::new(name, None);
+        entry.add(Action::Retire, "not in the file: hybridctl node retire");
+        entry.obstacle = Some("it is not in the fleet file".into());
+        entry
+    }
+
+    fn of_member(
+        member: &Member,
+        wanted: &'a Wanted,
+        index: &Index,
+        records: &BTreeMap<String, Record>,
+        now: Timestamp,
+    ) -> Self {
+        let mut entry = Self::new(&member.name, Some(wanted));
+        let is_proven = !index.proven(&member.name).is_empty();
+        match (index.nodes_of(member), index.claimed(&member.name)) {
+            ([], []) => entry.create("no Node"),
+            ([node], _)
+                if is_proven || is_instance_id(node.name()) || node.name() == member.name =>
+            {
+                if !is_proven {
+                    let address = node
+                        .address()
+                        .map_or(String::new(), |address| format!(" at {}", inert(address)));
+                    entry.notices.push(format!(
+                        "first pin: {}{address} gets this name for good",
+                        node.name()
+                    ));
+                    entry.pin = Some((*node).clone());
+                }
+                entry.compare(wanted, node, records.get(node.name()), now);
+            }
+            // Only a label ties it to the name, so it is sent nothing.
+            ([], [node, ..]) | ([node], _) => {
+                entry.add(
+                    Action::Rebuild,
+                    &format!(
+                        "the provider or the node's name: its Node is {} (needs a new VM)",
+                        node.name()
+                    ),
+                );
+                entry.obstacle = Some("it needs a new VM".into());
+            }
+            (nodes, _) => {
+                let each = Vec::from_iter(nodes.iter().map(|node| node.name())).join(" and ");
+                entry.skip(format!(
+                    "{each} both have this name; retire the one that should not, by its Node's name"
+                ));
+            }
+        }
+        entry
+    }
+
+    fn compare(&mut self, wanted: &Wanted, node: &Node, record: Option<&Record>, now: Timestamp) {
+        self.node_name = Some(node.name().into());
+        let (row, reported) = (Row::of_node(node, true, now), node.outline());
+        let marks = Marks::new(wanted, node, reported.as_ref(), record);
+        let is_busy = row
+            .update
+            .as_ref()
+            .is_some_and(|update| update.result.is_none());
+        let after = marks.after();
+        let of_node = marks.changes(node);
+        let mut offer = None;
+        if let Some(reported) = reported {
+            let (recorded, seals) = (
+                &marks.before.seals,
+                [&wanted.outline, &reported].map(Outline::seals),
+            );
+            let differs = |item: &str| {
+                recorded
+                    .get(item)
+                    .is_some_and(|then| then.each_ref().map(Some) != seals.map(|now| now.get(item)))
+            };
+            let changes = update::changes(&reported, &wanted.outline, &differs);
+            let is_unsure = seals[0]
+                .keys()
+                .any(|item| seals[1].contains_key(item) && !recorded.contains_key(item));
+            if is_unsure {
+                self.notices.push("no record yet, so secrets and the content of files are not compared; `apply` sends them, and the node takes what differs".into());
+            }
+            self.add_all(&changes);
+            if is_unsure || is_busy || changes.iter().any(|change| change.way != Way::NewMachine) {
+                offer = Some((reported, changes));
+            }
+        } else if wanted.outline.takes_updates() {
+            self.add(Action::Update, "agent.updates: off on the node, or its agent is too old (needs NODE.update.toml and the Job, once)");
+            self.obstacle = Some("its agent takes no updates".into());
+        } else {
+            self.notices.push(
+                "only taints and reserved labels are compared, since agent.updates is off".into(),
+            );
+        }
+        self.add_all(&of_node);
+        if row.state == State::Silent {
+            return self.skip("it is silent; check the VM, its console and its clock".into());
+        }
+        if is_busy {
+            self.notices
+                .push("an earlier update is still on trial, and is not counted yet".into());
+        }
+        if offer.is_some() || !of_node.is_empty() || record != Some(&after) {
+            self.work = Some(Work {
+                node: node.clone(),
+                offer,
+                marks,
+                is_healthy: is_busy || !row.has_failed(),
+                is_busy,
+            });
+        }
+    }
+}
+
+pub fn of_fleet<'a>(
+    file: &'a File,
+    nodes: &[Node],
+    records: &BTreeMap<String, Record>,
+    now: Timestamp,
+) -> Vec<Entry<'a>> {
+    let index = Index::new(&file.members, nodes);
+    let members = BTreeMap::from_iter(file.members.iter().map(|member| (&*member.name, member)));
+    let of_member = |wanted: &'a Wanted| {
+        Some(Entry::of_member(
+            members.get(&*wanted.name)?,
+            wanted,
+            &index,
+            records,
+            now,
+        ))
+    };
+    let mut entries = Vec::from_iter(file.wanted.iter().filter_map(of_member));
+    // A member with no Node of its own is shown with those that claim its name.
+    let shown = file
+        .members
+        .iter()
+        .flat_map(|member| match index.nodes_of(member) {
+            [] => index.claimed(&member.name),
+            nodes => nodes,
+        });
+    let shown = BTreeSet::from_iter(shown.map(|node| node.name()));
+    for node in nodes
+        .iter()
+        .filter(|node| file.is_whole && node.is_hybrid() && !shown.contains(node.name()))
+    {
+        // By a name that `node retire` takes.
+        let name = names::pin(node)
+            .filter(|name| !name.is_empty())
+            .unwrap_or(node.name());
+        entries.push(Entry {
+            node_name: Some(node.name().into()),
+            ..Entry::retire(name)
+        });
+    }
+    entries
+}
+
+pub fn of_files<'a>(old: &File, new: &'a File) -> Vec<Entry<'a>> {
+    let [olds, news] =
+        [old, new].map(|file| BTreeSet::from_iter(file.members.iter().map(|member| &*member.name)));
+    let earlier = BTreeMap::from_iter(old.wanted.iter().map(|wanted| (&*wanted.name, wanted)));
+    let later = BTreeMap::from_iter(new.wanted.iter().map(|wanted| (&*wanted.name, wanted)));
+    let of_member = |member: &Member| {
+        let (before, after) = (
+            earlier.get(&*member.name),
+            later.get(&*member.name).copied(),
+        );
+        let mut entry = Entry::new(&member.name, after);
+        match before.zip(after) {
+            _ if !olds.contains(&*member.name) => entry.create("new"),
+            Some((before, after)) => {
+                let differs = |item: &str| before.outline.seals().get(item) != after.outline.seals().get(item);
+                entry.add_all(&update::changes(&before.outline, &after.outline, &differs));
+                for key in BTreeSet::from_iter([before, after].into_iter().flat_map(|its| its.reserved_labels.keys())) {
+                    let [from, to] = [before, after].map(|its| its.reserved_labels.get(key).map(String::as_str));
+                    entry.add_all((from != to).then(|| Change::of_label(key, from, to)).as_slice());
+                }
+            }
+            None => entry.notices.push("not compared, since it needs a variable that is not set; `hybridctl check` names it".into()),
+        }
+        entry
+    };
+    let selected = new.members.iter().filter(|member| member.is_selected);
+    let dropped = olds.difference(&news).filter(|_| new.is_whole);
+    selected
+        .map(of_member)
+        .chain(dropped.map(|name| Entry::retire(name)))
+        .collect()
+}

@@ -1,0 +1,151 @@
+//! Reaches the registries, AWS and the cluster by settings that the host does not have yet.
+
+use super::names::Resolver;
+use super::{LARGEST_REPLY, Net, Proxy, address, get, obstacle, read_body};
+use http_auth::ChallengeParser;
+use hybrid_core::finding::Code;
+use hybrid_core::network::{self, CallError, Obstacle};
+use hybrid_core::rehearsal::{Image, Rehearsal};
+use reqwest::header::{ACCEPT, AUTHORIZATION, WWW_AUTHENTICATE};
+use reqwest::{Method, Response, Url, redirect};
+use serde_json::Value;
+
+const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
+const REMEDY: &str = "correct the new proxy, mirror, name servers or CAs";
+
+impl Net {
+    pub(super) async fn rehearse(self, rehearsal: &Rehearsal) -> Result<(), CallError> {
+        let net = Self {
+            // The container's own variables are of the old proxy.
+            proxy: Proxy::of(&rehearsal.settings, |_| String::new()),
+            resolver: rehearsal.names.clone().map(Resolver),
+            ..self.trusting(&rehearsal.authorities)
+        };
+        let result = net.reach_all(rehearsal).await;
+        // `doctor` would try the old values.
+        result.map_err(|error| {
+            let why = error.finding();
+            CallError::Unreachable(Code::Unreachable.at(&why.place, why.cause.clone(), REMEDY))
+        })
+    }
+
+    async fn reach_all(self, rehearsal: &Rehearsal) -> Result<(), CallError> {
+        for image in &rehearsal.images {
+            self.find_manifest(image).await?;
+        }
+        let url = self.endpoint(rehearsal.service, &rehearsal.cluster.region, None);
+        let reply = self.send(&get(url.clone())).await?;
+        if !network::is_from_service(&reply) {
+            let cause = format!("something on the way answers {} in its place", reply.status);
+            return Err(CallError::Garbled(Code::Unreachable.at(
+                address(&url),
+                cause,
+                REMEDY,
+            )));
+        }
+        self.for_cluster(&rehearsal.cluster)
+            .read_vitals(&rehearsal.cluster)
+            .await
+            .map(drop)
+    }
+
+    async fn find_manifest(&self, image: &Image) -> Result<(), CallError> {
+        let mut causes = Vec::new();
+        for url in &image.manifest_urls {
+            causes.push(match self.ask_for_manifest(url, image).await {
+                Ok(200) => return Ok(()),
+                Ok(status) => format!("{} answers {status}", address(url)),
+                Err(why) => {
+                    let why = self.unreachable(url, &self.explain(url, why).await);
+                    format!("{}: {}", address(url), why.finding().cause)
+                }
+            });
+        }
+        let cause = format!("it could not be pulled: {}", causes.join(", and "));
+        Err(CallError::Unreachable(Code::Unreachable.at(
+            &image.name,
+            cause,
+            REMEDY,
+        )))
+    }
+
+    /// The status, after any login that the registry asks for.
+    async fn ask_for_manifest(&self, url: &str, image: &Image) -> Result<u16, Obstacle> {
+        let login = image
+            .login
+            .as_ref()
+            .map(|login| format!("Basic {}", login.expose()));
+        let first = self.ask_registry(Method::HEAD, url, None).await?;
+        let challenge = first
+            .headers()
+            .get(WWW_AUTHENTICATE)
+            .and_then(|header| header.to_str().ok());
+        let authorization = match challenge.and_then(token_url) {
+            _ if first.status() != 401 => return Ok(first.status().as_u16()),
+            None => login,
+            Some(realm) => {
+                let response = self
+                    .ask_registry(Method::GET, realm.as_str(), login)
+                    .await?;
+                let body = read_body(response, LARGEST_REPLY)
+                    .await
+                    .map_err(|error| obstacle(&error))?;
+                let reply: Value =
+                    serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default();
+                reply["token"]
+                    .as_str()
+                    .or(reply["access_token"].as_str())
+                    .map(|token| format!("Bearer {token}"))
+            }
+        };
+        Ok(self
+            .ask_registry(Method::HEAD, url, authorization)
+            .await?
+            .status()
+            .as_u16())
+    }
+
+    async fn ask_registry(
+        &self,
+        method: Method,
+        url: &str,
+        authorization: Option<String>,
+    ) -> Result<Response, Obstacle> {
+        let send = async {
+            let client = self
+                .client_for(url)?
+                .redirect(redirect::Policy::default())
+                .timeout(self.deadline)
+                .build()?;
+            let request = client.request(method, url).header(ACCEPT, MANIFESTS);
+            authorization
+                .iter()
+                .fold(request, |request, value| {
+                    request.header(AUTHORIZATION, value)
+                })
+                .send()
+                .await
+        };
+        send.await.map_err(|error| {
+            if error.is_timeout() {
+                self.silence()
+            } else {
+                obstacle(&error)
+            }
+        })
+    }
+}
+
+/// Where a registry that wants a token says to get one.
+fn token_url(header: &str) -> Option<Url> {
+    let challenge = ChallengeParser::new(header)
+        .flatten()
+        .find(|its| its.scheme.eq_ignore_ascii_case("bearer"))?;
+    let (realm, others): (Vec<_>, Vec<_>) = challenge
+        .params
+        .iter()
+        .map(|(name, value)| (*name, value.to_unescaped()))
+        .partition(|(name, _)| *name == "realm");
+    Url::parse_with_params(&realm.first()?.1, others).ok()
+}

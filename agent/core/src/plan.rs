@@ -171,7 +171,11 @@ impl Step {
             Action::RestartControl => Self::RestartControl,
             Action::Remove(path) => Self::Unlink(path),
             // Only the machine makes these.
-            Action::Save(..) | Action::DropTransactions | Action::Apply(_) | Action::Unset(_) => {
+            Action::Save(..)
+            | Action::DropTransactions
+            | Action::Apply(_)
+            | Action::Unset(_)
+            | Action::Sync(_) => {
                 return None;
             }
         })

@@ -125,6 +125,7 @@ impl<'a> Driver<'a> {
             Action::Reapply(key) => self.api.reapply(&[key]).await,
             Action::Apply(keys) => self.api.reapply(keys).await,
             Action::Unset(keys) => keys.iter().try_for_each(|key| self.host.unset(key)),
+            Action::Sync(keys) => keys.iter().try_for_each(|key| self.host.sync_setting(key)),
             Action::RestartControl => self.api.reapply(&[CONTROL_ENABLED]).await,
             Action::DropTransactions => self.api.drop_own_transactions().await,
             _ => Err(Code::Unsupported.at(

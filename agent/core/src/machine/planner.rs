@@ -128,11 +128,14 @@ impl Planner {
             if let Some(earlier) =
                 earlier.and_then(|its| userdata::read(its.expose(), &context).spec)
             {
-                let left_before = record.dropped_settings.clone();
+                let left_before = (
+                    record.dropped_settings.clone(),
+                    record.dropped_files.clone(),
+                );
                 reconcile::note_new_user_data(record, &earlier, &settings, now.wall);
-                // A guard puts back or unsets all that its trial has set.
+                // A guard puts back or unsets all that its trial has set or written.
                 if self.is_rolling_back {
-                    record.dropped_settings = left_before;
+                    (record.dropped_settings, record.dropped_files) = left_before;
                 }
             }
         }
@@ -184,7 +187,12 @@ impl Planner {
             container: &self.directory.container,
             spec: self.updatable_spec()?,
             options: &self.options,
-            has_valid_user_data: self.findings.errors.is_empty(),
+            last_valid: self
+                .directory
+                .sources
+                .last_valid
+                .as_ref()
+                .filter(|_| !self.findings.errors.is_empty()),
             health,
             now: now.wall,
         })

@@ -50,6 +50,8 @@ pub struct Reporter {
     heard: Option<String>,
     watching_since: Option<Duration>,
     writing: Option<Written>,
+    /// A watch has ended since the patch under way was sent.
+    saw_while_writing: bool,
     written: Option<Written>,
     repair_at: Duration,
     watches: Throttle,
@@ -72,6 +74,7 @@ impl Reporter {
             heard: None,
             watching_since: None,
             writing: None,
+            saw_while_writing: false,
             written: None,
             repair_at: Duration::ZERO,
             watches: Throttle::new(Duration::from_secs(5), 20),
@@ -290,7 +293,12 @@ impl Reporter {
             self.clones
                 .count_silence(now.elapsed - since, standing, record);
         }
-        let is_stale = is_watch
+        // A patch's answer outranks what was known before it, even after a restore has set versions back.
+        let was_overtaken = std::mem::replace(
+            &mut self.saw_while_writing,
+            is_watch && self.writing.is_some(),
+        );
+        let is_stale = (is_watch || was_overtaken)
             && node
                 .as_ref()
                 .zip(self.node.as_ref())

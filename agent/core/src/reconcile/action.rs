@@ -24,6 +24,8 @@ pub enum Action {
     Apply(Vec<String>),
     /// Unlinks these keys' files in the datastore, in this order. Nothing is applied.
     Unset(Vec<String>),
+    /// Syncs these keys' files in the datastore, which Bottlerocket leaves to the kernel.
+    Sync(Vec<String>),
     RestartControl,
     /// Drops the agent's abandoned transactions, which may hold credentials.
     DropTransactions,

@@ -16,6 +16,7 @@ use crate::document::yaml;
 use crate::finding::{Code, Finding, Findings, Severity};
 use crate::health::Health;
 use crate::names::is_container_name;
+use crate::secret::Secret;
 use crate::spec::{LaterOptions, Spec, activation};
 use crate::status::State;
 use crate::text::to_base64;
@@ -36,7 +37,8 @@ pub struct Present<'a> {
     pub container: &'a str,
     pub spec: &'a Spec,
     pub options: &'a LaterOptions,
-    pub has_valid_user_data: bool,
+    /// The copy of user-data that the agent runs on, while the current one is invalid.
+    pub last_valid: Option<&'a Secret<Vec<u8>>>,
     pub health: &'a Health,
     pub now: Timestamp,
 }
@@ -100,7 +102,7 @@ pub fn consider(
     };
     if touched.is_empty()
         && !is_new_image
-        && present.has_valid_user_data
+        && present.last_valid.is_none()
         && spec == as_it_is
         && options == *present.options
     {
@@ -127,7 +129,12 @@ pub fn consider(
     });
     after.overlay(&entry);
     touched.overlay(&entry);
-    let (before, created) = snapshot(&touched, live, present.seen.host);
+    let (mut before, created) = snapshot(&touched, live, present.seen.host);
+    // The update becomes the last valid copy, so a return to invalid user-data would leave it in force.
+    before.set(
+        &container_key(container, "user-data"),
+        present.last_valid.map(|bytes| to_base64(bytes.expose())),
+    );
     // While the user-data is invalid, any other error is among the warnings.
     let hidden = present.health.warnings.iter().filter(|its| {
         present.health.state == State::Invalid && its.severity() != Severity::Warning

@@ -6,13 +6,14 @@ use super::outline::{
     CERTIFICATE, DIGEST, FILES, IMAGE, INTERFACES, INVALID, PROVIDER, VARIANT, entry_of, taints_in,
 };
 use crate::bottlerocket::settings::{
-    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, LABELS, NAME_SERVERS, NO_PROXY, PROXY, REGION,
-    TAINTS, segments,
+    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, LABELS, NAME_SERVERS, NO_PROXY, NODE_IP, PROXY,
+    REGION, TAINTS, segments,
 };
 use crate::text::redacted;
 use crate::userdata::kubelet::option_of;
 
-const NAMES: [(&str, &str); 13] = [
+const NAMES: [(&str, &str); 14] = [
+    (NODE_IP, "the node's IP"),
     (API_SERVER, "cluster.apiServerEndpoint"),
     (CLUSTER_CERTIFICATE, "cluster.certificateAuthority"),
     (CLUSTER_NAME, "cluster.name"),

@@ -21,6 +21,7 @@ pub struct Disk {
     pub kubelets: Vec<Process>,
     pub lists_processes: bool,
     pub lacks_inotify: bool,
+    pub runs_agent: bool,
     pub links: BTreeSet<String>,
     /// The files whose change would start another pass.
     pub watched: RefCell<BTreeSet<String>>,
@@ -154,6 +155,10 @@ impl HostView for Disk {
 
     fn lists_processes(&self) -> bool {
         self.lists_processes
+    }
+
+    fn runs_agent(&self, _: &str) -> bool {
+        self.runs_agent
     }
 
     fn notices_changes(&self) -> bool {

@@ -15,7 +15,10 @@ pub struct FakeNode {
 }
 
 pub fn is_about_the_node(call: &Call) -> bool {
-    matches!(call, Call::WatchNode(_) | Call::PatchNode(_))
+    matches!(
+        call,
+        Call::WatchNode(_) | Call::PatchNode(_) | Call::FetchOffer(_)
+    )
 }
 
 impl FakeNode {
@@ -53,7 +56,9 @@ impl FakeNode {
         if !self.object.is_null() {
             let given = &patch.body["metadata"];
             self.edit(|metadata| {
-                metadata["annotations"] = given["annotations"].clone();
+                for (key, text) in given["annotations"].as_object().unwrap() {
+                    metadata["annotations"][key] = text.clone();
+                }
                 let labels = metadata["labels"].as_object_mut().unwrap();
                 labels.extend(given["labels"].as_object().unwrap().clone());
                 labels.retain(|_, value| !value.is_null());

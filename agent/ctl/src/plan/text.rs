@@ -22,11 +22,11 @@ fn symbol(action: Action) -> char {
 /// Each pool and site, and the whole plan, under the positions of its entries.
 fn named_groups<'a>(entries: &'a [Entry]) -> BTreeMap<Vec<usize>, &'a str> {
     let mut groups = BTreeMap::<(u8, &str), Vec<usize>>::new();
-    for (at, wanted) in entries
+    let running = entries
         .iter()
         .enumerate()
-        .filter_map(|(at, entry)| Some((at, entry.wanted?)))
-    {
+        .filter(|(_, entry)| entry.action != Action::Create);
+    for (at, wanted) in running.filter_map(|(at, entry)| Some((at, entry.wanted?))) {
         let site = wanted.site.as_deref().map(|site| (1, site));
         // Of two groups with the same nodes, the later one names them.
         for group in [(0, "all"), (2, &*wanted.pool)].into_iter().chain(site) {

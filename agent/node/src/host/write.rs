@@ -57,6 +57,20 @@ impl Host {
             .map_err(failed(&path, "removed"))
     }
 
+    pub fn sync_setting(&self, key: &str) -> Result<(), Finding> {
+        let path = datastore_file(key);
+        let sync = |path: &HostPath| match self.open_existing(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            opened => opened?.sync_all(),
+        };
+        let directory = path.split().map(|(directory, _)| directory);
+        [&path]
+            .into_iter()
+            .chain(&directory)
+            .try_for_each(sync)
+            .map_err(failed(&path, "synced"))
+    }
+
     fn unlink(&self, resolved: &HostPath) -> io::Result<()> {
         let (directory, name) = self.directory_for(resolved)?;
         match unlinkat(&directory, &*name, UnlinkatFlags::NoRemoveDir) {

@@ -46,6 +46,7 @@ pub struct Guard {
     save_at: Duration,
     dismissals: u32,
     may_have_transactions: bool,
+    is_synced: bool,
 }
 
 impl Guard {
@@ -69,7 +70,12 @@ impl Guard {
             save_at: Duration::ZERO,
             dismissals: 0,
             may_have_transactions: true,
+            is_synced: false,
         })
+    }
+
+    fn own_key(&self, name: &str) -> String {
+        container_key(&format!("{}{GUARD_SUFFIX}", self.agent), name)
     }
 
     fn log(&mut self, level: Level, line: &str) {
@@ -125,6 +131,20 @@ impl Guard {
         }
         if self.may_have_transactions {
             return Some(Action::DropTransactions);
+        }
+        // Or a power cut could keep a later step, or the journal's result, and lose this one.
+        if !std::mem::replace(&mut self.is_synced, true) {
+            let own = ["source", "enabled", "superpowered"].map(|name| self.own_key(name));
+            let [after, before] =
+                [&trial.after, &trial.before].map(|its| Settings::from_nested(its.clone()));
+            return Some(Action::Sync(
+                after
+                    .keys()
+                    .chain(before.keys())
+                    .map(Into::into)
+                    .chain(own)
+                    .collect(),
+            ));
         }
         match self
             .walk
@@ -187,7 +207,7 @@ impl Guard {
         if self.took_over.is_some() || self.retry_at > now.elapsed {
             return None;
         }
-        let key = container_key(&format!("{}{GUARD_SUFFIX}", self.agent), "enabled");
+        let key = self.own_key("enabled");
         self.retry_at = now.elapsed
             + backoff(
                 RETRY * 5,
@@ -238,7 +258,10 @@ impl Program for Guard {
             .journal
             .progress()
             .is_some_and(|its| !its.is_rolling_back);
+        self.is_synced &= !matches!(self.acting, Some(Action::Commit(_)));
         match (self.acting.take(), result) {
+            // The kernel syncs within half a minute anyway.
+            (Some(Action::Sync(_)), _) => {}
             (Some(Action::Save(..)), Ok(())) if self.took_over.is_some() => {
                 self.file.note_saved(self.journal.clone());
                 // From here on the journal is the agent's again.

@@ -2,7 +2,8 @@
 
 use super::SECOND;
 use super::host::{Event, World};
-use crate::disk::{CONTAINER, OWN};
+use super::updates::{CRASHING_IMAGE, GUARD, MISSING_IMAGE};
+use crate::disk::CONTAINER;
 use crate::fake_host::finding;
 use hybrid_core::bottlerocket::settings::CONTROL_ENABLED;
 use hybrid_core::finding::{Code, Finding};
@@ -21,15 +22,18 @@ pub struct Agent {
     pub has_published: bool,
 }
 
-/// The agent was killed.
-struct Killed;
+/// The agent or its guard was killed.
+pub struct Killed;
 
 impl World {
     pub fn restart_agent(&mut self) {
         self.agent = None;
         self.disk.watched.take();
         self.events.retain(|(_, event)| {
-            !matches!(event, Event::Pass | Event::StartAgent | Event::Answer(..))
+            !matches!(
+                event,
+                Event::Pass | Event::StartAgent | Event::AgentCrashes | Event::Answer(..)
+            )
         });
         let delay = if self.rng.bool() { 45 * SECOND } else { 1 };
         self.after(delay, Event::StartAgent);
@@ -38,11 +42,13 @@ impl World {
     pub fn start_agent(&mut self) {
         self.events
             .retain(|(_, event)| !matches!(event, Event::Answer(..)));
-        self.disk.put(
-            &format!("{OWN}/user-data"),
-            self.intent.user_data(),
-            self.wall(),
-        );
+        if self.unit_has(CONTAINER, MISSING_IMAGE) {
+            return;
+        }
+        if self.unit_has(CONTAINER, CRASHING_IMAGE) {
+            let life = self.rng.u64(1..40 * SECOND);
+            self.after(life, Event::AgentCrashes);
+        }
         if self.now < self.faults.disk_full_until || self.has_unsaved_state {
             self.put_backs.clear();
         }
@@ -95,7 +101,7 @@ impl World {
             match agent.machine.next(now) {
                 Next::Act(action) => {
                     self.assert_no_secret(&action);
-                    let Ok(result) = self.act(&action) else {
+                    let Ok(result) = self.act(&action, CONTAINER) else {
                         self.tell("the agent is killed");
                         return self.restart_agent();
                     };
@@ -133,7 +139,7 @@ impl World {
         self.follow(agent, now, false);
     }
 
-    fn act(&mut self, action: &Action) -> Result<Result<(), Finding>, Killed> {
+    pub fn act(&mut self, action: &Action, by: &str) -> Result<Result<(), Finding>, Killed> {
         let is_on_disk = match action {
             Action::Write(_) | Action::Append(..) => true,
             Action::Save(path, _) => path.survives_reboots(),
@@ -145,11 +151,11 @@ impl World {
         }
         let is_change = matches!(
             action,
-            Action::Commit(_) | Action::Reapply(_) | Action::RestartControl
+            Action::Commit(_) | Action::Reapply(_) | Action::Apply(_) | Action::RestartControl
         );
         let unanswered = is_change.then(|| self.faults.unanswered.pop()).flatten();
         if unanswered != Some(false) {
-            self.carry_out(action, unanswered.is_none())?;
+            self.carry_out(action, by, unanswered.is_none())?;
         }
         Ok(unanswered.map_or(Ok(()), |_| Err(finding(Code::ApiUnreachable))))
     }
@@ -161,10 +167,18 @@ impl World {
         if left == Some(0) { Err(Killed) } else { Ok(()) }
     }
 
-    fn carry_out(&mut self, action: &Action, is_answered: bool) -> Result<(), Killed> {
+    fn carry_out(&mut self, action: &Action, by: &str, is_answered: bool) -> Result<(), Killed> {
         self.survive()?;
-        self.tell(format_args!("{:.150}", format!("{action:?}")));
+        if self.verbose
+            && !matches!(action, Action::Save(path, _) if path.as_str().ends_with("pulse.json"))
+        {
+            self.tell(format_args!("{by}: {:.150}", format!("{action:?}")));
+        }
         match action {
+            Action::Commit(_) | Action::Unset(_) | Action::Sync(_) if by == GUARD => {
+                self.carry_out_for_guard(action)
+            }
+            Action::Apply(keys) => self.launch_apply(keys.iter().map(String::as_str)),
             Action::Write(files) => {
                 self.assert_write_is_sound(files);
                 let worked = std::mem::take(&mut self.helper_has_worked);
@@ -185,7 +199,10 @@ impl World {
             }
             Action::Reapply(key) => self.launch_apply([*key].into_iter()),
             Action::RestartControl => self.launch_apply([CONTROL_ENABLED].into_iter()),
-            Action::Save(path, _) => {
+            Action::Save(path, data) => {
+                if path.as_str().ends_with("update-journal.json") {
+                    self.note_journal(data.content.expose());
+                }
                 self.disk.carry_out(action, self.wall());
                 if path.as_str().ends_with("last-valid") {
                     self.kept = Some(self.intent);

@@ -49,6 +49,9 @@ impl World {
         let result = match call {
             Call::WatchNode(watch) => self.answer_as_cluster(call, &watch.access),
             Call::PatchNode(patch) => self.answer_as_cluster(call, &patch.access),
+            Call::FetchOffer(access) | Call::ReadVitals(access) => {
+                self.answer_as_cluster(call, access)
+            }
             _ => self.respond(call, is_silent),
         };
         self.tell(result.as_ref().map(drop));
@@ -69,7 +72,7 @@ impl World {
         }
         let refusal = |code| Err(CallError::Refused(finding(code)));
         match call {
-            Call::Reach { .. } => Ok(Response::Reached),
+            Call::Reach { .. } | Call::Rehearse(_) => Ok(Response::Reached),
             _ if self.now < self.faults.throttled_until => {
                 Err(CallError::Busy(finding(Code::AwsBusy)))
             }

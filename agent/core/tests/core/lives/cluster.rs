@@ -6,10 +6,12 @@ use super::{MINUTE, SECOND};
 use crate::fake_host::finding;
 use crate::fake_node::FakeNode;
 use hybrid_core::finding::Code;
-use hybrid_core::kubernetes::Access;
+use hybrid_core::kubernetes::{Access, Vitals};
 use hybrid_core::network::{Call, CallError, Response, cluster_failure};
+use hybrid_core::secret::Secret;
 use hybrid_core::status::Status;
 use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trouble {
@@ -73,6 +75,24 @@ impl World {
                 Ok(self.node_of(access).patch(patch))
             }
             (None, Call::WatchNode(watch)) => Ok(self.node_of(access).watch(watch, true).unwrap()),
+            (None, Call::FetchOffer(_)) => Ok(Response::Offer(
+                self.updates.secret.clone().map(Secret::new),
+            )),
+            (None, Call::ReadVitals(_)) => {
+                let works = self.kubelet.as_ref().is_some_and(|its| !its.will_exit)
+                    && self.authenticate().is_some();
+                self.lease_renewed_at = if works {
+                    self.now / (10 * SECOND)
+                } else {
+                    self.lease_renewed_at
+                };
+                // A Node stays Ready for a while after its kubelet has gone.
+                let node = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+                Ok(Response::Vitals(Vitals::read(
+                    &node,
+                    &json!({"spec": {"renewTime": self.lease_renewed_at.to_string()}}),
+                )))
+            }
             _ => unreachable!(),
         }
     }

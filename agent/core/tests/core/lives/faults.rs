@@ -4,8 +4,11 @@ use self::Fault::*;
 use super::cluster::Trouble;
 use super::host::{Event, World};
 use super::intent::{FATAL_MAX_PODS, Intent, UNTRUSTED};
+use super::updates::USER_DATA;
 use super::{MINUTE, SECOND};
+use crate::disk::CONTAINER;
 use hybrid_core::bottlerocket::path::CONTROL_SSM_DIR;
+use hybrid_core::text::to_base64;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -32,6 +35,8 @@ enum Fault {
     ClusterTrouble,
     NodeDeleted,
     Moved,
+    Offer,
+    GuardKill,
     NetworkOutage,
     SilentCalls,
     Throttling,
@@ -41,7 +46,7 @@ enum Fault {
     OtherOs,
 }
 
-const MILD: [Fault; 23] = [
+const MILD: [Fault; 24] = [
     LostApplies,
     SlowApplies,
     ApiOutage,
@@ -65,6 +70,7 @@ const MILD: [Fault; 23] = [
     ClusterTrouble,
     NodeDeleted,
     Moved,
+    GuardKill,
 ];
 /// These excuse credentials that stop working.
 const SEVERE: [Fault; 7] = [
@@ -121,7 +127,12 @@ impl World {
     pub fn inject_fault(&mut self) {
         let [soon, late] = [5, 120].map(|minutes| self.now + self.rng.u64(..minutes * MINUTE));
         let severe = if self.is_calm { &[][..] } else { &SEVERE };
-        let fault = self.rng.choice([&MILD, severe].concat()).unwrap();
+        let offers = if self.intent.takes_updates {
+            &[Offer; 8][..]
+        } else {
+            &[Offer]
+        };
+        let fault = self.rng.choice([&MILD, offers, severe].concat()).unwrap();
         self.tell(fault);
         let other = |now: &str, [one, two]: [&'static str; 2]| if now == one { two } else { one };
         let Intent {
@@ -188,6 +199,8 @@ impl World {
                 self.end_watches();
             }
             Moved => self.move_machine(),
+            Offer => self.offer_update(),
+            GuardKill => self.restart_guard(),
             NetworkOutage => self.faults.network_down_until = late,
             SilentCalls => self.faults.calls_silent_until = late,
             Throttling => self.faults.throttled_until = soon,
@@ -224,11 +237,17 @@ impl World {
         if self.intent.can_work() {
             self.earlier.push(self.intent);
         }
-        self.intent.is_broken = false;
-        change(&mut self.intent);
-        self.put_backs.clear();
-        self.helper_has_worked &= self.is_settled_on_helper();
-        self.restart_agent();
+        let mut intent = Intent {
+            is_broken: false,
+            ..self.intent
+        };
+        change(&mut intent);
+        intent.has_activation = true;
+        self.known_intents.push(intent);
+        self.updates.before = None;
+        self.live.set(USER_DATA, to_base64(intent.user_data()));
+        self.reset_container(CONTAINER);
+        self.intent = intent;
     }
 
     /// Sets any of the earlier user-data again.
@@ -247,6 +266,14 @@ impl World {
         let lasting = Some(self.faults.cluster_trouble).filter(|(_, until)| *until == u64::MAX);
         self.faults = Faults::NONE;
         self.faults.cluster_trouble = lasting.unwrap_or(self.faults.cluster_trouble);
+        // An open trial would undo the operator's mend.
+        self.withdraw_offer();
+        self.run_for(MINUTE);
+        for _ in 0..20 {
+            if !self.journal()["trial"].is_null() {
+                self.run_for(MINUTE);
+            }
+        }
         if !self.intent.can_work() {
             self.roll_back();
         }

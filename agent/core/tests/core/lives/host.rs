@@ -4,6 +4,7 @@ use super::agent::Agent;
 use super::aws::pair_with;
 use super::faults::Faults;
 use super::intent::{FATAL_MAX_PODS, Intent, PAIRS};
+use super::updates::{GUARD, Updates};
 use super::{MINUTE, SECOND};
 use crate::disk::*;
 use crate::fake_node::FakeNode;
@@ -23,7 +24,7 @@ pub const FOREIGN_PROFILE: &str = "[backup]\nregion = theirs\n";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
-    /// For this top-level table.
+    /// For this top-level table, or this host container.
     Apply(String),
     RestartKubelet,
     KubeletExits,
@@ -36,7 +37,13 @@ pub enum Event {
     StartControl,
     Fetch,
     StartAgent,
+    /// Its image is one that crashes.
+    AgentCrashes,
     Pass,
+    /// It starts the guard, if that is not running.
+    GuardPass,
+    GuardAnswer(Call),
+    WithdrawOffer,
 }
 
 pub struct Kubelet {
@@ -59,6 +66,9 @@ pub struct World {
     pub intent: Intent,
     /// The user-data that the operator can go back to.
     pub earlier: Vec<Intent>,
+    /// All that the settings may hold.
+    pub known_intents: Vec<Intent>,
+    pub updates: Updates,
     pub os: Os,
     pub live: Settings,
     pub disk: Disk,
@@ -66,6 +76,7 @@ pub struct World {
     pub kubelet: Option<Kubelet>,
     pub instance: Option<String>,
     pub failed_fetches: u32,
+    pub lease_renewed_at: u64,
     /// By key ID, the session's name and its end.
     pub sessions: BTreeMap<String, (String, u64)>,
     /// The stored copy of user-data, which a full disk can leave out of date.
@@ -106,7 +117,9 @@ impl World {
             now: 0,
             events: Vec::new(),
             intent,
-            earlier: Vec::new(),
+            earlier: vec![intent],
+            known_intents: vec![intent],
+            updates: Updates::default(),
             live,
             disk: Disk {
                 lists_processes: true,
@@ -116,6 +129,7 @@ impl World {
             kubelet: None,
             instance: None,
             failed_fetches: 0,
+            lease_renewed_at: 0,
             sessions: BTreeMap::new(),
             kept: None,
             has_unsaved_state: false,
@@ -221,7 +235,10 @@ impl World {
     }
 
     pub fn happen(&mut self, event: Event) {
-        if !matches!(event, Event::Pass | Event::Answer(..)) {
+        if !matches!(
+            event,
+            Event::Pass | Event::Answer(..) | Event::GuardPass | Event::GuardAnswer(_)
+        ) {
             self.tell(&event);
         }
         match event {
@@ -265,7 +282,11 @@ impl World {
             }
             Event::Fetch => self.fetch(),
             Event::StartAgent => self.start_agent(),
+            Event::AgentCrashes => self.restart_agent(),
             Event::Pass => self.pass(),
+            Event::GuardPass => self.guard_pass(),
+            Event::GuardAnswer(call) => self.answer_guard(&call),
+            Event::WithdrawOffer => self.withdraw_offer(),
         }
     }
 
@@ -310,7 +331,11 @@ impl World {
             return;
         }
         let delay = self.rng.u64(1..=self.faults.apply_delay);
-        for table in BTreeSet::from_iter(keys.map(|key| segments(key)[0])) {
+        let table = |key: &'a str| match segments(key)[..] {
+            ["host-containers", name, _] | [name, ..] => name,
+            [] => unreachable!(),
+        };
+        for table in BTreeSet::from_iter(keys.map(table)) {
             self.after(delay, Event::Apply(table.into()));
         }
     }
@@ -334,7 +359,24 @@ impl World {
                 );
                 self.happen(Event::Write("/etc/network/hostname.env".into(), line));
             }
-            _ => self.restart_control(),
+            "motd" => self.disk.put(
+                "/etc/motd",
+                self.live.text("motd").unwrap_or_default(),
+                wall,
+            ),
+            "container-registry" => {
+                self.disk
+                    .put("/etc/host-containers/host-ctr.toml", "", wall);
+                ["control", CONTAINER, GUARD]
+                    .into_iter()
+                    .for_each(|name| self.apply(name));
+            }
+            "control" => {
+                self.disk.put("/etc/host-containers/control.env", "", wall);
+                self.restart_control();
+            }
+            CONTAINER | GUARD => self.reset_container(table),
+            _ => {}
         }
     }
 
@@ -354,8 +396,9 @@ impl World {
                 .iter()
                 .any(|top| path.starts_with(top))
         });
-        self.restart_agent();
-        ["aws", "kubernetes", "network", "host-containers"]
+        self.updates.guard = None;
+        self.lose_unsynced_commits();
+        ["aws", "kubernetes", "network", "motd", "container-registry"]
             .into_iter()
             .for_each(|table| self.apply(table));
     }

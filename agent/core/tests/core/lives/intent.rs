@@ -33,13 +33,17 @@ pub static PAIRS: LazyLock<[(String, String); 3]> = LazyLock::new(|| {
 pub struct Intent {
     pub by_ssm: bool,
     pub has_node_config: bool,
-    discovers: bool,
+    pub discovers: bool,
     pub name: &'static str,
     pub cluster: &'static str,
     pub pod_identity: bool,
     pub pair: usize,
     pub max_pods: u8,
     pub is_broken: bool,
+    pub takes_updates: bool,
+    /// An update leaves it out.
+    pub has_activation: bool,
+    pub has_extra_file: bool,
 }
 
 impl Intent {
@@ -55,6 +59,9 @@ impl Intent {
             pair: rng.usize(..2),
             max_pods: 10,
             is_broken: false,
+            takes_updates: rng.bool(),
+            has_activation: true,
+            has_extra_file: false,
         }
     }
 
@@ -68,6 +75,7 @@ impl Intent {
         live.set(NODE_NAME, "node-01");
         live.set(PROVIDER_ID, "aws:///us-west-2a/i-0123");
         live.set(CONTROL_ENABLED, !self.has_node_config);
+        live.set("host-containers.hybrid-setup", json!({"source": "registry.example/agent:1", "enabled": true, "superpowered": true, "user-data": to_base64(self.user_data())}));
         if self.discovers {
             live.retain(|key| ![API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS].contains(&key));
         }
@@ -92,6 +100,13 @@ impl Intent {
             "activationId": "0a1b2c3d-1111-4222-8333-444455556666",
             "activationCode": "s3cr3t-activation-code",
         }});
+        if !self.has_activation {
+            hybrid = json!({});
+        }
+        files.extend(
+            self.has_extra_file
+                .then(|| json!({"path": "/opt/extra", "content": "c"})),
+        );
         if !self.by_ssm {
             let (certificate, key) = &PAIRS[self.pair];
             files.extend(
@@ -109,7 +124,7 @@ impl Intent {
         let mut text = json!({
             "iamra": !self.by_ssm,
             "write_files": files,
-            "agent": {"pod_identity": self.pod_identity},
+            "agent": {"pod_identity": self.pod_identity, "updates": self.takes_updates},
         })
         .to_string();
         if self.has_node_config {

@@ -10,13 +10,18 @@ mod faults;
 mod host;
 mod intent;
 mod promises;
+mod updates;
 
 use fastrand::Rng;
 use host::World;
 use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 const SECOND: u64 = 1000;
 const MINUTE: u64 = 60 * SECOND;
+
+/// How many have passed in all lives, and how many were rolled back.
+static TRIALS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
 fn live(seed: u64, verbose: bool) {
     let mut world = World::new(Rng::with_seed(seed), verbose);
@@ -33,6 +38,9 @@ fn live(seed: u64, verbose: bool) {
     world.end_faults();
     world.run_for(50 * MINUTE);
     world.assert_converged();
+    for (all, own) in TRIALS.iter().zip(world.updates.results) {
+        all.fetch_add(own, Ordering::Relaxed);
+    }
 }
 
 #[test]
@@ -69,4 +77,9 @@ fn every_life_keeps_the_promises_and_converges() {
         failed.is_empty(),
         "these seeds fail: {failed:?}; see one with LIFE=SEED"
     );
+    let trials = TRIALS
+        .each_ref()
+        .map(|count| count.load(Ordering::Relaxed) as u64);
+    println!("trials passed and rolled back: {trials:?}");
+    assert!(trials.iter().all(|count| *count >= lives / 50));
 }

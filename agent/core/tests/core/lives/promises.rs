@@ -16,7 +16,8 @@ const POD_IDENTITY: &str = "/var/eks-hybrid/.aws/credentials";
 /// For the agent to notice: four minutes between idle passes, and then kubelet's grace.
 const TIME_TO_NOTICE: u64 = 5 * MINUTE;
 
-const OWNED: [&str; 15] = [
+const OWNED: [&str; 16] = [
+    "host-containers.hybrid-setup-update-guard.",
     NODE_NAME,
     HOSTNAME,
     PROVIDER_ID,
@@ -218,6 +219,7 @@ impl World {
     }
 
     pub fn assert_converged(&mut self) {
+        self.assert_no_trial_is_left();
         self.come_to_rest();
         let status = self.status();
         assert_eq!(status.state, State::Configured, "{status:#?}");

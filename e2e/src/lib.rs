@@ -4,6 +4,7 @@
 
 pub mod binaries;
 pub mod cloud;
+pub mod estate;
 pub mod http;
 pub mod ova;
 pub mod pki;
@@ -47,12 +48,15 @@ pub fn copy_examples(to: &Path) {
     );
 }
 
-/// The one `sh` or `yaml` block of a page in `docs` that holds `marker`.
+/// The one `sh`, `yaml` or `console` block of a page in `docs` that holds `marker`.
 pub fn documented(page: &str, marker: &str) -> String {
     let text = std::fs::read_to_string(repository().join("docs").join(page)).unwrap();
     let fenced = text.split("```").skip(1).step_by(2);
-    let blocks =
-        fenced.filter_map(|block| block.strip_prefix("sh\n").or(block.strip_prefix("yaml\n")));
+    let blocks = fenced.filter_map(|block| {
+        ["sh\n", "yaml\n", "console\n"]
+            .iter()
+            .find_map(|kind| block.strip_prefix(kind))
+    });
     let found: Vec<&str> = blocks.filter(|block| block.contains(marker)).collect();
     assert_eq!(found.len(), 1, "{marker}");
     found[0].into()
@@ -64,6 +68,13 @@ pub fn gunzip(bytes: &[u8]) -> String {
 
 pub fn base64(bytes: impl AsRef<[u8]>) -> String {
     BASE64_STANDARD.encode(bytes)
+}
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(aws_lc_rs::digest::digest(
+        &aws_lc_rs::digest::SHA256,
+        bytes.as_ref(),
+    ))
 }
 
 pub fn unbase64(text: &str) -> Option<Vec<u8>> {

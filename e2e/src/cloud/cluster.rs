@@ -104,6 +104,15 @@ impl Cloud {
             }
             ("GET", _, Some("")) => self.node_object(name).ok_or(404_u16)?,
             ("PATCH", _, Some("" | "/status")) => self.patch(name, request, true)?,
+            ("GET", path, _)
+                if path
+                    == format!(
+                        "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}"
+                    ) =>
+            {
+                json!({"spec": {"renewTime": jiff::Timestamp::from_second(self.lease_renewed_at).unwrap()}})
+            }
+            ("GET", path, _) => self.secret_for(name, path)?,
             _ => return Err(403),
         })
     }
@@ -127,13 +136,17 @@ impl Cloud {
                 json!({"metadata": {"continue": next}, "items": Vec::from_iter(items)})
             }
             ("GET", "/api/v1/pods", _) => json!({"metadata": {}, "items": []}),
+            ("GET", _, Some(name)) => self.node_object(name).ok_or(404_u16)?,
+            ("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", _) => {
+                json!({"status": {"userInfo": {"username": "admin"}}})
+            }
             ("PATCH", _, Some(name)) => self.patch(name, request, false)?,
             ("DELETE", _, Some(name)) => self
                 .nodes
                 .remove(name)
                 .ok_or(404_u16)?
                 .object(self.readiness()),
-            _ => return Err(404),
+            _ => self.answer_about_objects(request)?,
         })
     }
 

@@ -4,6 +4,7 @@ mod aws;
 mod cluster;
 pub mod cluster_rules;
 mod node;
+mod objects;
 mod roles_anywhere;
 mod signatures;
 pub mod ssm;
@@ -45,6 +46,10 @@ pub struct Cloud {
     pub nodes: BTreeMap<String, Node>,
     /// Names under which a kubelet tried to register with another name's credentials.
     pub refused_names: BTreeSet<String>,
+    /// By their paths.
+    pub objects: BTreeMap<String, serde_json::Value>,
+    /// The second in which kubelet last did so.
+    pub lease_renewed_at: i64,
     pub events: Vec<serde_json::Value>,
     /// The method and path of each request that a node has made of the cluster.
     pub cluster_requests: Vec<String>,
@@ -93,6 +98,8 @@ impl Default for Cloud {
             reachable: true,
             nodes: BTreeMap::new(),
             refused_names: BTreeSet::new(),
+            objects: BTreeMap::new(),
+            lease_renewed_at: 0,
             events: Vec::new(),
             cluster_requests: Vec::new(),
             clock_offset: SignedDuration::ZERO,

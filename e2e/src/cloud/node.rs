@@ -100,6 +100,14 @@ impl Node {
         if !is_strategic && content_type != "application/merge-patch+json" {
             return Err(415);
         }
+        let is_stale = |key: &str, own: u64| {
+            patch["metadata"]
+                .get(key)
+                .is_some_and(|given| *given != own.to_string())
+        };
+        if is_stale("resourceVersion", self.version) || is_stale("uid", self.uid) {
+            return Err(409);
+        }
         let mut new = Self {
             version: self.version + 1,
             ..self.clone()
@@ -126,6 +134,21 @@ impl Node {
             return Err(422);
         }
         if !is_status {
+            if let Some(taints) = patch["spec"]["taints"].as_array() {
+                let part =
+                    |taint: &Value, name| taint[name].as_str().unwrap_or_default().to_owned();
+                new.taints = taints
+                    .iter()
+                    .map(|its| {
+                        format!(
+                            "{}={}:{}",
+                            part(its, "key"),
+                            part(its, "value"),
+                            part(its, "effect")
+                        )
+                    })
+                    .collect();
+            }
             new.is_cordoned = patch["spec"]["unschedulable"]
                 .as_bool()
                 .unwrap_or(self.is_cordoned);

@@ -2,7 +2,8 @@
 
 use super::{Cloud, Session};
 use crate::http::Request;
-use aws_lc_rs::{digest, hmac};
+use crate::sha256;
+use aws_lc_rs::hmac;
 use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
 use std::collections::BTreeMap;
 
@@ -20,10 +21,6 @@ pub struct Claim {
     date: String,
     token: String,
     presigned: bool,
-}
-
-fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(digest::digest(&digest::SHA256, bytes.as_ref()))
 }
 
 fn escape(text: &str) -> String {

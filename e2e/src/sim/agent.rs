@@ -10,6 +10,7 @@ use std::process::{Child, Command, ExitStatus};
 pub struct AgentProcess {
     child: Option<Child>,
     pub starts: usize,
+    pub(super) started_at: Option<std::time::Instant>,
 }
 
 impl AgentProcess {

@@ -22,7 +22,15 @@ pub enum ApiFault {
     EndlessReply,
 }
 
-/// Kills the agent when the API gets its request with this number, from 1.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Victim {
+    Agent,
+    Guard,
+    /// It loses power, and boots again.
+    Machine,
+}
+
+/// Kills the world's [`Victim`] when the API gets its request with this number, from 1.
 #[derive(Clone, Copy, Debug)]
 pub struct KillPoint {
     pub request: usize,
@@ -60,7 +68,16 @@ fn serve(mut stream: UnixStream, shared: &Shared) -> Option<()> {
         point.request == 0
     });
     if let Some(point) = killed {
-        world.agent.kill();
+        match world.victim {
+            Victim::Agent => world.agent.kill(),
+            Victim::Guard => world.guard.kill(),
+            Victim::Machine => {
+                point.carried_out.then(|| world.answer(&request));
+                world.power_off();
+                world.power_on().unwrap();
+                return None;
+            }
+        }
         if !point.carried_out {
             return None;
         }

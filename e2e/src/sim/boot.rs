@@ -123,6 +123,8 @@ impl World {
     pub fn power_off(&mut self) {
         self.booted_at = None;
         self.agent.kill();
+        self.guard.kill();
+        self.sync_datastore();
         self.api = None;
         self.applier.abandon();
         self.store.pending.clear();

@@ -41,12 +41,17 @@ pub fn serve(mut stream: TcpStream, identity: &Identity, world: &Weak<Mutex<Worl
     let request = Request::read_head(&mut stream)?.read_body(&mut stream)?;
     let answer = match fault {
         Some(ClusterFault::Answers(status)) => Ok(Response::text(status, "")),
-        _ => world
-            .upgrade()?
-            .lock()
-            .unwrap()
-            .cloud
-            .answer_as_cluster(&request),
+        _ => {
+            let shared = world.upgrade()?;
+            let mut world = shared.lock().unwrap();
+            if request.path().contains("kube-node-lease")
+                && world.cloud.kubelet_posts
+                && world.kubelet_works()
+            {
+                world.cloud.lease_renewed_at = jiff::Timestamp::now().as_second();
+            }
+            world.cloud.answer_as_cluster(&request)
+        }
     };
     match answer {
         Ok(response) => response.send(&mut stream),

@@ -4,11 +4,13 @@ use super::model::{Flat, Key, Os, full_name, nest, parse_key};
 use crate::fixture;
 use crate::http::{Request, Response};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Datastore {
     pub os: Os,
     pub live: Flat,
+    /// The keys whose files have been written.
+    pub(super) on_disk: BTreeSet<Key>,
     pub pending: BTreeMap<String, Flat>,
     /// Every commit since first boot.
     pub commits: Vec<Flat>,
@@ -36,6 +38,7 @@ impl Datastore {
         Self {
             os,
             live,
+            on_disk: BTreeSet::new(),
             pending: BTreeMap::new(),
             commits: Vec::new(),
             requested_applies: Vec::new(),

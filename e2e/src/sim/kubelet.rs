@@ -47,6 +47,7 @@ impl World {
         // Whatever ends a real one, systemd starts it again.
         if process.is_some_and(|process| process.try_wait().unwrap().is_some()) {
             self.stop_kubelet();
+            self.kubelet_exited_at = Some(Instant::now());
         }
         match &self.kubelet {
             None if self

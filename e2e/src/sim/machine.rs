@@ -9,6 +9,7 @@ use super::writes::write_now;
 use crate::cloud::{Node, SECRET_MARKER, Session};
 use crate::{base64, http, poll};
 use serde_json::Value;
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -139,6 +140,33 @@ impl Machine {
 
     pub fn setting(&self, key: &str) -> Value {
         self.world().store.get(key).cloned().unwrap_or_default()
+    }
+
+    /// Waits until no trial is open and its guard is gone. Gives every setting that is not the guard's or a credential.
+    #[track_caller]
+    pub fn settings_at_rest(&self) -> BTreeMap<String, Value> {
+        self.until("the guard has gone", |world| {
+            let journal = world.read(&format!(
+                "/local/host-containers/{}/update-journal.json",
+                world.agent_name()
+            ));
+            let guard = world.guard_name().unwrap_or_default();
+            journal.is_none_or(|text| text.contains(r#""trial": null"#))
+                && !world
+                    .store
+                    .is_true(&format!("host-containers.{guard}.enabled"))
+                && world.image_of(&guard).is_none()
+        });
+        self.joined();
+        let world = self.world();
+        let guard = world.guard_name().unwrap_or_default();
+        let kept = world
+            .store
+            .live
+            .iter()
+            .filter(|(key, _)| !key.contains(&guard) && **key != ["aws", "credentials"]);
+        kept.map(|(key, value)| (key.join("."), value.clone()))
+            .collect()
     }
 
     pub fn commit_count(&self) -> usize {

@@ -37,8 +37,9 @@ pub struct Network {
     pub proxy_mode: Proxy,
     pub proxy_authority: Authority,
     pub tunnels: usize,
-    /// What the registry answers to everything.
+    /// What the registry answers, except about manifests and tokens.
     pub registry_answer: Response,
+    pub registry_wants_login: bool,
     /// While the cloud is unreachable, connections get no answer, where otherwise they are closed.
     pub drops_packets: bool,
 }
@@ -73,9 +74,7 @@ impl Network {
                 move |stream| _ = cluster::serve(stream, &kubernetes, &weak)
             }),
             cluster_fault: None,
-            registry: serve(OUTSIDE, outside, |world, _| {
-                world.network().registry_answer.clone()
-            }),
+            registry: serve(OUTSIDE, outside, super::registry::answer),
             proxy: Endpoint::listen("127.0.0.1:0", move |stream| {
                 _ = weak.upgrade().map(|shared| proxy(stream, &shared))
             }),
@@ -83,6 +82,7 @@ impl Network {
             proxy_authority: Authority::root("Proxy Root"),
             tunnels: 0,
             registry_answer: Response::text(401, ""),
+            registry_wants_login: false,
             drops_packets: false,
         };
         world.store.public_roots = public.certificate;

@@ -1,20 +1,19 @@
 //! The whole simulated machine, which one thread moves on tick by tick.
 
 use super::agent::AgentProcess;
-use super::api::{self, ApiFault, KillPoint};
+use super::api::{self, ApiFault, KillPoint, Victim};
 use super::applier::Applier;
+use super::containers::ImageFault;
 use super::control::Control;
 use super::datastore::Datastore;
 use super::kubelet::{Kubelet, Launcher};
 use super::model::{Os, full_name, parse_key};
 use super::network::Network;
-use super::writes::write_now;
 use crate::cloud::Cloud;
 use crate::http::{Request, Response, Server};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::{Arc, Mutex, mpsc::Sender};
 use std::time::{Duration, Instant};
 
@@ -26,6 +25,7 @@ pub enum Unit {
     Api,
     Control,
     Agent,
+    Guard,
     Kubelet,
 }
 
@@ -50,6 +50,10 @@ pub struct World {
     pub(super) is_online: bool,
     pub boots: usize,
     pub agent: AgentProcess,
+    /// The second container of ours.
+    pub guard: AgentProcess,
+    /// Any other image is pulled, and runs.
+    pub images: BTreeMap<String, ImageFault>,
     /// The name of the agent's program, among those that were built.
     pub agent_program: &'static str,
     /// Units that may not start yet.
@@ -57,6 +61,7 @@ pub struct World {
     pub api: Option<Server>,
     pub api_fault: Option<ApiFault>,
     pub kill_point: Option<KillPoint>,
+    pub victim: Victim,
     /// The method and path of every API request.
     pub requests: Vec<String>,
     /// The keys of each commit, and its time.
@@ -77,8 +82,8 @@ pub struct World {
     /// Added to the uptime, for a machine that is to seem older than the test.
     pub head_start: Duration,
     pub(super) last_pid: u32,
-    /// As the container units were last configured: only an apply changes these.
-    pub(super) enabled_containers: BTreeSet<String>,
+    /// With their images, as the units were last configured: only an apply changes these.
+    pub(super) enabled_containers: BTreeMap<String, String>,
     published_uptime: u128,
 }
 
@@ -107,11 +112,14 @@ impl World {
             is_online: false,
             boots: 0,
             agent: AgentProcess::default(),
+            guard: AgentProcess::default(),
+            images: BTreeMap::new(),
             agent_program: "hybrid-agent",
             held: BTreeSet::new(),
             api: None,
             api_fault: None,
             kill_point: None,
+            victim: Victim::Agent,
             requests: Vec::new(),
             committed: None,
             kubelet_restarted_at: None,
@@ -125,7 +133,7 @@ impl World {
             booted_at: None,
             head_start: Duration::ZERO,
             last_pid: 0,
-            enabled_containers: BTreeSet::new(),
+            enabled_containers: BTreeMap::new(),
             published_uptime: 0,
         }
     }
@@ -155,18 +163,7 @@ impl World {
         if !self.held.contains(&Unit::Kubelet) {
             self.tick_kubelet();
         }
-        if !self.held.contains(&Unit::Control) && self.enabled_containers.contains("control") {
-            self.tick_control();
-        }
-        if !self.held.contains(&Unit::Agent) && self.enabled_containers.contains(&self.agent_name())
-        {
-            let mut agent = std::mem::take(&mut self.agent);
-            if let Some(status) = agent.keep_running(|| self.agent_command(), &self.console) {
-                self.violations
-                    .insert(format!("the agent ended by itself: {status}"));
-            }
-            self.agent = agent;
-        }
+        self.tick_containers();
     }
 
     pub(super) fn publish_uptime(&mut self) {
@@ -178,61 +175,11 @@ impl World {
         }
     }
 
-    /// The host container that is not one of Bottlerocket's own.
-    pub fn agent_name(&self) -> String {
-        let names = self
-            .store
-            .live
-            .keys()
-            .filter(|key| key[0] == "host-containers");
-        let mut ours = names
-            .map(|key| &key[1])
-            .filter(|name| *name != "admin" && *name != "control");
-        ours.next().cloned().unwrap_or_default()
-    }
-
-    pub fn agent_command(&self) -> Command {
-        let mut command = Command::new(crate::binaries::path(self.agent_program));
-        command
-            .env_clear()
-            .envs(&self.environment)
-            .stdin(std::process::Stdio::null());
-        command.arg("--host-root").arg(&self.root);
-        command.args(["--name", &self.agent_name()]);
-        command
-    }
-
-    /// What `host-containers` does: the user-data is rewritten under the running container.
-    pub fn reset_container(&mut self, name: &str) {
-        let directory = self.path("/local/host-containers").join(name);
-        fs::create_dir_all(&directory).unwrap();
-        if let Some(user_data) = self
-            .store
-            .decoded(&format!("host-containers.{name}.user-data"))
-        {
-            write_now(&directory.join("user-data"), 0o644, &user_data);
-        }
-        if name == "control" {
-            self.stop_control();
-        } else if name == self.agent_name() {
-            self.agent.terminate();
-        }
-        // host-ctr gives up on a file that it cannot read.
-        let can_pull = self.is_online && self.is_toml(super::render::REGISTRIES);
-        if can_pull
-            && self
-                .store
-                .is_true(&format!("host-containers.{name}.enabled"))
-        {
-            self.enabled_containers.insert(name.into());
-        } else {
-            self.enabled_containers.remove(name);
-        }
-    }
-
     pub fn answer(&mut self, request: &Request) -> Response {
         let commits = self.store.commits.len();
+        self.sync_datastore();
         let response = self.store.answer(request);
+        self.sync_datastore();
         if let Some((listener, commit)) =
             self.committed.as_ref().zip(self.store.commits.get(commits))
         {

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod api_faults;
+mod apply;
 mod cases;
 mod check;
 mod commands;
@@ -21,6 +22,7 @@ mod kubelet;
 mod node_config;
 mod outages;
 mod ova;
+mod plan;
 mod released;
 mod reports;
 mod respelling;
@@ -36,5 +38,6 @@ mod status;
 mod support;
 mod tpm;
 mod transcript;
+mod trials;
 mod user_data;
 mod verdicts;

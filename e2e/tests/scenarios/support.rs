@@ -1,3 +1,4 @@
+pub use hybrid_e2e::estate::{Estate, Ran};
 pub use hybrid_e2e::http::Response;
 pub use hybrid_e2e::pki::{Identity, YEAR, valid_for};
 pub use hybrid_e2e::settings_file::*;
@@ -216,4 +217,23 @@ pub fn until_reported(machine: &Machine, state: &str) -> hybrid_e2e::cloud::Node
             .find(|node| node.report()["state"] == state)
             .cloned()
     })
+}
+
+/// A fleet of the one node `node-01`, with `defaults` merged in, and its machine, which has reported.
+pub fn updatable(provider: &str, defaults: Value) -> (Estate, Machine) {
+    let machine = Machine::default();
+    let mut estate = match provider {
+        "ssm" => Estate::new(&machine, &["node-01"], &[]),
+        _ => Estate::new(&machine, &[], &["node-01"]),
+    };
+    estate.edit(json!({"defaults": defaults}));
+    machine.boot(&estate.settings("node-01"));
+    machine.joined();
+    until_reported(&machine, "configured");
+    (estate, machine)
+}
+
+/// The stand-in cluster's one Node.
+pub fn node_of(machine: &Machine) -> hybrid_e2e::cloud::Node {
+    machine.world().cloud.nodes.values().next().unwrap().clone()
 }

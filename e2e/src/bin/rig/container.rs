@@ -18,7 +18,7 @@ const AWS_NAMES: [&str; 3] = [
     "sts.us-west-2.amazonaws.com",
 ];
 
-fn ctr(arguments: &str) -> String {
+pub fn ctr(arguments: &str) -> String {
     format!("ctr -a {} {arguments}", work("containerd.sock").display())
 }
 
@@ -41,8 +41,8 @@ fn serve_aws(machine: &Arc<Machine>) -> Endpoint {
     })
 }
 
-struct Host {
-    machine: Arc<Machine>,
+pub struct Host {
+    pub machine: Arc<Machine>,
     _aws: Endpoint,
     root: String,
     /// The first process of the host's PID namespace.
@@ -50,17 +50,10 @@ struct Host {
 }
 
 impl Host {
-    fn boot() -> Self {
-        let machine = Arc::new(Machine::default().holding(&[Unit::Agent, Unit::Control]));
-        let (_aws, cluster) = (serve_aws(&machine), machine.world().cluster_settings());
+    pub fn boot(machine: Machine, settings: &str) -> Self {
+        let machine = Arc::new(machine.holding(&[Unit::Agent, Unit::Guard, Unit::Control]));
+        let _aws = serve_aws(&machine);
         let root = machine.world().root.display().to_string();
-        let mut settings = SettingsFile::ssm()
-            .with(cluster)
-            .with_user_data("write_files: [{path: /etc/site, content: a}]");
-        let containers = settings.0["host-containers"].as_object_mut().unwrap();
-        let agent = containers.remove("hybrid-setup").unwrap();
-        containers.insert(NAME.into(), agent);
-
         fs::create_dir_all(&root).unwrap();
         sh(&format!("mount --bind {root} {root}"));
         sh(&format!("mount --make-shared {root}"));
@@ -80,7 +73,7 @@ impl Host {
             sh(&format!("mount --mkdir -t tmpfs none {root}/{directory}"));
         }
         machine.write("/mnt/disk/data", "kept");
-        machine.boot(&settings.to_toml());
+        machine.boot(settings);
         machine.write("/etc/hosts", "127.0.0.1 localhost\n");
         machine.write("/etc/resolv.conf", "nameserver 127.0.0.1\n");
         machine.write("/etc/os-release", "ID=bottlerocket\n");
@@ -120,8 +113,8 @@ impl Host {
         }
     }
 
-    fn flags(&self, superpowered: bool) -> String {
-        let own = format!("/local/host-containers/{NAME}");
+    pub fn flags(&self, name: &str, superpowered: bool) -> String {
+        let own = format!("/local/host-containers/{name}");
         let bind = |from: &str, to: &str, options: &str| {
             format!(
                 " --mount type=bind,src={}{from},dst={to},options={options}",
@@ -138,7 +131,7 @@ impl Host {
         );
         flags += &bind(
             &own,
-            &format!("/.bottlerocket/host-containers/{NAME}"),
+            &format!("/.bottlerocket/host-containers/{name}"),
             "rbind:rw:rprivate",
         );
         for (from, to) in [
@@ -189,13 +182,22 @@ impl Host {
 }
 
 pub fn run() {
-    let host = Host::boot();
+    let machine = Machine::default();
+    let cluster = machine.world().cluster_settings();
+    let mut settings = SettingsFile::ssm()
+        .with(cluster)
+        .with_user_data("write_files: [{path: /etc/site, content: a}]");
+    let containers = settings.0["host-containers"].as_object_mut().unwrap();
+    let agent = containers.remove("hybrid-setup").unwrap();
+    containers.insert(NAME.into(), agent);
+
+    let host = Host::boot(machine, &settings.to_toml());
     let machine = &host.machine;
 
     println!("A container that is not superpowered is refused");
     let said = attempt(&ctr(&format!(
         "run --rm {} {AGENT} plain",
-        host.flags(false)
+        host.flags(NAME, false)
     )))
     .unwrap_err();
     assert!(
@@ -207,7 +209,7 @@ pub fn run() {
     let console = machine.world().console.display().to_string();
     sh(&ctr(&format!(
         "run -d --log-uri file://{console} {} {AGENT} {NAME}",
-        host.flags(true)
+        host.flags(NAME, true)
     )));
     machine.until_state("waiting", "not-registered");
     let agent = host.agent_pid();

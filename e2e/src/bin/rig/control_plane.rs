@@ -15,7 +15,12 @@ use std::{fs, sync::Arc};
 const SERVER: &str = "https://127.0.0.1:6443";
 
 /// They may do nothing until a role is bound to them. Each has the token `NAME-token`.
-pub const USERS: [&str; 2] = ["hybridctl-status", "hybridctl-retire"];
+pub const USERS: [&str; 4] = [
+    "hybridctl-status",
+    "hybridctl-retire",
+    "hybridctl-plan",
+    "hybridctl-apply",
+];
 
 /// With the mounts of `e2e/rigs/fence`, these keep kubelet's hands off the real machine.
 const FENCE: &str = "

@@ -1,15 +1,22 @@
 //! The scenarios of the rigs, which put real programs in the simulator's place. The scripts in
 //! `e2e/rigs` install those programs, and run this inside namespaces of their own.
 
+mod channel;
 mod cluster;
 mod container;
+mod container_updates;
 mod control_plane;
 mod ec2;
 mod ec2_front;
+mod failures;
+mod interruptions;
 mod kubelet_options;
+mod plan_speed;
 mod programs;
 mod reports;
 mod retirement;
+mod rollouts;
+mod site;
 mod status_speed;
 mod vsphere;
 
@@ -23,9 +30,14 @@ fn main() -> ExitCode {
     let scenario = match std::env::args().nth(1).as_deref() {
         _ if !isolated || std::os::unix::process::parent_id() != 1 => None,
         Some("container") => Some(container::run as fn()),
+        Some("container-updates") => Some(container_updates::run as fn()),
         Some("cluster") => Some(cluster::run as fn()),
         Some("kubelet-options") => Some(kubelet_options::run as fn()),
         Some("reports") => Some(reports::run as fn()),
+        Some("rollouts") => Some(rollouts::run as fn()),
+        Some("failures") => Some(failures::run as fn()),
+        Some("interruptions") => Some(interruptions::run as fn()),
+        Some("plan-speed") => Some(plan_speed::run as fn()),
         Some("status-speed") => Some(status_speed::run as fn()),
         Some("ec2") => Some(ec2::run as fn()),
         Some("vsphere") => Some(vsphere::run as fn()),

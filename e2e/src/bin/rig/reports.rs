@@ -63,7 +63,7 @@ pub fn hybridctl(machine: &Machine, user: &str, arguments: &str) -> (i32, String
     (output.status.code().unwrap(), said)
 }
 
-fn grant_documented_roles(machine: &Machine) {
+pub fn grant_documented_roles(machine: &Machine) {
     put(
         "roles.yaml",
         hybrid_e2e::documented("status.md", "kind: ClusterRole"),
@@ -73,6 +73,14 @@ fn grant_documented_roles(machine: &Machine) {
         sh(&format!(
             "kubectl create clusterrolebinding {user} --clusterrole {user} --user {user}"
         ));
+        if ["plan", "apply"]
+            .iter()
+            .any(|command| user.ends_with(command))
+        {
+            sh(&format!(
+                "kubectl create rolebinding {user} -n hybrid-system --role {user} --user {user}"
+            ));
+        }
         machine.wait("the role is in force", || {
             attempt(&format!("kubectl auth can-i list nodes --as {user}")).ok()
         });

@@ -1,0 +1,103 @@
+//! The benchmark of an offer's way to its agent, and of `hybridctl plan` on copies of a real kubelet's Node.
+
+use crate::control_plane::get;
+use crate::programs::run as sh;
+use crate::site::Site;
+use hybrid_e2e::cloud::{ADMIN_TOKEN, SECRET_MARKER};
+use hybrid_e2e::estate::Ran;
+use hybrid_e2e::samples::Samples;
+use hybrid_e2e::settings_file::ACTIVATION_CODE;
+use hybrid_e2e::{base64, unbase64};
+use serde_json::{Value, json};
+use std::time::{Duration, Instant};
+
+const SECRETS: &str = "/api/v1/namespaces/hybrid-system/secrets";
+
+pub fn run() {
+    let mut site = Site::start(&[]);
+    site.estate.edit(
+        json!({"defaults": {"write_files": [{"path": "/etc/site", "content": SECRET_MARKER}]}}),
+    );
+    let [offers] = Samples::columns((0..9).map(|round| [time_to_reach(&mut site, round)]));
+    println!(
+        "| From the start of `apply` until the agent has read and checked the offer | {offers} | |"
+    );
+
+    let (client, web) = (site.plane.client(), site.node_name("web-01"));
+    let (mut node, mut record) = (
+        site.node("web-01"),
+        get(&format!("secret -n hybrid-system record-{web}")),
+    );
+    node["metadata"]["resourceVersion"].take();
+    let content =
+        String::from_utf8(unbase64(record["data"]["record"].as_str().unwrap()).unwrap()).unwrap();
+    let create = |path: &str, object: &Value| {
+        assert_eq!(
+            client
+                .send(ADMIN_TOKEN, "POST", path, "application/json", object)
+                .0,
+            201
+        )
+    };
+    let names = Vec::from_iter((1..=1000).map(|number| format!("web-{number:02}")));
+    for (number, name) in names.iter().enumerate().skip(1) {
+        let id = format!("mi-{number:017x}");
+        create(
+            "/api/v1/nodes",
+            &node
+                .to_string()
+                .replace("web-01", name)
+                .replace(&web, &id)
+                .parse()
+                .unwrap(),
+        );
+        record["metadata"] =
+            json!({"name": format!("record-{id}"), "labels": record["metadata"]["labels"]});
+        record["data"]["record"] = base64(content.replace(&web, &id)).into();
+        create(SECRETS, &record);
+    }
+    site.estate
+        .edit(json!({"pools": {"web": {"nodes": names}}}));
+    let time = |work: &dyn Fn()| {
+        let started = Instant::now();
+        work();
+        started.elapsed()
+    };
+    let render = || {
+        drop(
+            Ran::of(
+                site.estate
+                    .command("render --out all")
+                    .env("CODE", ACTIVATION_CODE)
+                    .output()
+                    .unwrap(),
+            )
+            .expect(0, "1000 nodes"),
+        )
+    };
+    let [ours, both] = Samples::columns((0..9).map(|_| {
+        let plan =
+            time(&|| assert_eq!(site.estate.run("plan").said, "No changes to 1000 nodes.\n"));
+        [
+            plan,
+            time(&|| drop(sh("kubectl get nodes -o json"))) + time(&render),
+        ]
+    }));
+    println!("| `kubectl get nodes -o json` and `render`, 1,000 nodes | {both} | |");
+    println!(
+        "| `plan`, 1,000 nodes | {ours} | {} those two |",
+        ours.times(&both)
+    );
+}
+
+/// The agent's first commit starts its guard.
+fn time_to_reach(site: &mut Site, round: usize) -> Duration {
+    site.estate
+        .edit(json!({"defaults": {"settings": {"motd": round.to_string()}}}));
+    site.settings();
+    let (commits, started) = (site.plane.machine.commits(), Instant::now());
+    site.estate.run("apply --yes").expect(0, "1 applied");
+    let (keys, at) = commits.recv().unwrap();
+    assert!(keys[0].contains("guard"), "{keys:?}");
+    at - started
+}

@@ -1,4 +1,4 @@
-# Applies one node's NODE.update.toml through Bottlerocket's API socket. See docs/operations.md.
+# Applies one node's NODE.update.toml through Bottlerocket's API socket. See docs/updates.md.
 # Replace ${NODE} with the Node's name, and ${IMAGE} with an image that it can pull, such as the agent's.
 apiVersion: batch/v1
 kind: Job

@@ -60,9 +60,11 @@ kubernetes_install() {
     conda_install kubernetes kubernetes-{server,node,client}=1.34.3 etcd aws-iam-authenticator
 }
 
-# extract_release DIRECTORY: the source of release 0.1.0.
+declare -A RELEASES=([0.1.0]=9fed57c [0.2.0]=a2469f8)
+
+# extract_release DIRECTORY [VERSION]: the source of that release, or of the first.
 extract_release() {
-    local commit=9fed57c
+    local commit=${RELEASES[${2:-0.1.0}]}
     git cat-file -e "$commit" || lacks "the git history, back to $commit"
     rm -rf "$1"
     mkdir "$1"

@@ -90,7 +90,13 @@ impl Rehearsal {
         };
         Self {
             authorities: authorities(live, &settings, host),
-            names: changes_names.then(|| Names::of(&settings, host)),
+            names: changes_names.then(|| {
+                Names::of(
+                    &settings,
+                    live,
+                    host.file(&HostPath::known("/etc/resolv.conf")).text(),
+                )
+            }),
             images: images.map(|name| Image::of(name, &settings)).collect(),
             service,
             cluster,
@@ -123,12 +129,10 @@ fn authorities(live: &Settings, new: &Settings, host: &dyn HostView) -> String {
 }
 
 impl Names {
-    fn of(settings: &Settings, host: &dyn HostView) -> Self {
-        let file = host.file(&HostPath::known("/etc/resolv.conf"));
+    fn of(settings: &Settings, live: &Settings, resolv_conf: &str) -> Self {
         // What the settings leave out comes from DHCP, as it does now.
         let listed = |key, keyword| {
-            let lines = file
-                .text()
+            let lines = resolv_conf
                 .lines()
                 .filter_map(|line| line.strip_prefix(keyword));
             let in_file = || {
@@ -140,7 +144,10 @@ impl Names {
             settings
                 .get(key)
                 .map(comparable)
-                .filter(|list| !list.is_empty())
+                // The file has the old list of a setting that is being emptied.
+                .filter(|list| {
+                    !list.is_empty() || live.get(key).is_some_and(|old| !comparable(old).is_empty())
+                })
                 .unwrap_or_else(in_file)
         };
         let mut hosts = vec![("localhost".to_owned(), IpAddr::from([127, 0, 0, 1]))];
@@ -201,5 +208,24 @@ impl Image {
                 .collect(),
             login: login.map(Secret::new),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    const FILE: &str = "search corp.example\n";
+
+    #[test]
+    fn an_emptied_list_is_not_rehearsed_with_its_old_value() {
+        let [emptied, old] =
+            [json!([]), json!(["corp.example"])].map(|list| Settings::of(SEARCH_LIST, list));
+        assert!(Names::of(&emptied, &old, FILE).search_list.is_empty());
+        assert_eq!(
+            Names::of(&emptied, &Settings::default(), FILE).search_list,
+            ["corp.example"]
+        );
     }
 }

@@ -103,7 +103,7 @@ impl Node {
         let is_stale = |key: &str, own: u64| {
             patch["metadata"]
                 .get(key)
-                .is_some_and(|given| *given != own.to_string())
+                .is_some_and(|given| given.as_str() != Some(&own.to_string()))
         };
         if is_stale("resourceVersion", self.version) || is_stale("uid", self.uid) {
             return Err(409);

@@ -16,6 +16,8 @@ pub enum ApiFault {
     Hang,
     /// Refuses every PATCH, and echoes it.
     RefusePatches,
+    /// Fails on each PATCH that has this text.
+    RefusePatchesWith(&'static str),
     /// Carries a request out, then hangs up without an answer.
     LoseReplies,
     /// Answers a read of the settings with a body that never ends.
@@ -98,6 +100,11 @@ fn serve(mut stream: UnixStream, shared: &Shared) -> Option<()> {
         Some(ApiFault::RefusePatches) if request.method == "PATCH" => {
             let echo = String::from_utf8_lossy(&request.body);
             Response::text(400, format!("Json deserialize error: invalid input {echo}"))
+        }
+        Some(ApiFault::RefusePatchesWith(text))
+            if String::from_utf8_lossy(&request.body).contains(text) =>
+        {
+            Response::text(500, "Data store error")
         }
         Some(ApiFault::LoseReplies) if request.method != "GET" => {
             world.answer(&request);

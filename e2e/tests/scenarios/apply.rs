@@ -396,7 +396,7 @@ fn a_second_operator_is_told_who_holds_the_lock_and_ctrl_c_gives_it_up() {
 #[test]
 fn it_asks_first() {
     let (mut estate, machine) = updatable("ssm", json!({"agent": {"updates": false}}));
-    estate.edit(json!({"defaults": {"labels": {"node-role.kubernetes.io/web": "", "tier": "b"}}}));
+    estate.edit(json!({"defaults": {"labels": {"node-role.kubernetes.io/web": "", "tier": "b"}, "taints": {"early": ":NoSchedule"}}}));
     estate
         .run("apply")
         .expect(1, "nothing was changed: answer y, or give --yes");
@@ -415,7 +415,7 @@ fn it_asks_first() {
     );
     assert!(!node.annotations.contains_key("hybrid-agent/settings"));
 
-    estate.edit(json!({"defaults": {"agent": {"updates": true}, "labels": null}}));
+    estate.edit(json!({"defaults": {"agent": {"updates": true}, "labels": null, "taints": {"new": ":NoSchedule"}}}));
     estate
         .run("apply --yes")
         .expect(0, "skipped: its agent takes no updates");
@@ -428,8 +428,16 @@ fn it_asks_first() {
     let update: Value = toml::from_str(&estate.read("rendered/nodes/node-01.update.toml")).unwrap();
     machine.apply(&update["settings"]);
     machine.wait("the node takes updates", || {
-        (estate.run("plan --check").code == 0).then_some(())
+        node_of(&machine)
+            .annotations
+            .remove("hybrid-agent/settings")
     });
+    estate.run("apply --yes").expect(0, "1 applied");
+    assert_eq!(
+        Vec::from_iter(node_of(&machine).taints),
+        ["early=:NoSchedule", "new=:NoSchedule"]
+    );
+    estate.assert_no_changes();
 }
 
 #[test]
@@ -442,4 +450,57 @@ fn an_update_that_turns_reports_off_still_reports_its_result() {
             .annotations
             .contains_key("hybrid-agent/settings")
     );
+}
+
+#[test]
+fn it_says_what_the_docs_show() {
+    let (mut estate, _machine) = updatable("iam-ra", json!({}));
+    estate.edit(
+        json!({"defaults": {"labels": {"tier": "gold"}, "kubelet": {"config": {"maxPods": 60}}}}),
+    );
+    let (ran, shown) = (
+        estate.run("apply --yes").expect(0, ""),
+        hybrid_e2e::documented("updates.md", "$ hybridctl apply"),
+    );
+    // The guard may start between two looks.
+    let lines = |text: &str| {
+        std::collections::BTreeSet::from_iter(
+            text.lines()
+                .filter(|line| !line.starts_with('$') && !line.contains("guard"))
+                .map(String::from),
+        )
+    };
+    assert_eq!(lines(&ran.said), lines(&shown));
+}
+
+#[test]
+fn what_a_variable_gave_stays_hidden_however_it_is_respelt_and_once_it_is_dropped() {
+    let machine = Machine::default();
+    let mut estate = Estate::new(&machine, &[], &["node-01"]);
+    estate.edit(json!({"defaults": {
+        "settings": {"motd": {"fromEnv": "MOTD"}},
+        "registryMirror": {"endpoint": {"fromEnv": "MIRROR"}, "registries": ["other.example"]},
+        "kubelet": {"flags": [{"fromEnv": "FLAG"}]},
+    }}));
+    estate.edit(json!({"pools": {"web": null}}));
+    let variables = [
+        ("MOTD", SECRET_MARKER.into()),
+        ("MIRROR", format!("https://mirror.example/{SECRET_MARKER}")),
+        ("FLAG", format!("--cluster-domain={SECRET_MARKER}")),
+    ];
+    let run = |estate: &Estate, line: &str| {
+        Ran::of(
+            estate
+                .command(line)
+                .envs(variables.clone())
+                .output()
+                .unwrap(),
+        )
+    };
+    run(&estate, "render --out out").expect(0, "1 node");
+    machine.boot(&estate.read("out/nodes/node-01.toml"));
+    until_reported(&machine, "configured");
+    estate.edit(json!({"defaults": {"settings": null, "labels": {"tier": "b"}}}));
+    run(&estate, "apply --yes").expect(0, "1 applied");
+    hybrid_e2e::sim::assert_no_secret(&node_of(&machine).annotations["hybrid-agent/settings"]);
 }

@@ -121,7 +121,7 @@ fn every_problem_is_listed_at_its_place_and_nothing_is_written() {
         "did you mean `kubelet`",
         "db-02.kubelet.config.maxPods",
         "db-03.crt cannot be read",
-        "line 21, defaults.settings.ntp.time-server",
+        "line 22, defaults.settings.ntp.time-server",
         "privateKeyFile (fleet/pki/db-01.key)",
     ] {
         assert!(output.contains(expected), "{expected}: {output}");

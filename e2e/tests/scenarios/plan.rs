@@ -93,6 +93,16 @@ fn each_change_says_how_it_would_be_made() {
             "removed (the file stays on the host)",
         ),
         (
+            json!({}),
+            json!({"write_files": [{"path": "/etc/a", "content": {"fromEnv": "UNSET"}}]}),
+            "~ web-01  a value from $UNSET (not set here",
+        ),
+        (
+            setting(json!({"motd": "a"})),
+            setting(json!({"motd": {"fromEnv": "UNSET"}})),
+            "~ web-01  a value from $UNSET",
+        ),
+        (
             json!({"labels": {"a": "1"}}),
             json!({"labels": {"a": null, "node-role.kubernetes.io/b": ""}}),
             "labels: + node-role.kubernetes.io/b=\n          labels: - a\n",

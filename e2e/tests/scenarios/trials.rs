@@ -310,3 +310,59 @@ fn an_offer_that_is_replayed_or_old_or_for_another_node_is_refused() {
         "{answer}"
     );
 }
+
+#[test]
+fn a_power_cut_that_loses_the_guards_whole_entry() {
+    let (mut estate, machine) = updatable("ssm", json!({}));
+    estate.edit(
+        json!({"defaults": {"settings": {"motd": "new"}, "agent": {"update_timeout": "40s"}}}),
+    );
+    let apply = estate.command("apply --yes").spawn().unwrap();
+    machine.until("the trial has begun", |world| {
+        world.store.text("motd") == Some("new")
+    });
+    let mut world = machine.world();
+    let guard = world.guard_name().unwrap();
+    world.store.live.retain(|key, _| !key.contains(&guard));
+    drop(world);
+    machine.reboot();
+    Ran::of(apply.wait_with_output().unwrap()).expect(0, "1 applied");
+    machine.settings_at_rest();
+}
+
+#[test]
+fn a_pair_that_was_put_on_the_host_by_other_means_comes_back() {
+    let machine = Machine::default();
+    let mut estate = Estate::new(&machine, &[], &["node-01"]);
+    let role = |role: Value| json!({"pools": {"db": {"hybrid": {"iamRolesAnywhere": role}}}});
+    estate.edit(role(json!({"certificateFile": null, "privateKeyFile": null, "certificatePath": CERTIFICATE, "privateKeyPath": KEY})));
+    machine.boot(&estate.settings("node-01"));
+    let theirs = identity(&machine);
+    machine.write(CERTIFICATE, &theirs.certificate);
+    machine.write(KEY, &theirs.key);
+    until_reported(&machine, "configured");
+
+    estate.edit(role(
+        json!({"certificateFile": "node-01.crt", "privateKeyFile": "node-01.key"}),
+    ));
+    machine.world().cloud.kubelet_posts = false;
+    estate.run("apply --yes").expect(1, "rolled-back");
+    machine.settings_at_rest();
+    assert!(machine.read(KEY) == Some(theirs.key));
+}
+
+#[test]
+fn a_roll_back_names_what_the_host_would_not_take_back() {
+    let (mut estate, machine) = updatable("ssm", json!({"settings": {"motd": "old"}}));
+    with_image(ImageFault::Missing)(&mut estate, &machine);
+    estate.edit(json!({"defaults": {"settings": {"motd": "new"}}}));
+    let apply = estate.command("apply --yes").spawn().unwrap();
+    machine.until("the trial has begun", |world| {
+        world.store.text("motd") == Some("new")
+    });
+    machine.world().api_fault = Some(ApiFault::RefusePatchesWith("motd"));
+    Ran::of(apply.wait_with_output().unwrap()).expect(
+        1,
+        "did not take back settings.motd, so the node is partly changed",
+    );
+}

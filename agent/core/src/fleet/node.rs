@@ -2,6 +2,7 @@
 
 use super::host::{Host, agent_key, set_twice};
 use super::marks::NAME_LABEL;
+use super::secrets::Absent;
 use super::sources::Sources;
 use super::wanted::{self, Wanted};
 use super::{documents, marks, network};
@@ -80,8 +81,8 @@ pub struct Parts {
 
 /// What a node is made for, besides its layer.
 pub struct Purpose<'a> {
-    /// The values that came from variables.
-    pub variables: &'a [String],
+    /// What came from variables, and what could not.
+    pub absent: &'a Absent,
     /// It is to be compared with a running node.
     pub is_running: bool,
 }
@@ -194,9 +195,9 @@ impl Maker<'_> {
         wanted.set(&settings::key(LABELS, NAME_LABEL), name);
         let mut documents = documents.map(|document| document.to_json());
         if options.updates || purpose.is_running {
-            [&settings, &wanted]
-                .into_iter()
-                .for_each(|given| wanted::list_settings(given, purpose.variables, &mut options));
+            [&settings, &wanted].into_iter().for_each(|given| {
+                wanted::list_settings(given, &purpose.absent.values, &mut options)
+            });
         }
         if options.updates {
             wanted::write_lists(&mut documents[1], &options);
@@ -248,6 +249,13 @@ impl Maker<'_> {
                 settings: settings.clone(),
                 documents,
                 options,
+                unset: purpose
+                    .absent
+                    .names
+                    .iter()
+                    .filter(|name| name.starts_with('$'))
+                    .cloned()
+                    .collect(),
                 files: spec.files.iter().map(|file| file.path.clone()).collect(),
             })
         });

@@ -293,7 +293,7 @@ impl<'a> Reviewer<'a> {
             layer.clone(),
             &mut identity,
             &Purpose {
-                variables: &absent.values,
+                absent: &absent,
                 is_running: self.is_running && is_selected,
             },
         );

@@ -2,6 +2,7 @@
 
 use super::documents;
 use super::host::agent_key;
+use super::secrets::STAND_IN_DOMAIN;
 use crate::bottlerocket::host::DEFAULT_CONTAINER;
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{
@@ -9,7 +10,7 @@ use crate::bottlerocket::settings::{
 };
 use crate::spec::{LaterOptions, Provider, activation};
 use crate::text::to_base64;
-use crate::update::{Change, Outline, Update, Way, keys};
+use crate::update::{Change, Outline, Update, Way, changes, keys};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,6 +29,8 @@ pub struct Wanted {
     pub(super) options: LaterOptions,
     /// The paths of the `write_files` entries, less the pair's.
     pub(super) files: BTreeSet<HostPath>,
+    /// The variables that were passed over, each with its `$`.
+    pub(super) unset: BTreeSet<String>,
 }
 
 /// Notes which settings the fleet file gives, and which of those hold the value of a variable.
@@ -39,13 +42,28 @@ pub fn list_settings(settings: &Settings, variables: &[String], options: &mut La
     {
         options.fleet_settings.insert(key.into());
         let is_on_the_node = key.starts_with(LABELS) || key.starts_with(TAINTS);
-        if !is_on_the_node
-            && comparable(value)
-                .iter()
-                .any(|word| variables.iter().any(|its| word == its.trim()))
-        {
+        if !is_on_the_node && variables.iter().any(|its| shows(its.trim(), value)) {
             options.secret_settings.insert(key.into());
         }
+    }
+}
+
+/// A value may be respelt on its way, as a mirror's URL is, or be only a part of a kubelet flag.
+fn shows(variable: &str, value: &Value) -> bool {
+    let words = |text: &str| {
+        let all = text.split(|c: char| !c.is_alphanumeric());
+        BTreeSet::from_iter(all.filter(|word| !word.is_empty()).map(str::to_lowercase))
+    };
+    let text = comparable(value).join(" ");
+    let shown = words(&text);
+    let has = |part: &str| match words(part) {
+        none if none.is_empty() => part == text && !part.is_empty(),
+        some => some.is_subset(&shown),
+    };
+    if variable.starts_with("--") {
+        variable.split(['=', ',', ' ', '<']).any(has)
+    } else {
+        has(variable)
     }
 }
 
@@ -61,6 +79,37 @@ pub fn write_lists(native: &mut Value, options: &LaterOptions) {
 }
 
 impl Wanted {
+    /// How this differs from what an older fleet file asks of the node.
+    pub fn changes_since(&self, older: &Self) -> Vec<Change> {
+        let differs =
+            |item: &str| older.outline.seals().get(item) != self.outline.seals().get(item);
+        let mut changes = changes(&older.outline, &self.outline, &differs);
+        let newly_unset = Vec::from_iter(self.unset.difference(&older.unset).map(String::as_str));
+        if !newly_unset.is_empty() {
+            // What such a variable would give looks as if it had been removed.
+            changes.retain(|its| !its.is_removal && !its.text.contains(STAND_IN_DOMAIN));
+            changes.push(Change::of_node(format!(
+                "a value from {} (not set here, so neither it nor any removal is shown)",
+                newly_unset.join(", ")
+            )));
+        } else if !older.unset.is_subset(&self.unset) {
+            changes.retain(|its| !its.text.contains(STAND_IN_DOMAIN));
+            changes.push(Change::of_node(
+                "a value no longer comes from a variable (not set here, so not compared)".into(),
+            ));
+        }
+        for key in BTreeSet::from_iter(
+            [older, self]
+                .into_iter()
+                .flat_map(|its| its.reserved_labels.keys()),
+        ) {
+            let [from, to] =
+                [older, self].map(|its| its.reserved_labels.get(key).map(String::as_str));
+            changes.extend((from != to).then(|| Change::of_label(key, from, to)));
+        }
+        changes
+    }
+
     /// The update for a node with this outline. It leaves out those of `changes` that need a new machine.
     pub fn update(&self, reported: &Outline, changes: &[Change]) -> Update {
         let (mut settings, mut options) = (self.settings.clone(), self.options.clone());
@@ -68,7 +117,12 @@ impl Wanted {
         for change in changes {
             match (change.way, change.is_removal) {
                 // The setting stays in force, so later plans must still find it.
-                (Way::NewMachine, true) => drop(options.fleet_settings.insert(change.item.clone())),
+                (Way::NewMachine, true) => {
+                    options.fleet_settings.insert(change.item.clone());
+                    if reported.seals().contains_key(&change.item) {
+                        options.secret_settings.insert(change.item.clone());
+                    }
+                }
                 (Way::NewMachine, false) => drop(options.held_settings.insert(change.item.clone())),
                 (_, true) if change.item.starts_with("pki.") => {
                     settings.set(&format!("{}.data", change.item), "")

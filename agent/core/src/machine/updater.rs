@@ -57,6 +57,7 @@ struct Summons {
     since: Duration,
     /// The time of the guard's environment file before.
     rendered_at: Option<Timestamp>,
+    is_source_synced: bool,
     is_enabled: bool,
     repeats: u32,
 }
@@ -264,10 +265,26 @@ impl Updater {
             let cause = "it has neither passed the last update nor rolled it back, and the node takes no other until it does";
             Code::UpdateUnfinished.at(format!("the host container {}", self.guard), cause, "make sure that the agent's earlier image can be pulled")
         });
-        if !live.is_true(&container_key(&self.guard, "enabled")) {
-            step.action = self.paced(self.set_guard("enabled", true), now).action;
+        // A power cut may have lost the whole entry.
+        let before = Settings::from_nested(trial.before.clone());
+        let image = before.text(&container_key(&self.container, "source"));
+        if let Some(commit) = image.and_then(|image| self.start_guard(image, live)) {
+            step.action = self.paced(commit, now).action;
         }
         step
+    }
+
+    /// The next commit that the guard's entry needs.
+    fn start_guard(&self, image: &str, live: &Settings) -> Option<Action> {
+        let [source, enabled, superpowered] =
+            ["source", "enabled", "superpowered"].map(|name| container_key(&self.guard, name));
+        if live.text(&source) != Some(image) {
+            // By itself, since a commit is not atomic on disk, and an entry with no source stops a boot.
+            return Some(self.set_guard("source", image));
+        }
+        let mut entry = Settings::of(&enabled, true);
+        entry.set(&superpowered, true);
+        (!entry.differing_from(live).is_empty()).then_some(Action::Commit(entry))
     }
 
     fn take_offer(&mut self, present: &Present, sighting: Sighting, now: Now) -> Step {
@@ -373,6 +390,7 @@ impl Updater {
             Stage::Summoning(Summons {
                 since: now.elapsed,
                 rendered_at,
+                is_source_synced: false,
                 is_enabled: false,
                 repeats: 0,
             }),
@@ -381,16 +399,16 @@ impl Updater {
     }
 
     fn summon(&mut self, live: &Settings, host: &dyn HostView, now: Now) -> Step {
+        let [source, enabled] = ["source", "enabled"].map(|name| container_key(&self.guard, name));
+        let image = live
+            .text(&container_key(&self.container, "source"))
+            .unwrap_or_default();
+        let commit = self.start_guard(image, live);
         let (Some(trial), Some((_, Stage::Summoning(summons)))) =
             (&mut self.journal.trial, &mut self.work)
         else {
             return Step::default();
         };
-        let [source, enabled, superpowered] =
-            ["source", "enabled", "superpowered"].map(|name| container_key(&self.guard, name));
-        let image = live
-            .text(&container_key(&self.container, "source"))
-            .unwrap_or_default();
         let (poll, time_to_apply) = (trial.poll(), trial.time_to_apply());
         let action = if now.elapsed > summons.since + trial.time_to_summon() {
             let reason = format!(
@@ -404,13 +422,12 @@ impl Updater {
                 "the trial cannot be handed to its guard; free some space on the node's disk",
             );
             return Step::wait(Duration::ZERO);
-        } else if live.text(&source) != Some(image) {
-            // By itself, since a commit is not atomic on disk, and an entry with no source stops a boot.
-            self.set_guard("source", image)
-        } else if !live.is_true(&enabled) {
-            let mut entry = Settings::of(&enabled, true);
-            entry.set(&superpowered, true);
-            Action::Commit(entry)
+        } else if live.text(&source) == Some(image)
+            && !std::mem::replace(&mut summons.is_source_synced, true)
+        {
+            Action::Sync(vec![source])
+        } else if let Some(commit) = commit {
+            commit
         } else if host.file(&journal::ready_path(&self.container)).text() == trial.offer {
             trial.progress = Some(Progress {
                 deadline: now.wall.checked_add(trial.timeout).unwrap_or(now.wall),

@@ -156,7 +156,7 @@ impl Change {
         Self::of_node(wording::taint(taint, is_added))
     }
 
-    fn of_node(text: String) -> Self {
+    pub(crate) fn of_node(text: String) -> Self {
         Self {
             item: String::new(),
             is_removal: false,

@@ -16,8 +16,9 @@ use crate::document::yaml;
 use crate::finding::{Code, Finding, Findings, Severity};
 use crate::health::Health;
 use crate::names::is_container_name;
+use crate::provider::roles_anywhere::Setup;
 use crate::secret::Secret;
-use crate::spec::{LaterOptions, Spec, activation};
+use crate::spec::{FileSpec, LaterOptions, Spec, activation};
 use crate::status::State;
 use crate::text::to_base64;
 use crate::userdata::{self, Context};
@@ -148,7 +149,7 @@ pub fn consider(
         after: after.to_nested().into_exposed(),
         before: before.to_nested().into_exposed(),
         created,
-        files: files_to_restore(&spec, present)?,
+        files: files_to_restore(&spec, &merged, present)?,
         progress: None,
     };
     check_lifetimes(&trial, &spec, present)?;
@@ -344,25 +345,33 @@ fn neutral_value(key: &str, host: &dyn HostView) -> Option<Value> {
 /// The old agent writes its own files again, but would leave the others as the new one wrote them.
 fn files_to_restore(
     spec: &Spec,
+    merged: &Settings,
     present: &Present,
 ) -> Result<BTreeMap<String, Option<SavedFile>>, String> {
-    let mut files = BTreeMap::new();
-    for file in &spec.files {
+    let is_new = |file: &&FileSpec| {
         let mut earlier = present.spec.files.iter();
-        if earlier.any(|old| old == file || (old.path == file.path && !old.append)) {
-            continue;
-        }
-        let saved = match present.seen.host.file(&file.path) {
-            Seen::Missing => None,
-            Seen::File(data, _) => Some(SavedFile::of(&data)),
-            Seen::Unreadable(why) => {
-                return Err(format!(
-                    "{} cannot be read ({why}), so it could not be put back; choose another path",
-                    file.path
-                ));
-            }
-        };
-        files.insert(file.path.as_str().into(), saved);
+        !earlier.any(|old| old == *file || (old.path == file.path && !old.append))
+    };
+    let mut paths = Vec::from_iter(
+        spec.files
+            .iter()
+            .filter(is_new)
+            .map(|file| file.path.clone()),
+    );
+    // A pair that something else put on the host is in no user-data to go back to.
+    if let (Some(_), None, Ok(setup)) = (&spec.pair, &present.spec.pair, Setup::new(spec, merged)) {
+        paths.extend([
+            setup.chain_path(spec),
+            setup.paths.certificate,
+            setup.paths.key,
+        ]);
     }
-    Ok(files)
+    let saved = |path: HostPath| match present.seen.host.file(&path) {
+        Seen::Missing => Ok((path.as_str().into(), None)),
+        Seen::File(data, _) => Ok((path.as_str().into(), Some(SavedFile::of(&data)))),
+        Seen::Unreadable(why) => Err(format!(
+            "{path} cannot be read ({why}), so it could not be put back; choose another path"
+        )),
+    };
+    paths.into_iter().map(saved).collect()
 }

@@ -210,7 +210,7 @@ impl<'a> Job<'a> {
             }
         }
         record.write(client, &node).await?;
-        let was_tried = self.doing.is_some();
+        let was_tried = self.has_begun();
         Ok(match verdict {
             _ if !was_tried && tries > 0 => {
                 (Ending::Applied, "its labels and taints are set".into())
@@ -218,6 +218,11 @@ impl<'a> Job<'a> {
             Some(reason) if was_tried || self.has_changes => (Ending::Applied, reason),
             _ => (Ending::Unchanged, String::new()),
         })
+    }
+
+    /// Whether the node has said that it is at work on an update.
+    pub fn has_begun(&self) -> bool {
+        self.doing.is_some()
     }
 
     pub fn has_offered(&self) -> bool {

@@ -288,14 +288,20 @@ impl<'a> RollOut<'a> {
         let (ending, reason) =
             result.unwrap_or_else(|error| (Ending::Failed, format!("{error:#}")));
         if ending.is_failure() {
-            self.queue.failed(id, ending == Ending::RolledBack);
+            let has_gone_dark =
+                ending == Ending::Failed && self.running.get(&id).is_some_and(Job::has_begun);
+            self.queue
+                .failed(id, ending == Ending::RolledBack || has_gone_dark);
         } else {
             self.queue.succeeded(id);
         }
         let entry = &self.entries[id];
         self.endings[id] = match ending {
             Ending::Unchanged => untouched(entry),
-            Ending::Applied if entry.obstacle.is_some() => untouched(entry),
+            Ending::Applied if entry.obstacle.is_some() => (
+                Ending::Skipped,
+                format!("{}; only {reason}", untouched(entry).1),
+            ),
             _ => (ending, reason.clone()),
         };
         if let Some(job) = self.running.remove(&id) {

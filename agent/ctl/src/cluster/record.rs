@@ -20,6 +20,8 @@ pub struct Record {
     pub node_uid: String,
     /// Each as `key=value:Effect`.
     pub taints: BTreeSet<String>,
+    /// The node had not said with which taints it registers, so they were taken to be the file's.
+    pub assumes_taints: bool,
     /// The keys of the labels.
     pub labels: BTreeSet<String>,
     /// For each secret, the fleet file's seal and the node's at a time when the two had the same value.

@@ -289,14 +289,7 @@ pub fn of_files<'a>(old: &File, new: &'a File) -> Vec<Entry<'a>> {
         let mut entry = Entry::new(&member.name, after);
         match before.zip(after) {
             _ if !olds.contains(&*member.name) => entry.create("new"),
-            Some((before, after)) => {
-                let differs = |item: &str| before.outline.seals().get(item) != after.outline.seals().get(item);
-                entry.add_all(&update::changes(&before.outline, &after.outline, &differs));
-                for key in BTreeSet::from_iter([before, after].into_iter().flat_map(|its| its.reserved_labels.keys())) {
-                    let [from, to] = [before, after].map(|its| its.reserved_labels.get(key).map(String::as_str));
-                    entry.add_all((from != to).then(|| Change::of_label(key, from, to)).as_slice());
-                }
-            }
+            Some((before, after)) => entry.add_all(&after.changes_since(before)),
             None => entry.notices.push("not compared, since it needs a variable that is not set; `hybridctl check` names it".into()),
         }
         entry

@@ -26,7 +26,13 @@ impl Marks {
         if before.node_uid != node.uid() {
             // Kubelet registered the Node with its own taints. If those are unknown, none is touched.
             before.taints = reported.map_or(taints.clone(), Outline::taints);
+            before.assumes_taints = reported.is_none();
             (before.node_name, before.node_uid) = (node.name().into(), node.uid().into());
+        }
+        if let Some(reported) = reported.filter(|_| before.assumes_taints) {
+            let live = BTreeSet::from_iter(node.taints().iter().map(spelt));
+            before.taints = &(&before.taints & &live) | &reported.taints();
+            before.assumes_taints = false;
         }
         // An agent that takes no updates would set its own labels back.
         match reported {

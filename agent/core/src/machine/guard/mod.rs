@@ -153,7 +153,14 @@ impl Guard {
             Advance::Act(action) => return Some(action),
             Advance::Wait(lacking) => self.judge.start_anew(lacking),
             Advance::Done if progress.is_rolling_back => {
-                self.await_old_agent(&trial, &progress.lacking, host, now)
+                let reason = match steps::not_restored(&trial, &self.agent, live, host).join(", ") {
+                    none if none.is_empty() => progress.lacking.clone(),
+                    names => format!(
+                        "the host did not take back {names}, so the node is partly changed; {}",
+                        progress.lacking
+                    ),
+                };
+                self.await_old_agent(&trial, &reason, host, now)
             }
             Advance::Done => self.judge(&trial, live, host, now),
         }
@@ -195,7 +202,7 @@ impl Guard {
         match judge::steady_agent(trial, &self.agent, host) {
             Ok(_) => self.journal.end(&trial.offer, Outcome::RolledBack, reason),
             Err(lacking) if now.elapsed > since + trial.timeout => {
-                let reason = format!("{reason}. The old values are back, but {lacking}");
+                let reason = format!("{reason}. After the roll-back, {lacking}");
                 self.journal.end(&trial.offer, Outcome::RolledBack, &reason);
             }
             Err(_) => {}

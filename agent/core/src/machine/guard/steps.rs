@@ -1,9 +1,9 @@
 //! The steps by which a guard commits an update, or restores its snapshot. No apply reports how it
 //! went, so each is confirmed by the file that it rewrites, and repeated if that stays as it was.
 
-use super::judge;
+use super::{RETRY, judge};
 use crate::bottlerocket::container::USER_DATA;
-use crate::bottlerocket::host::{HostView, Seen};
+use crate::bottlerocket::host::{FileData, HostView, Seen};
 use crate::bottlerocket::kubelet::line_value;
 use crate::bottlerocket::model;
 use crate::bottlerocket::path::HostPath;
@@ -11,7 +11,7 @@ use crate::bottlerocket::settings::Settings;
 use crate::finding::{Code, Finding};
 use crate::reconcile::Action;
 use crate::timing::Now;
-use crate::update::journal::{Awaited, Trial};
+use crate::update::journal::{Awaited, SavedFile, Trial};
 use crate::update::keys::{self, container_key, container_of};
 use jiff::Timestamp;
 use std::time::Duration;
@@ -26,7 +26,7 @@ enum Step {
     Entry(Settings),
     Commit(Settings),
     Unset(Vec<String>),
-    Files,
+    File(HostPath, Option<FileData>),
 }
 
 pub enum Advance {
@@ -77,7 +77,10 @@ fn steps(trial: &Trial, agent: &str, is_rolling_back: bool) -> Vec<Step> {
         let mut created = Vec::from_iter(trial.created.iter().cloned());
         created.sort_by_key(|key| rank(key) == 1);
         let (containers, others) = created.into_iter().partition(|key| rank(key) < 3);
-        steps.extend([Step::Unset(containers), Step::Unset(others), Step::Files]);
+        steps.extend([Step::Unset(containers), Step::Unset(others)]);
+        steps.extend(trial.files.iter().map(|(path, saved)| {
+            Step::File(HostPath::known(path), saved.as_ref().map(SavedFile::data))
+        }));
     }
     steps
 }
@@ -115,19 +118,30 @@ impl Step {
                 );
                 (!keys.is_empty()).then(|| (Action::Unset(keys.clone()), keys))
             }
-            Step::Files => trial.files.iter().find_map(|(path, saved)| {
-                let path = HostPath::known(path);
-                let action = match (saved.as_ref().map(|its| its.data()), host.file(&path)) {
-                    (None, Seen::File(..)) => Action::Remove(path),
-                    (Some(old), Seen::File(new, _)) if old != new => {
-                        Action::Write(vec![(path, old)])
-                    }
-                    _ => return None,
-                };
-                Some((action, Vec::new()))
-            }),
+            Step::File(path, saved) => match (saved, host.file(path)) {
+                (None, Seen::File(..)) => Some((Action::Remove(path.clone()), Vec::new())),
+                (Some(old), Seen::File(new, _)) if *old != new => {
+                    Some((Action::Write(vec![(path.clone(), old.clone())]), Vec::new()))
+                }
+                _ => None,
+            },
         }
     }
+}
+
+/// The settings and files that a roll-back has had to pass over.
+pub fn not_restored(
+    trial: &Trial,
+    agent: &str,
+    live: &Settings,
+    host: &dyn HostView,
+) -> Vec<String> {
+    let names = |step: &Step| match (step, step.write(trial, live, host)) {
+        (_, None) => Vec::new(),
+        (Step::File(path, _), _) => vec![path.to_string()],
+        (_, Some((_, keys))) => keys.iter().map(|key| format!("settings.{key}")).collect(),
+    };
+    steps(trial, agent, true).iter().flat_map(names).collect()
 }
 
 /// The file by which the apply of this key shows.
@@ -211,7 +225,8 @@ impl Walk {
             repeats: 0,
         };
         // What the API or the disk keeps refusing must not hold up the rest of a roll-back.
-        let may_write = !self.has_written && self.failures < MOST_REPEATS;
+        let may_write = !self.has_written
+            && (self.failures < MOST_REPEATS || RETRY * self.failures < trial.window());
         if let Some((action, keys)) = step.write(trial, live, host).filter(|_| may_write) {
             let earlier = awaited
                 .take()
@@ -269,7 +284,7 @@ impl Walk {
 
     pub fn succeeded(&mut self, action: &Action, now: Now) {
         self.launched_at = Some(now.elapsed);
-        self.has_written |= matches!(action, Action::Commit(_) | Action::Unset(_));
+        self.has_written |= !matches!(action, Action::Apply(_) | Action::Save(..));
         self.is_apply_due = matches!(action, Action::Unset(_));
     }
 

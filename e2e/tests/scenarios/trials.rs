@@ -266,22 +266,23 @@ fn an_offer_that_is_replayed_or_old_or_for_another_node_is_refused() {
             .contains(r#""is_still_offered": false"#)
     });
 
-    let edits: [(&str, &dyn Fn(&mut Value)); 7] = [
-        ("has been tried before", &|_| {}),
-        ("for another Node", &|update| {
+    type Edit = fn(&mut Value);
+    let edits: [(&str, Edit); 7] = [
+        ("has been tried before", |_| {}),
+        ("for another Node", |update| {
             update["node_uid"] = "other".into()
         }),
-        ("expired", &|update| {
+        ("expired", |update| {
             update["expires_at"] = "2020-01-01T00:00:00Z".into()
         }),
-        ("cannot read the update", &|update| {
+        ("cannot read the update", |update| {
             update["format"] = 2.into()
         }),
-        ("has been tried before", &|_| {}),
-        ("needs a new VM", &|update| {
+        ("has been tried before", |_| {}),
+        ("needs a new VM", |update| {
             update["settings"]["kubernetes"]["node-ip"] = "10.0.0.1".into()
         }),
-        ("unknown-key", &|update| {
+        ("unknown-key", |update| {
             update["user_data"] = "agent: {later: true}".into()
         }),
     ];

@@ -133,6 +133,7 @@ fn an_upgrade_holds_back_only_the_value_that_a_newer_rule_refuses() {
 #[ignore = "needs the release's agent, which e2e/rigs/released builds"]
 fn the_agent_of_the_release_joins_with_what_render_writes() {
     let folder = Folder::new();
+    folder.edit("  agent: {updates: true}\n", "");
     folder.edit("    nodes: [web", "    taints: {a: 'b:NoSchedule'}\n    write_files: [{path: /etc/a, content: \"\\x7f{node}\"}]\n    nodes: [web");
     folder.renders();
     for name in ["web-01", "db-02"] {

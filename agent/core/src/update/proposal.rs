@@ -141,11 +141,19 @@ pub fn consider(
         present.health.state == State::Invalid && its.severity() != Severity::Warning
     });
     let errors = present.health.reasons.iter().chain(hidden);
+    // While a rival keeps a new value out of force, the trial would prove nothing of it.
+    let new_values = spec.over(live).differing_from(&present.spec.over(live));
+    let hides_a_new_value = |its: &&Finding| {
+        its.is(Code::SettingDoesNotStay) && new_values.keys().any(|key| its.place.contains(key))
+    };
     let trial = Trial {
         offer: hash.into(),
         timeout: options.update_timeout,
         was_ready: terms.is_ready,
-        earlier_errors: errors.map(|its| its.code.into()).collect(),
+        earlier_errors: errors
+            .filter(|its| !hides_a_new_value(its))
+            .map(|its| its.code.into())
+            .collect(),
         after: after.to_nested().into_exposed(),
         before: before.to_nested().into_exposed(),
         created,

@@ -1,9 +1,12 @@
 //! What a pass found, with its findings kept whole. A [`Status`] is the same in words.
 
+use crate::enrollment::Renewal;
 use crate::finding::{Code, Finding, Severity};
+use crate::pki::Certificate;
 use crate::spec::Provider;
 use crate::status::{State, Status};
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -16,9 +19,33 @@ pub struct Health {
     pub node_name: Option<String>,
     pub credentials_expire_at: Option<Timestamp>,
     pub certificate_expires_at: Option<Timestamp>,
+    pub certificate_starts_at: Option<Timestamp>,
+    /// `None` unless the node enrolls.
+    pub renewal: Option<Renewal>,
+}
+
+/// A status with what its released form has no field for.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Recorded {
+    #[serde(flatten)]
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<Renewal>,
 }
 
 impl Health {
+    pub(crate) fn note_certificate(&mut self, leaf: &Certificate) {
+        (self.certificate_starts_at, self.certificate_expires_at) =
+            (Some(leaf.not_before), Some(leaf.not_after));
+    }
+
+    pub(crate) fn recorded(&self) -> Recorded {
+        Recorded {
+            status: self.status(),
+            renewal: self.renewal.clone(),
+        }
+    }
+
     /// Gives the finding the weight of its code.
     pub(crate) fn report(&mut self, finding: Finding) {
         match finding.severity() {

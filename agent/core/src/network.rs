@@ -28,6 +28,21 @@ pub enum Call {
     FetchOffer(Box<Access>),
     Rehearse(Box<Rehearsal>),
     ReadVitals(Box<Access>),
+    /// It fails as [`CallError::Unreachable`] only if the request was surely not sent.
+    AskCa(Box<Exchange>),
+}
+
+/// One request to a CA. It is a POST if it has a body.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Exchange {
+    pub url: String,
+    pub headers: Secret<Vec<(String, String)>>,
+    pub body: Option<String>,
+    /// The only CAs to trust for it, in PEM.
+    pub authorities: Option<String>,
+    /// The client's certificates and key for TLS, in PEM.
+    pub identity: Option<Secret>,
 }
 
 /// The same for any two calls that ask the same thing.
@@ -46,6 +61,7 @@ pub(crate) enum Subject {
     Offer,
     Rehearsal,
     Vitals,
+    Ca,
 }
 
 impl Call {
@@ -62,6 +78,7 @@ impl Call {
             Self::FetchOffer(_) => Subject::Offer,
             Self::Rehearse(_) => Subject::Rehearsal,
             Self::ReadVitals(_) => Subject::Vitals,
+            Self::AskCa(_) => Subject::Ca,
         }
     }
 }
@@ -78,6 +95,8 @@ pub enum Response {
     /// The bytes of the update. `None` if there is no such Secret, or the node may not read it.
     Offer(Option<Secret<Vec<u8>>>),
     Vitals(Vitals),
+    /// Whatever its status.
+    Ca(Reply),
 }
 
 #[derive(Clone, Debug, PartialEq)]

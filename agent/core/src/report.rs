@@ -1,5 +1,6 @@
 //! What the agent says of itself on its Node, as JSON in an annotation.
 
+use crate::enrollment::Renewal;
 use crate::names::is_uuid;
 use crate::status::Status;
 use jiff::Timestamp;
@@ -31,6 +32,8 @@ pub struct Report {
     pub at: Timestamp,
     #[serde(default)]
     pub update: Option<UpdateReport>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<Renewal>,
     /// A random value, from a machine that may be a clone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) challenge: Option<String>,
@@ -102,6 +105,7 @@ impl Report {
             machine,
             at,
             update: None,
+            renewal: None,
             challenge: None,
             echoes: Vec::new(),
         }

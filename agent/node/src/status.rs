@@ -1,7 +1,8 @@
 //! `hybrid-agent status`.
 
 use crate::{console, host::Host, host::lock};
-use hybrid_core::machine::recorded_status;
+use hybrid_core::enrollment::Renewal;
+use hybrid_core::machine::{recorded_renewal, recorded_status};
 use hybrid_core::status::{State, Status};
 
 use serde::Serialize;
@@ -12,12 +13,15 @@ struct Report {
     #[serde(flatten)]
     status: Status,
     running: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    renewal: Option<Renewal>,
 }
 
 pub fn show(host: &Host, container: &str, json: bool) -> ExitCode {
     let report = Report {
         status: recorded_status(container, host, jiff::Timestamp::now()),
         running: lock::is_held(host, container),
+        renewal: recorded_renewal(container, host),
     };
     console::print(&if json {
         serde_json::to_string_pretty(&report).unwrap_or_default()
@@ -27,7 +31,13 @@ pub fn show(host: &Host, container: &str, json: bool) -> ExitCode {
     ExitCode::from(u8::from(report.status.state != State::Configured))
 }
 
-fn for_people(Report { status, running }: &Report) -> String {
+fn for_people(
+    Report {
+        status,
+        running,
+        renewal,
+    }: &Report,
+) -> String {
     let mut rows = vec![("state", status.state.to_string())];
     rows.extend(status.reason.lines().map(|line| ("reason", line.into())));
     let agent = if *running {
@@ -41,6 +51,10 @@ fn for_people(Report { status, running }: &Report) -> String {
     let until = |name, at: Option<_>| at.map(|at: jiff::Timestamp| (name, format!("until {at}")));
     rows.extend(until("credentials", status.credentials_expire_at));
     rows.extend(until("certificate", status.certificate_expires_at));
+    if let Some(renewal) = renewal {
+        rows.extend(renewal.due_at.map(|at| ("renewal", format!("due at {at}"))));
+        rows.extend(until("recoverable", renewal.recoverable_until));
+    }
     rows.extend(status.warnings.iter().map(|w| ("warning", w.clone())));
     let lines = rows
         .iter()

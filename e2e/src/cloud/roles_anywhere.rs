@@ -131,6 +131,11 @@ impl Cloud {
             "sessionToken": session.token,
             "expiration": session.expires_at,
         });
+        answer["credentialSet"][0]["assumedRoleUser"]["arn"] = format!(
+            "arn:aws:sts::111122223333:assumed-role/{}/{name}",
+            self.role
+        )
+        .into();
         Response::json(201, answer)
     }
 }

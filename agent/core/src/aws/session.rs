@@ -5,7 +5,7 @@ use crate::aws::profile::{Issued, Keys};
 use crate::finding::{Code, Finding};
 use crate::pki::Pair;
 use crate::secret::{Secret, fingerprint};
-use crate::text::to_base64;
+use crate::text::{redacted, to_base64};
 use jiff::Timestamp;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -39,6 +39,22 @@ impl SessionRequest {
         // Debug shows all but the key, and the certificate stands for that. Nodes store this, so a
         // renamed field here or in the pair costs each of them a new session.
         fingerprint(format!("{self:?}"))
+    }
+
+    /// Whether the session in the reply has the name by which the cluster must know the node.
+    pub fn check_name(&self, reply: &Reply) -> Result<(), Finding> {
+        let json = reply.json();
+        let arn = json["credentialSet"][0]["assumedRoleUser"]["arn"].as_str();
+        match arn
+            .and_then(|arn| arn.rsplit('/').next())
+            .zip(self.session_name.as_deref())
+        {
+            Some((given, asked)) if given != asked => Err(failed(
+                &format!("it names the session {}, and not {asked}", redacted(given)),
+                "let the profile accept a role session name",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// `headers` are further ones to send and sign, with names in lower case.

@@ -12,11 +12,12 @@ pub const LOCK: &str = "lock";
 pub const FILES: [&str; 5] = [USER_DATA, LAST_VALID, STATE, STATUS, LOCK];
 pub const RECORD: &str = "record.json";
 pub const JOURNAL: &str = "update-journal.json";
+pub(crate) const ENROLLMENT: &str = "enrollment.json";
 
 /// Whether the name is one of these, or that of a copy such as `state.json.damaged`.
 pub fn is_reserved(name: &str) -> bool {
     FILES.contains(&name)
-        || [STATE, RECORD, JOURNAL]
+        || [STATE, RECORD, JOURNAL, ENROLLMENT]
             .iter()
             .any(|own| name.starts_with(own))
 }

@@ -69,7 +69,7 @@ fn roles_anywhere(
     if (is_whole && spec.pair.is_some()) || setup.helper.is_some() {
         findings.keep(certified.command.clone());
     }
-    if spec.pair.is_none() {
+    if spec.pair.is_none() && !spec.enrolls() {
         let cause = format!(
             "there is no certificate and key here, so the node waits for {}",
             setup.paths.key

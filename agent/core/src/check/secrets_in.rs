@@ -61,9 +61,9 @@ fn has_telltale(bytes: &[u8]) -> bool {
 
 /// The agent's user-data has encodings of its own.
 fn in_user_data(bytes: &[u8], given: &Settings, options: &Options) -> bool {
-    userdata::read(bytes, &options.context("", given))
-        .spec
-        .is_some_and(|spec| {
+    let (checked, later) = userdata::read_whole(bytes, &options.context("", given));
+    later.enroll.is_some_and(|its| its.token.is_some())
+        || checked.spec.is_some_and(|spec| {
             let has_server_key = spec
                 .settings
                 .is_some_and(|mapped| mapped.has("kubernetes.server-key"));

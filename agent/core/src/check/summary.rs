@@ -34,6 +34,9 @@ pub fn of(spec: &Spec, given: &Settings, name: Option<&str>) -> Vec<String> {
             pair.leaf.not_after
         ));
     }
+    if spec.enrolls() {
+        lines.push("makes its own key, and has its CA sign and renew its certificate".into());
+    }
     if spec.settings.is_some() && cluster::is_incomplete(&known) {
         lines.push("asks DescribeCluster for any endpoint, CA or CIDR that the host lacks".into());
     }

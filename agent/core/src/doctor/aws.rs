@@ -4,6 +4,7 @@ use super::checks::{Checks, Judged, Outcome, Premise, answered, fail, pass, skip
 use super::network::Ways;
 use super::{Evidence, START_THE_AGENT, Survey};
 use crate::cluster;
+use crate::enrollment::reword;
 use crate::finding::{Code, Finding, Severity};
 use crate::provider::claim::{Claim, Proof};
 use crate::provider::ssm;
@@ -143,16 +144,27 @@ fn certificate(survey: &Survey) -> Judged {
     }
     let certified = survey.claim.as_ref().and_then(Claim::certified);
     let certified = certified.ok_or_else(|| skip("there is no pair to look at"))?;
+    if survey.spec.enrolls() && certified.pair.is_err() {
+        return Err(fail(
+            "the node has not enrolled yet",
+            "see the checks `ca` and `renewal`",
+        ));
+    }
     let (pair, place, now) = (
         &certified.request.as_ref()?.pair,
         &certified.place(),
         survey.now,
     );
-    if let Some(finding) = pair.expired(now, place).or(pair.not_yet_valid(now, place)) {
+    if let Some(mut finding) = pair.expired(now, place).or(pair.not_yet_valid(now, place)) {
+        if survey.spec.enrolls() {
+            reword(&mut finding);
+        }
         return Err((&finding).into());
     }
     let mut warnings = pair
         .expiring(now, place)
+        // The check `renewal` speaks for such a node.
+        .filter(|_| !survey.spec.enrolls())
         .into_iter()
         .chain(pair.warnings(survey.name(), place));
     Ok(match warnings.next() {

@@ -6,11 +6,13 @@ mod aws;
 mod checks;
 mod cluster;
 mod network;
+mod renewal;
 mod survey;
 mod traffic;
 
 pub use checks::{Check, Verdict};
 pub use network::{Probe, Stage};
+pub use renewal::RenewalSurvey;
 pub use survey::{Survey, Target};
 
 use crate::aws::Reply;

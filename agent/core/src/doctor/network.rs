@@ -5,10 +5,9 @@ use super::{Evidence, Survey, Target};
 use crate::aws::Service;
 use crate::cluster;
 use crate::network::Obstacle;
+use crate::pki::MOST_SKEW;
 use jiff::SignedDuration;
 
-/// What AWS allows between a signature's time and its own.
-const FATAL_SKEW: SignedDuration = SignedDuration::from_mins(5);
 const DOUBTFUL_SKEW: SignedDuration = SignedDuration::from_mins(1);
 const NTP: &str = "set settings.ntp.time-servers to servers that the node can reach";
 
@@ -111,7 +110,7 @@ fn clock(probes: &[Probe]) -> Judged {
     let minutes = (skew.abs().as_secs() + 30) / 60;
     let detail = format!("the node's clock is about {minutes} min {side}");
     Ok(match skew.abs() {
-        skew if skew > FATAL_SKEW => fail(detail, NTP),
+        skew if skew > MOST_SKEW => fail(detail, NTP),
         skew if skew > DOUBTFUL_SKEW => warn(detail, NTP),
         _ => pass("it is within a minute of the server's"),
     })

@@ -27,12 +27,24 @@ pub fn take(
             .get_mut("cluster")
             .map(|cluster| describe(cluster, sources)),
     );
+    let mut enroll = None;
     if let (Some(hybrid), Some(name)) = (layer.get_mut("hybrid"), name)
         && let Some(role) = hybrid.get_mut("iamRolesAnywhere")
     {
         let mut named = role.map([("nodeName", role.derived(name))]);
         named.merge(role);
         *role = named;
+        if let Some(given) = role.take("enroll") {
+            enroll = enrollment(given, sources, findings);
+            if let Some(other) = PAIR_FILES.iter().find_map(|key| role.take(key)) {
+                findings.error(Code::BadValue.at(
+                    &other.place,
+                    "a node that enrolls makes its own key",
+                    "remove certificateFile and privateKeyFile, or `enroll`",
+                ));
+                PAIR_FILES.iter().for_each(|key| drop(role.take(key)));
+            }
+        }
         for (key, path) in PAIR_FILES.into_iter().zip(DEFAULT_PAIR_PATHS) {
             results.push(pair_entry(role, key, path, sources).map(|entry| files.extend(entry)));
         }
@@ -52,11 +64,39 @@ pub fn take(
         ("kind", layer.derived("NodeConfig")),
         ("spec", layer.map(spec)),
     ];
-    let mut native = Vec::from_iter(layer.take("agent").map(|options| ("agent", options)));
+    let mut options = layer.take("agent");
+    if let Some(misplaced) = options.as_mut().and_then(|its| its.take("enroll")) {
+        findings.error(Code::UnknownKey.at(
+            &misplaced.place,
+            "a fleet file has this elsewhere",
+            "move it to hybrid.iamRolesAnywhere.enroll",
+        ));
+    }
+    if let Some(enroll) = enroll {
+        let mut more = layer.map([("enroll", enroll)]);
+        options.iter().for_each(|given| more.merge(given));
+        options = Some(more);
+    }
+    let mut native = Vec::from_iter(options.map(|options| ("agent", options)));
     if !files.is_empty() {
         native.push(("write_files", layer.holding(Value::List(files))));
     }
     ([layer.map(node_config), layer.map(native)], has_every_file)
+}
+
+/// The block as user-data has it, with its CA's file read in. Its token has been read with the other secrets.
+pub fn enrollment(
+    mut given: Element,
+    sources: &Sources,
+    findings: &mut Findings,
+) -> Option<Element> {
+    let errors = findings.errors.len();
+    given.allow_keys(&["url", "caFile", "token", "tokenFile", "vault"], findings);
+    if let Some(name) = given.take("caFile") {
+        let bundle = findings.keep(sources.bundle(&name))?;
+        given.merge(&given.map([("ca", name.derived(&bundle))]));
+    }
+    (findings.errors.len() == errors).then_some(given)
 }
 
 /// JSON is YAML, and leaves no doubt about what is text.

@@ -4,6 +4,7 @@
 //! its placeholders and secrets, and checks the result as `hybridctl check` would.
 
 mod documents;
+mod holders;
 mod host;
 mod inventory;
 mod layer;
@@ -22,6 +23,7 @@ mod sources;
 mod tally;
 mod wanted;
 
+pub use holders::Holder;
 pub use marks::{NAME_LABEL, PIN_LABEL};
 pub use node::{Node, Rendered};
 pub use released::{Load, Renderer, parse};
@@ -29,7 +31,7 @@ pub use review::{Review, Selection};
 pub use roster::{Cluster, Member};
 pub use secrets::Secrets;
 pub use sources::{Inputs, Unread};
-pub use wanted::Wanted;
+pub use wanted::{Enrollment, Wanted};
 
 use crate::document::tree::Element;
 use crate::document::yaml;

@@ -2,7 +2,7 @@
 
 use super::host::{Host, agent_key, set_twice};
 use super::marks::NAME_LABEL;
-use super::secrets::Absent;
+use super::secrets::{Absent, STAND_IN_DOMAIN};
 use super::sources::Sources;
 use super::wanted::{self, Wanted};
 use super::{documents, marks, network};
@@ -217,6 +217,12 @@ impl Maker<'_> {
             spec.pair
                 .as_ref()
                 .map(|pair| ("certificate", fingerprint(&pair.leaf.der))),
+        );
+        let token = options.enroll.as_ref().and_then(|its| its.token.as_ref());
+        identity.extend(
+            token
+                .filter(|its| its.expose() != STAND_IN_DOMAIN)
+                .map(|its| ("token", fingerprint(its.expose()))),
         );
         // Under SSM the agent replaces both.
         if provider == Provider::RolesAnywhere {

@@ -274,6 +274,9 @@ impl<'a> Reviewer<'a> {
         };
         if self.is_running {
             secrets::pass_over_activation(layer);
+            if secrets != Secrets::Unread {
+                secrets::pass_over_absent_token(layer, self.sources);
+            }
         }
         let absent = secrets::resolve(
             layer,
@@ -310,7 +313,7 @@ impl<'a> Reviewer<'a> {
                 .entry((kind, value.clone()))
                 .or_insert((name.into(), is_selected));
             if owner != name && (is_selected || *is_owner_selected) {
-                let shown = if *kind == "certificate" {
+                let shown = if ["certificate", "token"].contains(kind) {
                     String::new()
                 } else {
                     format!(", {value},")

@@ -5,7 +5,7 @@ use super::secrets::{self, Secrets};
 use super::tally::Tally;
 use super::{Fleet, Pool, Selection, documents};
 use crate::document::tree::Element;
-use crate::finding::{Finding, Findings};
+use crate::finding::{Code, Finding, Findings};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -30,30 +30,45 @@ pub struct Member {
 
 impl Fleet<'_> {
     pub fn roster(&self, selection: &Selection, findings: &mut Findings) -> Vec<Member> {
+        self.each_node(
+            selection,
+            findings,
+            |pool, name, layer, is_selected, found| {
+                let member = self.member(pool, name, layer, is_selected, found);
+                found.keep(member)
+            },
+        )
+    }
+
+    /// What `read` makes of each node's merged layer, selected or not. Only a selected node's errors count.
+    pub(super) fn each_node<T>(
+        &self,
+        selection: &Selection,
+        findings: &mut Findings,
+        mut read: impl FnMut(&Pool, &str, &mut Element, bool, &mut Findings) -> Option<T>,
+    ) -> Vec<T> {
         if findings.errors.is_empty() {
             selection.check(&self.pools, findings);
         }
-        let (mut members, mut tally) = (Vec::new(), Tally::default());
+        let (mut all, mut selected, mut tally) = (Vec::new(), 0, Tally::default());
         for pool in &self.pools {
             for (name, own) in &pool.nodes {
                 let mut found = Findings::default();
                 let merged = pool.layer_of(Some((name, own)), &mut found);
                 let is_selected = selection.includes(&merged, &pool.name, name);
                 let mut layer = merged.layer;
-                let member = self.member(pool, name, &mut layer, is_selected, &mut found);
-                members.extend(found.keep(member));
+                all.extend(read(pool, name, &mut layer, is_selected, &mut found));
+                selected += usize::from(is_selected);
                 found.warnings.clear();
-                if is_selected {
-                    tally.add(name, &layer, &pool.layer.place, found);
-                }
+                found
+                    .errors
+                    .retain(|error| is_selected || error.is(Code::SameIdentity));
+                tally.add(name, &layer, &pool.layer.place, found);
             }
         }
         tally.report(findings);
-        selection.check_count(
-            members.iter().filter(|its| its.is_selected).count(),
-            findings,
-        );
-        members
+        selection.check_count(selected, findings);
+        all
     }
 
     fn member(

@@ -19,24 +19,26 @@ pub enum Secrets {
 }
 
 /// Valid values for the keys that a node cannot be checked without.
-const STAND_INS: [(&str, &str); 7] = [
+const STAND_INS: [(&str, &str); 8] = [
     ("activationId", "00000000-0000-4000-8000-000000000000"),
     ("activationCode", "not-the-activation-code"),
     ("fromText", ""),
     ("image", "absent.invalid/image:0"),
     ("password", "absent"),
+    ("token", STAND_IN_DOMAIN),
     ("url", "http://absent.invalid"),
     ("username", "absent"),
 ];
 /// In each stand-in that is not a secret's, so that none passes for a public setting.
 pub const STAND_IN_DOMAIN: &str = "absent.invalid";
-const SECRET_KEYS: [&str; 7] = [
+const SECRET_KEYS: [&str; 8] = [
     "activationCode",
     "auth",
     "bootstrap-token",
     "fromText",
     "identitytoken",
     "password",
+    "token",
     "username",
 ];
 
@@ -136,6 +138,24 @@ pub fn pass_over_activation(layer: &mut Element) {
     }
 }
 
+/// Most running nodes have enrolled, so a token that is not there is no error.
+pub fn pass_over_absent_token(layer: &mut Element, sources: &Sources) {
+    let path = ["hybrid", "iamRolesAnywhere", "enroll"];
+    let Some(enroll) = path.iter().try_fold(layer, |table, key| table.get_mut(key)) else {
+        return;
+    };
+    for key in ["token", "tokenFile"] {
+        let is_absent = |given: &Element| {
+            names_a_variable(given, &|name| {
+                sources.variable(name).is_none_or(|its| its.is_empty())
+            }) || (key == "tokenFile" && sources.lacks(given))
+        };
+        if enroll.get(key).is_some_and(is_absent) {
+            enroll.take(key);
+        }
+    }
+}
+
 /// Whether any `{fromEnv: NAME}` in the element has such a name.
 fn names_a_variable(element: &Element, is_such: &dyn Fn(&str) -> bool) -> bool {
     match (&element.value, element.get("fromEnv")) {
@@ -186,11 +206,15 @@ impl Resolver<'_> {
                     let is_public = key == "image" || ["cluster", "os"].contains(&table);
                     self.absent.values.extend(Some(text).filter(|_| !is_public));
                 }
+                None if table == "enroll" && key == "url" => {
+                    *element = element.derived(&format!("https://{STAND_IN_DOMAIN}"))
+                }
                 None => return self.stand_in(key, element),
             }
         }
         match (table, key) {
             ("hybrid", "ssm") => self.inline(element, "activationCode"),
+            ("iamRolesAnywhere", "enroll") => self.inline(element, "token"),
             ("", "registryMirror") => self.inline(element, "password"),
             _ if !["data", "cluster-certificate", "server-certificate"].contains(&key) => {
                 self.pass_over(element, "fromFile", "fromText")

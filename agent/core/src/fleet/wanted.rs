@@ -8,6 +8,7 @@ use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{
     CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, LABELS, Settings, TAINTS, comparable,
 };
+use crate::secret::fingerprint;
 use crate::spec::{LaterOptions, Provider, activation};
 use crate::text::to_base64;
 use crate::update::{Change, Outline, Update, Way, changes, keys};
@@ -31,6 +32,16 @@ pub struct Wanted {
     pub(super) files: BTreeSet<HostPath>,
     /// The variables that were passed over, each with its `$`.
     pub(super) unset: BTreeSet<String>,
+}
+
+#[non_exhaustive]
+pub enum Enrollment {
+    Unremarkable,
+    /// One that no outline shows.
+    Change(Change),
+    Notice(String),
+    /// Why the node must not be offered the update.
+    Obstacle(String),
 }
 
 /// Notes which settings the fleet file gives, and which of those hold the value of a variable.
@@ -110,6 +121,49 @@ impl Wanted {
         changes
     }
 
+    /// A token goes only to a node that has yet to enroll there, or cannot log in, and has not tried this one.
+    fn sends_token(&self, reported: &Outline) -> bool {
+        let token = self
+            .options
+            .enroll
+            .as_ref()
+            .and_then(|its| its.token.as_ref());
+        token.is_some_and(|token| match reported.tried_token() {
+            Some(tried) => tried != fingerprint(token.expose()),
+            None => reported.enrollment() != self.outline.enrollment(),
+        })
+    }
+
+    /// What enrollment means for an update of a node with this outline.
+    pub fn enrollment(&self, reported: &Outline) -> Enrollment {
+        const MINT: &str = "mint one with `hybridctl pki token`";
+        let [has_enrolled, is_to_enroll] =
+            [reported, &self.outline].map(|its| !its.enrollment().is_empty());
+        let (is_asking, is_sent) = (reported.tried_token().is_some(), self.sends_token(reported));
+        if reported.provider() != self.outline.provider() {
+            let why = "it needs a new VM, and an update would end its renewals";
+            if has_enrolled {
+                Enrollment::Obstacle(why.into())
+            } else {
+                Enrollment::Unremarkable
+            }
+        } else if is_to_enroll && is_asking && is_sent {
+            Enrollment::Change(Change::of_node(
+                "a new enrollment token, since the node cannot log in to its CA".into(),
+            ))
+        } else if is_to_enroll && is_asking {
+            Enrollment::Notice(format!(
+                "it cannot log in to its CA, and the file has no new token; {MINT}"
+            ))
+        } else if is_to_enroll && !has_enrolled && !is_sent {
+            Enrollment::Obstacle(format!(
+                "it has yet to enroll, and the file has no token for it; {MINT}"
+            ))
+        } else {
+            Enrollment::Unremarkable
+        }
+    }
+
     /// The update for a node with this outline. It leaves out those of `changes` that need a new machine.
     pub fn update(&self, reported: &Outline, changes: &[Change]) -> Update {
         let (mut settings, mut options) = (self.settings.clone(), self.options.clone());
@@ -142,6 +196,15 @@ impl Wanted {
                 !key.eq_ignore_ascii_case("ssm")
                     && (keeps_identity || !key.eq_ignore_ascii_case("iamRolesAnywhere"))
             });
+        }
+        if let Some(agent) = native.get_mut("agent").and_then(Value::as_object_mut) {
+            if !keeps_identity {
+                agent.remove("enroll");
+            } else if let Some(enroll) = agent.get_mut("enroll").and_then(Value::as_object_mut)
+                && !self.sends_token(reported)
+            {
+                enroll.remove("token");
+            }
         }
         if !keeps_identity {
             // With no role and no pair in its user-data, the agent goes on with those on the host.

@@ -1,11 +1,12 @@
 //! The agent's persistent directory, as it is found at a start.
 
-use crate::bottlerocket::container::{LAST_VALID, RECORD, STATE, STATUS, USER_DATA};
+use crate::bottlerocket::container::{ENROLLMENT, LAST_VALID, RECORD, STATE, STATUS, USER_DATA};
 use crate::bottlerocket::host::{FileData, HostView, Os, Seen};
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::Settings;
+use crate::enrollment::{Enroller, Holdings, Renewal};
 use crate::finding::{Code, Finding};
-use crate::health::expired_since;
+use crate::health::{Recorded, expired_since};
 use crate::reconcile::{Action, Record};
 use crate::secret::Secret;
 use crate::status::{State, Status};
@@ -20,6 +21,7 @@ pub struct Directory {
     pub(super) sources: Sources,
     pub(super) state: StoredFile<Stored>,
     pub(super) record: StoredFile<Record>,
+    pub(super) enrollment: StoredFile<Holdings>,
 }
 
 impl Directory {
@@ -41,6 +43,7 @@ impl Directory {
             },
             state: StoredFile::open(path(STATE), host),
             record: StoredFile::open(path(RECORD), host),
+            enrollment: StoredFile::open(path(ENROLLMENT), host),
         }
     }
 
@@ -58,6 +61,22 @@ impl Directory {
         now: Timestamp,
     ) -> Adopted {
         self.sources.adopt(self.context(settings, os, host, now))
+    }
+
+    /// What the node holds, if its user-data enrolls.
+    pub(crate) fn enrollment(
+        &self,
+        settings: &Settings,
+        host: &dyn HostView,
+        now: Timestamp,
+    ) -> Option<(Enroller, &Holdings)> {
+        let (adopted, options) = self
+            .sources
+            .adopt_whole(self.context(settings, None, host, now));
+        Some((
+            Enroller::new(options.enroll?, adopted.spec?.role?.node_name),
+            &self.enrollment.saved,
+        ))
     }
 
     pub(super) fn context<'a>(
@@ -92,21 +111,31 @@ fn spare_status(container: &str) -> HostPath {
     HostPath::in_memory(container, STATUS)
 }
 
+fn recorded(container: &str, host: &dyn HostView) -> Option<Recorded> {
+    let read = |path: HostPath| stored::decode(host.file(&path).bytes());
+    read(spare_status(container)).or_else(|| read(HostPath::of_container(container).join(STATUS)))
+}
+
+/// `None` unless the last pass was of a node that enrolls.
+pub fn recorded_renewal(container: &str, host: &dyn HostView) -> Option<Renewal> {
+    recorded(container, host)?.renewal
+}
+
 /// What the last pass recorded, with its times judged against the clock.
 pub fn recorded_status(container: &str, host: &dyn HostView, now: Timestamp) -> Status {
     let directory = HostPath::of_container(container);
-    let read = |path: HostPath| stored::decode(host.file(&path).bytes());
-    let recorded = read(spare_status(container)).or_else(|| read(directory.join(STATUS)));
-    let mut status = recorded.unwrap_or_else(|| {
-        let mut status = Status::default();
-        let cause = "the agent has recorded nothing here yet";
-        let remedy = "check that its host container is enabled and its image can be pulled";
-        status.report(
-            State::Waiting,
-            &Code::NoStatus.at(&directory, cause, remedy),
-        );
-        status
-    });
+    let mut status = recorded(container, host)
+        .map(|its| its.status)
+        .unwrap_or_else(|| {
+            let mut status = Status::default();
+            let cause = "the agent has recorded nothing here yet";
+            let remedy = "check that its host container is enabled and its image can be pulled";
+            status.report(
+                State::Waiting,
+                &Code::NoStatus.at(&directory, cause, remedy),
+            );
+            status
+        });
     for finding in expired_since(&status, now) {
         status.report(State::Degraded, &finding);
     }

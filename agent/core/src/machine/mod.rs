@@ -14,10 +14,11 @@ mod tasks;
 mod updater;
 
 pub use crate::health::Health;
+use crate::health::Recorded;
 pub use crate::reconcile::Action;
 pub use crate::timing::{Now, backoff};
 pub use console::Level;
-pub use directory::{Directory, recorded_status};
+pub use directory::{Directory, recorded_renewal, recorded_status};
 pub use guard::Guard;
 
 use crate::bottlerocket::container::STATUS;
@@ -27,7 +28,7 @@ use crate::finding::{Code, Finding};
 use crate::metrics::Metrics;
 use crate::network::{Call, CallError, Response, Subject};
 use crate::reconcile::{Plan, Record, Saving};
-use crate::status::{State, Status};
+use crate::status::State;
 use crate::stored;
 use clones::Clones;
 use console::Console;
@@ -100,7 +101,7 @@ pub struct Machine {
     console: Console,
     metrics: Metrics,
     /// What `status.json` holds.
-    saved_status: Option<Status>,
+    saved_status: Option<Recorded>,
     has_spare_status: bool,
     /// A kill or a failed commit may have left a transaction of ours pending.
     may_have_transactions: bool,
@@ -179,7 +180,7 @@ impl Machine {
         }
         self.tasks.extend(actions.into_iter().map(Task::Act));
         self.tasks
-            .extend([File::State, File::Record, File::UserData].map(Task::Save));
+            .extend([File::Enrollment, File::State, File::Record, File::UserData].map(Task::Save));
         self.tasks.extend(update.map(Task::Update));
         self.tasks.push_back(Task::Conclude);
         let metrics_file = self.planner.metrics_file();
@@ -195,7 +196,7 @@ impl Machine {
     fn plan_update(&mut self, seen: &Observed, plan: &mut Plan, now: Now) -> Option<Action> {
         // During a trial the Node keeps the outline from before it, since the new one may not stay.
         if !self.updater.is_on_trial() && (plan.actions.is_empty() || self.progress.failed) {
-            self.reporter.outline = Some(self.planner.outline(seen, &mut plan.health));
+            self.reporter.outline = Some(self.planner.outline(seen, &mut plan.health, now));
         }
         let present = self
             .reporter
@@ -260,6 +261,7 @@ impl Machine {
             }
             (Task::Save(file), Ok(())) => {
                 self.planner.note_saved(file);
+                self.progress.has_new_holdings |= matches!(file, File::Enrollment);
                 // A damaged file takes two writes.
                 self.tasks.push_front(Task::Save(file));
             }
@@ -269,7 +271,7 @@ impl Machine {
             }
             (Task::Metrics, Err(why)) => self.progress.plan.health.warn(why),
             (Task::SaveStatus, Ok(())) => {
-                self.saved_status = Some(self.health().status());
+                self.saved_status = Some(self.health().recorded());
                 self.tasks.push_front(Task::RemoveSpareStatus);
             }
             (Task::SaveStatus, Err(why)) => {
@@ -351,7 +353,7 @@ impl Machine {
             Task::Conclude => self.conclude(now),
             Task::Metrics => {
                 let (path, seen) = self.progress.metrics.take()?;
-                let text = self.metrics.text(&self.progress.plan.health.status());
+                let text = self.metrics.text_of(&self.progress.plan.health);
                 return (seen.text() != text)
                     .then(|| Action::Write(vec![(path, FileData::new(text, 0o644))]));
             }
@@ -363,14 +365,14 @@ impl Machine {
                 }
             }
             Task::SaveStatus => {
-                let status = self.health().status();
+                let status = self.health().recorded();
                 return (self.saved_status.as_ref() != Some(&status))
                     .then(|| directory::save(directory.path(STATUS), stored::encode(&status)));
             }
             Task::SaveSpareStatus => {
                 return Some(directory::save(
                     directory.spare_status(),
-                    stored::encode(&self.health().status()),
+                    stored::encode(&self.health().recorded()),
                 ));
             }
             Task::RemoveSpareStatus => {
@@ -432,7 +434,7 @@ impl Machine {
             let cause = "what the agent writes does not stay as written";
             let remedy = "stop whatever else changes its files or settings";
             health.report(Code::NotConverging.at("the host", cause, remedy));
-        } else if has_changed_the_host {
+        } else if has_changed_the_host || progress.has_new_holdings {
             return;
         }
         if !progress.notices_changes {

@@ -6,6 +6,7 @@ use crate::bottlerocket::container::LAST_VALID;
 use crate::bottlerocket::host::{HostView, Observed};
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::Settings;
+use crate::enrollment::Enroller;
 use crate::finding::{Code, Finding, Findings};
 use crate::health::{Health, expired_since};
 use crate::reconcile::{self, Action, Memory, Plan};
@@ -44,6 +45,8 @@ impl Planner {
         let mut memory = Memory::default();
         memory.record = directory.record.saved.clone();
         memory.makes_checks = true;
+        memory.renewing.holdings = directory.enrollment.saved.clone();
+        memory.renewing.stored = directory.enrollment.saved.clone();
         let has_run_before = directory.sources.last_valid.is_some()
             && directory.sources.current.as_ref().ok() == directory.sources.last_valid.as_ref();
         memory.has_lost_state =
@@ -64,6 +67,7 @@ impl Planner {
     pub fn follow(&mut self, updater: &Updater) {
         (self.owes_a_report, self.is_rolling_back) =
             (updater.owes_a_report(), updater.is_rolling_back());
+        self.memory.is_on_trial = updater.is_on_trial();
     }
 
     pub fn plan(&mut self, seen: &Observed, now: Now) -> Plan {
@@ -111,6 +115,15 @@ impl Planner {
         let context = directory.context(&settings, Some(seen.os), seen.host, now.wall);
         let (adopted, options) = directory.sources.adopt_whole(context);
         self.options = options;
+        let enroller = &mut self.memory.renewing.enroller;
+        let asked = self
+            .options
+            .enroll
+            .clone()
+            .zip(adopted.spec.as_ref().and_then(|spec| spec.role.clone()));
+        if enroller.as_ref().map(|its| &its.asked) != asked.as_ref().map(|(enroll, _)| enroll) {
+            *enroller = asked.map(|(enroll, role)| Enroller::new(enroll, role.node_name));
+        }
         let last_valid = directory.sources.last_valid.as_ref();
         let in_use = adopted
             .to_keep
@@ -157,6 +170,7 @@ impl Planner {
         let of_files = [
             &self.directory.state.problem,
             &self.directory.record.problem,
+            &self.directory.enrollment.problem,
         ];
         let of_files = of_files
             .into_iter()
@@ -199,7 +213,7 @@ impl Planner {
     }
 
     /// The text of the annotation that `hybridctl plan` compares, if the node is to have one.
-    pub fn outline(&mut self, seen: &Observed, health: &mut Health) -> Option<String> {
+    pub fn outline(&mut self, seen: &Observed, health: &mut Health, now: Now) -> Option<String> {
         self.updatable_spec()?;
         let record = &mut self.memory.record;
         record.seal_key = record.seal_key.take().or_else(secret::random);
@@ -211,7 +225,18 @@ impl Planner {
             variant: Some(&seen.os.variant_id),
             seal_key: self.memory.record.seal_key.as_ref()?,
         };
-        let text = Outline::of_host(&source, self.findings.errors.is_empty()).text();
+        let mut outline = Outline::of_host(&source, self.findings.errors.is_empty());
+        let (enroller, held) = (
+            &self.memory.renewing.enroller,
+            &self.memory.renewing.holdings,
+        );
+        if enroller
+            .as_ref()
+            .is_some_and(|its| its.needs_token(held, now.wall))
+        {
+            outline.ask_for_token(held.last_token());
+        }
+        let text = outline.text();
         if text.len() > LARGEST_OUTLINE {
             let cause = "their outline is past the limit of 128 KiB, so `hybridctl plan` cannot compare them";
             health.warn(Code::Limit.at("the node's settings and files", cause, "give it fewer"));
@@ -235,6 +260,10 @@ impl Planner {
         match file {
             File::State => self.directory.state.next_save(&self.stored),
             File::Record => self.directory.record.next_save(&self.memory.record),
+            File::Enrollment => self
+                .directory
+                .enrollment
+                .next_save(&self.memory.renewing.holdings),
             // The record holds what the old copy asked for, so it must be on disk first.
             File::UserData
                 if self.directory.record.saved.user_data != self.memory.record.user_data =>
@@ -255,6 +284,13 @@ impl Planner {
         match file {
             File::State => self.directory.state.note_saved(self.stored.clone()),
             File::Record => self.directory.record.note_saved(self.memory.record.clone()),
+            File::Enrollment => {
+                let renewing = &mut self.memory.renewing;
+                self.directory
+                    .enrollment
+                    .note_saved(renewing.holdings.clone());
+                renewing.stored = self.directory.enrollment.saved.clone();
+            }
             File::UserData => {
                 let kept = self.adopted.as_mut().and_then(|its| its.to_keep.take());
                 self.directory.sources.last_valid = kept;
@@ -268,5 +304,6 @@ impl Planner {
 pub enum File {
     State,
     Record,
+    Enrollment,
     UserData,
 }

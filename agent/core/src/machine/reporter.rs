@@ -182,7 +182,7 @@ impl Reporter {
             None,
             now.wall.round(jiff::Unit::Second).ok()?,
         );
-        report.update = self.update.clone();
+        (report.update, report.renewal) = (self.update.clone(), health.renewal.clone());
         self.clones.complete(&mut report, standing, now);
         let outline = self
             .outline

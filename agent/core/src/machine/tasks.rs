@@ -35,6 +35,8 @@ pub enum Task {
 pub struct Progress {
     pub plan: Plan,
     pub done: Vec<Action>,
+    /// A key or a token is used only once it is on disk, so another pass follows.
+    pub has_new_holdings: bool,
     pub failed: bool,
     pub save_failure: Option<Finding>,
     pub is_circling: bool,
@@ -48,6 +50,7 @@ impl Progress {
         Self {
             plan,
             done: Vec::new(),
+            has_new_holdings: false,
             failed: false,
             save_failure: None,
             is_circling: false,

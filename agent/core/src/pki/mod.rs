@@ -1,6 +1,10 @@
 //! A Roles Anywhere certificate and its key, read from PEM as people paste it.
 
 mod fitness;
+mod request;
+
+pub(crate) use request::MOST_SKEW;
+pub use request::NewKey;
 
 use crate::finding::{Code, Finding, Findings};
 use crate::secret::Secret;
@@ -269,6 +273,26 @@ impl Pair {
             chain,
             key: private_key,
         })
+    }
+
+    /// The certificate, its chain and the key.
+    pub(crate) fn pem(&self) -> Secret {
+        let certificates = [std::slice::from_ref(&self.leaf), &self.chain].map(certificates_pem);
+        Secret::new(certificates.concat() + self.key.pem().expose())
+    }
+
+    /// Adds the intermediates that `earlier` needs, so that one chain file serves both.
+    pub(crate) fn keep_chain_of(&mut self, earlier: &Pair) {
+        let issuer =
+            |subject: &&Certificate| earlier.chain.iter().find(|its| subject.is_signed_by(its));
+        for needed in std::iter::successors(Some(&earlier.leaf), issuer)
+            .skip(1)
+            .take(MAX_INTERMEDIATES)
+        {
+            if !self.chain.contains(needed) && self.chain.len() < MAX_INTERMEDIATES {
+                self.chain.push(needed.clone());
+            }
+        }
     }
 
     pub fn expired(&self, now: Timestamp, place: &str) -> Option<Finding> {

@@ -223,7 +223,15 @@ impl Helper {
     /// Flags that the role says nothing about stay as the operator has them.
     pub fn of_role(role: &Role, live: &Settings) -> Self {
         let bare = || Self(Secret::default()).with(&["aws_signing_helper", "credential-process"]);
-        (Self::configured(live).ok().flatten().unwrap_or_else(bare))
+        let mut helper = Self::configured(live).ok().flatten().unwrap_or_else(bare);
+        // The pair in use needs its chain until the helper is pointed away from it.
+        if helper
+            .pair_paths()
+            .is_ok_and(|old| old != role.paths && (old.are_enrolled() || role.paths.are_enrolled()))
+        {
+            helper = helper.without(INTERMEDIATES);
+        }
+        helper
             .set(CERTIFICATE, role.paths.certificate.as_str())
             .set(PRIVATE_KEY, role.paths.key.as_str())
             .set(TRUST_ANCHOR, &role.trust_anchor_arn)

@@ -150,7 +150,7 @@ fn pair_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Opti
     }
 }
 
-fn still_works(pass: &Pass, previous: &Claim) -> bool {
+pub fn still_works(pass: &Pass, previous: &Claim) -> bool {
     let now = pass.now.wall;
     match &previous.proof {
         Proof::Ssm(issued) => {

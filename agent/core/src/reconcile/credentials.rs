@@ -59,7 +59,7 @@ fn examine_pair(pass: &mut Pass, certified: &Certified, supply: &mut Supply) {
         Ok(pair) => pair,
         Err(finding) => return pass.report(finding.clone()),
     };
-    pass.plan.health.certificate_expires_at = Some(pair.leaf.not_after);
+    pass.plan.health.note_certificate(&pair.leaf);
     let Ok(name) = &supply.claim.name else {
         return;
     };
@@ -116,7 +116,7 @@ fn access(pass: &Pass, claim: &Claim) -> Access {
     } else {
         match claim.certified().filter(|_| pass.os.has_shell()) {
             // A pair that someone else is yet to put there may come at any moment.
-            Some(its) if its.pair.is_err() => Access::Foreign,
+            Some(its) if its.pair.is_err() && !pass.spec.enrolls() => Access::Foreign,
             Some(its) if pair::helper_has_key(pass, its) => match its.owner {
                 PairOwner::UserData => Access::Ours,
                 PairOwner::Host => Access::Foreign,

@@ -25,7 +25,10 @@ const MOST_NAMED: usize = 20;
 pub fn note_new_user_data(record: &mut Record, earlier: &Spec, live: &Settings, now: Timestamp) {
     let text = |path: &HostPath| path.as_str().to_owned();
     record.unwanted_files.extend(own_files(earlier));
-    if let (Some(_), Ok(setup)) = (&earlier.pair, Setup::new(earlier, live)) {
+    if let (true, Ok(setup)) = (
+        earlier.pair.is_some() || earlier.enrolls(),
+        Setup::new(earlier, live),
+    ) {
         let paths = [
             &setup.paths.key,
             &setup.paths.certificate,
@@ -70,7 +73,8 @@ pub fn tidy(pass: &mut Pass) {
 
 /// Removes a pair that the node has moved on from, once its successor is wholly in place.
 pub fn remove_earlier_pair(pass: &mut Pass, choice: &Choice) {
-    if choice.is_previous || !pass.plan.actions.is_empty() {
+    // A roll-back would point the helper at it again.
+    if choice.is_previous || pass.memory.is_on_trial || !pass.plan.actions.is_empty() {
         return;
     }
     let mut paths = std::mem::take(&mut pass.memory.record.earlier_pair);

@@ -4,6 +4,7 @@ use super::action::Action;
 use super::budget::Budget;
 use super::record::Record;
 use super::remote::Remote;
+use super::renewal::Renewing;
 use crate::aws::profile::Issued;
 use crate::bottlerocket::settings::{CONFIG, Settings};
 use crate::cluster::Described;
@@ -27,6 +28,9 @@ pub struct Memory {
     pub reports: bool,
     /// `state.json` was lost, so an append that shows in its file counts as done.
     pub has_lost_state: bool,
+    /// An update may yet be rolled back.
+    pub is_on_trial: bool,
+    pub renewing: Renewing,
     pub(super) waits: BTreeMap<Awaited, Wait>,
     /// The last commit that restarted something, until a pass finds it in place.
     pub(super) unconfirmed_commit: Option<Settings>,
@@ -125,6 +129,7 @@ impl Memory {
                 self.cluster.record(Ok(described), now)
             }
             (Err(error), _) if is_our_cluster => self.cluster.record(Err(error), now),
+            (result, _) if *subject == Subject::Ca => self.renewing.answered(result, now),
             (result, _) if *subject == Subject::Reach => {
                 self.reachable.record(result.map(drop), now)
             }
@@ -153,6 +158,7 @@ impl Memory {
     /// Failed calls are repeated at once, since a wrong clock may have been their cause.
     pub fn clock_was_set(&mut self) {
         self.cluster.hasten();
+        self.renewing.attempt.hasten();
         for session in self.sessions.values_mut() {
             session.remote.hasten();
         }

@@ -22,6 +22,7 @@ mod pass;
 mod pod_identity;
 mod record;
 mod remote;
+mod renewal;
 mod session;
 mod static_keys;
 mod tpm;
@@ -54,9 +55,12 @@ pub fn plan(
     now: Now,
 ) -> Plan {
     let mut pass = Pass::new(spec, seen, stored, memory, now);
+    let enrolled = renewal::with_pair(&pass);
+    pass.spec = enrolled.as_ref().unwrap_or(spec);
     if let Err(finding) = reconcile(&mut pass) {
         pass.report(finding);
     }
+    renewal::conclude(&mut pass);
     // What a clone has taken away would read as a mistake in its settings.
     if pass
         .plan
@@ -90,6 +94,7 @@ fn reconcile(pass: &mut Pass) -> Result<(), Finding> {
     if clone::give_way(pass, &choice.claim) {
         return Ok(());
     }
+    renewal::reconcile(pass);
     let cluster = discovery::reconcile(pass, &choice.claim, supply.keys.as_ref());
     let identity = identity::reconcile(pass, &choice, supply.access, cluster)?;
     match &identity {

@@ -12,7 +12,7 @@ pub fn examine(pass: &mut Pass, key: &TpmKey, name: &str) {
         pass.report(finding);
     }
     if let Ok(certificate) = &key.certificate {
-        pass.plan.health.certificate_expires_at = Some(certificate.not_after);
+        pass.plan.health.note_certificate(certificate);
         pass.recheck_at(certificate.not_before);
         pass.recheck_at(certificate.not_after);
     }

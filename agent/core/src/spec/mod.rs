@@ -1,6 +1,10 @@
 //! What the operator asked for, checked, whichever way it was spelled.
 
 pub mod activation;
+mod enroll;
+
+pub(crate) use enroll::Enroll;
+pub use enroll::Vault;
 
 use crate::bottlerocket::host::FileData;
 use crate::bottlerocket::path::HostPath;
@@ -68,6 +72,7 @@ pub(crate) struct LaterOptions {
     pub report: bool,
     pub updates: bool,
     pub update_timeout: Duration,
+    pub enroll: Option<Enroll>,
     /// The settings that the fleet file gave the machine. Its datastore mixes them with the OS's own.
     pub fleet_settings: BTreeSet<String>,
     /// Those that may look public, but came from a variable.
@@ -82,6 +87,7 @@ impl Default for LaterOptions {
             report: true,
             updates: false,
             update_timeout: Duration::from_mins(5),
+            enroll: None,
             fleet_settings: BTreeSet::new(),
             secret_settings: BTreeSet::new(),
             held_settings: BTreeSet::new(),

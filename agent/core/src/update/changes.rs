@@ -1,7 +1,7 @@
 //! What differs between two outlines, and how each difference can reach a running node.
 
 use super::outline::{
-    CERTIFICATE, FILES, INTERFACES, INVALID, Outline, PROVIDER, ROLE, VARIANT, entry_of,
+    CERTIFICATE, ENROLL, FILES, INTERFACES, INVALID, Outline, PROVIDER, ROLE, VARIANT, entry_of,
 };
 use super::{keys, wording};
 use crate::bottlerocket::settings::{
@@ -95,6 +95,14 @@ pub fn changes(old: &Outline, new: &Outline, secret_differs: &dyn Fn(&str) -> bo
     if differs(PROVIDER) {
         differences.retain(|its| {
             !(its.item.starts_with(ROLE) || [CERTIFICATE, CONTROL_ENABLED].contains(&its.item))
+        });
+    }
+    if old.enrollment().is_empty() != new.enrollment().is_empty() {
+        // An enrolled pair has a place of its own.
+        differences.retain(|its| {
+            !(its.item.starts_with(ROLE)
+                && its.item.ends_with("Path")
+                && !its.item.starts_with(ENROLL))
         });
     }
     let described = |difference: &Difference| {

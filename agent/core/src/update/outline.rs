@@ -11,7 +11,7 @@ use crate::bottlerocket::settings::{
 use crate::document::toml;
 use crate::pki::Certificate;
 use crate::secret::fingerprint;
-use crate::spec::{LaterOptions, Provider, Spec};
+use crate::spec::{Enroll, LaterOptions, Provider, Spec, Vault};
 use crate::{stored, text};
 use aws_lc_rs::hmac;
 use jiff::SignedDuration;
@@ -27,6 +27,8 @@ pub const CERTIFICATE: &str = "certificate";
 pub const IMAGE: &str = "image";
 pub const PROVIDER: &str = "hybrid";
 pub const ROLE: &str = "hybrid.iamRolesAnywhere.";
+pub const ENROLL: &str = "hybrid.iamRolesAnywhere.enroll.";
+const TOKEN: &str = "hybrid.iamRolesAnywhere.enroll.token";
 pub const FILES: &str = "write_files.";
 pub const INTERFACES: &str = "network.interfaces.";
 pub const VARIANT: &str = "os.variant";
@@ -128,6 +130,25 @@ impl Outline {
         let all = self.given.iter().chain(&self.other);
         all.flat_map(|(name, values)| taints_in(name, values))
             .collect()
+    }
+
+    /// Those that say where the node enrolls.
+    pub(crate) fn enrollment(&self) -> Vec<(&String, &String)> {
+        self.given
+            .iter()
+            .filter(|(item, _)| item.starts_with(ENROLL))
+            .collect()
+    }
+
+    /// `tried` is the fingerprint of the last token that the node has sent. A token is random, and that one is spent.
+    pub(crate) fn ask_for_token(&mut self, tried: Option<&str>) {
+        self.other
+            .insert(TOKEN.into(), tried.unwrap_or_default().into());
+    }
+
+    /// What [`Self::ask_for_token`] was given, if the node asks for one.
+    pub(crate) fn tried_token(&self) -> Option<&str> {
+        self.get(TOKEN)
     }
 
     pub fn takes_updates(&self) -> bool {
@@ -308,6 +329,21 @@ impl Writer {
                 ("privateKeyPath", role.paths.key.as_str()),
             ]
         });
+        let role = role.filter(|(field, _)| !(spec.enrolls() && field.ends_with("Path")));
+        if let Some(Enroll { vault, .. }) = &options.enroll {
+            let usual = Vault::at(String::new());
+            let paths = vault
+                .paths()
+                .filter(|path| !usual.paths().any(|its| its == *path));
+            items.extend(paths.map(|(key, text)| (format!("{ENROLL}vault.{key}"), text.into())));
+            items.extend(
+                vault
+                    .authorities
+                    .iter()
+                    .map(|pem| (format!("{ENROLL}caFile"), digest(pem))),
+            );
+            items.push((format!("{ENROLL}url"), vault.url.clone()));
+        }
         let role = role.chain(node_name.map(|name| ("nodeName", name)));
         items.extend(role.map(|(field, text)| (format!("{ROLE}{field}"), text.into())));
         for file in &spec.files {

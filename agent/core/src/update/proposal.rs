@@ -101,11 +101,21 @@ pub fn consider(
         activation: None,
         ..present.spec.clone()
     };
+    let has_token = options
+        .enroll
+        .as_ref()
+        .is_some_and(|its| its.token.is_some());
+    let mut own_options = present.options.clone();
+    // Like an activation, a token is left out once it has served.
+    own_options
+        .enroll
+        .iter_mut()
+        .for_each(|its| its.token = None);
     if touched.is_empty()
         && !is_new_image
         && present.last_valid.is_none()
         && spec == as_it_is
-        && options == *present.options
+        && options == own_options
     {
         return Ok(None);
     }
@@ -136,24 +146,12 @@ pub fn consider(
         &container_key(container, "user-data"),
         present.last_valid.map(|bytes| to_base64(bytes.expose())),
     );
-    // While the user-data is invalid, any other error is among the warnings.
-    let hidden = present.health.warnings.iter().filter(|its| {
-        present.health.state == State::Invalid && its.severity() != Severity::Warning
-    });
-    let errors = present.health.reasons.iter().chain(hidden);
-    // While a rival keeps a new value out of force, the trial would prove nothing of it.
-    let new_values = spec.over(live).differing_from(&present.spec.over(live));
-    let hides_a_new_value = |its: &&Finding| {
-        its.is(Code::SettingDoesNotStay) && new_values.keys().any(|key| its.place.contains(key))
-    };
+    let proves_enrollment = has_token || options.enroll != own_options.enroll;
     let trial = Trial {
         offer: hash.into(),
         timeout: options.update_timeout,
         was_ready: terms.is_ready,
-        earlier_errors: errors
-            .filter(|its| !hides_a_new_value(its))
-            .map(|its| its.code.into())
-            .collect(),
+        earlier_errors: excused_errors(&spec, proves_enrollment, present),
         after: after.to_nested().into_exposed(),
         before: before.to_nested().into_exposed(),
         created,
@@ -163,6 +161,38 @@ pub fn consider(
     check_lifetimes(&trial, &spec, present)?;
     let to_rehearse = changes.keys().any(stops_pulls).then(|| spec.over(&merged));
     Ok(Some(Proposal { trial, to_rehearse }))
+}
+
+/// The codes of what is wrong with the node already, and says nothing of the update.
+fn excused_errors(spec: &Spec, proves_enrollment: bool, present: &Present) -> BTreeSet<String> {
+    let (health, live) = (present.health, present.seen.settings);
+    // While the user-data is invalid, any other error is among the warnings.
+    let hidden = health
+        .warnings
+        .iter()
+        .filter(|its| health.state == State::Invalid && its.severity() != Severity::Warning);
+    let new_values = spec.over(live).differing_from(&present.spec.over(live));
+    let is_excused = |error: &&Finding| {
+        // While a rival keeps a new value out of force, the trial would prove nothing of it.
+        let hides_a_new_value = error.is(Code::SettingDoesNotStay)
+            && new_values.keys().any(|key| error.place.contains(key));
+        let is_of_enrollment = [
+            Code::Enrolling,
+            Code::NoToken,
+            Code::RenewalFailing,
+            Code::TokenSpent,
+        ]
+        .into_iter()
+        .any(|code| error.is(code));
+        !(hides_a_new_value || (proves_enrollment && is_of_enrollment))
+    };
+    health
+        .reasons
+        .iter()
+        .chain(hidden)
+        .filter(is_excused)
+        .map(|its| its.code.into())
+        .collect()
 }
 
 fn listed(errors: &[Finding]) -> String {

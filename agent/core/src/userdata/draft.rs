@@ -1,6 +1,6 @@
 //! What the documents read so far have asked for.
 
-use super::{Checked, Context, node_config, pair, write_files};
+use super::{Checked, Context, enroll, node_config, pair, write_files};
 use crate::bottlerocket::path::{HostPath, forbidden};
 use crate::document::layers::Unpacker;
 use crate::document::tree::Place;
@@ -12,6 +12,7 @@ use crate::spec::{LaterOptions, Provider, Spec};
 pub struct Draft {
     pub spec: Spec,
     pub later_options: LaterOptions,
+    pub enroll_place: Option<Place>,
     pub files: write_files::Files,
     pub node_config: Option<node_config::Fields>,
     pub findings: Findings,
@@ -50,6 +51,9 @@ impl Draft {
         match self.spec.provider {
             Provider::RolesAnywhere => pair::take(&mut self, context),
             Provider::Ssm => pair::warn_if_unused(&mut self, context),
+        }
+        if let Some(place) = self.enroll_place.take() {
+            enroll::settle(&place, &mut self, context);
         }
         let Self {
             mut spec,

@@ -4,6 +4,7 @@ mod adopt;
 mod command_line;
 mod containerd;
 mod draft;
+mod enroll;
 pub mod kubelet;
 mod mapper;
 mod mime;
@@ -14,6 +15,7 @@ mod script;
 mod write_files;
 
 pub use adopt::{Adopted, Sources};
+pub(crate) use enroll::read as read_enroll;
 pub use node_config::{API_VERSION, DEFAULT_PAIR_PATHS};
 
 use crate::bottlerocket::host::{HostView, Version};
@@ -66,7 +68,7 @@ pub fn read(bytes: &[u8], context: &Context) -> Checked {
     read_whole(bytes, context).0
 }
 
-fn read_whole(bytes: &[u8], context: &Context) -> (Checked, LaterOptions) {
+pub(crate) fn read_whole(bytes: &[u8], context: &Context) -> (Checked, LaterOptions) {
     read_update(bytes, context, false)
 }
 

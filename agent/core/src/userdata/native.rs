@@ -10,7 +10,8 @@ use std::{ops::RangeInclusive, time::Duration};
 
 /// `merge_how` asks for what always happens here: the lists of several documents add up.
 const KEYS: [&str; 5] = ["iamra", "write_files", "agent", "merge_how", "fleet"];
-const OPTIONS: [&str; 7] = [
+const OPTIONS: [&str; 8] = [
+    "enroll",
     "pod_identity",
     "report",
     "restart_control",
@@ -130,6 +131,10 @@ fn read_options(given: &Element, draft: &mut Draft) {
             UPDATE_TIMEOUTS.contains(&time).then_some(time)
         });
         later.update_timeout = findings.keep(timeout).unwrap_or(later.update_timeout);
+    }
+    if let Some(element) = given.get("enroll") {
+        later.enroll = super::enroll::read(element, findings);
+        draft.enroll_place = Some(element.place.clone());
     }
     if later.updates && !later.report {
         let cause = "an update reaches a node through its Node, which `report: false` leaves alone";

@@ -26,6 +26,8 @@ pub struct FakeHost {
     pub network: Network,
     /// Gives the failure of an action that is to fail.
     pub fails: fn(&Action) -> Option<Code>,
+    /// How many more steps the agent takes before it is killed. Each file, action and answer is one.
+    pub kill_after: Option<u32>,
     pub console: Vec<String>,
     machine: Machine,
     started: u64,
@@ -66,6 +68,7 @@ impl FakeHost {
             clock_error: SignedDuration::ZERO,
             network: Box::new(|call, now| Some(Ok(usual_response(call, now)))),
             fails: |_| None,
+            kill_after: None,
             console: Vec::new(),
             started: 0,
             in_flight: Vec::new(),
@@ -124,6 +127,10 @@ impl FakeHost {
                     let result = self.act(&action);
                     self.machine.finished(result, now);
                     all_actions.push(action);
+                    if self.is_killed() {
+                        calls.clear();
+                        break None;
+                    }
                 }
                 Next::Start(call) if is_about_the_node(&call) => {
                     self.node_calls.push((self.second, call))
@@ -135,12 +142,17 @@ impl FakeHost {
             }
         };
         self.in_flight.extend(calls.clone());
-        self.in_flight.retain(|call| {
-            let result = (self.network)(call, now.wall);
-            result
-                .map(|result| self.machine.answered(call, result, now))
-                .is_none()
-        });
+        let mut sleep = sleep;
+        for call in std::mem::take(&mut self.in_flight) {
+            match (self.network)(&call, now.wall) {
+                None => self.in_flight.push(call),
+                Some(_) if self.is_killed() => {
+                    sleep = None;
+                    break;
+                }
+                Some(result) => self.machine.answered(&call, result, now),
+            }
+        }
         let is_shown =
             |action: &&Action| !matches!(action, Action::Save(..) | Action::DropTransactions);
         Passed {
@@ -152,9 +164,23 @@ impl FakeHost {
         }
     }
 
+    fn is_killed(&mut self) -> bool {
+        let left = self.kill_after.take();
+        self.kill_after = left.and_then(|left| left.checked_sub(1));
+        (left == Some(0)).then(|| self.restart()).is_some()
+    }
+
     fn act(&mut self, action: &Action) -> Result<(), Finding> {
         if let Some(code) = (self.fails)(action) {
             return Err(finding(code));
+        }
+        if let (Action::Write(files), Some(left)) = (action, &mut self.kill_after) {
+            let written = files.len().min(*left as usize + 1);
+            *left -= written as u32 - 1;
+            let wall = self.wall();
+            self.disk
+                .carry_out(&Action::Write(files[..written].into()), wall);
+            return Ok(());
         }
         if let Action::Commit(changes) = action {
             self.live.overlay(changes);

@@ -3,8 +3,10 @@
 mod aws_files;
 mod certificates;
 mod disk;
+mod enrolled;
 mod fake_host;
 mod fake_node;
+mod fake_vault;
 mod formats;
 mod input;
 mod kubelet;

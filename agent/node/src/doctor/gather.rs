@@ -6,10 +6,10 @@ use futures_util::future::{OptionFuture, join_all};
 use hybrid_core::aws::profile::Keys;
 use hybrid_core::aws::{Reply, Request, Service};
 use hybrid_core::bottlerocket::settings::{
-    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, NODE_IP, items,
+    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, NODE_IP, Settings, items,
 };
 use hybrid_core::doctor::{Asked, Evidence, Survey, Target};
-use hybrid_core::network::Obstacle;
+use hybrid_core::network::{CallError, Exchange, Obstacle};
 use hybrid_core::secret::Secret;
 use serde_json::json;
 use std::net::{IpAddr, SocketAddr};
@@ -59,6 +59,10 @@ pub async fn evidence(survey: &Survey<'_>, host: &Host) -> (Evidence, Vec<Option
         },
         obstacles,
     )
+}
+
+pub async fn ask_ca(question: Exchange, live: &Settings, host: &Host) -> Result<Reply, CallError> {
+    Net::new(live, host, CALL_DEADLINE).ask_ca(&question).await
 }
 
 impl Gatherer<'_> {

@@ -4,8 +4,9 @@ pub mod after_boot;
 mod gather;
 
 use crate::{api::Api, console, host::Host, host::lock};
+use futures_util::future::OptionFuture;
 use hybrid_core::bottlerocket::settings::Settings;
-use hybrid_core::doctor::{Check, Survey, Verdict, diagnose_with};
+use hybrid_core::doctor::{Check, RenewalSurvey, Survey, Verdict, diagnose_with};
 use hybrid_core::machine::{Directory, recorded_status};
 use serde::{Deserialize, Serialize};
 use std::{process::ExitCode, time::Duration};
@@ -43,11 +44,19 @@ pub async fn run(host: &Host, container: &str, json: bool) -> anyhow::Result<Exi
         .map_or((None, &unknown), |(os, live)| (Some(os), live));
     let adopted = directory.adopt(live, os, host, now);
     let survey = Survey::new(&adopted, api, host, now);
-    let (mut evidence, obstacles) = gather::evidence(&survey, host).await;
+    let renewal = RenewalSurvey::new(&directory, live, host, now);
+    let of_ca = OptionFuture::from(
+        renewal
+            .as_ref()
+            .map(|its| gather::ask_ca(its.question(), live, host)),
+    );
+    let ((mut evidence, obstacles), of_ca) = tokio::join!(gather::evidence(&survey, host), of_ca);
     evidence.agent = lock::is_held(host, container).then(|| recorded_status(container, host, now));
-    let report = Report {
-        checks: diagnose_with(&survey, &evidence, &obstacles),
-    };
+    let mut checks = diagnose_with(&survey, &evidence, &obstacles);
+    if let Some((renewal, answer)) = renewal.zip(of_ca) {
+        renewal.check(answer, evidence.agent.as_ref(), &mut checks);
+    }
+    let report = Report { checks };
     console::print(&if json {
         serde_json::to_string_pretty(&report)?
     } else {

@@ -72,6 +72,7 @@ impl Net {
                 .read_vitals(access)
                 .await
                 .map(Response::Vitals),
+            Call::AskCa(exchange) => self.ask_ca(exchange).await.map(Response::Ca),
             Call::Rehearse(rehearsal) => self.rehearse(rehearsal).await.map(|()| Response::Reached),
             _ => Err(CallError::Garbled(Code::Unsupported.at(
                 "the agent",
@@ -106,6 +107,7 @@ impl Net {
         let reply = self
             .send(&signed.map_err(CallError::Garbled)?.request)
             .await?;
+        request.check_name(&reply).map_err(CallError::Refused)?;
         session::read_reply(reply.clone(), Timestamp::now())
             .map_err(|finding| CallError::of(&reply, finding))
     }

@@ -1,6 +1,7 @@
 //! HTTP to the world outside, through the host's proxy and under its CA bundle.
 
 mod aws;
+mod ca;
 mod cluster;
 mod issuer;
 mod names;
@@ -18,7 +19,7 @@ use hybrid_core::network::{CallError, Obstacle};
 use hybrid_core::secret::Secret;
 use hybrid_core::text;
 use proxy::Proxy;
-use reqwest::{Certificate, Client, ClientBuilder, Response, Url, redirect};
+use reqwest::{Certificate, Client, ClientBuilder, Identity, Response, Url, redirect};
 use rustls::CertificateError;
 use std::{env, error::Error, io, time::Duration};
 use tokio::time::{sleep, timeout};
@@ -36,7 +37,16 @@ pub struct Net {
     authorities: Vec<u8>,
     /// In place of the host's own, for a rehearsal.
     resolver: Option<names::Resolver>,
+    /// The client's certificates and key, in PEM.
+    identity: Option<Secret>,
+    connect_deadline: Option<Duration>,
     deadline: Duration,
+}
+
+struct Failure {
+    obstacle: Obstacle,
+    /// The server has surely not seen the request.
+    is_unsent: bool,
 }
 
 impl Net {
@@ -46,6 +56,8 @@ impl Net {
             endpoints: Endpoints::of(live),
             authorities: host.file(&HostPath::known(CA_BUNDLE)).bytes().into(),
             resolver: None,
+            identity: None,
+            connect_deadline: None,
             deadline,
         }
     }
@@ -75,6 +87,14 @@ impl Net {
             .iter()
             .cloned()
             .fold(client, ClientBuilder::dns_resolver);
+        let client = self
+            .connect_deadline
+            .into_iter()
+            .fold(client, ClientBuilder::connect_timeout);
+        let client = match &self.identity {
+            Some(pem) => client.identity(Identity::from_pem(pem.expose().as_bytes())?),
+            None => client,
+        };
         Ok(match self.proxy.on_the_way_to(url) {
             Some(_) => client.proxy(reqwest::Proxy::all(self.proxy.url.expose())?),
             None => client,
@@ -93,6 +113,12 @@ impl Net {
 
     /// Any answer counts.
     async fn exchange(&self, request: &Request) -> Result<Reply, Obstacle> {
+        self.attempt(request)
+            .await
+            .map_err(|failure| failure.obstacle)
+    }
+
+    async fn attempt(&self, request: &Request) -> Result<Reply, Failure> {
         let exchange = async {
             let response = self.open(request).await?;
             let header = |name| response.headers().get(name)?.to_str().ok();
@@ -114,8 +140,14 @@ impl Net {
         };
         match timeout(self.deadline, exchange).await {
             Ok(Ok(reply)) => Ok(reply),
-            Ok(Err(error)) => Err(self.explain(&request.url, obstacle(&error)).await),
-            Err(_) => Err(self.silence()),
+            Ok(Err(error)) => Err(Failure {
+                obstacle: self.explain(&request.url, obstacle(&error)).await,
+                is_unsent: error.is_connect() || error.is_builder(),
+            }),
+            Err(_) => Err(Failure {
+                obstacle: self.silence(),
+                is_unsent: false,
+            }),
         }
     }
 

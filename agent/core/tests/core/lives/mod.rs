@@ -10,6 +10,7 @@ mod faults;
 mod host;
 mod intent;
 mod promises;
+mod renewals;
 mod updates;
 
 use fastrand::Rng;
@@ -43,18 +44,16 @@ fn live(seed: u64, verbose: bool) {
     }
 }
 
-#[test]
 #[expect(clippy::disallowed_methods, reason = "a test may read its environment")]
-fn every_life_keeps_the_promises_and_converges() {
-    let number = |name| {
-        std::env::var(name)
-            .ok()
-            .map(|text| text.parse::<u64>().unwrap())
-    };
+fn number(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap())
+}
+
+/// Runs that many lives on every core, or the one that `LIFE` names.
+fn run(lives: u64, live: fn(u64, bool)) {
     if let Some(seed) = number("LIFE") {
         return live(seed, true);
     }
-    let lives = number("LIVES").unwrap_or(100);
     let threads = std::thread::available_parallelism().unwrap().get();
     let failures = |first| {
         let seeds = (first..lives).step_by(threads);
@@ -77,9 +76,15 @@ fn every_life_keeps_the_promises_and_converges() {
         failed.is_empty(),
         "these seeds fail: {failed:?}; see one with LIFE=SEED"
     );
+}
+
+#[test]
+fn every_life_keeps_the_promises_and_converges() {
+    let lives = number("LIVES").unwrap_or(100);
+    run(lives, live);
     let trials = TRIALS
         .each_ref()
         .map(|count| count.load(Ordering::Relaxed) as u64);
     println!("trials passed and rolled back: {trials:?}");
-    assert!(trials.iter().all(|count| *count >= lives / 50));
+    assert!(number("LIFE").is_some() || trials.iter().all(|count| *count >= lives / 50));
 }

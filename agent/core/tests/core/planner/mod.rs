@@ -6,6 +6,7 @@ mod by_ssm;
 mod changes;
 mod clones;
 mod discovery;
+mod enrollment;
 mod kubelet;
 mod leftovers;
 mod outage;

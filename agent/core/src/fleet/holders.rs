@@ -1,0 +1,105 @@
+//! The nodes that need a certificate, and where each gets it. None of those files need exist yet.
+
+use super::secrets::{self, Secrets};
+use super::{Fleet, Selection, documents};
+use crate::document::tree::Element;
+use crate::finding::{Code, Findings};
+use crate::names;
+use crate::spec::Vault;
+use crate::userdata;
+use std::collections::BTreeMap;
+
+/// A node that joins by Roles Anywhere. File names are relative to the fleet file.
+#[non_exhaustive]
+pub struct Holder {
+    /// Its name in the fleet file.
+    pub name: String,
+    /// The name that its certificate must prove.
+    pub node_name: String,
+    pub is_selected: bool,
+    pub certificate_file: Option<String>,
+    pub key_file: Option<String>,
+    /// Where it enrolls, if it does.
+    pub vault: Option<Vault>,
+    pub token_file: Option<String>,
+}
+
+impl Fleet<'_> {
+    pub fn holders(&self, selection: &Selection, findings: &mut Findings) -> Vec<Holder> {
+        let mut owners = BTreeMap::new();
+        let all = self.each_node(selection, findings, |_, name, layer, is_selected, found| {
+            let mut role = layer.get("hybrid")?.get("iamRolesAnywhere")?.clone();
+            let holder = self.holder(name, &mut role, is_selected, found)?;
+            for file in [
+                &holder.certificate_file,
+                &holder.key_file,
+                &holder.token_file,
+            ]
+            .into_iter()
+            .flatten()
+            {
+                let (owner, was_selected) = owners
+                    .entry(file.clone())
+                    .or_insert((name.to_owned(), is_selected));
+                if owner != name && (is_selected || *was_selected) {
+                    found.error(Code::SameIdentity.at(
+                        &role.place,
+                        format!("one of its files is also that of {owner}"),
+                        "put {node} in the file's name",
+                    ));
+                }
+            }
+            Some(holder)
+        });
+        findings.warnings.clear();
+        all
+    }
+
+    fn holder(
+        &self,
+        name: &str,
+        role: &mut Element,
+        is_selected: bool,
+        findings: &mut Findings,
+    ) -> Option<Holder> {
+        let mut text = |table: &mut Element, key| {
+            secrets::require(table, key, &self.sources, findings);
+            findings.keep(table.take(key)?.text().map(String::from))
+        };
+        let (certificate_file, key_file) =
+            (text(role, "certificateFile"), text(role, "privateKeyFile"));
+        let node_name = text(role, "nodeName").map_or(name.into(), |its| its.trim().to_owned());
+        let token_file = role
+            .get_mut("enroll")
+            .and_then(|enroll| text(enroll, "tokenFile"));
+        let vault = role.take("enroll").and_then(|mut enroll| {
+            enroll.take("token");
+            secrets::resolve(
+                &mut enroll,
+                &self.sources,
+                Secrets::Required,
+                false,
+                findings,
+            );
+            let enroll = documents::enrollment(enroll, &self.sources, findings)?;
+            Some(userdata::read_enroll(&enroll, findings)?.vault)
+        });
+        if !names::is_node_name(&node_name) {
+            findings.error(Code::BadNodeName.at(
+                &role.place,
+                "nodeName cannot be a node's name",
+                format!("give {}", names::NODE_NAME_FORM),
+            ));
+            return None;
+        }
+        Some(Holder {
+            name: name.into(),
+            node_name,
+            is_selected,
+            certificate_file,
+            key_file,
+            vault,
+            token_file,
+        })
+    }
+}

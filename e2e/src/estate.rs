@@ -108,11 +108,14 @@ impl Estate {
         self.put("fleet.yaml", format!("{:#}", self.file.0));
     }
 
-    /// The fleet file follows the first word. No activation code is at hand.
+    /// The fleet file follows the command's name. No activation code is at hand.
     pub fn command(&self, line: &str) -> Command {
         let mut words = line.split(' ');
         let mut command = Command::new(crate::binaries::path("hybridctl"));
-        command.args(words.next()).arg("fleet.yaml").args(words);
+        let name = words
+            .by_ref()
+            .take(if line.starts_with("pki") { 2 } else { 1 });
+        command.args(name).arg("fleet.yaml").args(words);
         command
             .env_clear()
             .env("KUBECONFIG", self.path("kubeconfig"))

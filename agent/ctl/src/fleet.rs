@@ -6,7 +6,7 @@ use hybrid_core::finding::{Finding, Findings};
 use hybrid_core::fleet::{self, Inputs, Selection, Unread};
 use std::cell::OnceCell;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -54,6 +54,15 @@ impl Surroundings {
             directory: Path::new(".").join(directory),
             interruption: OnceCell::new(),
         }
+    }
+
+    /// Of a file that the fleet names.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory
+            .join(name)
+            .components()
+            .skip_while(|part| *part == Component::CurDir)
+            .collect()
     }
 
     /// A pipe may never be written to, and the wait for it must still end on a signal.
@@ -114,12 +123,19 @@ pub fn read<'a>(
 
 /// Every node of the fleet, with the selected ones marked.
 pub fn roster(path: &Path, selection: &Selection) -> anyhow::Result<Vec<fleet::Member>> {
+    listed(path, |fleet, findings| fleet.roster(selection, findings))
+}
+
+/// The same, for those that need a certificate.
+pub fn holders(path: &Path, selection: &Selection) -> anyhow::Result<Vec<fleet::Holder>> {
+    listed(path, |fleet, findings| fleet.holders(selection, findings))
+}
+
+fn listed<T>(
+    path: &Path,
+    list: impl FnOnce(&fleet::Fleet, &mut Findings) -> T,
+) -> anyhow::Result<T> {
     let (surroundings, mut findings) = (Surroundings::of(path), Findings::default());
-    let members = read(path, &surroundings, &mut findings)?.roster(selection, &mut findings);
-    findings.warnings.clear();
-    if findings.errors.is_empty() {
-        Ok(members)
-    } else {
-        Err(crate::Invalid(findings).into())
-    }
+    let all = list(&read(path, &surroundings, &mut findings)?, &mut findings);
+    crate::Invalid::unless_sound(findings).map(|()| all)
 }

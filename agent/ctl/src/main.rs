@@ -8,6 +8,7 @@ mod files;
 mod fleet;
 mod output;
 mod ova;
+mod pki;
 mod plan;
 mod render;
 mod retire;
@@ -67,6 +68,12 @@ enum Command {
         after_help = "Example:\n  hybridctl apply fleet.yaml --pool web --max-unavailable 3\n\nIt stops at the first node that fails, and exits 1. After Ctrl-C, run it again."
     )]
     Apply(apply::Arguments),
+    /// Make certificates for IAM Roles Anywhere, or have nodes get their own from Vault
+    #[command(
+        subcommand,
+        after_help = "Example:\n  hybridctl pki issue fleet.yaml --ca ca --expiring 30d"
+    )]
+    Pki(pki::Command),
     /// Create and list SSM activations
     #[command(after_help = "Example:\n  hybridctl activation list --region us-west-2")]
     Activation(ssm::Arguments<ssm::activation::Command>),
@@ -84,6 +91,18 @@ enum Command {
 /// Bad input, with every problem in it.
 #[derive(Debug)]
 struct Invalid(Findings);
+
+impl Invalid {
+    /// Warnings are left to `check`.
+    fn unless_sound(mut findings: Findings) -> anyhow::Result<()> {
+        findings.warnings.clear();
+        if findings.errors.is_empty() {
+            Ok(())
+        } else {
+            Err(Self(findings).into())
+        }
+    }
+}
 
 impl std::fmt::Display for Invalid {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -108,6 +127,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Status(arguments) => return status::run(&arguments),
         Command::Plan(arguments) => return plan::run(&arguments),
         Command::Apply(arguments) => return apply::run(&arguments),
+        Command::Pki(command) => return pki::run(&command),
         Command::Node(arguments) => ssm::node::run(arguments)?,
         Command::Schema => output::print(include_str!("../fleet.schema.json").trim_end()),
         Command::Completions { shell } => {

@@ -2,7 +2,7 @@
 
 use crate::folder::Folder;
 use crate::support::*;
-use std::{fs, path::Path};
+use std::path::Path;
 
 #[test]
 fn all_output_passes_check_is_repeatable_and_keeps_secrets_private() {
@@ -199,23 +199,6 @@ fn each_command_has_an_example_and_a_completion() {
         );
     }
     assert!(run("completions zsh").contains("--code-file"));
-}
-
-#[test]
-#[ignore = "needs OpenSSL 3"]
-fn the_documented_loop_issues_certificates_that_join() {
-    let folder = Folder::new();
-    fs::remove_dir_all(folder.0.path().join("fleet/pki")).unwrap();
-    folder.write(
-        "issue.sh",
-        hybrid_e2e::documented("vsphere.md", "-out ca.crt")
-            + &hybrid_e2e::documented("vsphere.md", "-CAkey"),
-    );
-    hybrid_e2e::ova::run(folder.0.path(), "bash -e issue.sh");
-    folder.write("fleet/corp-root.pem", folder.read("ca.crt"));
-    folder.edit("fleet/pki/", "pki/");
-    assert_eq!(folder.render(), (0, "out: 4 nodes in 2 pools\n".into()));
-    folder.boot(&[&folder.read("out/nodes/db-02.toml")], "db-02");
 }
 
 #[test]

@@ -27,7 +27,8 @@ fn closed_tables<'a>(schema: &'a Value, pointer: String, found: &mut Vec<(String
 #[test]
 fn the_schema_has_the_keys_that_render_takes_at_every_depth() {
     // Known to `render` only so that it can say why it refuses or ignores them.
-    const LEFT_OUT: [&str; 10] = [
+    const LEFT_OUT: [&str; 11] = [
+        "enroll",
         "enableOutpost",
         "id",
         "mountPath",
@@ -48,7 +49,7 @@ fn the_schema_has_the_keys_that_render_takes_at_every_depth() {
         "/defaults".into(),
         &mut tables,
     );
-    assert_eq!(tables.len(), 22);
+    assert_eq!(tables.len(), 24);
     for (pointer, keys) in tables {
         let findings_with = |key: &str| {
             let nested = |inner, name| match name {

@@ -5,7 +5,7 @@ use crate::cluster::names::{self, Index};
 use crate::cluster::{Node, Record};
 use crate::output::inert;
 use crate::status::row::{Row, State};
-use hybrid_core::fleet::{Member, Wanted};
+use hybrid_core::fleet::{Enrollment, Member, Wanted};
 use hybrid_core::names::is_instance_id;
 use hybrid_core::update::{self, Change, Outline, Way};
 use jiff::Timestamp;
@@ -194,7 +194,16 @@ impl<'a> Entry<'a> {
                     .get(item)
                     .is_some_and(|then| then.each_ref().map(Some) != seals.map(|now| now.get(item)))
             };
-            let changes = update::changes(&reported, &wanted.outline, &differs);
+            let mut changes = update::changes(&reported, &wanted.outline, &differs);
+            match wanted.enrollment(&reported) {
+                Enrollment::Change(change) => changes.push(change),
+                Enrollment::Notice(notice) => self.notices.push(notice),
+                Enrollment::Obstacle(why) => {
+                    self.add_all(&changes);
+                    return self.skip(why);
+                }
+                _ => {}
+            }
             let is_unsure = seals[0]
                 .keys()
                 .any(|item| seals[1].contains_key(item) && !recorded.contains_key(item));

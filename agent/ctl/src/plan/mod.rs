@@ -82,11 +82,7 @@ impl File {
         } else {
             Vec::new()
         };
-        // `check` gives those, and they would bury the plan.
-        findings.warnings.clear();
-        if !findings.errors.is_empty() {
-            return Err(Invalid(findings).into());
-        }
+        Invalid::unless_sound(findings)?;
         Ok(Self {
             members,
             wanted,

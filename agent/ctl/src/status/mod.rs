@@ -17,7 +17,7 @@ pub struct Arguments {
     /// List only the nodes that have failed
     #[arg(long)]
     unhealthy: bool,
-    /// List only the nodes whose certificate ends within this time, such as 30d
+    /// List only the nodes whose certificate ends within this time, such as 30d, and is not being renewed
     #[arg(long, value_name = "TIME", value_parser = duration)]
     expiring: Option<SignedDuration>,
     /// Print JSON
@@ -45,9 +45,13 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let now = Timestamp::now();
     let mut rows = row::all(&members, &nodes, selection.is_whole(), now);
     let is_expiring = |row: &row::Row| {
-        row.certificate_expires_at
-            .zip(arguments.expiring)
-            .is_some_and(|(at, within)| at.duration_since(now) <= within)
+        let renews =
+            row.renewal.as_ref().is_some_and(|its| !its.failing) && row.state != row::State::Silent;
+        !renews
+            && row
+                .certificate_expires_at
+                .zip(arguments.expiring)
+                .is_some_and(|(at, within)| at.duration_since(now) <= within)
     };
     let is_well = !rows.iter().any(|row| row.has_failed() || is_expiring(row));
     let summary = table::summary(

@@ -4,6 +4,7 @@
 use crate::cluster::Node;
 use crate::cluster::names::{self, Index};
 use crate::output::inert;
+use hybrid_core::enrollment::Renewal;
 use hybrid_core::fleet::Member;
 use hybrid_core::report::{ANNOTATION, Report, UpdateReport};
 use hybrid_core::status;
@@ -53,6 +54,7 @@ pub struct Row {
     pub machine: Option<String>,
     pub reported_at: Option<Timestamp>,
     pub update: Option<UpdateReport>,
+    pub renewal: Option<Renewal>,
 }
 
 /// With problems first. Nodes that are not in the file are added if `is_whole`.
@@ -195,6 +197,7 @@ impl Row {
             (update.offer, update.reason) = (inert(&update.offer), inert(&update.reason));
             update
         });
+        self.renewal = report.renewal;
         self.agent_version = Some(inert(&report.version));
         (self.machine, self.reported_at) = (report.machine, Some(report.at));
         (self.credentials_expire_at, self.certificate_expires_at) =

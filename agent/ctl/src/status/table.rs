@@ -141,6 +141,16 @@ pub fn in_full(row: &Row) -> Vec<String> {
         ("OS", row.os_version.clone()),
         ("credentials", until(row.credentials_expire_at)),
         ("certificate", until(row.certificate_expires_at)),
+        (
+            "renewal",
+            row.renewal
+                .as_ref()
+                .and_then(|its| Some(format!("due at {:.0}", its.due_at?))),
+        ),
+        (
+            "recoverable",
+            until(row.renewal.as_ref().and_then(|its| its.recoverable_until)),
+        ),
         ("reported", row.reported_at.map(|at| format!("{at:.0}"))),
         (
             "update",

@@ -8,6 +8,7 @@ mod container_updates;
 mod control_plane;
 mod ec2;
 mod ec2_front;
+mod enrollment;
 mod failures;
 mod interruptions;
 mod kubelet_options;
@@ -18,6 +19,7 @@ mod retirement;
 mod rollouts;
 mod site;
 mod status_speed;
+mod vault;
 mod vsphere;
 
 use std::process::ExitCode;
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
         Some("interruptions") => Some(interruptions::run as fn()),
         Some("plan-speed") => Some(plan_speed::run as fn()),
         Some("status-speed") => Some(status_speed::run as fn()),
+        Some("enrollment") => Some(enrollment::run as fn()),
         Some("ec2") => Some(ec2::run as fn()),
         Some("vsphere") => Some(vsphere::run as fn()),
         _ => None,

@@ -1,0 +1,222 @@
+//! `hybridctl pki issue`.
+
+use super::authority::Authority;
+use super::revoke::Revocations;
+use super::{Nodes, read_if_there};
+use crate::files::Staged;
+use crate::fleet::counted;
+use crate::{Invalid, output};
+use hybrid_core::finding::{Code, Finding, Findings};
+use hybrid_core::fleet::Holder;
+use hybrid_core::pki::{self, Certificate, Pair};
+use jiff::{SignedDuration, Timestamp};
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The CA's folder, with ca.crt and ca.key
+    #[arg(long, value_name = "DIR")]
+    ca: PathBuf,
+    /// Also replace the certificates that end within this time, such as 30d
+    #[arg(long, value_name = "TIME", value_parser = crate::status::duration)]
+    expiring: Option<SignedDuration>,
+    /// How long each new certificate lasts
+    #[arg(long, value_name = "TIME", default_value = "365d", value_parser = super::life)]
+    life: SignedDuration,
+    #[command(flatten)]
+    nodes: Nodes,
+}
+
+struct Due<'a> {
+    holder: &'a Holder,
+    certificate: PathBuf,
+    key: PathBuf,
+    old: Option<Certificate>,
+    why: String,
+}
+
+struct Survey<'a> {
+    arguments: &'a Arguments,
+    authority: &'a Authority,
+    revocations: Revocations,
+    now: Timestamp,
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let holders = arguments
+        .nodes
+        .with("certificateFile", |its| its.certificate_file.is_some())?;
+    let (authority, now) = (Authority::open(&arguments.ca)?, Timestamp::now());
+    let (last, place) = (authority.pair.leaf.not_after, authority.path("ca.crt"));
+    let end = now.checked_add(arguments.life)?.min(last);
+    if last <= now {
+        let remedy = "make a new one with `hybridctl pki init`, and add it to the trust anchor";
+        return Err(Code::CertificateExpired
+            .at(place.display(), format!("the CA ended at {last}"), remedy)
+            .into());
+    }
+    let survey = Survey {
+        arguments,
+        revocations: Revocations::read(&authority)?,
+        authority: &authority,
+        now,
+    };
+    let mut findings = Findings::default();
+    let due = Vec::from_iter(
+        holders
+            .iter()
+            .filter_map(|holder| findings.keep(survey.due(holder))?),
+    );
+    Invalid::unless_sound(findings)?;
+    if end == last && !due.is_empty() {
+        output::note(format_args!(
+            "{} ends on {}, so no certificate lasts longer. Make a new CA before then.",
+            place.display(),
+            last.strftime("%F")
+        ));
+    }
+    for its in &due {
+        authority.lock.go_on()?;
+        if let Some(old) = its
+            .old
+            .as_ref()
+            .filter(|old| old.is_signed_by(&authority.pair.leaf))
+        {
+            authority.keep(
+                &its.holder.node_name,
+                &old.der,
+                &pki::certificates_pem(std::slice::from_ref(old)),
+            )?;
+        }
+        let (certificate, key) = authority.issue(&its.holder.node_name, now, end)?;
+        if its.certificate == its.key {
+            Staged::new(&its.key, &(certificate + key.expose()), 0o600)?.replace()?;
+        } else {
+            // The key first. After a crash in between, the CA's copy shows the next run whose key it is.
+            let certificate = Staged::new(&its.certificate, &certificate, 0o644)?;
+            Staged::new(&its.key, key.expose(), 0o600)?.replace()?;
+            certificate.replace()?;
+        }
+        output::print(format_args!(
+            "{}: issued until {} ({})",
+            its.holder.name,
+            end.strftime("%F"),
+            its.why
+        ));
+    }
+    let next = if due.is_empty() {
+        ""
+    } else {
+        " Run `hybridctl render` for new nodes, and `hybridctl apply` for running ones."
+    };
+    output::print(format_args!(
+        "{}: {} issued, {} kept.{next}",
+        counted(holders.len(), "node"),
+        due.len(),
+        holders.len() - due.len()
+    ));
+    Ok(())
+}
+
+/// `None` if the key cannot be read, as when it is encrypted.
+fn belongs(key: &[u8], certificate: &Certificate) -> Option<bool> {
+    let (pem, mut findings) = (
+        pki::certificates_pem(std::slice::from_ref(certificate)),
+        Findings::default(),
+    );
+    match Pair::read((pem.as_bytes(), ""), (key, ""), &mut findings) {
+        Some(_) => Some(true),
+        None => findings
+            .errors
+            .iter()
+            .all(|its| its.is(Code::KeyMismatch))
+            .then_some(false),
+    }
+}
+
+fn not_replaced(path: &Path, cause: &str) -> Finding {
+    Code::BadPath.at(
+        path.display(),
+        format!("{cause}, so it is not replaced"),
+        "correct the fleet file, or move this file away",
+    )
+}
+
+impl Survey<'_> {
+    /// `None` if the node keeps its pair.
+    fn due<'a>(&self, holder: &'a Holder) -> Result<Option<Due<'a>>, Finding> {
+        let (Some(certificate), Some(key)) = (&holder.certificate_file, &holder.key_file) else {
+            return Err(Code::HalfPair.at(
+                &holder.name,
+                "it has a certificateFile and no privateKeyFile",
+                "add one, such as pki/{node}.key",
+            ));
+        };
+        let [certificate, key] = [certificate, key].map(|name| self.arguments.nodes.path(name));
+        let (content, old_key) = (read_if_there(&certificate)?, read_if_there(&key)?);
+        let all = content
+            .as_ref()
+            .map(|content| pki::certificates(content, &certificate.display().to_string()));
+        let old = all.transpose()?.map(|all| {
+            all.into_iter()
+                .find(|its| !its.is_ca)
+                .ok_or_else(|| not_replaced(&certificate, "this is a CA's certificate"))
+        });
+        let old = old.transpose()?;
+        let matches = old
+            .as_ref()
+            .zip(old_key.as_ref())
+            .and_then(|(leaf, key)| belongs(key, leaf));
+        let why = match &old {
+            None => "it had none".into(),
+            Some(_) if old_key.is_none() => "its key was missing".into(),
+            Some(_) if matches == Some(false) => "its key and certificate did not match".into(),
+            Some(leaf) if self.revocations.has(leaf, self.authority) => {
+                "the old one is revoked".into()
+            }
+            Some(leaf)
+                if leaf.not_after.duration_since(self.now)
+                    <= self.arguments.expiring.unwrap_or_default() =>
+            {
+                format!("the old one lasts until {}", leaf.not_after.strftime("%F"))
+            }
+            Some(_) => return Ok(None),
+        };
+        // Only what is known to be this node's goes, so no CA's key ever does.
+        if old
+            .as_ref()
+            .is_some_and(|leaf| leaf.common_name.as_ref() != Some(&holder.node_name))
+        {
+            return Err(not_replaced(
+                &certificate,
+                &format!("this is no certificate for {}", holder.node_name),
+            ));
+        }
+        if certificate != key && content.is_some_and(|content| pki::holds_private_key(&content)) {
+            return Err(not_replaced(&certificate, "this holds a key as well"));
+        }
+        if let Some(old_key) = old_key {
+            let is_key_of =
+                |certificate: &Certificate| belongs(&old_key, certificate) == Some(true);
+            let is_known = matches == Some(true)
+                || self
+                    .authority
+                    .issued(&holder.node_name)?
+                    .iter()
+                    .any(is_key_of);
+            if !is_known || is_key_of(&self.authority.pair.leaf) {
+                return Err(not_replaced(
+                    &key,
+                    &format!("this is not known to be a key of {}", holder.name),
+                ));
+            }
+        }
+        Ok(Some(Due {
+            holder,
+            certificate,
+            key,
+            old,
+            why,
+        }))
+    }
+}

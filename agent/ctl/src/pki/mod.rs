@@ -1,0 +1,112 @@
+//! `hybridctl pki`: a small CA of the operator's own, and the operator's side of enrollment with Vault.
+
+mod authority;
+mod issue;
+mod revoke;
+mod token;
+mod vault;
+mod verify;
+
+use crate::files;
+use crate::fleet::{self, Narrowing, Surroundings};
+use hybrid_core::finding::{Code, Finding};
+use hybrid_core::fleet::Holder;
+use jiff::SignedDuration;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+const LARGEST_FILE: usize = 2 << 20;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a CA, for a fleet that has none
+    #[command(
+        after_help = "Example:\n  hybridctl pki init ca\n\nIt writes ca.crt and ca.key, and never replaces either."
+    )]
+    Init(authority::Arguments),
+    /// Write the certificates and keys that a fleet file names, where they are missing or due
+    #[command(
+        after_help = "Example:\n  hybridctl pki issue fleet.yaml --ca ca --expiring 30d\n\n`hybridctl apply` then takes them to the running nodes."
+    )]
+    Issue(issue::Arguments),
+    /// Add a node's certificates to the CA's revocation list, for Roles Anywhere
+    #[command(
+        after_help = "Example:\n  hybridctl pki revoke fleet.yaml db-01 --ca ca\n\nNothing is refused until you import ca/crl.pem into Roles Anywhere."
+    )]
+    Revoke(revoke::Arguments),
+    /// Have Vault mint a one-use token for each node that enrolls, into its tokenFile
+    #[command(
+        after_help = "Example:\n  VAULT_TOKEN=... hybridctl pki token fleet.yaml --node db-07"
+    )]
+    Token(token::Arguments),
+    /// Enroll a throwaway name, and check that Vault holds a node to its own name and life
+    #[command(
+        after_help = "Example:\n  VAULT_TOKEN=... hybridctl pki verify fleet.yaml\n\nExits 1 unless every check passes."
+    )]
+    Verify(verify::Arguments),
+}
+
+pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Init(arguments) => authority::init(arguments)?,
+        Command::Issue(arguments) => issue::run(arguments)?,
+        Command::Revoke(arguments) => revoke::run(arguments)?,
+        Command::Token(arguments) => token::run(arguments)?,
+        Command::Verify(arguments) => return verify::run(arguments),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The nodes that a command is about.
+#[derive(clap::Args)]
+struct Nodes {
+    /// The fleet file; - is standard input. None of its secrets is needed.
+    #[arg(value_name = "FLEET.yaml")]
+    fleet: PathBuf,
+    #[command(flatten)]
+    narrowing: Narrowing,
+}
+
+impl Nodes {
+    /// The selected ones that have `key` under `hybrid.iamRolesAnywhere`. There is at least one.
+    fn with(&self, key: &str, has_it: impl Fn(&Holder) -> bool) -> anyhow::Result<Vec<Holder>> {
+        let mut holders = fleet::holders(&self.fleet, &self.narrowing.selection())?;
+        holders.retain(|holder| holder.is_selected && has_it(holder));
+        if holders.is_empty() {
+            let cause = format!("none of these nodes has hybrid.iamRolesAnywhere.{key}");
+            return Err(Code::MissingKey
+                .at(self.fleet.display(), cause, "add it, or choose other nodes")
+                .into());
+        }
+        Ok(holders)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        Surroundings::of(&self.fleet).path(name)
+    }
+}
+
+fn life(text: &str) -> Result<SignedDuration, &'static str> {
+    let time = crate::status::duration(text)?;
+    let is_sane =
+        (SignedDuration::from_mins(1)..=SignedDuration::from_hours(100 * 366 * 24)).contains(&time);
+    is_sane
+        .then_some(time)
+        .ok_or("give a time from a minute to 100 years")
+}
+
+/// `None` if nothing is there.
+fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>, Finding> {
+    match path.metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Ok(metadata) if !metadata.is_file() || metadata.len() > LARGEST_FILE as u64 => {
+            Err(Code::BadPath.at(
+                path.display(),
+                "this is no plain file of at most 2 MiB",
+                "name another, or move it away",
+            ))
+        }
+        _ => files::read(path, LARGEST_FILE).map(Some),
+    }
+}

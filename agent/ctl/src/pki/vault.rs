@@ -1,0 +1,131 @@
+//! The operator's way to Vault.
+
+use anyhow::{Context, anyhow};
+use hybrid_core::aws::Reply;
+use hybrid_core::finding::Code;
+use hybrid_core::names::made_of;
+use hybrid_core::network::{CallError, Exchange};
+use hybrid_core::secret::Secret;
+use hybrid_core::spec::Vault;
+use jiff::SignedDuration;
+use reqwest::{Certificate, Client, Identity, redirect};
+use serde_json::json;
+use std::time::Duration;
+
+const DEADLINE: Duration = Duration::from_secs(15);
+const LARGEST_REPLY: usize = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Minting {
+    /// Vault's token role for enrollment
+    #[arg(long, value_name = "NAME", default_value = "enroll", value_parser = role)]
+    token_role: String,
+}
+
+fn role(text: &str) -> Result<String, &'static str> {
+    made_of(text, "_-", 1..=255)
+        .then(|| text.into())
+        .ok_or("give letters, digits, `-` and `_`")
+}
+
+/// Whoever holds `VAULT_TOKEN`.
+pub struct Operator<'a> {
+    token: Secret,
+    role: &'a str,
+}
+
+impl Minting {
+    pub fn operator(&self) -> anyhow::Result<Operator<'_>> {
+        let token = std::env::var("VAULT_TOKEN")
+            .unwrap_or_default()
+            .trim()
+            .to_owned();
+        if !made_of(&token, "._-", 1..=4096) {
+            let remedy = "run `export VAULT_TOKEN=$(vault print token)`";
+            return Err(Code::UnresolvedSecret
+                .at(
+                    "VAULT_TOKEN",
+                    "this variable is unset, or holds no Vault token",
+                    remedy,
+                )
+                .into());
+        }
+        Ok(Operator {
+            token: Secret::new(token),
+            role: &self.token_role,
+        })
+    }
+}
+
+impl Operator<'_> {
+    /// Gives a token that only `node` can enroll with, and the life that Vault has granted it.
+    pub async fn mint(
+        &self,
+        vault: &Vault,
+        node: &str,
+        life: SignedDuration,
+    ) -> anyhow::Result<(Secret, SignedDuration)> {
+        let path = format!("auth/token/create/{}", self.role);
+        let asked =
+            json!({"entity_alias": node, "num_uses": 1, "ttl": format!("{}s", life.as_secs())});
+        let reply = send(&vault.post(&path, Some(&self.token), &asked)).await?;
+        let token = vault.read_token(&reply, "a request for a token").map_err(|why| match why {
+            CallError::Refused(why) => anyhow!("{}: {}; check that the token role {} exists, and that VAULT_TOKEN may update {path}", why.place, why.cause, self.role),
+            other => told(other),
+        })?;
+        let granted = reply.json()["auth"]["lease_duration"].as_i64();
+        Ok((
+            token,
+            granted.map_or(life, SignedDuration::from_secs).min(life),
+        ))
+    }
+}
+
+pub fn told(error: CallError) -> anyhow::Error {
+    let why = error.finding();
+    anyhow!("{}: {}; {}", why.place, why.cause, why.remedy)
+}
+
+pub async fn send(exchange: &Exchange) -> anyhow::Result<Reply> {
+    let sent = async {
+        // A redirect would carry the token to another host.
+        let mut client = Client::builder()
+            .timeout(DEADLINE)
+            .redirect(redirect::Policy::none());
+        if let Some(pem) = &exchange.authorities {
+            client = client.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes())?);
+        }
+        if let Some(pem) = &exchange.identity {
+            client = client.identity(Identity::from_pem(pem.expose().as_bytes())?);
+        }
+        let mut request = match &exchange.body {
+            Some(body) => client.build()?.post(&exchange.url).body(body.clone()),
+            None => client.build()?.get(&exchange.url),
+        };
+        for (name, value) in exchange.headers.expose() {
+            request = request.header(name, value);
+        }
+        let (mut response, mut body) = (request.send().await?, Vec::new());
+        while let Some(chunk) = response
+            .chunk()
+            .await?
+            .filter(|_| body.len() < LARGEST_REPLY)
+        {
+            body.extend(chunk);
+        }
+        let date = response.headers().get("date").and_then(|date| {
+            jiff::fmt::rfc2822::DateTimeParser::new()
+                .parse_timestamp(date.as_bytes())
+                .ok()
+        });
+        reqwest::Result::Ok(Reply {
+            status: response.status().as_u16(),
+            date,
+            body: Secret::new(String::from_utf8_lossy(&body).into()),
+            error_type: None,
+        })
+    };
+    sent.await.context(
+        "Vault cannot be reached; check `url` and `caFile` under `enroll`, and any HTTPS_PROXY",
+    )
+}

@@ -29,7 +29,8 @@ jobs:
         with:
           role-to-assume: ${{ vars.AWS_ROLE }}
           aws-region: ${{ vars.AWS_REGION }}
-          role-duration-seconds: 9000
+          # A role allows an hour unless it says otherwise. To outlast 65m, raise both it and this variable to 9000.
+          role-duration-seconds: ${{ vars.AWS_ROLE_SECONDS || 3600 }}
       - env:
           SUITE: ${{ vars.SUITE_TOML }}
           CA_CERTIFICATE: ${{ vars.SUITE_CA_CERTIFICATE }}
@@ -44,6 +45,13 @@ jobs:
           echo "$CA_KEY" >suite-ca.key
           aws eks update-kubeconfig --name "$CLUSTER"
           target/debug/hybrid-ec2 run suite.toml --outlast "$OUTLAST"
+      # The first session may have ended.
+      - if: always()
+        uses: aws-actions/configure-aws-credentials@v4
+        with:
+          role-to-assume: ${{ vars.AWS_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
+          unset-current-credentials: true
       - if: always()
         run: target/debug/hybrid-ec2 sweep suite.toml
       - if: always()

@@ -14,16 +14,13 @@ jobs:
   version:
     needs: ci
     runs-on: ubuntu-latest
-    outputs:
-      image: ${{ steps.name.outputs.image }}
     steps:
       - uses: actions/checkout@v4
       - name: The tag is the workspace's version
         run: grep -qxF "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
-      - id: name
-        env:
+      - env:
           REPOSITORY: ${{ vars.IMAGE_REPOSITORY }}
-        run: echo "image=${REPOSITORY:?set the variable IMAGE_REPOSITORY}:${GITHUB_REF_NAME#v}" >>"$GITHUB_OUTPUT"
+        run: test -n "${REPOSITORY:?set the variable IMAGE_REPOSITORY}"
 
   image:
     needs: version
@@ -33,10 +30,12 @@ jobs:
           - {runner: ubuntu-24.04, architecture: amd64}
           - {runner: ubuntu-24.04-arm, architecture: arm64}
     runs-on: ${{ matrix.runner }}
-    env:
-      IMAGE: ${{ needs.version.outputs.image }}-${{ matrix.architecture }}
     steps:
       - uses: actions/checkout@v4
+      # Each job names the image itself. GitHub drops a job's output that holds a secret, as the user's name is.
+      - env:
+          REPOSITORY: ${{ vars.IMAGE_REPOSITORY }}
+        run: echo "IMAGE=$REPOSITORY:${GITHUB_REF_NAME#v}-${{ matrix.architecture }}" >>"$GITHUB_ENV"
       - run: docker build --tag "$IMAGE" . && docker run --rm "$IMAGE" --version
       - env:
           USERNAME: ${{ secrets.REGISTRY_USERNAME }}
@@ -65,9 +64,10 @@ jobs:
     runs-on: ubuntu-latest
     permissions:
       contents: write
-    env:
-      IMAGE: ${{ needs.version.outputs.image }}
     steps:
+      - env:
+          REPOSITORY: ${{ vars.IMAGE_REPOSITORY }}
+        run: echo "IMAGE=$REPOSITORY:${GITHUB_REF_NAME#v}" >>"$GITHUB_ENV"
       - env:
           USERNAME: ${{ secrets.REGISTRY_USERNAME }}
           PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}

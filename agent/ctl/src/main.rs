@@ -31,7 +31,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exits 0 on success, 78 on invalid input, and 1 on any other failure."
+    after_help = "Example:\n  hybridctl plan fleet.yaml\n\nExits 0 on success, 78 on invalid input, and 1 on any other failure."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -85,7 +85,10 @@ enum Command {
     Schema,
     /// Print completions for a shell
     #[command(after_help = "Example:\n  source <(hybridctl completions bash)")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that is to read them
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Bad input, with every problem in it.

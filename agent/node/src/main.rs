@@ -24,7 +24,11 @@ const EXIT_INVALID: u8 = 78;
 
 /// Joins this Bottlerocket machine to Amazon EKS as a hybrid node, and keeps it one.
 #[derive(Parser)]
-#[command(version, args_override_self = true)]
+#[command(
+    version,
+    args_override_self = true,
+    after_help = "Example, from the admin or control container:\n  apiclient exec hybrid-setup hybrid-agent doctor"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -42,18 +46,23 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Join the node and keep it joined (the default)
+    #[command(
+        after_help = "Example:\n  hybrid-agent run\n\nBottlerocket runs this when it starts the host container."
+    )]
     Run {
         /// Do what can be done now, then exit 0 (configured), 75 (waiting or degraded) or 78 (invalid)
         #[arg(long)]
         once: bool,
     },
     /// Show what the last pass found; exits 0 when the node is configured
+    #[command(after_help = "Example:\n  apiclient exec hybrid-setup hybrid-agent status --json")]
     Status {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Find out why the node has not joined; exits 0 when no check fails
+    #[command(after_help = "Example:\n  apiclient exec hybrid-setup hybrid-agent doctor")]
     Doctor {
         /// Print JSON
         #[arg(long)]

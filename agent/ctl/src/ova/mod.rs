@@ -25,6 +25,7 @@ pub struct Arguments {
     /// Settings with no secret in them, such as a pool's from `render`
     #[arg(long, value_name = "POOL.toml")]
     settings: PathBuf,
+    /// Where to write the baked OVA
     #[arg(long, value_name = "NEW.ova")]
     out: PathBuf,
     #[command(flatten)]

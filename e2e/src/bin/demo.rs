@@ -1,7 +1,9 @@
-//! `cargo demo`: the real agent joins a simulated host by each provider.
+//! `cargo demo`: the real agent joins a simulated host by each provider, and `hybridctl` changes a small fleet.
 
+use hybrid_e2e::estate::Estate;
 use hybrid_e2e::settings_file::{PKI, SettingsFile, native_user_data, user_data_change};
-use hybrid_e2e::sim::{Machine, Unit, model::full_name};
+use hybrid_e2e::sim::{ImageFault, Machine, Unit, model::full_name};
+use serde_json::json;
 
 /// Tells what happens on a machine, as it happens.
 struct Narrator {
@@ -55,7 +57,79 @@ fn join(machine: &Machine) -> String {
 }
 
 fn main() {
-    println!("Building the agent, to run it on simulated Bottlerocket hosts...");
+    println!("Building the programs, to run them on simulated Bottlerocket hosts...");
+    single_machines();
+    fleet();
+}
+
+fn fleet() {
+    println!("\n== A fleet of three ==");
+    let site = Machine::default();
+    let mut estate = Estate::new(&site, &["web-01"], &["db-01", "db-02"]);
+    estate.edit(json!({"defaults": {"image": "registry.example/hybrid-agent:1"}}));
+    let others = [site.neighbour(), site.neighbour()];
+    let machines = [
+        ("web-01", &site),
+        ("db-01", &others[0]),
+        ("db-02", &others[1]),
+    ];
+    for (name, machine) in machines {
+        machine.world().images.insert(
+            "registry.example/hybrid-agent:typo".into(),
+            ImageFault::Missing,
+        );
+        machine.boot(&estate.settings(name));
+    }
+    for (_, machine) in machines {
+        let node = machine.joined();
+        site.world()
+            .cloud
+            .nodes
+            .entry(node.name.clone())
+            .or_insert(node);
+    }
+    site.wait("all three report", || {
+        estate
+            .run("status")
+            .out
+            .contains("3 configured")
+            .then_some(())
+    });
+    let show = |estate: &Estate, title: &str, line: &str, code: i32| {
+        let (command, flags) = line.split_once(' ').unwrap_or((line, ""));
+        println!("\n{title}\n$ hybridctl {command} fleet.yaml {flags}");
+        let mut program = estate.command(line);
+        let status = program
+            .stdout(std::io::stdout())
+            .stderr(std::io::stdout())
+            .status()
+            .unwrap();
+        assert_eq!(status.code(), Some(code));
+    };
+    show(&estate, "Each agent reports on its own Node.", "status", 0);
+    estate.edit(json!({"pools": {"db": {"labels": {"tier": "gold"}, "kubelet": {"config": {"maxPods": 60}}}}}));
+    show(
+        &estate,
+        "The operator gives the pool db a label and a kubelet option.",
+        "apply --yes",
+        0,
+    );
+    estate.edit(json!({"defaults": {"image": "registry.example/hybrid-agent:typo"}}));
+    show(
+        &estate,
+        "The operator mistypes the agent's image. Here a trial takes 15 s, and not 5 minutes.",
+        "apply --yes",
+        1,
+    );
+    show(
+        &estate,
+        "The one node that tried it has gone back by itself.",
+        "status",
+        0,
+    );
+}
+
+fn single_machines() {
     let mut ssm = Narrator::new("SSM", Machine::default().holding(&[Unit::Control]));
     ssm.step(
         "The machine boots. The control container is still starting.",

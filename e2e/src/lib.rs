@@ -6,12 +6,15 @@ pub mod binaries;
 pub mod cloud;
 pub mod estate;
 pub mod http;
+pub mod manual;
 pub mod ova;
 pub mod pki;
 pub mod samples;
 pub mod settings_file;
 pub mod sim;
 pub mod tls;
+
+pub use manual::documented;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use std::path::{Path, PathBuf};
@@ -46,20 +49,6 @@ pub fn copy_examples(to: &Path) {
             .unwrap()
             .success()
     );
-}
-
-/// The one `sh`, `yaml` or `console` block of a page in `docs` that holds `marker`.
-pub fn documented(page: &str, marker: &str) -> String {
-    let text = std::fs::read_to_string(repository().join("docs").join(page)).unwrap();
-    let fenced = text.split("```").skip(1).step_by(2);
-    let blocks = fenced.filter_map(|block| {
-        ["sh\n", "yaml\n", "console\n"]
-            .iter()
-            .find_map(|kind| block.strip_prefix(kind))
-    });
-    let found: Vec<&str> = blocks.filter(|block| block.contains(marker)).collect();
-    assert_eq!(found.len(), 1, "{marker}");
-    found[0].into()
 }
 
 pub fn gunzip(bytes: &[u8]) -> String {

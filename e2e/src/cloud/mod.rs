@@ -41,6 +41,8 @@ pub struct Cloud {
     /// Each instance's activation.
     pub instances: BTreeMap<String, String>,
     pub sessions: Vec<Session>,
+    /// Added to the numbers in keys, so that several machines' sessions can go into one list.
+    pub first_serial: usize,
     pub session_life: SignedDuration,
     pub reachable: bool,
     pub nodes: BTreeMap<String, Node>,
@@ -94,6 +96,7 @@ impl Default for Cloud {
             activations: vec![ssm::Activation::new(ACTIVATION_ID, ACTIVATION_CODE)],
             instances: BTreeMap::new(),
             sessions: Vec::new(),
+            first_serial: 0,
             session_life: SignedDuration::from_hours(1),
             reachable: true,
             nodes: BTreeMap::new(),
@@ -124,7 +127,7 @@ impl Cloud {
     }
 
     pub fn open_session(&mut self, name: &str) -> Session {
-        let serial = self.sessions.len() + 1;
+        let serial = self.first_serial + self.sessions.len() + 1;
         let session = Session {
             key_id: format!("FAKEACCESSKEYID{serial:05}"),
             secret: format!("fake/{SECRET_MARKER}+key/{serial}"),

@@ -70,7 +70,7 @@ impl Machine {
         let (other, ours) = (Self::default(), self.world());
         let mut theirs = other.world();
         theirs.environment = ours.environment.clone();
-        theirs.store.public_roots = ours.store.public_roots.clone();
+        theirs.store.public_roots += &ours.store.public_roots;
         theirs.cloud.trust_anchors = ours.cloud.trust_anchors.clone();
         theirs.cloud.cluster_url = ours.cloud.cluster_url.clone();
         theirs.cloud.cluster_certificate = ours.cloud.cluster_certificate.clone();

@@ -20,6 +20,7 @@ mod inventory;
 mod joining;
 mod kills;
 mod kubelet;
+mod manual;
 mod node_config;
 mod outages;
 mod ova;

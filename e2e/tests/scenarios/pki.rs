@@ -2,7 +2,7 @@
 
 use crate::folder::Folder;
 use crate::support::*;
-use hybrid_e2e::documented;
+use hybrid_e2e::manual::{documented, transcript, unseen};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
@@ -34,18 +34,11 @@ fn says(folder: &Folder, line: &str, code: i32, text: &str) {
     assert!(said.0 == code && said.1.contains(text), "{text}: {said:?}");
 }
 
-/// Runs the commands of a block, whose output must be as it shows but for the digits of dates.
+/// Runs the commands of a block, whose output must be as it shows.
 fn replay(folder: &Folder, page: &str, marker: &str) {
-    let undated = |text: &str| {
-        regex_lite::Regex::new(r"\d{4}-\d\d-\d\d")
-            .unwrap()
-            .replace_all(text, "DATE")
-            .into_owned()
-    };
-    for step in documented(page, marker).split("$ ").skip(1) {
-        let (line, shown) = step.split_once('\n').unwrap();
-        let (code, said) = folder.shell(line);
-        assert_eq!((code, undated(&said)), (0, undated(shown)));
+    for (command, shown) in transcript(page, marker) {
+        let (code, said) = folder.shell(&command);
+        assert!(code == 0 && unseen(&shown, &said).is_empty(), "{said}");
     }
 }
 

@@ -6,12 +6,14 @@ mod cluster;
 mod container;
 mod container_updates;
 mod control_plane;
+mod drill;
 mod ec2;
 mod ec2_front;
 mod enrollment;
 mod failures;
 mod interruptions;
 mod kubelet_options;
+mod operator;
 mod plan_speed;
 mod programs;
 mod reports;
@@ -20,6 +22,7 @@ mod rollouts;
 mod site;
 mod status_speed;
 mod vault;
+mod vms;
 mod vsphere;
 
 use std::process::ExitCode;
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
         Some("plan-speed") => Some(plan_speed::run as fn()),
         Some("status-speed") => Some(status_speed::run as fn()),
         Some("enrollment") => Some(enrollment::run as fn()),
+        Some("drill") => Some(drill::run as fn()),
         Some("ec2") => Some(ec2::run as fn()),
         Some("vsphere") => Some(vsphere::run as fn()),
         _ => None,

@@ -1,8 +1,8 @@
 //! A fleet that takes updates, on the real API server. `web-01` joins by SSM and has the real kubelet.
 
-use crate::control_plane::{ControlPlane, USERS, create, get, until_conditions};
+use crate::control_plane::{ControlPlane, USERS, get, until_conditions};
 use crate::reports::grant_documented_roles;
-use hybrid_e2e::cloud::ADMIN_TOKEN;
+use hybrid_e2e::cloud::{ADMIN_TOKEN, Node};
 use hybrid_e2e::estate::Estate;
 use hybrid_e2e::sim::{Machine, assert_no_secret};
 use hybrid_e2e::tls::Client;
@@ -52,12 +52,7 @@ impl Site {
         for (name, machine) in &site.machines {
             let node = machine.joined();
             if name != "web-01" {
-                let mut object = node.object(json!({"type": "Ready", "status": "True"}));
-                object["metadata"] = json!({"name": name, "labels": node.labels});
-                create(object);
-                let (client, name, weak) =
-                    (site.plane.client(), name.clone(), Arc::downgrade(machine));
-                std::thread::spawn(move || renew_lease(&client, &name, &weak));
+                stand_in_for_kubelet(site.plane.client(), machine, &node);
             }
             until_conditions(machine, &node.name, &["Ready", "HybridAgentReady"]);
         }
@@ -99,7 +94,26 @@ impl Site {
     }
 }
 
-/// For a kubelet that is only simulated, as long as it works.
+/// Registers the Node of a kubelet that is only simulated, and renews its Lease for as long as that works.
+pub fn stand_in_for_kubelet(client: Client, machine: &Arc<Machine>, node: &Node) {
+    let mut object = node.object(json!({"type": "Ready", "status": "True"}));
+    object["metadata"] = json!({"name": node.name, "labels": node.labels});
+    assert_eq!(
+        client
+            .send(
+                ADMIN_TOKEN,
+                "POST",
+                "/api/v1/nodes",
+                "application/json",
+                &object
+            )
+            .0,
+        201
+    );
+    let (name, weak) = (node.name.clone(), Arc::downgrade(machine));
+    std::thread::spawn(move || renew_lease(&client, &name, &weak));
+}
+
 fn renew_lease(client: &Client, name: &str, machine: &Weak<Machine>) {
     while let Some(works) = machine
         .upgrade()

@@ -1,13 +1,15 @@
 //! The `hybridctl` and `govc` commands of `docs/vsphere.md`, against vcsim.
 
 use crate::programs::{command, daemon, put, run as sh, work};
-use hybrid_e2e::documented;
+use hybrid_e2e::manual::{documented, transcript};
 
 const GOVC: &str = "env GOVC_URL=https://user:pass@127.0.0.1:8989/sdk GOVC_INSECURE=1 GOVC_DATASTORE=LocalDS_0 \
     GOVC_RESOURCE_POOL=/DC0/host/DC0_C0/Resources GOVC_NETWORK=DC0_DVPG0";
 
 pub fn run() {
     hybrid_e2e::copy_examples(&work(""));
+    put("fleet.yaml", documented("vsphere.md", "defaults:"));
+    sh("cp fleet/lab.json fleet/activation.secret .");
     // vcsim knows no NVMe controller.
     hybrid_e2e::ova::build(&work(""), 1, |descriptor| {
         descriptor
@@ -27,7 +29,11 @@ pub fn run() {
     .map(|marker| documented("vsphere.md", marker));
     put(
         "steps.sh",
-        format!("PATH=$HYBRID_BIN_DIR:$PATH\n{}", blocks.concat()),
+        format!(
+            "PATH=$HYBRID_BIN_DIR:$PATH\n{}\n{}",
+            transcript("vsphere.md", "$ hybridctl render")[1].0,
+            blocks.concat()
+        ),
     );
     print!("{}", sh(&format!("{GOVC} bash -euo pipefail steps.sh")));
     for node in ["web-01", "web-02"] {

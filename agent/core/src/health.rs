@@ -1,10 +1,9 @@
 //! What a pass found, with its findings kept whole. A [`Status`] is the same in words.
 
-use crate::enrollment::Renewal;
 use crate::finding::{Code, Finding, Severity};
 use crate::pki::Certificate;
 use crate::spec::Provider;
-use crate::status::{State, Status};
+use crate::status::{Renewal, State, Status};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

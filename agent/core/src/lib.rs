@@ -12,7 +12,7 @@ pub mod cluster;
 mod compat;
 pub mod doctor;
 pub mod document;
-pub mod enrollment;
+mod enrollment;
 pub mod finding;
 pub mod fleet;
 mod health;

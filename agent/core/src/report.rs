@@ -1,8 +1,7 @@
 //! What the agent says of itself on its Node, as JSON in an annotation.
 
-use crate::enrollment::Renewal;
 use crate::names::is_uuid;
-use crate::status::Status;
+use crate::status::{Renewal, Status};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -6,6 +6,18 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
+/// How a node that enrolls stands with its CA.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Renewal {
+    /// When the next one begins. `None` until the node has its first certificate.
+    pub due_at: Option<Timestamp>,
+    /// A node that is off, or cut off, for longer needs a new token.
+    pub recoverable_until: Option<Timestamp>,
+    /// It is failing, and the status says why.
+    pub failing: bool,
+}
+
 /// From best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -1,9 +1,8 @@
 //! `hybrid-agent status`.
 
 use crate::{console, host::Host, host::lock};
-use hybrid_core::enrollment::Renewal;
 use hybrid_core::machine::{recorded_renewal, recorded_status};
-use hybrid_core::status::{State, Status};
+use hybrid_core::status::{Renewal, State, Status};
 
 use serde::Serialize;
 use std::process::ExitCode;

@@ -97,7 +97,8 @@ fn fleet() {
     });
     let show = |estate: &Estate, title: &str, line: &str, code: i32| {
         let (command, flags) = line.split_once(' ').unwrap_or((line, ""));
-        println!("\n{title}\n$ hybridctl {command} fleet.yaml {flags}");
+        let typed = format!("hybridctl {command} fleet.yaml {flags}");
+        println!("\n{title}\n$ {}", typed.trim_end());
         let mut program = estate.command(line);
         let status = program
             .stdout(std::io::stdout())

@@ -53,18 +53,6 @@ pub enum Fate {
     Refused(String),
 }
 
-/// How a node that enrolls stands with its CA.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Renewal {
-    /// When the next one begins. `None` until the node has its first certificate.
-    pub due_at: Option<Timestamp>,
-    /// A node that is off, or cut off, for longer needs a new token.
-    pub recoverable_until: Option<Timestamp>,
-    /// It is failing, and the status says why.
-    pub failing: bool,
-}
-
 fn to_pem<S: Serializer>(pair: &Pair, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(pair.pem().expose())
 }

@@ -8,6 +8,5 @@ mod holdings;
 mod vault;
 
 pub(crate) use conversation::Enroller;
-pub use holdings::Renewal;
 pub(crate) use holdings::{Held, Holdings};
 pub(crate) use vault::reword;

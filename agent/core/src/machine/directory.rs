@@ -4,12 +4,12 @@ use crate::bottlerocket::container::{ENROLLMENT, LAST_VALID, RECORD, STATE, STAT
 use crate::bottlerocket::host::{FileData, HostView, Os, Seen};
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::Settings;
-use crate::enrollment::{Enroller, Holdings, Renewal};
+use crate::enrollment::{Enroller, Holdings};
 use crate::finding::{Code, Finding};
 use crate::health::{Recorded, expired_since};
 use crate::reconcile::{Action, Record};
 use crate::secret::Secret;
-use crate::status::{State, Status};
+use crate::status::{Renewal, State, Status};
 use crate::stored::{self, FORMAT, Stored};
 use crate::userdata::{Adopted, Context, Sources};
 use jiff::Timestamp;

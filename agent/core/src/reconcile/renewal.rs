@@ -5,13 +5,13 @@ use super::choice;
 use super::pass::Pass;
 use super::remote::{Pace, Remote};
 use super::session::{self, Need, Verdict};
-use crate::enrollment::{Enroller, Held, Holdings, Renewal, reword};
+use crate::enrollment::{Enroller, Held, Holdings, reword};
 use crate::finding::{Code, Finding};
 use crate::network::{Call, CallError, Response};
 use crate::pki::Pair;
 use crate::provider::claim::Claim;
 use crate::spec::Spec;
-use crate::status::State;
+use crate::status::{Renewal, State};
 use crate::timing::Now;
 use std::time::Duration;
 

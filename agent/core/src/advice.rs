@@ -18,6 +18,7 @@ pub fn unsupported_os(os: &Os) -> Option<Finding> {
     })
 }
 
+/// Kept for callers of an earlier release.
 pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
     on_machine(spec, live, Build::default())
 }
@@ -98,6 +99,7 @@ pub(crate) fn on_machine(spec: &Spec, live: &Settings, build: Build) -> Vec<Find
 }
 
 /// Values that the API takes, and on which kubelet exits.
+/// Kept for callers of an earlier release.
 pub fn on_kubelet(known: &Settings) -> Vec<Finding> {
     let objections = objections::to_values(known, Build::default()).into_iter();
     let findings = objections.map(|objection| objection.finding);

@@ -10,6 +10,12 @@ use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+/// What a NodeConfig may leave to `DescribeCluster`.
+pub(crate) const DISCOVERED: [&str; 3] = [
+    settings::API_SERVER,
+    settings::CLUSTER_CERTIFICATE,
+    settings::CLUSTER_DNS,
+];
 const ECR_PROVIDER: &str = "kubernetes.credential-providers.ecr-credential-provider";
 
 /// EKS puts cluster DNS at address 10 of the service CIDR.

@@ -1,11 +1,20 @@
-//! Methods of release 0.1.0 that the programs no longer call.
+//! Methods of earlier releases that the programs no longer call.
 
+use crate::aws::{Endpoints, Service, session::SessionRequest};
+use crate::bottlerocket::host::Observed;
 use crate::document::tree::Element;
 use crate::finding::Finding;
 use crate::pki::Pair;
 use crate::provider::roles_anywhere::Setup;
+use crate::spec::Spec;
 use crate::status::{State, Status};
 use crate::userdata::Adopted;
+
+impl Service {
+    pub fn default_url(self, region: &str) -> String {
+        Endpoints::default().url(self, region)
+    }
+}
 
 impl Element {
     /// [`Code::at`](crate::finding::Code::at), for a code that is given as text.
@@ -28,6 +37,16 @@ impl Pair {
 }
 
 impl Setup {
+    /// What the helper would ask AWS for with this pair.
+    pub fn session_request(
+        &self,
+        spec: &Spec,
+        seen: &Observed,
+        pair: &Pair,
+    ) -> Result<SessionRequest, Finding> {
+        self.request(spec, seen.settings, seen.host, pair)
+    }
+
     /// What may make AWS or EKS refuse the helper's sessions.
     pub fn doubts(&self, node_name: &str) -> Vec<Finding> {
         self.warnings(node_name)

@@ -18,7 +18,7 @@ pub struct Health {
     pub node_name: Option<String>,
     pub credentials_expire_at: Option<Timestamp>,
     pub certificate_expires_at: Option<Timestamp>,
-    pub certificate_starts_at: Option<Timestamp>,
+    pub(crate) certificate_starts_at: Option<Timestamp>,
     /// `None` unless the node enrolls.
     pub renewal: Option<Renewal>,
 }

@@ -6,6 +6,9 @@ use crate::finding::{Code, Finding};
 use crate::spec::{Provider, Spec};
 use crate::{cluster, names};
 
+/// Starts the provider ID of every hybrid node.
+pub const PROVIDER_ID_PREFIX: &str = "eks-hybrid:///";
+
 pub fn hybrid_labels(provider: Provider) -> [(&'static str, &'static str); 2] {
     [
         ("eks.amazonaws.com/compute-type", "hybrid"),
@@ -70,7 +73,7 @@ pub fn usual_provider_id(
     let region = known.text(settings::REGION).or(region);
     let region = region.filter(|region| names::is_region(region));
     let region = region.ok_or_else(|| missing(settings::REGION))?;
-    Ok(format!("eks-hybrid:///{region}/{cluster}/{name}"))
+    Ok(format!("{PROVIDER_ID_PREFIX}{region}/{cluster}/{name}"))
 }
 
 pub(crate) fn cluster_name(known: &Settings) -> Result<&str, Finding> {
@@ -88,7 +91,7 @@ fn missing(key: &str) -> Finding {
 fn chosen_provider_id<'a>(live: &'a Settings, name: &str) -> Option<&'a str> {
     let id = live.text(settings::PROVIDER_ID)?;
     let old_name = live.text(settings::NODE_NAME).filter(|old| *old != name);
-    let follows_old_name = id.starts_with("eks-hybrid:///") && id.rsplit('/').next() == old_name;
+    let follows_old_name = id.starts_with(PROVIDER_ID_PREFIX) && id.rsplit('/').next() == old_name;
     // The API lets a line break through, and kubelet's YAML takes the value unquoted.
     let one_word = !id.contains(char::is_whitespace);
     (one_word && !id.starts_with("aws://") && !follows_old_name).then_some(id)

@@ -88,6 +88,10 @@ pub struct NodeView {
 }
 
 impl NodeView {
+    pub(crate) fn read_report(&self) -> Option<crate::report::Report> {
+        crate::report::Report::read(self.report.as_deref()?).ok()
+    }
+
     pub fn read(object: &Value) -> Option<Self> {
         let metadata = &object["metadata"];
         let labels = metadata["labels"].as_object().into_iter().flatten();

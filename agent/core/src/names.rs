@@ -64,6 +64,10 @@ pub fn is_cluster_name(text: &str) -> bool {
     made_of(text, "-_.", 1..=100) && text.starts_with(|c: char| c.is_ascii_alphanumeric())
 }
 
+pub fn is_vault_token(text: &str) -> bool {
+    made_of(text, "._-", 1..=4096)
+}
+
 pub fn is_label_value(text: &str) -> bool {
     text.is_empty() || (made_of(text, "-_.", 1..=63) && has_plain_ends(text))
 }

@@ -3,9 +3,9 @@
 
 use crate::aws::Service;
 use crate::bottlerocket::host::HostView;
-use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::path::{CA_BUNDLE, HostPath};
 use crate::bottlerocket::settings::{
-    API_SERVER, CLUSTER_CERTIFICATE, NAME_SERVERS, PROXY, Settings, comparable, items,
+    API_SERVER, CLUSTER_CERTIFICATE, NAME_SERVERS, PROXY, SEARCH_LIST, Settings, comparable, items,
 };
 use crate::bottlerocket::{kubelet, registry};
 use crate::kubernetes::Access;
@@ -15,13 +15,13 @@ use crate::{pki, text};
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-const CA_BUNDLE: &str = "/etc/pki/tls/certs/ca-bundle.crt";
 const HOSTS: &str = "network.hosts";
-const SEARCH_LIST: &str = "dns.search-list";
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Rehearsal {
+    /// The hash of the offer that has the new values.
+    pub(crate) offer: String,
     /// The host's, as they would be. They name the proxy.
     pub settings: Settings,
     /// The host's CA bundle as it would be, in PEM.
@@ -55,6 +55,7 @@ pub struct Image {
 impl Rehearsal {
     /// `guard` is the image that a roll-back needs.
     pub(crate) fn new(
+        offer: &str,
         live: &Settings,
         mut settings: Settings,
         guard: &str,
@@ -89,6 +90,7 @@ impl Rehearsal {
             Provider::RolesAnywhere => Service::RolesAnywhere,
         };
         Self {
+            offer: offer.into(),
             authorities: authorities(live, &settings, host),
             names: changes_names.then(|| {
                 Names::of(
@@ -116,7 +118,7 @@ fn authorities(live: &Settings, new: &Settings, host: &dyn HostView) -> String {
         )
     };
     let ders = |certificates: Vec<pki::Certificate>| certificates.into_iter().map(|its| its.der);
-    // One by one, since a certificate that we cannot parse must not cost the others.
+    // As bytes, since a certificate that we cannot parse must not cost the others.
     let on_host =
         pem::parse_many(host.file(&HostPath::known(CA_BUNDLE)).bytes()).unwrap_or_default();
     let mut all = BTreeSet::from_iter(on_host.into_iter().map(pem::Pem::into_contents));
@@ -186,9 +188,9 @@ impl Image {
         let reference = digest.unwrap_or(tag);
         let roots = registry::usable_urls(name, settings).into_iter();
         // host-ctr looks a login up under the registry's own name, even for a mirror.
-        let lists = ["credentials", "creds"]
+        let lists = [registry::LOGINS, registry::LOGINS_ALIAS]
             .into_iter()
-            .filter_map(|list| settings.get(&format!("container-registry.{list}")));
+            .filter_map(|list| settings.get(list));
         let entry = lists.flat_map(items).find(|entry| {
             entry["registry"].as_str().map(registry::served_by)
                 == Some(registry::served_by(registry))

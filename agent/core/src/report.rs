@@ -87,7 +87,7 @@ pub(crate) fn shortened(line: &str) -> &str {
 }
 
 impl Report {
-    pub(crate) fn new(mut status: Status, machine: Option<String>, at: Timestamp) -> Self {
+    pub(crate) fn new(mut status: Status, at: Timestamp) -> Self {
         status.reason =
             Vec::from_iter(status.reason.lines().take(MOST_LINES).map(shortened)).join("\n");
         status.warnings = status
@@ -101,7 +101,7 @@ impl Report {
             status,
             running: true,
             version: env!("CARGO_PKG_VERSION").into(),
-            machine,
+            machine: None,
             at,
             update: None,
             renewal: None,

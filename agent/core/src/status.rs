@@ -10,7 +10,7 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Renewal {
-    /// When the next one begins. `None` until the node has its first certificate.
+    /// When the next one begins. `None` while the node has no valid certificate from Vault as it is now set up.
     pub due_at: Option<Timestamp>,
     /// A node that is off, or cut off, for longer needs a new token.
     pub recoverable_until: Option<Timestamp>,

@@ -1,6 +1,7 @@
 //! What the suite makes in the AWS account. Each thing carries its owner, so that removal needs no memory.
 
 use crate::config::{Config, Machine};
+use crate::kubectl::{Cluster, OWNER};
 use crate::{failures, kubectl};
 use anyhow::Context;
 use aws_config::timeout::TimeoutConfig;
@@ -12,8 +13,6 @@ use aws_sdk_ssm::types::InstanceInformationStringFilter;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use std::time::Duration;
 
-/// A tag and a Node label, whose value is the owner: one machine of one run.
-pub const OWNER: &str = "hybrid-e2e";
 const CLUSTER_TAG: &str = "hybrid-e2e-cluster";
 
 pub struct Account {
@@ -21,13 +20,6 @@ pub struct Account {
     ec2: aws_sdk_ec2::Client,
     eks: aws_sdk_eks::Client,
     ssm: aws_sdk_ssm::Client,
-}
-
-pub struct Cluster {
-    pub version: String,
-    pub endpoint: String,
-    pub authority: String,
-    pub cidr: String,
 }
 
 impl Account {

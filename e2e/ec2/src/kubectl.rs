@@ -1,9 +1,18 @@
 //! The cluster, through the `kubectl` and current context of whoever runs the suite.
 
-use crate::account::{Cluster, OWNER};
 use crate::failures;
 use anyhow::{Context, ensure};
 use serde_json::Value;
+
+/// A tag and a Node label, whose value is the owner: one machine of one run.
+pub const OWNER: &str = "hybrid-e2e";
+
+pub struct Cluster {
+    pub version: String,
+    pub endpoint: String,
+    pub authority: String,
+    pub cidr: String,
+}
 
 pub async fn run(arguments: &[&str]) -> anyhow::Result<String> {
     let mut command = tokio::process::Command::new("kubectl");

@@ -1,7 +1,8 @@
 //! The life of one machine.
 
-use crate::account::{Account, Cluster, OWNER};
+use crate::account::Account;
 use crate::config::Machine;
+use crate::kubectl::{Cluster, OWNER};
 use crate::user_data::{self, Credentials};
 use crate::{Options, failures, kubectl};
 use anyhow::{Context, anyhow, ensure};

@@ -1,7 +1,7 @@
 //! A machine's first-boot settings.
 
-use crate::account::{Cluster, OWNER};
 use crate::config::{Config, read};
+use crate::kubectl::{Cluster, OWNER};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::{CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
 use serde_json::{Value, json};

@@ -50,7 +50,7 @@ pub struct Cloud {
     pub refused_names: BTreeSet<String>,
     /// By their paths.
     pub objects: BTreeMap<String, serde_json::Value>,
-    /// The second in which kubelet last did so.
+    /// The second in which kubelet last renewed its Lease.
     pub lease_renewed_at: i64,
     pub events: Vec<serde_json::Value>,
     /// The method and path of each request that a node has made of the cluster.

@@ -5,6 +5,7 @@ use crate::http::Request;
 use crate::sha256;
 use aws_lc_rs::hmac;
 use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use std::collections::BTreeMap;
 
 /// The keys of the person who runs `hybridctl` or the EC2 suite.
@@ -24,11 +25,12 @@ pub struct Claim {
 }
 
 fn escape(text: &str) -> String {
-    let byte = |b: u8| match b.is_ascii_alphanumeric() || b"-_.~".contains(&b) {
-        true => char::from(b).to_string(),
-        false => format!("%{b:02X}"),
-    };
-    text.bytes().map(byte).collect()
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'_')
+        .remove(b'.')
+        .remove(b'~');
+    utf8_percent_encode(text, RESERVED).to_string()
 }
 
 impl Claim {

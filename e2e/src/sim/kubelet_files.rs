@@ -1,7 +1,7 @@
 //! Kubelet's config, environment, kubeconfig and unit.
 
 use super::datastore::Datastore;
-use super::render::{
+use super::paths::{
     CLUSTER_CA, IMAGE_PROVIDERS, KUBECONFIG, KUBELET_CONFIG, PROVIDER_PROGRAMS,
     SERVING_CERTIFICATE, SERVING_KEY,
 };

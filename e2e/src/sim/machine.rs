@@ -1,13 +1,14 @@
 //! A simulated host as a test or an operator sees it.
 
-use super::boot::ON_DISK;
+use super::leaks::assert_no_secret;
 use super::model::Os;
-use super::network::Network;
 use super::render::AWS_CREDENTIALS;
+use super::world::boot::ON_DISK;
+use super::world::network::Network;
 use super::world::{Shared, Unit, World};
 use super::writes::write_now;
-use crate::cloud::{Node, SECRET_MARKER, Session};
-use crate::{base64, http, poll};
+use crate::cloud::{Node, Session};
+use crate::{http, poll};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -300,6 +301,7 @@ impl Machine {
     }
 
     /// A number from the running agent's file of that name in `/proc`, summed over its threads.
+    /// Only the counts of switches and of bytes are a thread's own.
     pub fn agent_figure(&self, file: &str, name: &str) -> u64 {
         let threads =
             std::fs::read_dir(format!("/proc/{}/task", self.world().agent.pid().unwrap())).unwrap();
@@ -313,7 +315,12 @@ impl Machine {
                 .parse::<u64>()
                 .unwrap()
         };
-        threads.flatten().map(figure).sum()
+        let figures = threads.flatten().map(figure);
+        if name.to_lowercase().contains("rss") {
+            figures.max().unwrap()
+        } else {
+            figures.sum()
+        }
     }
 
     /// Stops the agent, and has a fresh one do all that it can. Gives its exit code.
@@ -324,39 +331,11 @@ impl Machine {
     }
 }
 
-/// The forms in which `secret` can show: as it is, and inside base64 at each alignment.
-pub fn disguises(secret: &str) -> Vec<String> {
-    let encoded = (0..3).map(|shift| {
-        let whole_groups = (secret.len() - shift) / 3 * 3;
-        base64(&secret.as_bytes()[shift..shift + whole_groups])
-    });
-    encoded.chain([secret.into()]).collect()
-}
-
-#[track_caller]
-pub fn assert_no_secret(output: &str) {
-    let secrets = [
-        SECRET_MARKER,
-        crate::settings_file::ACTIVATION_CODE,
-        "PRIVATE KEY-----",
-    ];
-    let keys = crate::pki::private_parts();
-    for form in secrets
-        .into_iter()
-        .chain(keys.iter().map(String::as_str))
-        .flat_map(disguises)
-    {
-        assert!(
-            !output.contains(&form),
-            "a secret shows as {form} in:\n{output}"
-        );
-    }
-}
-
 impl Drop for Machine {
     fn drop(&mut self) {
         self.world().power_off();
         if !std::thread::panicking() {
+            assert!(!self.shared.is_poisoned(), "the simulator has panicked");
             assert_no_secret(&self.console());
             let world = self.world();
             assert_no_secret(&format!("{:?} {:?}", world.cloud.nodes, world.cloud.events));

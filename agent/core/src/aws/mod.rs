@@ -26,10 +26,6 @@ impl Service {
             Service::Sts => "sts",
         }
     }
-
-    pub fn default_url(self, region: &str) -> String {
-        Endpoints::default().url(self, region)
-    }
 }
 
 /// The start of a partition's region names, its domain, and its domain for IPv4 and IPv6 together.

@@ -7,9 +7,17 @@ use crate::pki::Pair;
 use crate::secret::{Secret, fingerprint};
 use crate::text::{redacted, to_base64};
 use jiff::Timestamp;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 use std::collections::BTreeMap;
-use url::{Position, Url, form_urlencoded};
+use url::{Position, Url};
+
+/// A signature wants all but RFC 3986's unreserved characters encoded.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SessionRequest {
@@ -76,14 +84,9 @@ impl SessionRequest {
             ("roleArn", &self.role_arn),
             ("trustAnchorArn", &self.trust_anchor_arn),
         ];
-        let form = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(arns)
-            .finish();
-        // A signature wants RFC 3986, which differs from a form's encoding in these three.
-        let query = form
-            .replace('+', "%20")
-            .replace('*', "%2A")
-            .replace("%7E", "~");
+        let query = arns
+            .map(|(name, arn)| format!("{name}={}", utf8_percent_encode(arn, RESERVED)))
+            .join("&");
         url.set_query(Some(&query));
         let mut body = json!({"durationSeconds": self.duration_seconds});
         if let Some(name) = &self.session_name {

@@ -81,6 +81,9 @@ pub enum Seen {
 }
 
 impl Seen {
+    /// The one reason for being [`Seen::Unreadable`] that another try cannot change.
+    pub const NOT_REGULAR: &str = "it is not a regular file";
+
     pub fn bytes(&self) -> &[u8] {
         match self {
             Seen::File(data, _) => data.content.expose(),

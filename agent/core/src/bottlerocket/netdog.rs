@@ -30,7 +30,11 @@ pub struct Addressing {
     pub addresses: Vec<IpAddr>,
 }
 
-fn refuse(place: &Place, cause: impl Into<String>, remedy: impl Into<String>) -> Finding {
+pub(crate) fn refuse(
+    place: &Place,
+    cause: impl Into<String>,
+    remedy: impl Into<String>,
+) -> Finding {
     Code::BadNetwork.at(place, cause, remedy)
 }
 

@@ -6,6 +6,9 @@ use crate::text::redacted;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use std::fmt;
 
+/// Every CA that the host trusts.
+pub const CA_BUNDLE: &str = "/etc/pki/tls/certs/ca-bundle.crt";
+
 const WRITABLE: [&str; 8] = [
     "/etc",
     "/var",
@@ -56,7 +59,7 @@ const RENDERED: [(&str, &str); 17] = [
     ("/etc/motd", "motd"),
     ("/etc/network/hostname.env", "network.hostname"),
     ("/etc/network/proxy.env", "network.https-proxy"),
-    ("/etc/pki/tls/certs/ca-bundle.crt", "pki"),
+    (CA_BUNDLE, "pki"),
     (
         "/etc/systemd/system/kubelet.service.d/exec-start.conf",
         "kubernetes",
@@ -82,6 +85,11 @@ impl HostPath {
     /// A host container's persistent directory.
     pub fn of_container(name: &str) -> Self {
         Self::known(HOST_CONTAINERS).join(name)
+    }
+
+    /// Bottlerocket rewrites this before each start of that host container.
+    pub(crate) fn user_data_of(container: &str) -> Self {
+        Self::of_container(container).join(super::container::USER_DATA)
     }
 
     /// One of the agent's files that a reboot is to empty.

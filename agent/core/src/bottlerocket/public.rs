@@ -6,7 +6,6 @@ use crate::text;
 use serde_json::Value;
 
 pub fn is_public(key: &str, value: &Value) -> bool {
-    let has_no_login = |url: &Value| !url.to_string().contains(['@', '?']);
     match &segments(key)[..] {
         ["aws", "profile" | "region"]
         | ["boot" | "kernel" | "kubelet-device-plugins" | "motd", ..]
@@ -34,7 +33,7 @@ pub fn is_public(key: &str, value: &Value) -> bool {
         | ["kubernetes", "api-server"]
         | ["metrics", "metrics-url"]
         | ["network", "https-proxy"]
-        | ["updates", "metadata-base-url" | "targets-base-url"] => has_no_login(value),
+        | ["updates", "metadata-base-url" | "targets-base-url"] => !has_login(value),
         ["bootstrap-commands", _, "commands"] => {
             items(value).all(|command| command[1] == "ephemeral-storage")
         }
@@ -43,6 +42,11 @@ pub fn is_public(key: &str, value: &Value) -> bool {
         }
         path => model::has_plain_type(path),
     }
+}
+
+/// Before a URL's host, or as a token in its query.
+pub fn has_login(urls: &Value) -> bool {
+    urls.to_string().contains(['@', '?'])
 }
 
 fn has_only_public_keys(user_data: &str) -> bool {

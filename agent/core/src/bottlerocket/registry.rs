@@ -6,6 +6,8 @@ use crate::names::made_of;
 use std::collections::BTreeSet;
 
 pub(crate) const MIRRORS: &str = "container-registry.mirrors";
+pub(crate) const LOGINS: &str = "container-registry.credentials";
+pub(crate) const LOGINS_ALIAS: &str = "container-registry.creds";
 /// Where Bottlerocket's own containers come from.
 pub(crate) const DEFAULT_REGISTRY: &str = "public.ecr.aws";
 
@@ -54,6 +56,7 @@ pub(crate) fn served_by(registry: &str) -> &str {
 }
 
 /// The API roots of the mirrors, then of the registry itself, which containerd falls back on.
+/// Kept for callers of an earlier release.
 pub fn urls(image: &str, live: &Settings) -> Vec<String> {
     api_roots(image, live, |_| true)
 }

@@ -26,6 +26,7 @@ pub const NO_PROXY: &str = "network.no-proxy";
 pub const PROVIDER_ID: &str = "kubernetes.provider-id";
 pub const PROXY: &str = "network.https-proxy";
 pub const REGION: &str = "aws.region";
+pub(crate) const SEARCH_LIST: &str = "dns.search-list";
 pub const SERVER_TLS_BOOTSTRAP: &str = "kubernetes.server-tls-bootstrap";
 pub const TAINTS: &str = "kubernetes.node-taints";
 
@@ -34,6 +35,18 @@ pub fn key(table: &str, name: &str) -> String {
     let quote = if name.contains('.') { "\"" } else { "" };
     let dot = if table.is_empty() { "" } else { "." };
     [table, dot, quote, name, quote].concat()
+}
+
+pub(crate) fn container_key(container: &str, name: &str) -> String {
+    format!("host-containers.{container}.{name}")
+}
+
+/// The host container that this key belongs to.
+pub(crate) fn container_of(key: &str) -> Option<&str> {
+    match segments(key)[..] {
+        ["host-containers", name, _] => Some(name),
+        _ => None,
+    }
 }
 
 pub fn segments(key: &str) -> Vec<&str> {

@@ -3,7 +3,7 @@
 use crate::bottlerocket::host::DEFAULT_CONTAINER;
 use crate::bottlerocket::registry;
 use crate::bottlerocket::settings::{
-    CONTROL_ENABLED, CONTROL_SOURCE, CONTROL_USER_DATA, REGION, Settings, segments,
+    CONTROL_ENABLED, CONTROL_SOURCE, CONTROL_USER_DATA, REGION, Settings, container_key, segments,
 };
 use crate::document::yaml;
 use crate::finding::{Code, Finding, Findings};
@@ -21,7 +21,7 @@ pub fn agent(given: &Settings) -> Result<String, Finding> {
     let names: BTreeSet<&str> = names.collect();
     let runs_our_image = |name: &&&str| {
         given
-            .text(&format!("host-containers.{name}.source"))
+            .text(&container_key(name, "source"))
             .is_some_and(|image| image.contains("hybrid-agent"))
     };
     let only = names.first().filter(|_| names.len() == 1);

@@ -100,6 +100,7 @@ pub struct Report {
 }
 
 /// [`file_for`] any variant.
+/// Kept for callers of an earlier release.
 pub fn file(bytes: &[u8], origin: &str, options: &Options) -> Report {
     file_for(bytes, origin, &Target::new(*options, None))
 }
@@ -195,6 +196,7 @@ fn settings_file(text: &str, origin: &str, target: &Target, report: &mut Report)
 }
 
 /// Compares the parts of settings whose values are each valid, for any variant.
+/// Kept for callers of an earlier release.
 pub fn settings(given: &Settings, spec: Option<Spec>, options: &Options) -> Report {
     settings_for(given, spec, &Target::new(*options, None))
 }

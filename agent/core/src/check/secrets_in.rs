@@ -1,9 +1,9 @@
 //! Which settings must not go into a file that many machines share.
 
+use crate::bottlerocket::public;
 use crate::bottlerocket::settings::{Settings, segments};
 use crate::check::Options;
 use crate::document::layers::Unpacker;
-use crate::pki::holds_private_key;
 use crate::text::{self, from_strict_base64};
 use crate::userdata;
 use serde_json::Value;
@@ -37,7 +37,7 @@ pub fn settings<'a>(given: &'a Settings, options: &Options) -> Vec<&'a str> {
             }
             ["container-registry", "credentials" | "creds"] => true,
             ["container-registry" | "metrics" | "updates", ..] | ["network", "https-proxy"] => {
-                value.to_string().contains('@')
+                public::has_login(value)
             }
             ["kubernetes", "credential-providers", _, "environment", name] => {
                 !PLAIN_VARIABLES.contains(&name)
@@ -67,10 +67,10 @@ fn in_user_data(bytes: &[u8], given: &Settings, options: &Options) -> bool {
             let has_server_key = spec
                 .settings
                 .is_some_and(|mapped| mapped.has("kubernetes.server-key"));
-            let has_key_file = spec
+            let has_secret_file = spec
                 .files
                 .iter()
-                .any(|file| holds_private_key(file.data.content.expose()));
-            spec.pair.is_some() || spec.activation.is_some() || has_server_key || has_key_file
+                .any(|file| has_telltale(file.data.content.expose()));
+            spec.pair.is_some() || spec.activation.is_some() || has_server_key || has_secret_file
         })
 }

@@ -72,7 +72,7 @@ impl Outcome {
 
 impl From<&Finding> for Outcome {
     fn from(finding: &Finding) -> Self {
-        let detail = format!("{}: {}: {}", finding.code, finding.place, finding.cause);
+        let detail = format!("{}: {}", finding.code, finding.problem());
         match finding.severity() {
             Severity::Warning => warn(detail, &finding.remedy),
             Severity::Error | Severity::Wait => fail(detail, &finding.remedy),

@@ -1,6 +1,6 @@
 //! `hybrid-agent doctor`: from what the host and the network show, to the first thing that is wrong.
 //!
-//! [`Survey`] says what to ask, the node gathers the [`Evidence`], and [`diagnose`] judges it.
+//! [`Survey`] says what to ask, the node gathers the [`Evidence`], and [`diagnose_with`] judges it.
 
 mod aws;
 mod checks;
@@ -49,6 +49,7 @@ pub struct Evidence {
 }
 
 /// [`diagnose_with`], for a caller that cannot tell why a probe ended.
+/// Kept for callers of an earlier release.
 pub fn diagnose(survey: &Survey, evidence: &Evidence) -> Vec<Check> {
     diagnose_with(survey, evidence, &[])
 }

@@ -1,4 +1,4 @@
-//! TOML text as a [`Element`] tree.
+//! TOML text as an [`Element`] tree.
 
 use crate::document::tree::{Element, Place, Spelling, Value};
 use crate::finding::{Code, Finding};

@@ -272,6 +272,24 @@ impl Element {
         (!matches!(element.value, Value::Null)).then_some(element)
     }
 
+    pub(crate) fn at(&self, path: &[&str]) -> Option<&Element> {
+        path.iter().try_fold(self, |table, key| table.get(key))
+    }
+
+    pub(crate) fn at_mut(&mut self, path: &[&str]) -> Option<&mut Element> {
+        path.iter().try_fold(self, |table, key| table.get_mut(key))
+    }
+
+    /// Those of the list under `key`, if there is one.
+    pub(crate) fn items_of(&self, key: &str, findings: &mut Findings) -> &[Element] {
+        self.get(key).map_or(&[], |list| list.items(findings))
+    }
+
+    /// Those of the map under `key`, if there is one.
+    pub(crate) fn entries_of(&self, key: &str, findings: &mut Findings) -> &[(String, Element)] {
+        self.get(key).map_or(&[], |map| map.entries(findings))
+    }
+
     pub fn require(&self, key: &str) -> Result<&Element, Finding> {
         self.get(key).ok_or_else(|| {
             Code::MissingKey.at(&self.place, format!("`{key}` is missing"), "add it")

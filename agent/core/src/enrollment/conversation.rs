@@ -45,7 +45,7 @@ pub struct Enroller {
     answers: u32,
     /// AWS refuses the candidate, so another may fare better.
     pub is_candidate_refused: bool,
-    pub is_login_refused: bool,
+    is_login_refused: bool,
 }
 
 impl Enroller {

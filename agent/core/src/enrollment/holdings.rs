@@ -212,4 +212,4 @@ impl Holdings {
 }
 
 const TOKEN: &str = "the enrollment token";
-const MINT: &str = "mint a new token with `hybridctl pki token`; `hybridctl apply` delivers it if the node still reaches the cluster, and otherwise make the VM again";
+const MINT: &str = "mint a new token with `hybridctl pki token`, which `hybridctl apply` delivers if the node still reaches the cluster, and otherwise make the VM again";

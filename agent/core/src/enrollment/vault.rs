@@ -91,7 +91,7 @@ impl Vault {
         {
             return busy(
                 "its clock and this machine's are over 5 minutes apart",
-                "correct the one that is wrong; a node's follows settings.ntp.time-servers",
+                "correct the one that is wrong, which on a node follows settings.ntp.time-servers",
             );
         }
         Ok(())
@@ -146,7 +146,7 @@ impl Vault {
         };
         let cause = format!("it answers {}{said} to {what}", reply.status);
         match reply.status {
-            429 | 500.. => CallError::Busy(self.failure(cause, "read its log; a node tries again")),
+            429 | 500.. => CallError::Busy(self.failure(cause, "read its log, while a node tries again by itself")),
             400.. if json["errors"].is_array() => CallError::Refused(self.failure(
                 cause,
                 "run `hybridctl pki verify`, and check that the node's entity is not disabled and that the CA outlasts a new certificate",

@@ -36,6 +36,11 @@ impl Finding {
         self.code == code.name()
     }
 
+    /// Its place and its cause, for use inside another message.
+    pub fn problem(&self) -> String {
+        format!("{}: {}", self.place, self.cause)
+    }
+
     /// A code from outside this crate counts as an error.
     pub(crate) fn severity(&self) -> Severity {
         let code = Code::ALL.iter().find(|code| self.is(**code));

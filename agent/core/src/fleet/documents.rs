@@ -114,18 +114,23 @@ fn spell_binary_as_base64(entry: &mut Element) {
     else {
         return;
     };
-    let encoding = match entry
+    let given = entry
         .get("encoding")
-        .and_then(|element| element.text().ok())
-        .map(str::to_lowercase)
-        .as_deref()
-    {
-        Some("gz" | "gzip") => "gz+b64",
-        None | Some("text/plain") => "b64",
-        Some(_) => "base64 twice over",
+        .and_then(|element| element.text().ok());
+    let text = content.text().unwrap_or_default();
+    let (text, encoding) = match &*given.unwrap_or_default().trim().to_lowercase() {
+        "gz" | "gzip" => (text.to_owned(), "gz+b64".to_owned()),
+        "" | "text/plain" => (text.to_owned(), "b64".into()),
+        // The bytes are base64 themselves. If they are not, the reader says so.
+        other => (
+            crate::text::from_base64(text)
+                .and_then(|bytes| crate::text::decode(&bytes).map(String::from))
+                .unwrap_or_else(|| "?".into()),
+            other.into(),
+        ),
     };
-    let text = content.derived(content.text().unwrap_or_default());
-    entry.merge(&entry.map([("content", text), ("encoding", entry.derived(encoding))]));
+    let text = content.derived(&text);
+    entry.merge(&entry.map([("content", text), ("encoding", entry.derived(&encoding))]));
 }
 
 fn pair_entry(

@@ -1,5 +1,6 @@
 //! The nodes that need a certificate, and where each gets it. None of those files need exist yet.
 
+use super::owners::Owners;
 use super::secrets::{self, Secrets};
 use super::{Fleet, Selection, documents};
 use crate::document::tree::Element;
@@ -7,7 +8,6 @@ use crate::finding::{Code, Findings};
 use crate::names;
 use crate::spec::Vault;
 use crate::userdata;
-use std::collections::BTreeMap;
 
 /// A node that joins by Roles Anywhere. File names are relative to the fleet file.
 #[non_exhaustive]
@@ -26,7 +26,7 @@ pub struct Holder {
 
 impl Fleet<'_> {
     pub fn holders(&self, selection: &Selection, findings: &mut Findings) -> Vec<Holder> {
-        let mut owners = BTreeMap::new();
+        let mut owners = Owners::default();
         let all = self.each_node(selection, findings, |_, name, layer, is_selected, found| {
             let mut role = layer.get("hybrid")?.get("iamRolesAnywhere")?.clone();
             let holder = self.holder(name, &mut role, is_selected, found)?;
@@ -38,10 +38,7 @@ impl Fleet<'_> {
             .into_iter()
             .flatten()
             {
-                let (owner, was_selected) = owners
-                    .entry(file.clone())
-                    .or_insert((name.to_owned(), is_selected));
-                if owner != name && (is_selected || *was_selected) {
+                if let Some(owner) = owners.claim(file.clone(), name, is_selected) {
                     found.error(Code::SameIdentity.at(
                         &role.place,
                         format!("one of its files is also that of {owner}"),
@@ -84,7 +81,7 @@ impl Fleet<'_> {
             let enroll = documents::enrollment(enroll, &self.sources, findings)?;
             Some(userdata::read_enroll(&enroll, findings)?.vault)
         });
-        if !names::is_node_name(&node_name) {
+        if !names::is_node_name(&node_name) || !names::is_label_value(&node_name) {
             findings.error(Code::BadNodeName.at(
                 &role.place,
                 "nodeName cannot be a node's name",

@@ -4,7 +4,7 @@ use super::sources::Sources;
 use super::{marks, mirror};
 use crate::bottlerocket::host::DEFAULT_CONTAINER;
 use crate::bottlerocket::model::{self, Reader};
-use crate::bottlerocket::settings::{self, NO_PROXY, PROXY, Settings, items};
+use crate::bottlerocket::settings::{self, NO_PROXY, PROXY, Settings, container_key, items};
 use crate::document::layers::MAX_BYTES;
 use crate::document::tree::{Element, Place, Value};
 use crate::finding::{Code, Finding, Findings};
@@ -13,7 +13,7 @@ use crate::text::{self, to_base64};
 use serde_json::{Value as Json, json};
 
 pub fn agent_key(name: &str) -> String {
-    format!("host-containers.{DEFAULT_CONTAINER}.{name}")
+    container_key(DEFAULT_CONTAINER, name)
 }
 
 pub fn set_twice(key: &str, place: &Place) -> Finding {
@@ -37,6 +37,9 @@ impl Host<'_> {
         if let Some(mut given) = layer.take("settings") {
             self.encode(&[], &mut given);
             passed.set("", self.model.read("", &given, self.findings));
+        }
+        if layer.get("registryMirror").is_some() {
+            mirror::respell_as_lists(&mut passed);
         }
         self.settings = passed.clone();
         // Whoever gives a pod's manifest wants it run, and the boot stops unless that is said.
@@ -65,10 +68,7 @@ impl Host<'_> {
         for result in results.into_iter().flatten() {
             self.findings.keep(result);
         }
-        for name in layer
-            .get("caBundleFiles")
-            .map_or(&[][..], |names| names.items(self.findings))
-        {
+        for name in layer.items_of("caBundleFiles", self.findings) {
             self.trust(name);
         }
         self.settings

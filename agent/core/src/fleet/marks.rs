@@ -26,9 +26,7 @@ pub fn remove_unset(all: &mut Element, later: &mut Element, findings: &mut Findi
                 &[&*table][..],
                 &["settings", "kubernetes", &format!("node-{table}")],
             ] {
-                path.iter()
-                    .try_fold(&mut *all, |table, name| table.get_mut(name))
-                    .and_then(|table| table.take(&key));
+                all.at_mut(path).and_then(|table| table.take(&key));
             }
             let mark = format!("the {kind} {}", redacted(&key));
             if let Some(list) = all
@@ -97,7 +95,7 @@ fn marks_in(list: &Element) -> BTreeSet<String> {
             .map_or((&*word, None), |(flag, value)| {
                 (flag, Some(value.to_owned()))
             });
-        let kind = match flag.trim_start_matches('-') {
+        let kind = match &*flag.trim_start_matches('-').replace('_', "-") {
             "node-labels" => "label",
             "register-with-taints" => "taint",
             _ => continue,
@@ -114,10 +112,7 @@ fn marks_in(list: &Element) -> BTreeSet<String> {
 /// The layer's labels that a node may not give itself.
 pub fn reserved_labels(layer: &Element, findings: &mut Findings) -> BTreeMap<String, String> {
     let mut reserved = BTreeMap::new();
-    for (key, value) in layer
-        .get("labels")
-        .map_or(&[][..], |labels| labels.entries(findings))
-    {
+    for (key, value) in layer.entries_of("labels", findings) {
         if key == PIN_LABEL {
             findings.error(Code::BadName.at(
                 &value.place,

@@ -27,9 +27,11 @@ pub fn read(
     );
     let endpoint = mirror.require("endpoint")?;
     let own_name = endpoint.parsed("a URL such as https://mirror.example", |text| {
-        let url = url::Url::parse(text)
-            .ok()
-            .filter(|url| url.has_host() && url.username().is_empty())?;
+        // The parser would take these in its stride, and the host gets the text as it is.
+        if text.contains(['@', '?', '#', '"', '\\']) || text.contains(char::is_whitespace) {
+            return None;
+        }
+        let url = url::Url::parse(text).ok().filter(url::Url::has_host)?;
         Some(url.authority().to_owned())
     })?;
     let has_login = mirror.get("username").or(mirror.get("password")).is_some();
@@ -52,9 +54,25 @@ pub fn read(
                 entry["registry"] = name.as_str().into();
                 entry
             });
-        settings.set("container-registry.credentials", Vec::from_iter(entries));
+        settings.set(registry::LOGINS, Vec::from_iter(entries));
     }
     Ok(settings)
+}
+
+/// Puts the older spellings of mirrors and logins in the form that [`read`] gives, so that the two can merge.
+pub fn respell_as_lists(given: &mut Settings) {
+    let entry = |(registry, endpoint)| json!({"registry": registry, "endpoint": endpoint});
+    let mirrors = Vec::from_iter(given.table(registry::MIRRORS).map(entry));
+    if !mirrors.is_empty() {
+        given.retain(|key| !key.starts_with(registry::MIRRORS));
+        given.set(registry::MIRRORS, mirrors);
+    }
+    if let Some(logins) = given.get(registry::LOGINS_ALIAS).cloned()
+        && given.get(registry::LOGINS).is_none()
+    {
+        given.retain(|key| key != registry::LOGINS_ALIAS);
+        given.set(registry::LOGINS, logins);
+    }
 }
 
 fn registries(

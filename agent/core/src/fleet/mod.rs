@@ -10,15 +10,18 @@ mod inventory;
 mod layer;
 mod marks;
 mod members;
+mod merged;
 mod mirror;
 mod network;
 mod node;
+mod owners;
 mod placeholders;
 mod pool_file;
 mod released;
 mod review;
 mod roster;
 mod secrets;
+mod selection;
 mod sources;
 mod tally;
 mod wanted;
@@ -27,19 +30,19 @@ pub use holders::Holder;
 pub use marks::{NAME_LABEL, PIN_LABEL};
 pub use node::{Node, Rendered};
 pub use released::{Load, Renderer, parse};
-pub use review::{Review, Selection};
+pub use review::Review;
 pub use roster::{Cluster, Member};
 pub use secrets::Secrets;
+pub use selection::Selection;
 pub use sources::{Inputs, Unread};
 pub use wanted::{Enrollment, Wanted};
 
 use crate::document::tree::Element;
 use crate::document::yaml;
 use crate::finding::{Code, Finding, Findings};
-use crate::text::{self, nearest, redacted};
+use crate::text::{self};
 use inventory::Inventory;
 use members::Members;
-use placeholders::Values;
 use sources::Sources;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -133,10 +136,7 @@ fn pools(mut root: Element, sources: &Sources, findings: &mut Findings) -> Vec<P
     secrets::require(&mut defaults, "site", sources, findings);
     layer::check_keys(&defaults, &["site"], findings);
     let mut sites = BTreeMap::new();
-    for (name, site) in root
-        .get("sites")
-        .map_or(&[][..], |sites| sites.entries(findings))
-    {
+    for (name, site) in root.entries_of("sites", findings) {
         layer::check_keys(site, &[], findings);
         sites.insert(name.clone(), site.clone());
     }
@@ -166,76 +166,4 @@ fn pools(mut root: Element, sources: &Sources, findings: &mut Findings) -> Vec<P
         }
     }
     pools
-}
-
-/// Layers as one, with the placeholders filled in.
-struct Merged {
-    site: Option<String>,
-    has_bad_site: bool,
-    layer: Element,
-    /// No site or placeholder was in error, so whatever the layer lacks was never given.
-    is_complete: bool,
-}
-
-impl Pool {
-    /// With no node, what the pool itself says, less the values that would need one.
-    fn layer_of(&self, node: Option<(&str, &Element)>, findings: &mut Findings) -> Merged {
-        let mut gaps = Findings::default();
-        let values = Values::new(node.map(|(name, _)| name), self.inventory.as_ref());
-        let own = node.map(|(_, own)| own);
-        let named = [own, Some(&self.layer), Some(&self.shared.defaults)];
-        let site = named
-            .into_iter()
-            .flatten()
-            .find_map(|layer| layer.get("site"));
-        let site = site.and_then(|site| self.site(site, &values, &mut gaps));
-        let has_bad_site = !gaps.errors.is_empty();
-        let layers = [
-            Some(&self.shared.defaults),
-            site.map(|(_, layer)| layer),
-            Some(&self.layer),
-            own,
-        ];
-        let mut all = own.unwrap_or(&self.layer).map([]);
-        for later in layers.into_iter().flatten() {
-            let mut later = later.clone();
-            later.take("site");
-            values.mark_bare_ones(&mut later);
-            layer::merge(&mut all, later, findings);
-        }
-        values.fill_in(&mut all, &mut gaps);
-        let is_complete = gaps.errors.is_empty();
-        findings.absorb(gaps);
-        Merged {
-            site: site.map(|(name, _)| name.clone()),
-            has_bad_site,
-            layer: all,
-            is_complete,
-        }
-    }
-
-    fn site(
-        &self,
-        given: &Element,
-        values: &Values,
-        findings: &mut Findings,
-    ) -> Option<(&String, &Element)> {
-        let mut layer = given.map([("site", given.clone())]);
-        values.mark_bare_ones(&mut layer);
-        values.fill_in(&mut layer, findings);
-        let given = layer.get("site")?;
-        let (name, sites) = (findings.keep(given.text())?, &self.shared.sites);
-        findings.keep(sites.get_key_value(name).ok_or_else(|| {
-            let remedy = match nearest(name, sites.keys().map(String::as_str)) {
-                Some(known) => format!("did you mean `{}`?", redacted(known)),
-                None if name.is_empty() => "fill in the node's cell".into(),
-                None => "add it under `sites`".into(),
-            };
-            Code::BadName.at(
-                &given.place,
-                format!("there is no site `{}`", redacted(name)),
-                remedy,
-            )
-        }))
-    }
 }

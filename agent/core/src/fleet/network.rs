@@ -4,10 +4,10 @@
 //! the file by a bootstrap command, and reboots.
 
 use crate::bottlerocket::model::Reader;
-use crate::bottlerocket::netdog::{self, REBOOT_COMMAND, STORE_COMMAND};
-use crate::bottlerocket::settings::{NAME_SERVERS, NODE_IP, Settings};
+use crate::bottlerocket::netdog::{self, REBOOT_COMMAND, STORE_COMMAND, refuse};
+use crate::bottlerocket::settings::{NAME_SERVERS, NODE_IP, SEARCH_LIST, Settings};
 use crate::document::tree::{Element, Place};
-use crate::finding::{Code, Finding, Findings};
+use crate::finding::{Finding, Findings};
 use crate::text::to_base64;
 use ipnet::Ipv4Net;
 use serde_json::json;
@@ -54,10 +54,6 @@ struct Interface {
     is_primary: Option<bool>,
 }
 
-fn refuse(place: &Place, cause: impl Into<String>, remedy: impl Into<String>) -> Finding {
-    Code::BadNetwork.at(place, cause, remedy)
-}
-
 fn address(element: &Element) -> Result<Ipv4Addr, Finding> {
     element.parsed(ADDRESS, |text| text.parse().ok())
 }
@@ -96,7 +92,7 @@ pub fn read(
     let mut made = Network::default();
     for (name, key) in [
         ("nameServers", NAME_SERVERS),
-        ("searchDomains", "dns.search-list"),
+        ("searchDomains", SEARCH_LIST),
     ] {
         made.settings.set(
             key,
@@ -249,10 +245,7 @@ impl Interface {
                 .map(|pool| from_pool(pool, node, findings))
                 .transpose()?,
         );
-        for item in given
-            .get("addresses")
-            .map_or(&[][..], |list| list.items(findings))
-        {
+        for item in given.items_of("addresses", findings) {
             let net = with_prefix(item)?;
             if !is_host_of(net, net.addr()) {
                 return Err(refuse(
@@ -279,10 +272,7 @@ impl Interface {
         {
             interface.gateway = Some(interface.neighbour(gateway)?);
         }
-        for route in given
-            .get("routes")
-            .map_or(&[][..], |list| list.items(findings))
-        {
+        for route in given.items_of("routes", findings) {
             route.allow_keys(&["to", "via"], findings);
             let (to, via) = (
                 route.require("to")?,

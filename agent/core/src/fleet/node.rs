@@ -8,7 +8,7 @@ use super::wanted::{self, Wanted};
 use super::{documents, marks, network};
 use crate::bottlerocket::host::{DEFAULT_CONTAINER, NoHost};
 use crate::bottlerocket::registry::DEFAULT_REGISTRY;
-use crate::bottlerocket::settings::{self, HOSTNAME, LABELS, Settings, segments};
+use crate::bottlerocket::settings::{self, HOSTNAME, LABELS, Settings, container_key, segments};
 use crate::check::{self, Target};
 use crate::document::tree::{Element, Place};
 use crate::finding::{Code, Finding, Findings};
@@ -56,7 +56,7 @@ impl Rendered {
             .iter()
             .filter_map(|(key, value)| match segments(key)[..] {
                 ["host-containers", name, "enabled"] if value == true => {
-                    let source = self.0.text(&format!("host-containers.{name}.source"));
+                    let source = self.0.text(&container_key(name, "source"));
                     Some(source.map_or_else(
                         || format!("{DEFAULT_REGISTRY}/bottlerocket/bottlerocket-{name}"),
                         Into::into,
@@ -304,8 +304,8 @@ impl Maker<'_> {
         let mut chain = self
             .findings
             .keep(pki::certificates(file.text().ok()?.as_bytes(), &place))?;
-        let leaf = chain.remove(chain.iter().position(|its| !its.is_ca).unwrap_or(0));
-        chain.retain(|issuer| !issuer.self_issued);
+        let at = chain.iter().position(|its| !its.is_ca).unwrap_or(0);
+        let leaf = self.findings.keep(pki::take_leaf(&mut chain, at, &place))?;
         let name = role
             .get("nodeName")
             .and_then(|name| name.text().ok())

@@ -200,6 +200,7 @@ fn reader_of(table: &str, key: &str, outer: Reader) -> Reader {
     match (table, key) {
         ("write_files", "content") => Reader::Content,
         ("kubelet", "flags") | ("containerd", "config") => Reader::Parser,
+        ("proxy", "url") | ("network", "https-proxy") => Reader::Login,
         _ if super::secrets::is_secret(table, key) && key != "fromText" => Reader::Login,
         _ if key.ends_with("File") || key.ends_with("Files") => Reader::FileSystem,
         _ => outer,

@@ -1,8 +1,8 @@
 //! The way in of release 0.1.0, which reads no inventory and no environment.
 
-use super::review::{Reviewer, Selection};
+use super::review::Reviewer;
 use super::sources::{Inputs, Sources, Unread};
-use super::{Fleet, Pool, Rendered, Secrets};
+use super::{Fleet, Pool, Rendered, Secrets, Selection};
 use crate::bottlerocket::settings::Settings;
 use crate::check::{Options, Target};
 use crate::finding::Findings;

@@ -1,94 +1,20 @@
 //! Every node of a fleet, made and checked, alone and beside the others.
 
+use super::merged::Merged;
 use super::node::{Identity, Maker, Node, Purpose};
+use super::owners::Owners;
 use super::pool_file::{self, Common};
 use super::secrets::{self, Secrets};
 use super::sources::Sources;
 use super::tally::Tally;
-use super::{Fleet, Merged, Pool, Wanted};
+use super::{Fleet, Pool, Selection, Wanted};
 use crate::bottlerocket::settings::Settings;
 use crate::check::Target;
 use crate::document::tree::Element;
 use crate::finding::{Code, Findings};
 use crate::spec::Provider;
-use crate::text::{nearest, redacted};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
-
-/// The nodes that a command is about. An empty list leaves that kind open.
-#[derive(Default)]
-pub struct Selection {
-    sites: Vec<String>,
-    pools: Vec<String>,
-    nodes: Vec<String>,
-}
-
-impl Selection {
-    pub fn new(sites: Vec<String>, pools: Vec<String>, nodes: Vec<String>) -> Self {
-        Self {
-            sites,
-            pools,
-            nodes,
-        }
-    }
-
-    pub fn is_whole(&self) -> bool {
-        self.sites.is_empty() && self.pools.is_empty() && self.nodes.is_empty()
-    }
-
-    /// A node whose site is in error may be at any.
-    pub(super) fn includes(&self, merged: &Merged, pool: &str, node: &str) -> bool {
-        let allows = |list: &[String], name: Option<&str>| {
-            list.is_empty() || list.iter().any(|its| Some(&**its) == name)
-        };
-        (merged.has_bad_site || allows(&self.sites, merged.site.as_deref()))
-            && allows(&self.pools, Some(pool))
-            && allows(&self.nodes, Some(node))
-    }
-
-    pub(super) fn check_count(&self, selected: usize, findings: &mut Findings) {
-        if selected == 0 && !self.is_whole() && findings.errors.is_empty() {
-            findings.error(Code::BadValue.at(
-                "--site, --pool and --node",
-                "no node matches all of these",
-                "give fewer",
-            ));
-        }
-    }
-
-    /// A typo must not pass for a choice of nothing.
-    pub(super) fn check(&self, pools: &[Pool], findings: &mut Findings) {
-        let sites = pools
-            .iter()
-            .take(1)
-            .flat_map(|pool| pool.shared.sites.keys());
-        let nodes = pools
-            .iter()
-            .flat_map(|pool| &pool.nodes)
-            .map(|(name, _)| name);
-        for (kind, given, known) in [
-            ("site", &self.sites, BTreeSet::from_iter(sites)),
-            (
-                "pool",
-                &self.pools,
-                pools.iter().map(|pool| &pool.name).collect(),
-            ),
-            ("node", &self.nodes, nodes.collect()),
-        ] {
-            for name in given.iter().filter(|name| !known.contains(name)) {
-                let remedy = nearest(name, known.iter().map(|its| its.as_str()))
-                    .map_or("check its name".into(), |its| {
-                        format!("did you mean `{its}`?")
-                    });
-                findings.error(Code::BadName.at(
-                    format!("--{kind}"),
-                    format!("the fleet has no {kind} `{}`", redacted(name)),
-                    remedy,
-                ));
-            }
-        }
-    }
-}
 
 /// What a review found besides the nodes.
 #[derive(Default)]
@@ -110,8 +36,8 @@ pub(super) struct Reviewer<'a> {
     pub secrets: Secrets,
     pub selection: &'a Selection,
     pub tally: Tally,
-    /// The first node with each part of an identity, and whether that node is selected.
-    pub owners: BTreeMap<(&'static str, String), (String, bool)>,
+    /// Of each part of an identity.
+    pub owners: Owners<(&'static str, String)>,
     pub review: Review,
     /// The nodes are to be compared with running ones.
     is_running: bool,
@@ -197,7 +123,7 @@ impl<'a> Reviewer<'a> {
             secrets,
             selection,
             tally: Tally::default(),
-            owners: BTreeMap::new(),
+            owners: Owners::default(),
             review: Review::default(),
             is_running: false,
         }
@@ -308,11 +234,7 @@ impl<'a> Reviewer<'a> {
             self.review.absent.extend(absent.names);
         }
         for (kind, value) in &identity {
-            let (owner, is_owner_selected) = self
-                .owners
-                .entry((kind, value.clone()))
-                .or_insert((name.into(), is_selected));
-            if owner != name && (is_selected || *is_owner_selected) {
+            if let Some(owner) = self.owners.claim((kind, value.clone()), name, is_selected) {
                 let shown = if ["certificate", "token"].contains(kind) {
                     String::new()
                 } else {

@@ -99,12 +99,11 @@ impl Fleet<'_> {
         let mut cluster = layer.require("cluster")?.clone();
         documents::describe(&mut cluster, &self.sources)?;
         let text = |element: Option<&Element>| Some(element?.text().ok()?.trim().to_owned());
-        let at = |path: &[&str]| path.iter().try_fold(&*layer, |table, key| table.get(key));
         let either = |key, setting| {
             text(
                 cluster
                     .get(key)
-                    .or(at(&["settings", "kubernetes", setting])),
+                    .or(layer.at(&["settings", "kubernetes", setting])),
             )
         };
         Ok(Member {
@@ -117,7 +116,7 @@ impl Fleet<'_> {
                 authority: either("certificateAuthority", "cluster-certificate"),
             },
             node_name: has_role.then(|| {
-                text(at(&["hybrid", "iamRolesAnywhere", "nodeName"])).unwrap_or(name.into())
+                text(layer.at(&["hybrid", "iamRolesAnywhere", "nodeName"])).unwrap_or(name.into())
             }),
             reports: layer
                 .get("agent")

@@ -78,7 +78,7 @@ impl Absent {
         let asks_for_a_file = || {
             self.files
                 .iter()
-                .any(|path| finding.remedy.contains(&format!("entry for {path}")))
+                .any(|path| finding.remedy.ends_with(&format!("entry for {path}")))
         };
         (finding.is(Code::MissingKey)
             && (self.lacks_cluster || self.tables.contains(&finding.place)))
@@ -141,7 +141,7 @@ pub fn pass_over_activation(layer: &mut Element) {
 /// Most running nodes have enrolled, so a token that is not there is no error.
 pub fn pass_over_absent_token(layer: &mut Element, sources: &Sources) {
     let path = ["hybrid", "iamRolesAnywhere", "enroll"];
-    let Some(enroll) = path.iter().try_fold(layer, |table, key| table.get_mut(key)) else {
+    let Some(enroll) = layer.at_mut(&path) else {
         return;
     };
     for key in ["token", "tokenFile"] {

@@ -85,7 +85,7 @@ impl Tally {
         {
             let names = nodes.join(", ");
             finding.place += &match count {
-                1 if finding.place.contains(&names) => String::new(),
+                1 if names_node(&finding.place, &names) => String::new(),
                 1 => format!(" (node {names})"),
                 _ if is_at_a_layer && count > MOST_NAMED_AT_A_LAYER => {
                     format!(" ({count} nodes, such as {})", nodes[0])
@@ -102,25 +102,33 @@ impl Tally {
     }
 }
 
+/// `web-1` is not named by `web-10`, nor `web` by `web-hosts.csv`.
+fn names_node(place: &str, node: &str) -> bool {
+    let continues = |c: char| c.is_alphanumeric() || c == '-';
+    place.match_indices(node).any(|(at, _)| {
+        !place[..at].ends_with(continues) && !place[at + node.len()..].starts_with(continues)
+    })
+}
+
 /// The value of the layer that a setting was made from.
 fn origin_of<'a>(setting: &str, layer: &'a Element) -> Option<&'a Element> {
-    let at = |path: &[&str]| path.iter().try_fold(layer, |table, name| table.get(name));
     let setting = setting.split([',', '[']).next()?;
-    if let Some(passed) = at(&[&["settings"], &segments(setting)[..]].concat()) {
+    if let Some(passed) = layer.at(&[&["settings"], &segments(setting)[..]].concat()) {
         return Some(passed);
     }
     if let Some(option) = userdata::kubelet::option_of(setting) {
         let in_config = [&["kubelet", "config"], &segments(&option)[..]].concat();
-        return at(&in_config)
-            .or(at(&["kubelet", "flags"]))
-            .or(at(&["kubelet"]));
+        return layer
+            .at(&in_config)
+            .or(layer.at(&["kubelet", "flags"]))
+            .or(layer.at(&["kubelet"]));
     }
     match setting {
-        _ if setting == super::host::agent_key("source") => at(&["image"]),
-        _ if setting.starts_with("container-registry") => at(&["registryMirror"]),
-        settings::PROXY => at(&["proxy", "url"]),
-        settings::NO_PROXY => at(&["proxy", "noProxy"]),
-        STORE_COMMAND => at(&["network"]),
+        _ if setting == super::host::agent_key("source") => layer.at(&["image"]),
+        _ if setting.starts_with("container-registry") => layer.at(&["registryMirror"]),
+        settings::PROXY => layer.at(&["proxy", "url"]),
+        settings::NO_PROXY => layer.at(&["proxy", "noProxy"]),
+        STORE_COMMAND => layer.at(&["network"]),
         _ => None,
     }
 }

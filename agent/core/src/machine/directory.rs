@@ -1,19 +1,16 @@
 //! The agent's persistent directory, as it is found at a start.
 
-use crate::bottlerocket::container::{ENROLLMENT, LAST_VALID, RECORD, STATE, STATUS, USER_DATA};
-use crate::bottlerocket::host::{FileData, HostView, Os, Seen};
+use super::stored_file::StoredFile;
+use crate::bottlerocket::container::{ENROLLMENT, LAST_VALID, RECORD, STATE, USER_DATA};
+use crate::bottlerocket::host::{HostView, Os, Seen};
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::Settings;
 use crate::enrollment::{Enroller, Holdings};
 use crate::finding::{Code, Finding};
-use crate::health::{Recorded, expired_since};
-use crate::reconcile::{Action, Record};
-use crate::secret::Secret;
-use crate::status::{Renewal, State, Status};
-use crate::stored::{self, FORMAT, Stored};
+use crate::reconcile::Record;
+use crate::stored::Stored;
 use crate::userdata::{Adopted, Context, Sources};
 use jiff::Timestamp;
-use serde::{Serialize, de::DeserializeOwned};
 
 pub struct Directory {
     pub(super) container: String,
@@ -101,124 +98,11 @@ impl Directory {
         HostPath::of_container(&self.container).join(name)
     }
 
-    pub(super) fn spare_status(&self) -> HostPath {
-        spare_status(&self.container)
+    /// Why one of the stored files could not be read, though it is there.
+    pub(super) fn read_failure(&self) -> Option<&Finding> {
+        self.state
+            .read_failure()
+            .or(self.record.read_failure())
+            .or(self.enrollment.read_failure())
     }
-}
-
-/// The status goes here, in memory, while the disk cannot take it.
-fn spare_status(container: &str) -> HostPath {
-    HostPath::in_memory(container, STATUS)
-}
-
-fn recorded(container: &str, host: &dyn HostView) -> Option<Recorded> {
-    let read = |path: HostPath| stored::decode(host.file(&path).bytes());
-    read(spare_status(container)).or_else(|| read(HostPath::of_container(container).join(STATUS)))
-}
-
-/// `None` unless the last pass was of a node that enrolls.
-pub fn recorded_renewal(container: &str, host: &dyn HostView) -> Option<Renewal> {
-    recorded(container, host)?.renewal
-}
-
-/// What the last pass recorded, with its times judged against the clock.
-pub fn recorded_status(container: &str, host: &dyn HostView, now: Timestamp) -> Status {
-    let directory = HostPath::of_container(container);
-    let mut status = recorded(container, host)
-        .map(|its| its.status)
-        .unwrap_or_else(|| {
-            let mut status = Status::default();
-            let cause = "the agent has recorded nothing here yet";
-            let remedy = "check that its host container is enabled and its image can be pulled";
-            status.report(
-                State::Waiting,
-                &Code::NoStatus.at(&directory, cause, remedy),
-            );
-            status
-        });
-    for finding in expired_since(&status, now) {
-        status.report(State::Degraded, &finding);
-    }
-    status
-}
-
-pub(super) fn save(path: HostPath, bytes: Vec<u8>) -> Action {
-    Action::Save(path, FileData::new(bytes, 0o600))
-}
-
-/// A JSON file with a format version.
-pub(super) struct StoredFile<T> {
-    path: HostPath,
-    /// What the file holds now.
-    pub saved: T,
-    /// Nothing could be read, though a file may have been there.
-    pub is_new: bool,
-    pub problem: Option<Finding>,
-    /// Bytes that could not be read, and have yet to be copied aside.
-    pub damaged: Option<Secret<Vec<u8>>>,
-}
-
-impl<T: Default + PartialEq + Serialize + DeserializeOwned> StoredFile<T> {
-    pub fn open(path: HostPath, host: &dyn HostView) -> Self {
-        let seen = host.file(&path);
-        if let Some(format) = later_format(seen.bytes()) {
-            // That release will want its file again, so this one keeps its own beside it.
-            let beside = HostPath::known(&format!("{}.format-{FORMAT}", path.as_str()));
-            let cause = format!(
-                "a later release wrote this in format {format}, so this one leaves it alone and uses {beside}"
-            );
-            let problem = Code::StateUnreadable.at(
-                &path,
-                cause,
-                "go back to the later release, or delete the file",
-            );
-            return Self {
-                problem: Some(problem),
-                ..Self::decode(&host.file(&beside), beside)
-            };
-        }
-        Self::decode(&seen, path)
-    }
-
-    fn decode(seen: &Seen, path: HostPath) -> Self {
-        let saved = stored::decode(seen.bytes());
-        let is_damaged = saved.is_none() && *seen != Seen::Missing;
-        let problem = is_damaged.then(|| {
-            let cause = format!("it is damaged, so the agent starts a new one, and keeps the old as {path}.damaged");
-            let remedy = "check the disk; the agent learns again what it needs, and repeats no append that shows in its file";
-            Code::StateUnreadable.at(&path, cause, remedy)
-        });
-        Self {
-            path,
-            is_new: saved.is_none(),
-            saved: saved.unwrap_or_default(),
-            problem,
-            damaged: is_damaged.then(|| Secret::new(seen.bytes().into())),
-        }
-    }
-
-    /// The next write that brings the file nearer to holding `content`.
-    pub fn next_save(&self, content: &T) -> Option<Action> {
-        if let Some(bytes) = &self.damaged {
-            let aside = HostPath::known(&format!("{}.damaged", self.path.as_str()));
-            return Some(save(aside, bytes.expose().clone()));
-        }
-        let replaces_damage = self.is_new && self.problem.is_some();
-        (replaces_damage || self.saved != *content)
-            .then(|| save(self.path.clone(), stored::encode(content)))
-    }
-
-    /// For when the write of [`Self::next_save`] has succeeded.
-    pub fn note_saved(&mut self, content: T) {
-        if self.damaged.take().is_none() {
-            (self.saved, self.is_new) = (content, false);
-        }
-    }
-}
-
-fn later_format(bytes: &[u8]) -> Option<u64> {
-    let file: serde_json::Value = serde_json::from_slice(bytes).ok()?;
-    file["format"]
-        .as_u64()
-        .filter(|format| *format > FORMAT.into())
 }

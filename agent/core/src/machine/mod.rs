@@ -9,7 +9,9 @@ mod guard;
 mod node_patch;
 mod pacing;
 mod planner;
+mod recorded;
 mod reporter;
+mod stored_file;
 mod tasks;
 mod updater;
 
@@ -18,8 +20,9 @@ use crate::health::Recorded;
 pub use crate::reconcile::Action;
 pub use crate::timing::{Now, backoff};
 pub use console::Level;
-pub use directory::{Directory, recorded_renewal, recorded_status};
+pub use directory::Directory;
 pub use guard::Guard;
+pub use recorded::{recorded_renewal, recorded_status};
 
 use crate::bottlerocket::container::STATUS;
 use crate::bottlerocket::host::{FileData, HostView, Observed, Os, Seen};
@@ -34,11 +37,15 @@ use clones::Clones;
 use console::Console;
 use pacing::Pacing;
 use planner::{File, Planner};
+use recorded::spare_status;
 use reporter::Reporter;
 use std::{collections::VecDeque, time::Duration};
+use stored_file::save;
 use tasks::{Progress, Task};
 use updater::Updater;
 
+/// A read can fail for a moment, and a file that is begun anew loses an enrollment or a trial.
+const PATIENCE_WITH_READS: Duration = Duration::from_mins(2);
 const ONCE_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
@@ -105,6 +112,8 @@ pub struct Machine {
     has_spare_status: bool,
     /// A kill or a failed commit may have left a transaction of ours pending.
     may_have_transactions: bool,
+    /// The stored files have been read, or given up.
+    has_begun: bool,
 }
 
 impl Machine {
@@ -112,7 +121,7 @@ impl Machine {
     pub fn new(container: &str, host: &dyn HostView) -> Self {
         let directory = Directory::read(container, host);
         Self {
-            has_spare_status: host.file(&directory.spare_status()) != Seen::Missing,
+            has_spare_status: host.file(&spare_status(container)) != Seen::Missing,
             planner: Planner::new(directory),
             once: false,
             tasks: VecDeque::new(),
@@ -127,6 +136,7 @@ impl Machine {
             metrics: Metrics::default(),
             saved_status: None,
             may_have_transactions: true,
+            has_begun: false,
         }
     }
 
@@ -142,6 +152,13 @@ impl Machine {
 
     /// `api` is what Bottlerocket's API said.
     pub fn pass(&mut self, api: Result<(&Os, &Settings), Finding>, host: &dyn HostView, now: Now) {
+        if let Some(why) = self.await_stored_files(host, now) {
+            let mut health = Health::default();
+            health.worsen(State::Waiting, why);
+            self.progress = Progress::of(Plan::idle(health));
+            self.tasks = [Task::Publish, Task::SaveStatus, Task::Rest].into();
+            return;
+        }
         if self.pacing.clock_was_set(now) {
             self.planner.memory.clock_was_set();
         }
@@ -192,6 +209,23 @@ impl Machine {
         };
     }
 
+    fn read_failure(&self) -> Option<Finding> {
+        let of_planner = self.planner.directory.read_failure();
+        let failure = of_planner.or(self.updater.read_failure());
+        failure.filter(|_| !self.has_begun).cloned()
+    }
+
+    /// Gives the reason for as long as the first pass must wait.
+    fn await_stored_files(&mut self, host: &dyn HostView, now: Now) -> Option<Finding> {
+        if self.read_failure().is_some() {
+            let container = self.planner.directory.container.clone();
+            self.planner = Planner::new(Directory::read(&container, host));
+            self.updater = Updater::new(&container, host);
+        }
+        self.has_begun = self.read_failure().is_none() || now.elapsed >= PATIENCE_WITH_READS;
+        self.read_failure()
+    }
+
     /// Adds the updater's call and its wait to the plan, and gives its action.
     fn plan_update(&mut self, seen: &Observed, plan: &mut Plan, now: Now) -> Option<Action> {
         // During a trial the Node keeps the outline from before it, since the new one may not stay.
@@ -211,6 +245,7 @@ impl Machine {
         plan.recheck = plan.recheck.min(step.recheck.unwrap_or(Duration::MAX));
         step.warning
             .into_iter()
+            .chain(self.updater.journal_warning(now))
             .for_each(|warning| plan.health.warn(warning));
         step.action
     }
@@ -298,10 +333,8 @@ impl Machine {
             return self.cluster_answered(call, result, now);
         }
         self.pass_at = None;
-        if matches!(subject, Subject::Offer | Subject::Rehearsal) {
-            return self
-                .updater
-                .answered(result, subject == Subject::Rehearsal, now);
+        if matches!(subject, Subject::Offer | Subject::Rehearsal(_)) {
+            return self.updater.answered(&subject, result, now);
         }
         self.metrics.failures += u64::from(result.is_err());
         self.planner.memory.answered(&subject, result, now);
@@ -367,18 +400,18 @@ impl Machine {
             Task::SaveStatus => {
                 let status = self.health().recorded();
                 return (self.saved_status.as_ref() != Some(&status))
-                    .then(|| directory::save(directory.path(STATUS), stored::encode(&status)));
+                    .then(|| save(directory.path(STATUS), stored::encode(&status)));
             }
             Task::SaveSpareStatus => {
-                return Some(directory::save(
-                    directory.spare_status(),
+                return Some(save(
+                    spare_status(&directory.container),
                     stored::encode(&self.health().recorded()),
                 ));
             }
             Task::RemoveSpareStatus => {
                 return self
                     .has_spare_status
-                    .then(|| Action::Remove(directory.spare_status()));
+                    .then(|| Action::Remove(spare_status(&directory.container)));
             }
             Task::DropTransactions => {
                 return (self.may_have_transactions && !self.progress.failed)

@@ -23,17 +23,11 @@ pub fn make(
     let (state, at) = (health.state, format!("{:.0}", report.at));
     let is_well = state == State::Configured;
     let (reason, message) = match health.reasons.first() {
-        Some(first) => (
-            first.code,
-            format!("{}: {}; {}", first.place, first.cause, first.remedy),
-        ),
+        Some(first) => (first.code, format!("{}; {}", first.problem(), first.remedy)),
         None => ("configured", report.status.reason.clone()),
     };
     let message = shortened(&message);
-    let earlier = node
-        .report
-        .as_deref()
-        .and_then(|text| Report::read(text).ok());
+    let earlier = node.read_report();
     let (earlier, earlier_update) = earlier
         .map(|report| (report.status.state, report.update))
         .unzip();

@@ -1,6 +1,7 @@
 //! The planner with all that it keeps: the user-data in use, its memory, and the files they go to.
 
-use super::directory::{Directory, save};
+use super::directory::Directory;
+use super::stored_file::save;
 use super::updater::Updater;
 use crate::bottlerocket::container::LAST_VALID;
 use crate::bottlerocket::host::{HostView, Observed};
@@ -18,10 +19,7 @@ use crate::timing::Now;
 use crate::update::proposal::Present;
 use crate::update::{Outline, Source};
 use crate::userdata::{self, Adopted, Context};
-use std::time::Duration;
 
-/// How long a file that could not be opened is mentioned.
-const WEEK: Duration = Duration::from_hours(7 * 24);
 /// Half of what a Node's annotations may hold. A patch past that would lose the report too.
 const LARGEST_OUTLINE: usize = 128 << 10;
 
@@ -168,16 +166,13 @@ impl Planner {
             health.worsen(State::Invalid, error.clone());
         }
         let of_files = [
-            &self.directory.state.problem,
-            &self.directory.record.problem,
-            &self.directory.enrollment.problem,
+            self.directory.state.warning(now),
+            self.directory.record.warning(now),
+            self.directory.enrollment.warning(now),
         ];
-        let of_files = of_files
-            .into_iter()
-            .flatten()
-            .filter(|_| now.elapsed < WEEK);
-        for warning in self.findings.warnings.iter().chain(of_files) {
-            health.warn(warning.clone());
+        let of_user_data = self.findings.warnings.iter().cloned();
+        for warning in of_user_data.chain(of_files.into_iter().flatten()) {
+            health.warn(warning);
         }
     }
 

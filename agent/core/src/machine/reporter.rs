@@ -177,11 +177,7 @@ impl Reporter {
             .echo_due()
             .filter(|due| *due > now.elapsed)
             .unwrap_or(Duration::MAX);
-        let mut report = Report::new(
-            health.status(),
-            None,
-            now.wall.round(jiff::Unit::Second).ok()?,
-        );
+        let mut report = Report::new(health.status(), now.wall.round(jiff::Unit::Second).ok()?);
         (report.update, report.renewal) = (self.update.clone(), health.renewal.clone());
         self.clones.complete(&mut report, standing, now);
         let outline = self
@@ -236,10 +232,7 @@ impl Reporter {
         ours: &Written,
         standing: Standing,
     ) -> bool {
-        let theirs = node
-            .report
-            .as_deref()
-            .and_then(|text| Report::read(text).ok());
+        let theirs = node.read_report();
         if standing == Standing::Owner
             && theirs
                 .as_ref()
@@ -311,11 +304,7 @@ impl Reporter {
     fn see(&mut self, node: Option<NodeView>, name: &str, record: &mut Record, now: Now) {
         if let Some(node) = node.as_ref().filter(|node| node.report != self.heard) {
             self.heard = node.report.clone();
-            if let Some(report) = node
-                .report
-                .as_deref()
-                .and_then(|text| Report::read(text).ok())
-            {
+            if let Some(report) = node.read_report() {
                 let replaces_ours = self.written.as_ref().is_some_and(|its| its.uid == node.uid);
                 self.clones.hear(
                     &report,

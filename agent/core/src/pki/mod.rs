@@ -70,6 +70,10 @@ impl Certificate {
         })
     }
 
+    pub(crate) fn is_valid_at(&self, now: Timestamp) -> bool {
+        (self.not_before..=self.not_after).contains(&now)
+    }
+
     pub fn is_signed_by(&self, issuer: &Certificate) -> bool {
         match [self, issuer].map(|certificate| parse_x509_certificate(&certificate.der)) {
             [Ok((_, subject)), Ok((_, issuer))] => {
@@ -259,15 +263,7 @@ impl Pair {
             let remedy = "supply the key that this certificate was issued for";
             Code::KeyMismatch.at(key.1, cause, remedy)
         }))?;
-        let leaf = chain.remove(leaf);
-        // The root is the trust anchor, which AWS already has.
-        chain.retain(|certificate| !certificate.self_issued && *certificate != leaf);
-        if chain.len() > MAX_INTERMEDIATES {
-            let cause = format!("the chain is past the limit of {MAX_INTERMEDIATES} intermediates");
-            let remedy = "keep only those between the certificate and the trust anchor";
-            findings.error(Code::Limit.at(certificate.1, cause, remedy));
-            return None;
-        }
+        let leaf = findings.keep(take_leaf(&mut chain, leaf, certificate.1))?;
         Some(Self {
             leaf,
             chain,
@@ -310,6 +306,23 @@ impl Pair {
     pub(crate) fn warnings(&self, node_name: &str, place: &str) -> Vec<Finding> {
         self.leaf.warnings(&self.chain, node_name, place)
     }
+}
+
+/// Takes the certificate at this position out of those of a file, and leaves its intermediates.
+pub(crate) fn take_leaf(
+    chain: &mut Vec<Certificate>,
+    at: usize,
+    place: &str,
+) -> Result<Certificate, Finding> {
+    let leaf = chain.remove(at);
+    // The root is the trust anchor, which AWS already has.
+    chain.retain(|certificate| !certificate.self_issued && *certificate != leaf);
+    if chain.len() > MAX_INTERMEDIATES {
+        let cause = format!("the chain is past the limit of {MAX_INTERMEDIATES} intermediates");
+        let remedy = "keep only those between the certificate and the trust anchor";
+        return Err(Code::Limit.at(place, cause, remedy));
+    }
+    Ok(leaf)
 }
 
 fn not_pem(place: &str, cause: &str) -> Finding {

@@ -2,7 +2,7 @@
 
 use crate::aws::profile;
 use crate::aws::session::SessionRequest;
-use crate::bottlerocket::host::{HostView, Observed, Seen};
+use crate::bottlerocket::host::{HostView, Seen};
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{self, Settings};
 use crate::finding::{Code, Finding, Findings};
@@ -162,17 +162,7 @@ impl Setup {
         pair.ok_or_else(|| (State::Degraded, findings.errors.swap_remove(0)))
     }
 
-    /// What the helper would ask AWS for with this pair.
-    pub fn session_request(
-        &self,
-        spec: &Spec,
-        seen: &Observed,
-        pair: &Pair,
-    ) -> Result<SessionRequest, Finding> {
-        self.request(spec, seen.settings, seen.host, pair)
-    }
-
-    pub(super) fn request(
+    pub(crate) fn request(
         &self,
         spec: &Spec,
         live: &Settings,

@@ -14,7 +14,7 @@ use crate::bottlerocket::settings::{
 use crate::finding::{Code, Finding};
 use crate::provider::helper::CREDENTIAL_PROCESS;
 use crate::provider::ssm;
-use crate::stored::{AwaitedRender, USER_DATA};
+use crate::stored::AwaitedRender;
 use std::time::Duration;
 
 const UNRECOGNISED_PATIENCE: Duration = Duration::from_secs(30);
@@ -143,9 +143,7 @@ pub fn confirm_hostname(pass: &mut Pass) {
 }
 
 pub fn confirm_control(pass: &mut Pass) {
-    let file = pass
-        .host
-        .watched_file(&HostPath::of_container("control").join(USER_DATA));
+    let file = pass.host.watched_file(&HostPath::user_data_of("control"));
     if file.bytes() != pass.settings.bytes(CONTROL_USER_DATA).expose() {
         await_apply(pass, CONTROL_ENABLED, false);
     } else if !ssm::control_exists(pass.host) {

@@ -143,7 +143,7 @@ fn pair_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Opti
             Some(Code::PairRefused.at(&place, cause, why.remedy))
         }
         Verdict::Unanswered(why) if needs_verdict => on_trial(
-            format!("the new pair cannot be tried: {}: {}", why.place, why.cause),
+            format!("the new pair cannot be tried: {}", why.problem()),
             &why.remedy,
         ),
         Verdict::Granted | Verdict::Unanswered(_) => cluster_not_ready(pass, trial.keys.as_ref()),
@@ -159,11 +159,11 @@ pub fn still_works(pass: &Pass, previous: &Claim) -> bool {
         Proof::Certificate(its) => its
             .pair
             .as_ref()
-            .is_ok_and(|pair| (pair.leaf.not_before..=pair.leaf.not_after).contains(&now)),
+            .is_ok_and(|pair| pair.leaf.is_valid_at(now)),
         Proof::Tpm(its) => its
             .certificate
             .as_ref()
-            .is_ok_and(|leaf| (leaf.not_before..=leaf.not_after).contains(&now)),
+            .is_ok_and(|leaf| leaf.is_valid_at(now)),
     }
 }
 

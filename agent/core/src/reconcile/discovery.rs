@@ -10,7 +10,7 @@ use crate::aws::profile::Issued;
 use crate::bottlerocket::settings::{
     API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CLUSTER_NAME, REGION, Settings, comparable,
 };
-use crate::cluster::{self, Described};
+use crate::cluster::{self, DISCOVERED, Described};
 use crate::finding::{Code, Finding};
 use crate::network::{Call, CallError, Subject};
 use crate::provider::claim::Claim;
@@ -79,9 +79,7 @@ pub fn note_earlier_dns(record: &mut Record, earlier: &Settings) {
 }
 
 pub fn is_needed(pass: &Pass) -> bool {
-    [API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS]
-        .into_iter()
-        .any(|key| is_missing(pass, key))
+    DISCOVERED.into_iter().any(|key| is_missing(pass, key))
 }
 
 pub fn reconcile(pass: &mut Pass, claim: &Claim, keys: Option<&Issued>) -> Cluster {
@@ -123,8 +121,8 @@ pub fn find(pass: &mut Pass, keys: Option<&Issued>) -> Result<Settings, Finding>
         }
         Some(failure) => {
             let cause = format!(
-                "the cluster's endpoint and CA are unknown: {}: {}",
-                failure.place, failure.cause
+                "the cluster's endpoint and CA are unknown: {}",
+                failure.problem()
             );
             let remedy = format!("give them in the NodeConfig, or {}", failure.remedy);
             Code::DiscoveryFailed.at(LOOKUP, cause, remedy)
@@ -169,8 +167,8 @@ pub fn look_up_again(pass: &mut Pass, keys: Option<&Issued>) {
         .filter(|_| follows && lookup.keeps_failing())
     {
         let cause = format!(
-            "the agent cannot learn of a new CA for the cluster: {}: {}",
-            failure.place, failure.cause
+            "the agent cannot learn of a new CA for the cluster: {}",
+            failure.problem()
         );
         pass.report(Code::ClusterUnchecked.at(LOOKUP, cause, failure.remedy));
     }

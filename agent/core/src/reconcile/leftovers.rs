@@ -8,9 +8,8 @@ use super::record::Record;
 use super::{discovery, pod_identity};
 use crate::bottlerocket::host::Seen;
 use crate::bottlerocket::path::{AWS_CONFIG, HostPath};
-use crate::bottlerocket::settings::{
-    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CONFIG, LABELS, Settings,
-};
+use crate::bottlerocket::settings::{CONFIG, LABELS, Settings};
+use crate::cluster::DISCOVERED;
 use crate::finding::Code;
 use crate::names;
 use crate::provider::roles_anywhere::Setup;
@@ -117,16 +116,15 @@ fn name_what_stays(pass: &mut Pass) {
             && !is_wanted(spec, path)
             && host.file(&HostPath::known(path)) != Seen::Missing
     });
-    // What a NodeConfig leaves out of these three, discovery looks after.
-    // A label is taken off the live Node.
     let reports = pass.memory.reports && !pass.has_tpm_key;
     let record = &mut pass.memory.record;
+    // A label is taken off the live Node, and discovery looks after what a NodeConfig leaves out.
     let is_kept_up = |key: &str| {
         (reports && key.starts_with(LABELS))
-            || spec.settings.as_ref().is_some_and(|mapped| {
-                mapped.get(key).is_some()
-                    || [API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS].contains(&key)
-            })
+            || spec
+                .settings
+                .as_ref()
+                .is_some_and(|mapped| mapped.get(key).is_some() || DISCOVERED.contains(&key))
     };
     record
         .dropped_settings

@@ -4,7 +4,7 @@ use super::action::Action;
 use super::budget::Budget;
 use super::record::Record;
 use super::remote::Remote;
-use super::renewal::Renewing;
+use super::renewing::Renewing;
 use crate::aws::profile::Issued;
 use crate::bottlerocket::settings::{CONFIG, Settings};
 use crate::cluster::Described;
@@ -155,7 +155,7 @@ impl Memory {
         }
     }
 
-    /// Failed calls are repeated at once, since a wrong clock may have been their cause.
+    /// The back-off of each failed call starts anew, since a wrong clock may have been their cause.
     pub fn clock_was_set(&mut self) {
         self.cluster.hasten();
         self.renewing.attempt.hasten();

@@ -1,6 +1,7 @@
 //! What a pass knows of the way to the machine's own Node, and of the labels that belong on it.
 
 use super::pass::Pass;
+use super::plan::OwnNode;
 use super::static_keys;
 use crate::aws::profile::{Issued, Keys};
 use crate::bottlerocket::settings::{
@@ -9,15 +10,7 @@ use crate::bottlerocket::settings::{
 use crate::identity::{self, OS_LABELS};
 use crate::kubernetes::Access;
 use crate::provider::claim::Claim;
-use jiff::Timestamp;
 use std::collections::BTreeMap;
-
-#[derive(Clone)]
-pub struct OwnNode {
-    pub access: Access,
-    pub keys_expire_at: Timestamp,
-    pub labels: BTreeMap<String, String>,
-}
 
 pub fn find(pass: &mut Pass, claim: &Claim, issued: Option<&Issued>) -> Option<OwnNode> {
     if !pass.memory.reports {

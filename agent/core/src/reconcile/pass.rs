@@ -2,7 +2,7 @@
 
 use super::action::Action;
 use super::memory::{Awaited, Memory, Session, Wait};
-use super::own_node::OwnNode;
+use super::plan::Plan;
 use crate::bottlerocket::host::{HostView, Observed, Os};
 use crate::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use crate::bottlerocket::settings::Settings;
@@ -12,37 +12,12 @@ use crate::network::Call;
 use crate::spec::Spec;
 use crate::stored::Stored;
 use crate::text::redacted;
-use crate::timing::{IDLE_RECHECK, Now, backoff};
+use crate::timing::{Now, backoff};
 use jiff::Timestamp;
 use std::{collections::BTreeMap, time::Duration};
 
 const FIRST_REPEAT: Duration = Duration::from_secs(10);
 const SLOWEST_REPEAT: Duration = Duration::from_secs(15 * 60);
-
-pub struct Plan {
-    pub actions: Vec<Action>,
-    pub calls: Vec<Call>,
-    /// True of the host once there are no actions.
-    pub health: Health,
-    /// Something that takes seconds is under way, so a good verdict is not yet true.
-    pub settling: bool,
-    pub recheck: Duration,
-    /// `None` while the agent cannot report on it.
-    pub own_node: Option<OwnNode>,
-}
-
-impl Plan {
-    pub fn idle(health: Health) -> Self {
-        Self {
-            actions: Vec::new(),
-            calls: Vec::new(),
-            health,
-            settling: false,
-            recheck: IDLE_RECHECK,
-            own_node: None,
-        }
-    }
-}
 
 pub struct Waited {
     pub duration: Duration,

@@ -4,42 +4,16 @@
 use super::choice;
 use super::pass::Pass;
 use super::remote::{Pace, Remote};
+use super::renewing::Renewing;
 use super::session::{self, Need, Verdict};
 use crate::enrollment::{Enroller, Held, Holdings, reword};
 use crate::finding::{Code, Finding};
-use crate::network::{Call, CallError, Response};
+use crate::network::{Call, CallError};
 use crate::pki::Pair;
 use crate::provider::claim::Claim;
 use crate::spec::Spec;
 use crate::status::{Renewal, State};
-use crate::timing::Now;
 use std::time::Duration;
-
-#[derive(Default)]
-pub struct Renewing {
-    /// `None` unless user-data enrolls.
-    pub enroller: Option<Enroller>,
-    pub holdings: Holdings,
-    /// Those on disk. A pair is used only from there, so that no restart goes back to an older one.
-    pub stored: Holdings,
-    /// How the last conversation with the CA ended.
-    pub(super) attempt: Remote<()>,
-}
-
-impl Renewing {
-    pub(super) fn answered(&mut self, result: Result<Response, CallError>, now: Now) {
-        let reply = result.map(|response| match response {
-            Response::Ca(reply) => reply,
-            _ => Default::default(),
-        });
-        let enroller = self.enroller.as_mut();
-        if let Some(end) =
-            enroller.and_then(|its| its.answered(reply, &mut self.holdings, now.wall))
-        {
-            self.attempt.record(end, now);
-        }
-    }
-}
 
 /// The spec with the pair that the node is to use, if it has one.
 pub fn with_pair(pass: &Pass) -> Option<Spec> {
@@ -133,7 +107,7 @@ fn prove(
             None
         }
         Verdict::Refused(why) | Verdict::Unanswered(why) => {
-            let cause = format!("it is not proved with AWS: {}: {}", why.place, why.cause);
+            let cause = format!("it is not proved with AWS: {}", why.problem());
             Some(Code::RenewalFailing.at("the new certificate", cause, why.remedy))
         }
     }

@@ -32,7 +32,7 @@ pub fn install(pass: &mut Pass, key: &TpmKey) {
     };
     if let Some(file) = &key.file {
         let seen = pass.host.watched_file(&file.path);
-        let is_valid = (certificate.not_before..=certificate.not_after).contains(&pass.now.wall);
+        let is_valid = certificate.is_valid_at(pass.now.wall);
         if !files::holds(pass.host, &file.path, &seen, &file.data)
             && (is_valid || seen.bytes().is_empty())
         {

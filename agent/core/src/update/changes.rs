@@ -1,25 +1,10 @@
-//! What differs between two outlines, and how each difference can reach a running node.
+//! What differs between two outlines.
 
-use super::outline::{
-    CERTIFICATE, ENROLL, FILES, INTERFACES, INVALID, Outline, PROVIDER, ROLE, VARIANT, entry_of,
-};
+use super::difference::{Difference, Way, way};
+use super::outline::{CERTIFICATE, ENROLL, Outline, PROVIDER, ROLE, VARIANT};
 use super::{keys, wording};
-use crate::bottlerocket::settings::{
-    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CLUSTER_NAME, CONTROL_ENABLED, LABELS, REGION,
-    TAINTS,
-};
-
-/// What a NodeConfig may leave to `DescribeCluster`.
-const DISCOVERED: [&str; 3] = [API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Way {
-    /// The node tries it, and rolls it back if it fails.
-    Trial,
-    /// The same, but a wrong value may leave the node with no way back.
-    Unguarded,
-    NewMachine,
-}
+use crate::bottlerocket::settings::{CLUSTER_NAME, CONTROL_ENABLED, LABELS, REGION};
+use crate::cluster::DISCOVERED;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
@@ -29,16 +14,6 @@ pub struct Change {
     pub way: Way,
     /// In the fleet file's words, with what it restarts and what cannot be undone.
     pub text: String,
-}
-
-/// An item before and after. The same value twice means that its secret part differs.
-pub(super) struct Difference<'a> {
-    pub item: &'a str,
-    pub old: Option<&'a str>,
-    pub new: Option<&'a str>,
-    /// Neither the fleet file nor user-data had it.
-    pub is_first: bool,
-    pub is_secret: bool,
 }
 
 /// `secret_differs` is asked about each item of which both have a secret part.
@@ -120,37 +95,6 @@ pub fn changes(old: &Outline, new: &Outline, secret_differs: &dyn Fn(&str) -> bo
         Vec::from_iter(wording::lines(difference, way).into_iter().map(change))
     };
     differences.iter().flat_map(described).collect()
-}
-
-fn way(&Difference { item, old, new, .. }: &Difference, before: &Outline) -> Way {
-    let is_fixed = [PROVIDER, VARIANT].contains(&item)
-        || item.starts_with(INTERFACES)
-        || item.strip_prefix(ROLE) == Some("nodeName")
-        || keys::needs_new_machine(item);
-    let can_go = [CERTIFICATE, INVALID].contains(&item)
-        || [FILES, ROLE, "agent.", "pki."]
-            .iter()
-            .any(|start| item.starts_with(start))
-        || entry_of(LABELS, item).or(entry_of(TAINTS, item)).is_some()
-        || DISCOVERED.contains(&item);
-    if new.is_none() && before.unstored.contains(item) {
-        Way::Trial
-    } else if is_fixed || (new.is_none() && !can_go) {
-        Way::NewMachine
-    } else if keys::can_stop_pulls(item)
-        || keys::waits_for_reboot(item)
-        || costs_a_ca(item, old, new)
-    {
-        Way::Unguarded
-    } else {
-        Way::Trial
-    }
-}
-
-/// A bundle that is replaced, removed or distrusted may be the registry's.
-pub(super) fn costs_a_ca(item: &str, old: Option<&str>, new: Option<&str>) -> bool {
-    item.starts_with("pki.")
-        && (old.is_some() || new.is_some_and(|new| new.starts_with("distrusted")))
 }
 
 impl Change {

@@ -2,7 +2,7 @@
 
 use crate::aws::profile;
 use crate::bottlerocket::netdog::{REBOOT_COMMAND, STORE_COMMAND};
-use crate::bottlerocket::path::{AWS_CONFIG, HostPath};
+use crate::bottlerocket::path::{AWS_CONFIG, CA_BUNDLE, HostPath};
 use crate::bottlerocket::settings::{
     CLUSTER_NAME, CONFIG, CONTROL_USER_DATA, CREDENTIALS, HOSTNAME, NODE_IP, NODE_NAME,
     PROVIDER_ID, REGION, Settings, segments,
@@ -15,18 +15,6 @@ use serde_json::Value;
 
 /// Ends the name of a guard's host container, after the name of the agent's.
 pub const GUARD_SUFFIX: &str = "-update-guard";
-
-pub fn container_key(container: &str, name: &str) -> String {
-    format!("host-containers.{container}.{name}")
-}
-
-/// The host container that this key belongs to.
-pub fn container_of(key: &str) -> Option<&str> {
-    match segments(key)[..] {
-        ["host-containers", name, _] => Some(name),
-        _ => None,
-    }
-}
 
 /// Whether the agent or the first boot looks after it, so that no update sets it and no plan compares it.
 pub fn is_derived(key: &str, value: &Value, agent: &str) -> bool {
@@ -47,7 +35,7 @@ pub fn is_derived(key: &str, value: &Value, agent: &str) -> bool {
         }),
         _ if key == PROVIDER_ID => value
             .as_str()
-            .is_some_and(|id| id.starts_with("eks-hybrid:///")),
+            .is_some_and(|id| id.starts_with(identity::PROVIDER_ID_PREFIX)),
         _ => [NODE_NAME, HOSTNAME, CREDENTIALS].contains(&key),
     }
 }
@@ -131,7 +119,7 @@ pub fn effects(key: &str) -> (Option<String>, Option<HostPath>) {
             Some("/etc/host-containers/host-ctr.toml"),
         ),
         ["container-runtime" | "oci-defaults", ..] => (Some("containerd"), None),
-        ["pki", ..] => (Some("containerd"), Some("/etc/pki/tls/certs/ca-bundle.crt")),
+        ["pki", ..] => (Some("containerd"), Some(CA_BUNDLE)),
         ["ntp", ..] => (Some("chronyd"), Some("/etc/chrony.conf")),
         ["motd"] => (None, Some("/etc/motd")),
         _ => (None, None),

@@ -5,14 +5,17 @@
 //! try that and roll it back if it fails.
 
 mod changes;
+mod difference;
 pub(crate) mod journal;
 pub(crate) mod keys;
 mod offer;
 mod outline;
+mod outliner;
 pub(crate) mod proposal;
 mod wording;
 
-pub use changes::{Change, Way, changes};
+pub use changes::{Change, changes};
+pub use difference::Way;
 pub use offer::{Terms, Update};
 pub use outline::Outline;
-pub(crate) use outline::{Source, certificate_item};
+pub(crate) use outliner::{Source, certificate_item};

@@ -23,11 +23,11 @@ pub struct Update {
 #[derive(Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Terms {
-    pub node_uid: String,
+    pub(crate) node_uid: String,
     /// The Node is Ready, and so must be after the update.
     pub is_ready: bool,
     pub allows_unguarded: bool,
-    pub expires_at: Timestamp,
+    pub(crate) expires_at: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,14 +1,15 @@
 //! Whether a node takes an offer, and what it must keep in order to undo it.
 
 use super::journal::{SavedFile, Trial};
-use super::keys::{self, container_key, container_of};
+use super::keys::{self};
 use super::offer::Offer;
 use crate::aws::profile;
 use crate::bottlerocket::host::{HostView, Observed, Seen};
 use crate::bottlerocket::model::{self, Reader};
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{
-    CONFIG, CONTROL_USER_DATA, CREDENTIALS, NODE_NAME, Settings, segments,
+    CONFIG, CONTROL_USER_DATA, CREDENTIALS, NODE_NAME, Settings, container_key, container_of,
+    segments,
 };
 use crate::bottlerocket::variant::Build;
 use crate::check::{self, Options, Target};
@@ -119,6 +120,14 @@ pub fn consider(
     {
         return Ok(None);
     }
+    // The change could complete during the trial, and a roll-back would then undo half of it.
+    if present
+        .health
+        .provider
+        .is_some_and(|its| its != present.spec.provider)
+    {
+        return Err("the node is in the midst of a change of provider; see that through as its status says, or set its earlier user-data again".into());
+    }
     check_identity(&spec, &touched, present)?;
     check_whole(&merged, &spec, present)?;
     let stops_pulls = |key: &str| keys::can_stop_pulls(key) || costs_a_ca(key, live, &merged);
@@ -176,6 +185,10 @@ fn excused_errors(spec: &Spec, proves_enrollment: bool, present: &Present) -> BT
         // While a rival keeps a new value out of force, the trial would prove nothing of it.
         let hides_a_new_value = error.is(Code::SettingDoesNotStay)
             && new_values.keys().any(|key| error.place.contains(key));
+        // The node goes on with an older pair, so the trial would prove nothing of this one.
+        let hides_a_new_pair = error.is(Code::PairOnTrial)
+            || (error.is(Code::PairRefused)
+                && (&spec.pair, &spec.role) != (&present.spec.pair, &present.spec.role));
         let is_of_enrollment = [
             Code::Enrolling,
             Code::NoToken,
@@ -184,7 +197,7 @@ fn excused_errors(spec: &Spec, proves_enrollment: bool, present: &Present) -> BT
         ]
         .into_iter()
         .any(|code| error.is(code));
-        !(hides_a_new_value || (proves_enrollment && is_of_enrollment))
+        !(hides_a_new_value || hides_a_new_pair || (proves_enrollment && is_of_enrollment))
     };
     health
         .reasons

@@ -1,13 +1,13 @@
 //! A change in the fleet file's own words.
 
-use super::changes::{Difference, Way, costs_a_ca};
+use super::difference::{Difference, Way, costs_a_ca};
 use super::keys;
 use super::outline::{
     CERTIFICATE, DIGEST, FILES, IMAGE, INTERFACES, INVALID, PROVIDER, VARIANT, entry_of, taints_in,
 };
 use crate::bottlerocket::settings::{
-    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, LABELS, NAME_SERVERS, NO_PROXY, NODE_IP, PROXY,
-    REGION, TAINTS, segments,
+    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CLUSTER_NAME, LABELS, NAME_SERVERS, NO_PROXY,
+    NODE_IP, PROXY, REGION, SEARCH_LIST, TAINTS, segments,
 };
 use crate::text::redacted;
 use crate::userdata::kubelet::option_of;
@@ -21,13 +21,13 @@ const NAMES: [(&str, &str); 14] = [
     (PROXY, "proxy"),
     (NO_PROXY, "proxy.noProxy"),
     (NAME_SERVERS, "network.nameServers"),
-    ("dns.search-list", "network.searchDomains"),
+    (SEARCH_LIST, "network.searchDomains"),
     ("container-registry.mirrors", "registryMirror"),
     ("container-registry.credentials", "registryMirror's login"),
     ("host-containers.admin.enabled", "admin"),
     ("host-containers.admin.user-data", "admin.sshKeyFiles"),
     (
-        "kubernetes.cluster-dns-ip",
+        CLUSTER_DNS,
         "the DNS address, from cluster.cidr or clusterDNS",
     ),
 ];

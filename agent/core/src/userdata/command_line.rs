@@ -4,7 +4,7 @@ use super::Draft;
 use super::script::{Statement, statements};
 use super::write_files::Entry;
 use crate::document::tree::{Element, Place, Value};
-use crate::finding::{Code, Finding};
+use crate::finding::{Code, Finding, Findings};
 use crate::spec::activation::Activation;
 use crate::spec::{PairPaths, Provider};
 
@@ -27,6 +27,14 @@ pub fn find(text: &str) -> Option<&str> {
     let rest = rest.strip_prefix("exec ").unwrap_or(rest);
     let program = rest.split_whitespace().next()?.rsplit('/').next()?;
     [SSM, ROLES_ANYWHERE].contains(&program).then_some(rest)
+}
+
+/// An earlier release took any line that starts with `set -`, so this is no error.
+pub fn warn_of_unrun(script: &str, origin: &str, findings: &mut Findings) {
+    if statements(script).any(|its| its.is_harmless() && its.has_operator) {
+        let cause = "more follows `set` on its line, and the agent runs none of that";
+        findings.warn(Code::NoEffect.at(origin, cause, "remove it"));
+    }
 }
 
 pub fn read(command: &str, origin: &str, draft: &mut Draft) -> Result<(), Finding> {

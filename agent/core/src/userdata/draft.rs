@@ -1,12 +1,18 @@
 //! What the documents read so far have asked for.
 
-use super::{Checked, Context, enroll, node_config, pair, write_files};
-use crate::bottlerocket::path::{HostPath, forbidden};
+use super::write_files;
 use crate::document::layers::Unpacker;
-use crate::document::tree::Place;
+use crate::document::tree::{Element, Place};
 use crate::document::yaml::Allowance;
 use crate::finding::{Code, Findings};
 use crate::spec::{LaterOptions, Provider, Spec};
+use std::collections::BTreeMap;
+
+/// The `spec` of every NodeConfig so far, merged, by dotted name.
+pub struct Fields {
+    pub place: Place,
+    pub values: BTreeMap<&'static str, Element>,
+}
 
 #[derive(Default)]
 pub struct Draft {
@@ -14,7 +20,7 @@ pub struct Draft {
     pub later_options: LaterOptions,
     pub enroll_place: Option<Place>,
     pub files: write_files::Files,
-    pub node_config: Option<node_config::Fields>,
+    pub node_config: Option<Fields>,
     pub findings: Findings,
     /// What Bottlerocket cannot do: errors, unless `ignore_unsupported` turns up somewhere.
     pub unsupported: Findings,
@@ -39,97 +45,4 @@ impl Draft {
             Some(_) => {}
         }
     }
-
-    pub fn finish(mut self, context: &Context) -> Checked {
-        self.files.settle(&mut self.findings);
-        if let Some(fields) = self.node_config.take() {
-            node_config::read(&fields, &mut self, context);
-        }
-        if let Some(mapped) = &mut self.spec.settings {
-            mapped.retain(|key| !self.later_options.held_settings.contains(key));
-        }
-        match self.spec.provider {
-            Provider::RolesAnywhere => pair::take(&mut self, context),
-            Provider::Ssm => pair::warn_if_unused(&mut self, context),
-        }
-        if let Some(place) = self.enroll_place.take() {
-            enroll::settle(&place, &mut self, context);
-        }
-        let Self {
-            mut spec,
-            mut findings,
-            ..
-        } = self;
-        spec.options
-            .metrics_file
-            .take_if(|path| is_rendered(path, "agent.metrics_file", context, &mut findings));
-        for (file, place) in self.files.finish(&mut findings) {
-            if is_rendered(&file.path, &place, context, &mut findings) {
-                continue;
-            }
-            let lands_at = context.host.map(|host| host.destination(&file.path));
-            if let Some(cause) = lands_at.and_then(|path| path.refusal()) {
-                let cause = format!("a link leads {} elsewhere, and {cause}", file.path);
-                findings.error(forbidden(&place, cause));
-            }
-            if spec.options.metrics_file.as_ref() == Some(&file.path) {
-                let cause = "agent.metrics_file has the same path";
-                findings.error(Code::BadPath.at(&place, cause, "keep one"));
-            }
-            if memchr::memmem::find(
-                file.data.content.expose(),
-                node_config::API_VERSION.as_bytes(),
-            )
-            .is_some()
-            {
-                let cause =
-                    "this writes a NodeConfig to a file, where nothing on Bottlerocket reads it";
-                findings.warn(Code::Unsupported.at(
-                    &place,
-                    cause,
-                    "give it as a YAML document or MIME part of its own",
-                ));
-            }
-            spec.files.push(file);
-        }
-        for mut finding in self.unsupported.errors {
-            if self.ignore_unsupported {
-                finding.cause += ", so it is ignored";
-                findings.warn(finding);
-            } else {
-                finding.remedy += " (`agent: {ignore_unsupported: true}` goes on without it)";
-                findings.error(finding);
-            }
-        }
-        if self.allows_unknown {
-            findings
-                .errors
-                .retain(|error| !error.is(Code::UnknownKey) && !error.is(Code::Unsupported));
-        }
-        Checked {
-            spec: findings.errors.is_empty().then_some(spec),
-            findings,
-        }
-    }
-}
-
-/// Reports a path that Bottlerocket renders. An earlier release took these, so in user-data that
-/// is already in use only this one file is held back.
-fn is_rendered(
-    path: &HostPath,
-    place: impl std::fmt::Display,
-    context: &Context,
-    findings: &mut Findings,
-) -> bool {
-    let lands_at = context.host.map(|host| host.destination(path));
-    let Some(finding) = lands_at.as_ref().unwrap_or(path).rendered_by_host(place) else {
-        return false;
-    };
-    findings.add(if context.in_use {
-        let cause = format!("{}, so the agent does not write it", finding.cause);
-        Code::HeldBack.at(finding.place, cause, finding.remedy)
-    } else {
-        finding
-    });
-    true
 }

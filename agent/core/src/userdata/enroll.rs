@@ -57,7 +57,7 @@ pub fn read(given: &Element, findings: &mut Findings) -> Option<Enroll> {
     let token = given.get("token").and_then(|token| {
         findings.keep(token.checked(
             "a Vault token by itself, as `hybridctl pki token` writes it",
-            |text| made_of(text, "._-", 1..=4096),
+            crate::names::is_vault_token,
         ))
     });
     url.map(|_| Enroll {

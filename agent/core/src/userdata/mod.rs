@@ -5,6 +5,7 @@ mod command_line;
 mod containerd;
 mod draft;
 mod enroll;
+mod finish;
 pub mod kubelet;
 mod mapper;
 mod mime;
@@ -91,6 +92,7 @@ pub(crate) fn read_update(
 }
 
 /// For documents that were parsed as part of another file, and keep their places in it.
+/// Kept for callers of an earlier release.
 pub fn read_documents(documents: &[Element], context: &Context) -> Checked {
     read_documents_whole(documents, context).0
 }
@@ -135,6 +137,7 @@ fn try_gather(bytes: &[u8], origin: &str, depth: usize, draft: &mut Draft) -> Re
     }
     let text = text.ok_or_else(|| text::not_text(origin))?;
     if let Some(command) = command_line::find(&text) {
+        command_line::warn_of_unrun(&text, origin, &mut draft.findings);
         command_line::read(command, origin, draft)?;
     } else if let Some(finding) = native::not_a_document(&text, origin) {
         draft.unsupported.error(finding);

@@ -103,7 +103,7 @@ fn read_fleet_lists(given: &Element, draft: &mut Draft) {
         ("secret", &mut options.secret_settings),
         ("held", &mut options.held_settings),
     ] {
-        for item in given.get(name).map_or(&[][..], |list| list.items(findings)) {
+        for item in given.items_of(name, findings) {
             keys.extend(findings.keep(item.text()).map(Into::into));
         }
     }

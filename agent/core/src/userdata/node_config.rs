@@ -1,11 +1,12 @@
 //! nodeadm's NodeConfig.
 
+use super::draft::Fields;
 use super::mapper::Mapper;
 use super::{Context, Draft, containerd, kubelet};
 use crate::bottlerocket::model::Reader;
 use crate::bottlerocket::path::{AWS_CONFIG, HostPath};
 use crate::bottlerocket::settings::{self, Settings};
-use crate::document::tree::{Element, Place, Value};
+use crate::document::tree::{Element, Value};
 use crate::finding::{Code, Finding, Findings};
 use crate::provider::{helper, roles_anywhere};
 use crate::spec::activation::{Activation, control_user_data};
@@ -68,12 +69,6 @@ const UNSUPPORTED: [(&str, &str); 10] = [
         "set settings.oci-defaults at first boot",
     ),
 ];
-
-/// The `spec` of every NodeConfig so far, merged, by dotted name.
-pub struct Fields {
-    place: Place,
-    values: BTreeMap<&'static str, Element>,
-}
 
 pub fn is_one(document: &Element) -> bool {
     let is_marker = |key: &str| ["apiversion", "kind", "spec"].contains(&&*key.to_lowercase());

@@ -8,7 +8,7 @@ const HARMLESS_OPERATORS: [&str; 4] = [">&2", "2>&1", "$(date)", "$(hostname)"];
 pub struct Statement<'a> {
     pub text: &'a str,
     /// It has a redirection, a substitution or a second command.
-    has_operator: bool,
+    pub has_operator: bool,
 }
 
 impl<'a> Statement<'a> {

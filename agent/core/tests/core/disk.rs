@@ -22,6 +22,8 @@ pub struct Disk {
     pub lists_processes: bool,
     pub lacks_inotify: bool,
     pub runs_agent: bool,
+    /// The agent's stored files cannot be read, though they are whole.
+    pub fails_reads: bool,
     pub links: BTreeSet<String>,
     /// The files whose change would start another pass.
     pub watched: RefCell<BTreeSet<String>>,
@@ -53,7 +55,10 @@ impl Disk {
     }
 
     pub fn text(&self, path: &str) -> String {
-        self.file(&HostPath::known(path)).text().into()
+        let content = self.files.get(path).map(|(data, _)| data.content.expose());
+        content
+            .map_or("", |bytes| str::from_utf8(bytes).unwrap())
+            .into()
     }
 
     pub fn register(&mut self, id: &str, at: Timestamp) {
@@ -132,6 +137,12 @@ pub fn rotation(id: &str, serial: usize, at: Timestamp) -> [(String, String); 2]
 
 impl HostView for Disk {
     fn file(&self, path: &HostPath) -> Seen {
+        let is_stored = |path: &str| {
+            path.starts_with(OWN) && path.ends_with(".json") && !path.ends_with("status.json")
+        };
+        if self.fails_reads && is_stored(path.as_str()) {
+            return Seen::Unreadable("Input/output error".into());
+        }
         let found = self.files.get(path.as_str()).cloned();
         found.map_or(Seen::Missing, |(data, at)| Seen::File(data, at))
     }

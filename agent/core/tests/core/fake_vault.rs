@@ -176,6 +176,8 @@ impl FakeVault {
             moment(now - SignedDuration::from_secs(30)),
             moment(now + life),
         );
+        // It sets the moment to renew, so a life can be replayed only if it follows the seed.
+        request.params.serial_number = Some(fastrand::u64(1..).into());
         request.params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         if self.trouble == Trouble::SignsWrongly {
             request

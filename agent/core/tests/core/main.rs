@@ -19,3 +19,7 @@ mod scripts;
 mod sessions;
 mod stored;
 mod structure;
+
+/// The lives spend much of their time allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -1,9 +1,12 @@
-//! What holds of the crate as a whole.
+//! What holds of the source as a whole.
 
 use crate::input::repository_file;
 use hybrid_core::finding::Code;
 use std::collections::{BTreeMap, BTreeSet};
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 #[test]
 fn troubleshooting_has_every_finding_code_and_no_other() {
@@ -19,21 +22,17 @@ fn troubleshooting_has_every_finding_code_and_no_other() {
     );
 }
 
-fn source(path: &Path) -> String {
-    match fs::read_dir(path) {
-        Ok(entries) => entries
-            .map(|entry| source(&entry.unwrap().path()))
-            .collect(),
-        Err(_) => fs::read_to_string(path).unwrap(),
-    }
+fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(directory).into_iter().flatten();
+    entries.map(|entry| entry.unwrap().path())
 }
 
-/// The first name of each path that starts with `crate::`, as in `crate::a::b` or `crate::{a, c}`.
-fn imports(source: &str) -> BTreeSet<String> {
-    let code = source.lines().filter(|line| !line.trim().starts_with("//"));
-    let code: String = code.collect();
-    let first_names = code.split("crate::").skip(1).flat_map(|rest| {
-        let group = rest.strip_prefix('{').and_then(|r| r.split('}').next());
+/// The name that follows each `prefix`, as in `crate::a::b` or `crate::{a, c}`.
+fn names_after(prefix: &str, file: &Path) -> Vec<String> {
+    let source = fs::read_to_string(file).unwrap_or_default();
+    let code = String::from_iter(source.lines().filter(|line| !line.trim().starts_with("//")));
+    let first_names = code.split(prefix).skip(1).flat_map(|rest| {
+        let group = rest.strip_prefix('{').and_then(|r| r.split(';').next());
         let paths = group.map_or(vec![rest], |group| group.split(',').collect());
         paths.into_iter().filter_map(|path| {
             let mut names = path
@@ -45,21 +44,56 @@ fn imports(source: &str) -> BTreeSet<String> {
     first_names.collect()
 }
 
-#[test]
-fn the_modules_form_no_cycle() {
-    let entries = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).unwrap();
-    let mut left = BTreeMap::from_iter(entries.map(|entry| {
-        let path = entry.unwrap().path();
+/// What a module and all below it name of its siblings, whose paths start with `prefix`.
+fn imports(module: &Path, prefix: &str, is_top: bool) -> BTreeSet<String> {
+    let mut names = BTreeSet::from_iter(names_after(prefix, module));
+    if is_top {
+        names.extend(names_after("super::", module));
+    }
+    for path in entries(module) {
+        names.extend(imports(&path, prefix, is_top && path.ends_with("mod.rs")));
+    }
+    names
+}
+
+/// Gives how many modules import a sibling.
+fn assert_no_cycle(directory: &Path, prefix: &str) -> usize {
+    let (mut left, mut count) = (BTreeMap::new(), 0);
+    for path in entries(directory) {
         let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
-        (name, imports(&source(&path)))
-    }));
-    assert!(left["userdata"].contains("spec"));
+        count += assert_no_cycle(&path, &format!("{prefix}{name}::"));
+        let mut imports = imports(&path, prefix, true);
+        imports.remove(&name);
+        left.insert(name, imports);
+    }
     let is_leaf = |name: &String, left: &BTreeMap<String, BTreeSet<String>>| {
-        let mut others = left[name].iter().filter(|other| *other != name);
-        !others.any(|other| left.contains_key(other))
+        !left[name].iter().any(|other| left.contains_key(other))
     };
+    count += left.keys().filter(|name| !is_leaf(name, &left)).count();
+    left.remove("bin");
     while let Some(leaf) = left.keys().find(|name| is_leaf(name, &left)).cloned() {
         left.remove(&leaf);
     }
-    assert!(left.is_empty(), "{left:#?}");
+    assert!(left.is_empty(), "{}: {left:#?}", directory.display());
+    count
+}
+
+#[test]
+fn no_modules_of_one_parent_form_a_cycle() {
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    for root in [
+        "agent/core/src",
+        "agent/core/tests/core",
+        "agent/ctl/src",
+        "agent/node/src",
+        "e2e/src",
+        "e2e/src/bin/rig",
+        "e2e/ec2/src",
+        "e2e/tests/scenarios",
+    ] {
+        assert!(
+            assert_no_cycle(&repository.join(root), "crate::") > 0,
+            "{root}"
+        );
+    }
 }

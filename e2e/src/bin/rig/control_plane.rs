@@ -42,6 +42,14 @@ imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 0%, nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%, imagefs.inodesFree: 0%}
 ";
 
+/// The environment that leads an SDK to the stand-in for AWS.
+pub const AWS_OF_OPERATOR: [(&str, &str); 4] = [
+    ("AWS_ACCESS_KEY_ID", hybrid_e2e::cloud::OPERATOR.0),
+    ("AWS_SECRET_ACCESS_KEY", hybrid_e2e::cloud::OPERATOR.1),
+    ("AWS_ENDPOINT_URL", "https://sts.amazonaws.com"),
+    ("SSL_CERT_FILE", "ca.crt"),
+];
+
 pub struct ControlPlane {
     pub machine: Arc<Machine>,
     _sts: Endpoint,

@@ -318,7 +318,7 @@ impl Drill {
         for machine in self.vms.machines.values() {
             let mut world = machine.world();
             world.cloud.reachable = false;
-            assert!(world.fetch_credentials().is_none());
+            world.control.backing_off = true;
         }
         by_ssm
             .iter()

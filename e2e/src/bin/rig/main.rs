@@ -21,6 +21,7 @@ mod retirement;
 mod rollouts;
 mod site;
 mod status_speed;
+mod users;
 mod vault;
 mod vms;
 mod vsphere;

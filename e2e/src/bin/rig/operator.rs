@@ -1,7 +1,7 @@
 //! Someone with a folder and a shell, who types only what `docs/recipes.md` shows.
 
+use crate::control_plane::AWS_OF_OPERATOR;
 use crate::programs::{command, put, work};
-use hybrid_e2e::cloud::OPERATOR;
 use hybrid_e2e::estate::Ran;
 use hybrid_e2e::manual::{transcript, unseen};
 
@@ -17,12 +17,7 @@ impl Operator {
     pub fn run(&self, line: &str) -> Ran {
         let mut bash = command("bash -euo pipefail -c");
         bash.arg(format!("PATH=$HYBRID_BIN_DIR:$PATH; {line}"))
-            .envs([
-                ("AWS_ACCESS_KEY_ID", OPERATOR.0),
-                ("AWS_SECRET_ACCESS_KEY", OPERATOR.1),
-                ("AWS_ENDPOINT_URL", "https://sts.amazonaws.com"),
-                ("SSL_CERT_FILE", "ca.crt"),
-            ]);
+            .envs(AWS_OF_OPERATOR);
         Ran::of(bash.output().unwrap())
     }
 

@@ -1,15 +1,15 @@
 //! A small fleet's reports on the real API server, as `hybridctl` sees them.
 
 use crate::control_plane::{ControlPlane, USERS, create_node, get, until_conditions};
-use crate::programs::{attempt, command, put, run as sh};
-use hybrid_e2e::cloud::{OPERATOR, cluster_rules};
+use crate::programs::{command, put, run as sh};
+use crate::users::{grant_documented_roles, hybridctl};
+use hybrid_e2e::base64;
+use hybrid_e2e::cloud::cluster_rules;
 use hybrid_e2e::pki::{YEAR, valid_for};
 use hybrid_e2e::settings_file::{PKI, SettingsFile, helper_config, user_data_change};
-use hybrid_e2e::sim::{Machine, Unit, assert_no_secret};
-use hybrid_e2e::{base64, binaries};
+use hybrid_e2e::sim::{Machine, Unit};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use std::process::Command;
 
 pub fn run() {
     let plane = ControlPlane::start();
@@ -32,59 +32,6 @@ pub fn run() {
     each_state(&plane);
     a_clone_gives_way(&original);
     crate::retirement::run(&plane.machine, &name);
-}
-
-/// `hybridctl` as one of the [`USERS`].
-pub fn hybridctl_command(machine: &Machine, user: &str, arguments: &str) -> Command {
-    put(
-        "user.kubeconfig",
-        machine.world().kubeconfig(&format!("{user}-token")),
-    );
-    let mut command = command(&format!(
-        "{} {arguments} --kubeconfig user.kubeconfig",
-        binaries::path("hybridctl").display()
-    ));
-    command.envs([
-        ("AWS_ACCESS_KEY_ID", OPERATOR.0),
-        ("AWS_SECRET_ACCESS_KEY", OPERATOR.1),
-        ("AWS_ENDPOINT_URL", "https://sts.amazonaws.com"),
-        ("SSL_CERT_FILE", "ca.crt"),
-    ]);
-    command
-}
-
-/// Gives the exit code and all that was said.
-pub fn hybridctl(machine: &Machine, user: &str, arguments: &str) -> (i32, String) {
-    let output = hybridctl_command(machine, user, arguments)
-        .output()
-        .unwrap();
-    let said = String::from_utf8([output.stderr, output.stdout].concat()).unwrap();
-    assert_no_secret(&said);
-    (output.status.code().unwrap(), said)
-}
-
-pub fn grant_documented_roles(machine: &Machine) {
-    put(
-        "roles.yaml",
-        hybrid_e2e::documented("status.md", "kind: ClusterRole"),
-    );
-    sh("kubectl create -f roles.yaml");
-    for user in USERS {
-        sh(&format!(
-            "kubectl create clusterrolebinding {user} --clusterrole {user} --user {user}"
-        ));
-        if ["plan", "apply"]
-            .iter()
-            .any(|command| user.ends_with(command))
-        {
-            sh(&format!(
-                "kubectl create rolebinding {user} -n hybrid-system --role {user} --user {user}"
-            ));
-        }
-        machine.wait("the role is in force", || {
-            attempt(&format!("kubectl auth can-i list nodes --as {user}")).ok()
-        });
-    }
 }
 
 fn condition(node: &str, kind: &str) -> Value {

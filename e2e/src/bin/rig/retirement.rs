@@ -2,7 +2,7 @@
 
 use crate::control_plane::{USERS, create, create_node, get, node_names};
 use crate::programs::{attempt, pid, put, run as sh, start, work};
-use crate::reports::{hybridctl, hybridctl_command};
+use crate::users::{hybridctl, hybridctl_command};
 use hybrid_e2e::sim::Machine;
 use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};
@@ -78,12 +78,14 @@ pub fn run(machine: &Machine, instance: &str) {
     assert!(get("node db-01")["spec"]["unschedulable"].is_null());
     sh("kubectl get pod postgres");
 
-    println!("Ctrl-C uncordons the Node");
-    let mut retiring = held_up(machine);
-    assert_eq!(get("node db-01")["spec"]["unschedulable"], true);
-    kill(pid(&retiring), Signal::SIGINT).unwrap();
-    assert_eq!(retiring.wait().unwrap().code(), Some(1));
-    assert!(get("node db-01")["spec"]["unschedulable"].is_null());
+    println!("Ctrl-C or SIGTERM uncordons the Node");
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        let mut retiring = held_up(machine);
+        assert_eq!(get("node db-01")["spec"]["unschedulable"], true);
+        kill(pid(&retiring), signal).unwrap();
+        assert_eq!(retiring.wait().unwrap().code(), Some(1));
+        assert!(get("node db-01")["spec"]["unschedulable"].is_null());
+    }
 
     println!("It goes on once the budget allows, and chases no pod that came after the cordon");
     let mut retiring = held_up(machine);

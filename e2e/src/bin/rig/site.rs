@@ -1,7 +1,7 @@
 //! A fleet that takes updates, on the real API server. `web-01` joins by SSM and has the real kubelet.
 
 use crate::control_plane::{ControlPlane, USERS, get, until_conditions};
-use crate::reports::grant_documented_roles;
+use crate::users::grant_documented_roles;
 use hybrid_e2e::cloud::{ADMIN_TOKEN, Node};
 use hybrid_e2e::estate::Estate;
 use hybrid_e2e::sim::{Machine, assert_no_secret};

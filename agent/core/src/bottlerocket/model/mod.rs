@@ -260,6 +260,7 @@ pub(crate) fn has_plain_type(path: &[&str]) -> bool {
 }
 
 /// Whether some setting with this last name is base64.
+/// Kept for callers of an earlier release.
 pub fn takes_base64(name: &str) -> bool {
     ROWS.iter()
         .any(|row| row.kind == Kind::Base64 && row.pattern.last() == Some(&name))

@@ -203,7 +203,7 @@ pub fn value(key: &[&str], value: &Value) -> Option<&'static str> {
             ),
             ["cluster-name"] => (
                 names::is_cluster_name(text),
-                "at most 100 letters, digits, `-` and `_`",
+                "at most 100 letters, digits, `-`, `_` and `.`, starting with a letter or digit",
             ),
             ["credential-providers", _, "image-patterns"]
             | ["credential-providers", _, "environment", _] => (

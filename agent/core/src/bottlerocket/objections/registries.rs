@@ -2,20 +2,19 @@
 
 use super::Review;
 use crate::bottlerocket::host::Version;
-use crate::bottlerocket::registry::{self, MIRRORS, Mirror};
+use crate::bottlerocket::registry::{self, LOGINS, LOGINS_ALIAS, MIRRORS, Mirror};
 use crate::bottlerocket::settings::items;
 use crate::finding::Code;
 use crate::text::redacted;
 use std::collections::BTreeSet;
 
-const LOGINS: &str = "container-registry.credentials";
 /// From here on containerd has a directory for each registry, and one with only a login hides `*`.
 const DIRECTORY_PER_REGISTRY: Version = Version(1, 56, 0);
 
 pub(super) fn review(review: &mut Review) {
     let known = review.known;
     let mirrors = registry::mirrors(known);
-    let lists = [LOGINS, "container-registry.creds"].map(|key| known.get(key));
+    let lists = [LOGINS, LOGINS_ALIAS].map(|key| known.get(key));
     let logins = lists.into_iter().flatten().flat_map(items);
     let logins = Vec::from_iter(logins.filter_map(|login| login["registry"].as_str()));
     refuse_repeats(

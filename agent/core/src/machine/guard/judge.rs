@@ -2,11 +2,10 @@
 //! asks AWS and the cluster itself, with what kubelet would use.
 
 use crate::aws::profile::{Issued, Keys};
-use crate::bottlerocket::container::USER_DATA;
 use crate::bottlerocket::host::HostView;
 use crate::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use crate::bottlerocket::settings::Settings;
-use crate::finding::{Code, Finding};
+use crate::finding::Code;
 use crate::kubernetes::Vitals;
 use crate::network::{Call, CallError, Response, Subject};
 use crate::provider::claim::{Claim, Proof};
@@ -34,10 +33,10 @@ pub struct Judge {
     answered_at: Duration,
 }
 
-/// What an agent says that has started since its entry was last applied.
+/// `None` unless the agent runs, and has started since its entry was last applied.
 pub fn pulse(agent: &str, host: &dyn HostView) -> Option<Pulse> {
     let pulse: Pulse = stored::decode(host.file(&journal::pulse_path(agent)).bytes())?;
-    let user_data = host.file(&HostPath::of_container(agent).join(USER_DATA));
+    let user_data = host.file(&HostPath::user_data_of(agent));
     (pulse.started_on == user_data.modified() && host.runs_agent(agent)).then_some(pulse)
 }
 
@@ -59,10 +58,6 @@ pub fn steady_agent(trial: &Trial, agent: &str, host: &dyn HostView) -> Result<P
         }
         None => Ok(pulse),
     }
-}
-
-fn told(why: Finding) -> String {
-    format!("{}: {}", why.place, why.cause)
 }
 
 impl Judge {
@@ -120,7 +115,7 @@ impl Judge {
         if let Some(why) = self.vitals.finding() {
             return Err(format!(
                 "the cluster does not take a new token: {}",
-                told(why)
+                why.problem()
             ));
         }
         let vitals = self
@@ -165,7 +160,9 @@ impl Judge {
     ) -> Result<Keys, String> {
         let file = host.file(&HostPath::known(AWS_CREDENTIALS));
         let request = match &claim.proof {
-            Proof::Certificate(certified) => certified.request.clone().map_err(told)?,
+            Proof::Certificate(certified) => {
+                certified.request.clone().map_err(|why| why.problem())?
+            }
             Proof::Ssm(Some(issued))
                 if ssm::credentials_written_at(host)
                     >= host.file(&environment_file("control")).modified() =>
@@ -201,7 +198,7 @@ impl Judge {
             return Err(session
                 .finding()
                 .map_or("AWS has not answered".into(), |why| {
-                    format!("AWS grants no new session: {}", told(why))
+                    format!("AWS grants no new session: {}", why.problem())
                 }));
         };
         // Static keys outrank the signing helper.

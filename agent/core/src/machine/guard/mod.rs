@@ -6,17 +6,17 @@
 mod judge;
 mod steps;
 
-use super::directory::{StoredFile, save};
+use super::stored_file::{StoredFile, save};
 use super::{Level, Next, Program};
 use crate::bottlerocket::host::{HostView, Os};
-use crate::bottlerocket::settings::Settings;
+use crate::bottlerocket::settings::{Settings, container_key};
 use crate::finding::{Code, Finding};
 use crate::network::{Call, CallError, Response, Subject};
 use crate::reconcile::Action;
 use crate::report::Outcome;
 use crate::timing::{Now, backoff};
 use crate::update::journal::{self, Journal, Trial};
-use crate::update::keys::{GUARD_SUFFIX, container_key};
+use crate::update::keys::GUARD_SUFFIX;
 use judge::Judge;
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -233,11 +233,19 @@ impl Guard {
 
 impl Program for Guard {
     fn pass(&mut self, api: Result<(&Os, &Settings), Finding>, host: &dyn HostView, now: Now) {
-        if self.took_over.is_none() {
-            self.file = StoredFile::open(journal::path(&self.agent), host);
-            self.journal = self.file.saved.clone();
-        }
         self.queue.clear();
+        if self.took_over.is_none() {
+            let is_first_read = self.file.read_failure().is_some();
+            self.file.read_again(journal::path(&self.agent), host);
+            self.journal = self.file.saved.clone();
+            if is_first_read {
+                self.serves = self.journal.trial.as_ref().map(|its| its.offer.clone());
+            }
+        }
+        // It may hold a trial. If it never reads, the agent gives it up and dismisses the guard.
+        if self.file.read_failure().is_some() {
+            return self.queue.push_back(Next::Pause(RETRY));
+        }
         let action = self.decide(api.ok().map(|(_, live)| live), host, now);
         let write = self
             .file

@@ -2,17 +2,16 @@
 //! went, so each is confirmed by the file that it rewrites, and repeated if that stays as it was.
 
 use super::{RETRY, judge};
-use crate::bottlerocket::container::USER_DATA;
 use crate::bottlerocket::host::{FileData, HostView, Seen};
 use crate::bottlerocket::kubelet::line_value;
 use crate::bottlerocket::model;
 use crate::bottlerocket::path::HostPath;
-use crate::bottlerocket::settings::Settings;
+use crate::bottlerocket::settings::{Settings, container_key, container_of};
 use crate::finding::{Code, Finding};
 use crate::reconcile::Action;
 use crate::timing::Now;
 use crate::update::journal::{Awaited, SavedFile, Trial};
-use crate::update::keys::{self, container_key, container_of};
+use crate::update::keys::{self};
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -147,7 +146,7 @@ pub fn not_restored(
 /// The file by which the apply of this key shows.
 fn witness(key: &str, agent: &str) -> Option<HostPath> {
     match container_of(key) {
-        Some(name) if name == agent => Some(HostPath::of_container(agent).join(USER_DATA)),
+        Some(name) if name == agent => Some(HostPath::user_data_of(agent)),
         _ => keys::effects(key).1,
     }
 }
@@ -156,7 +155,7 @@ fn witness(key: &str, agent: &str) -> Option<HostPath> {
 fn is_rendered(entry: &Settings, agent: &str, host: &dyn HostView) -> bool {
     let [source, user_data] = ["source", "user-data"].map(|name| container_key(agent, name));
     let environment = host.file(&keys::environment_file(agent));
-    let file = host.file(&HostPath::of_container(agent).join(USER_DATA));
+    let file = host.file(&HostPath::user_data_of(agent));
     line_value(environment.text(), "CTR_SOURCE=")
         .is_none_or(|image| Some(image) == entry.text(&source))
         && (entry.get(&user_data).is_none() || file.bytes() == entry.bytes(&user_data).expose())

@@ -139,14 +139,6 @@ fn recast(form: Form, text: &str, at: &Element) -> Option<Value> {
             .map(str::trim)
             .filter(|item| !item.is_empty())
     };
-    let map = |entries: Vec<(&str, Element)>| {
-        at.holding(Value::Map(
-            entries
-                .into_iter()
-                .map(|(key, element)| (key.into(), element))
-                .collect(),
-        ))
-    };
     let list = |elements: Option<Vec<Element>>| elements.map(Value::List);
     match form {
         Form::List => list(items(',').map(|item| Some(at.derived(item))).collect()),
@@ -169,9 +161,7 @@ fn recast(form: Form, text: &str, at: &Element) -> Option<Value> {
                 let (rest, effect) = item.rsplit_once(':')?;
                 let (key, value) = rest.split_once('=').unwrap_or((rest, ""));
                 let fields = [("key", key), ("value", value), ("effect", effect)];
-                Some(map(fields
-                    .map(|(name, text)| (name, at.derived(text)))
-                    .into()))
+                Some(at.map(fields.map(|(name, text)| (name, at.derived(text)))))
             };
             list(items(',').map(taint).collect())
         }
@@ -179,10 +169,7 @@ fn recast(form: Form, text: &str, at: &Element) -> Option<Value> {
             let reservation = |item: &str| {
                 let (numa_node, limits) = item.split_once(':')?;
                 let limits = at.holding(recast(Form::Table, limits, at)?);
-                Some(map(vec![
-                    ("numaNode", at.derived(numa_node)),
-                    ("limits", limits),
-                ]))
+                Some(at.map([("numaNode", at.derived(numa_node)), ("limits", limits)]))
             };
             list(items(';').map(reservation).collect())
         }

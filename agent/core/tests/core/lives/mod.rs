@@ -2,21 +2,15 @@
 //!
 //! `LIVES=10000` runs more of them, and `LIFE=SEED` runs one and prints what happens in it.
 
-mod agent;
-mod aws;
-mod cluster;
-mod control;
-mod faults;
-mod host;
 mod intent;
-mod promises;
 mod renewals;
-mod updates;
+mod trials;
+mod world;
 
 use fastrand::Rng;
-use host::World;
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use world::World;
 
 const SECOND: u64 = 1000;
 const MINUTE: u64 = 60 * SECOND;
@@ -60,6 +54,7 @@ fn run(lives: u64, live: fn(u64, bool)) {
         Vec::from_iter(
             seeds
                 .filter(|seed| catch_unwind(|| live(*seed, false)).is_err())
+                .inspect(|seed| eprintln!("seed {seed} fails"))
                 .take(5),
         )
     };

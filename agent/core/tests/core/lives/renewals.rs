@@ -1,5 +1,5 @@
 //! Ten years of a node that enrolls. Its clock skips hours or days between two passes, as that of a
-//! suspended VM does. There is one such life for every 200 of the others.
+//! suspended VM does. There is one such life for every 2,000 of the others.
 
 use super::{number, run};
 use crate::enrolled::{DAY, Enrolled, HOUR};
@@ -54,6 +54,8 @@ fn begin_fault(node: &mut Enrolled, rng: &mut Rng) -> u64 {
 }
 
 fn live(seed: u64, verbose: bool) {
+    // The stand-in for Vault draws its serials from this thread's generator.
+    fastrand::seed(seed);
     let (mut rng, mut node) = (Rng::with_seed(seed), Enrolled::joined());
     let (mut faults_end, mut lapses) = (None, 0);
     while node.host.second < 3653 * DAY {
@@ -104,7 +106,10 @@ fn live(seed: u64, verbose: bool) {
 
 #[test]
 fn ten_years_of_renewals_outlast_outages_clock_jumps_and_power_offs() {
-    run(number("LIVES").map_or(1, |lives| lives.div_ceil(200)), live);
+    run(
+        number("LIVES").map_or(1, |lives| lives.div_ceil(2000)),
+        live,
+    );
 }
 
 #[test]

@@ -461,3 +461,16 @@ fn each_mistake_in_the_block_is_named() {
         "is given a pair as well",
     );
 }
+
+#[test]
+fn a_read_that_fails_for_a_moment_loses_no_stored_file() {
+    let mut node = Enrolled::joined();
+    let path = format!("{OWN}/enrollment.json");
+    let before = node.host.disk.text(&path);
+    node.host.disk.fails_reads = true;
+    node.host.restart();
+    assert_eq!(node.host.pass().verdict(), "waiting state-unreadable");
+    node.host.disk.fails_reads = false;
+    assert_eq!(node.after(30).verdict(), "configured");
+    assert_eq!(node.host.disk.text(&path), before);
+}

@@ -13,6 +13,7 @@ mod outage;
 mod publishing;
 mod reports;
 mod sessions;
+mod stored_files;
 mod timers;
 
 use crate::certificates::issue;

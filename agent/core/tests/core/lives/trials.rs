@@ -1,0 +1,105 @@
+//! Trials at moments that random lives seldom reach.
+
+use super::intent::{Intent, UNTRUSTED};
+use super::world::updates::{BROKEN_MIRROR, MIRRORS, SOURCE, mirror};
+use super::world::{Event, World};
+use super::{MINUTE, SECOND};
+use hybrid_core::bottlerocket::settings::Settings;
+use hybrid_core::network::Call;
+
+fn joined(is_wanted: fn(&Intent) -> bool) -> World {
+    let mut worlds = (0..).map(|seed| World::new(fastrand::Rng::with_seed(seed), false));
+    let mut world = worlds
+        .find(|its| its.intent.takes_updates && is_wanted(&its.intent))
+        .unwrap();
+    world.run_for(5 * MINUTE);
+    world
+}
+
+/// The offer stays for as long as it takes.
+fn offer_mirror(world: &mut World, endpoint: &str) {
+    let intent = Intent {
+        has_activation: false,
+        ..world.intent
+    };
+    let image = world.live.text(SOURCE).unwrap().into();
+    world.offer(intent, image, Settings::of(MIRRORS, mirror(endpoint)));
+    world
+        .events
+        .retain(|(_, event)| *event != Event::WithdrawOffer);
+}
+
+#[test]
+fn the_rehearsal_of_a_withdrawn_offer_vouches_for_no_other() {
+    let mut world = joined(|_| true);
+    offer_mirror(&mut world, "https://good.example");
+    let is_rehearsal = |(_, event): &&mut _| matches!(event, Event::Answer(Call::Rehearse(_), _));
+    while world
+        .events
+        .iter_mut()
+        .find(is_rehearsal)
+        .map(|(at, _)| *at += 9 * SECOND)
+        .is_none()
+    {
+        assert!(world.now < 6 * MINUTE);
+        world.run_for(1);
+    }
+    offer_mirror(&mut world, BROKEN_MIRROR);
+    world.run_for(10 * MINUTE);
+    assert_eq!(world.journal()["last"]["result"], "refused");
+}
+
+#[test]
+fn a_trial_outlasts_failing_reads_of_its_journal() {
+    let mut world = joined(|_| true);
+    offer_mirror(&mut world, "https://good.example");
+    while world.journal()["trial"]["progress"].is_null() {
+        assert!(world.now < 9 * MINUTE);
+        world.run_for(SECOND);
+    }
+    world.faults.reads_fail_until = world.now + MINUTE;
+    world.restart_agent();
+    world.restart_guard();
+    world.run_for(10 * MINUTE);
+    assert_eq!(world.journal()["last"]["result"], "applied");
+}
+
+#[test]
+fn a_node_between_two_providers_takes_no_update() {
+    let mut world = joined(|its| its.by_ssm && its.has_node_config);
+    world.change(|its| (its.by_ssm, its.pair) = (false, UNTRUSTED));
+    world.run_for(2 * MINUTE);
+    offer_mirror(&mut world, "https://good.example");
+    world.run_for(10 * MINUTE);
+    let last = &world.journal()["last"];
+    assert!(
+        last["result"] == "refused" && last.to_string().contains("change of provider"),
+        "{last}"
+    );
+}
+
+#[test]
+fn one_refused_pair_does_not_excuse_another() {
+    let mut world = joined(|its| !its.by_ssm);
+    world.is_calm = false;
+    let (working, other) = (world.intent.pair, 1 - world.intent.pair);
+    world.change(|its| its.pair = UNTRUSTED);
+    world.run_for(2 * MINUTE);
+    world.faults.refused_pair = Some(other);
+    let intent = Intent {
+        pair: other,
+        has_activation: false,
+        ..world.intent
+    };
+    world.offer(
+        intent,
+        world.live.text(SOURCE).unwrap().into(),
+        Settings::default(),
+    );
+    world
+        .events
+        .retain(|(_, event)| *event != Event::WithdrawOffer);
+    world.run_for(15 * MINUTE);
+    assert_eq!(world.journal()["last"]["result"], "rolled-back");
+    assert_eq!(world.helpers_pair().unwrap().unwrap().1, working);
+}

@@ -1,0 +1,65 @@
+//! Bootstrap commands, which run at boot in the order of their names, before any container.
+
+use super::World;
+use crate::sim::model::parse_key;
+use crate::sim::netdog::{self, NET_TOML};
+use crate::sim::writes::write_now;
+use std::ops::ControlFlow;
+
+impl World {
+    /// Breaks if a command reboots the machine.
+    pub(in crate::sim) fn run_bootstrap_commands(&mut self) -> Result<ControlFlow<()>, String> {
+        'entries: for (name, entry) in self.store.table("bootstrap-commands") {
+            if entry["mode"] != "once" && entry["mode"] != "always" {
+                continue;
+            }
+            for words in entry["commands"].as_array().into_iter().flatten() {
+                let words = words
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|word| word.as_str());
+                match self.apiclient(&Vec::from_iter(words)) {
+                    Ok(ControlFlow::Continue(())) => {}
+                    // Nothing after it runs, so the entry is not turned off either.
+                    Ok(reboot) => return Ok(reboot),
+                    Err(why) if entry["essential"] == true => return Err(format!("{name}: {why}")),
+                    Err(_) => continue 'entries,
+                }
+            }
+            if entry["mode"] == "once" {
+                self.store.live.insert(
+                    vec!["bootstrap-commands".into(), name, "mode".into()],
+                    "off".into(),
+                );
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn apiclient(&mut self, words: &[&str]) -> Result<ControlFlow<()>, String> {
+        match words {
+            ["apiclient", "reboot"] => return Ok(ControlFlow::Break(())),
+            ["apiclient", "network", "configure", source] if self.store.os.at_least("1.51.0") => {
+                let file = source
+                    .strip_prefix("base64:")
+                    .and_then(crate::unbase64)
+                    .ok_or("no base64")?;
+                netdog::read(&String::from_utf8_lossy(&file))?;
+                write_now(&self.path(NET_TOML), 0o644, &file);
+            }
+            ["apiclient", "set", pair] => {
+                let (key, value) = pair
+                    .trim_start_matches("settings.")
+                    .split_once('=')
+                    .ok_or("no value")?;
+                let change = crate::sim::model::nest([(&parse_key(key), &value.into())]);
+                self.store.live.extend(self.store.os.accept(&change)?);
+            }
+            // This machine has no instance disks.
+            ["apiclient", "ephemeral-storage", ..] => {}
+            _ => return Err(format!("apiclient does not know {words:?}")),
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}

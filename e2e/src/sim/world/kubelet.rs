@@ -1,0 +1,169 @@
+//! Kubelet: it reads its files when it starts, and asks for credentials until they work.
+
+use super::World;
+use crate::cloud::Node;
+use crate::sim::kubelet_validation::complaint;
+use crate::sim::render::{KUBECONFIG, KUBELET_CONFIG, KUBELET_ENV, KUBELET_UNIT};
+use crate::sim::writes::write_now;
+use serde_json::Value;
+use std::time::{Duration, Instant};
+use std::{fs, process::Child};
+
+/// From its start until it has found a fault in its settings.
+const TIME_TO_EXIT: Duration = Duration::from_millis(200);
+/// The unit's `RestartSec`.
+const RESTART_DELAY: Duration = Duration::from_secs(5);
+
+/// Takes the command line.
+pub type Launcher = fn(&World, &[String]) -> Child;
+
+pub struct Kubelet {
+    pub process: Option<Child>,
+    pid: u32,
+    pub node: Node,
+    /// Its kubeconfig names the AWS authenticator.
+    can_ask: bool,
+    registered: bool,
+    /// Why it is about to exit.
+    pub complaint: Option<&'static str>,
+    started_at: Instant,
+}
+
+/// The unit's command, with systemd's variables filled in.
+pub fn command_line(unit: &str, environment: &str) -> Option<Vec<String>> {
+    let mut command = unit.rsplit_once("ExecStart=")?.1.replace("\\\n", " ");
+    for (name, value) in environment.lines().filter_map(|line| line.split_once('=')) {
+        command = command.replace(&format!("${{{name}}}"), value);
+    }
+    shlex::split(&command)
+}
+
+impl World {
+    pub(in crate::sim) fn tick_kubelet(&mut self) {
+        let process = self
+            .kubelet
+            .as_mut()
+            .and_then(|kubelet| kubelet.process.as_mut());
+        // Whatever ends a real one, systemd starts it again.
+        if process.is_some_and(|process| process.try_wait().unwrap().is_some()) {
+            self.stop_kubelet();
+            self.kubelet_exited_at = Some(Instant::now());
+        }
+        match &self.kubelet {
+            None if self
+                .kubelet_exited_at
+                .is_some_and(|at| at.elapsed() < RESTART_DELAY) => {}
+            None => self.kubelet = self.start_kubelet(),
+            Some(kubelet) if kubelet.complaint.is_some() => {
+                if kubelet.started_at.elapsed() >= TIME_TO_EXIT {
+                    self.stop_kubelet();
+                    self.kubelet_exited_at = Some(Instant::now());
+                }
+            }
+            Some(kubelet) if kubelet.can_ask && !kubelet.registered && self.cloud.reachable => {
+                if let Ok(session_name) = self.authenticate() {
+                    let kubelet = self.kubelet.as_mut().unwrap();
+                    kubelet.registered = self.cloud.register_node(&session_name, &kubelet.node);
+                    // Nothing in the cluster rig approves a real kubelet's request.
+                    let is_served = kubelet.registered && kubelet.process.is_none();
+                    let asks = self.store.is_true("kubernetes.server-tls-bootstrap")
+                        && kubelet.node.address.is_some();
+                    if is_served && asks {
+                        let serving = self.cloud.cluster_authority.issue_server(&[&session_name]);
+                        let path = self.path("/var/lib/kubelet/pki/kubelet-server-current.pem");
+                        write_now(
+                            &path,
+                            0o600,
+                            (serving.certificate + &serving.key).as_bytes(),
+                        );
+                    }
+                }
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// It starts again at once, as after `systemctl restart`.
+    pub fn stop_kubelet(&mut self) {
+        self.kubelet_exited_at = None;
+        if let Some(kubelet) = self.kubelet.take() {
+            if let Some(mut process) = kubelet.process {
+                let _ = process.kill();
+                let _ = process.wait();
+            }
+            let _ = fs::remove_dir_all(self.path(&format!("/proc/{}", kubelet.pid)));
+        }
+    }
+
+    /// Whether the running kubelet could reach the cluster as its own Node right now.
+    pub fn kubelet_works(&self) -> bool {
+        self.kubelet.as_ref().is_some_and(|kubelet| {
+            kubelet.registered && self.authenticate().as_ref() == Ok(&kubelet.node.name)
+        })
+    }
+
+    pub fn start_kubelet(&mut self) -> Option<Kubelet> {
+        let arguments = command_line(&self.read(KUBELET_UNIT)?, &self.read(KUBELET_ENV)?)?;
+        let flag = |name: &str| {
+            arguments
+                .iter()
+                .skip_while(|word| *word != name)
+                .nth(1)
+                .cloned()
+        };
+        let list = |name| {
+            let items = flag(name).unwrap_or_default();
+            items
+                .split_terminator(',')
+                .map(String::from)
+                .collect::<Vec<_>>()
+        };
+        let config = self.read(KUBELET_CONFIG)?;
+        let provider_id = config
+            .lines()
+            .find_map(|line| line.strip_prefix("providerID: "));
+        let kubeconfig: Value = serde_json::from_str(&self.read(KUBECONFIG)?).ok()?;
+        let label = |item: &String| item.split_once('=').map(|(k, v)| (k.into(), v.into()));
+        let node = Node {
+            name: flag("--hostname-override").unwrap_or(self.hostname.clone()),
+            provider_id: provider_id.map(Into::into),
+            labels: list("--node-labels").iter().filter_map(label).collect(),
+            taints: list("--register-with-taints").into_iter().collect(),
+            address: flag("--node-ip").filter(|given| Some(given) == self.address.as_ref()),
+            ..Node::default()
+        };
+        let has_server = kubeconfig["clusters"][0]["cluster"]["server"].is_string();
+        let complaint = complaint(
+            &config,
+            &node,
+            &flag("--cloud-provider").unwrap_or_default(),
+        )
+        .or((!has_server).then_some("no server found for the cluster"));
+        let launcher = self.real_kubelet.filter(|_| complaint.is_none());
+        Some(Kubelet {
+            complaint,
+            started_at: Instant::now(),
+            process: launcher.map(|launch| launch(self, &arguments)),
+            pid: self.add_process(&arguments),
+            node,
+            can_ask: kubeconfig["users"][0]["user"]["exec"].is_object(),
+            registered: false,
+        })
+    }
+
+    pub(in crate::sim) fn add_process(&mut self, arguments: &[String]) -> u32 {
+        self.last_pid += 1;
+        let pid = self.last_pid;
+        let name = arguments[0].rsplit('/').next().unwrap();
+        let ticks = self.uptime().as_millis() / 10;
+        let stat = format!("{pid} ({name}) S 1 {} {ticks} 0 0\n", ["0"; 17].join(" "));
+        // A process appears all at once.
+        let staging = self.path("/proc/new");
+        fs::create_dir_all(&staging).unwrap();
+        fs::write(staging.join("comm"), format!("{name}\n")).unwrap();
+        fs::write(staging.join("cmdline"), arguments.join("\0") + "\0").unwrap();
+        fs::write(staging.join("stat"), stat).unwrap();
+        fs::rename(staging, self.path(&format!("/proc/{pid}"))).unwrap();
+        pid
+    }
+}

@@ -16,6 +16,7 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2, readlinkat};
 use nix::sys::stat::Mode;
 use nix::unistd::{getegid, geteuid};
 
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -63,6 +64,13 @@ impl Host {
         openat2(&self.root, path.as_str(), how)
     }
 
+    /// Without `O_NONBLOCK`, a FIFO at the path would stop the caller for good.
+    pub fn open_existing(&self, path: &HostPath) -> io::Result<File> {
+        Ok(self
+            .open_in_root(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK)?
+            .into())
+    }
+
     fn open_directory(&self, path: &HostPath) -> nix::Result<OwnedFd> {
         self.open_in_root(path, OFlag::O_PATH | OFlag::O_DIRECTORY)
     }
@@ -72,7 +80,7 @@ impl Host {
         let file = self.open_existing(path)?;
         let before = file.metadata()?;
         if !before.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
+            return Err(io::Error::other(Seen::NOT_REGULAR));
         }
         // With room to spare, a file takes one read and the one that finds its end.
         let mut content = Vec::with_capacity(before.len().min(limit as u64) as usize + 1);

@@ -72,6 +72,10 @@ impl Host {
     }
 
     fn unlink(&self, resolved: &HostPath) -> io::Result<()> {
+        let (parent, _) = resolved.split().ok_or(Errno::EISDIR)?;
+        if self.open_directory(&parent).err() == Some(Errno::ENOENT) {
+            return Ok(());
+        }
         let (directory, name) = self.directory_for(resolved)?;
         match unlinkat(&directory, &*name, UnlinkatFlags::NoRemoveDir) {
             Ok(()) | Err(Errno::ENOENT) => Ok(fsync(&directory)?),
@@ -107,13 +111,6 @@ impl Host {
             | OFlag::O_NOFOLLOW
             | OFlag::O_CLOEXEC;
         Ok(openat(directory, &*name, flags, Mode::from_bits_truncate(0o600))?.into())
-    }
-
-    /// Without `O_NONBLOCK`, a FIFO at the path would stop the caller for good.
-    pub fn open_existing(&self, path: &HostPath) -> io::Result<File> {
-        Ok(self
-            .open_in_root(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK)?
-            .into())
     }
 
     /// Makes the missing directories of a resolved path. A link that has appeared among them since

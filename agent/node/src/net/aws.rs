@@ -1,19 +1,18 @@
 //! The few AWS calls that the agent makes, always with explicit credentials.
 
-use super::{Net, address, get};
+use super::{Net, get};
 use aws_credential_types::Credentials;
 use aws_sigv4::http_request::{
     SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign,
 };
 use aws_sigv4::sign::v4::SigningParams;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use futures_util::future::select_ok;
 use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::aws::session::{self, SessionRequest};
 use hybrid_core::aws::{Reply, Request, Service};
 use hybrid_core::cluster::Described;
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::network::{self, Call, CallError, Response};
+use hybrid_core::network::CallError;
 use hybrid_core::secret::Secret;
 use jiff::Timestamp;
 use reqwest::Url;
@@ -40,61 +39,6 @@ impl Net {
             .or(configured.map(Into::into))
             .unwrap_or_else(|| self.endpoints.url(service, region));
         url.trim_end_matches('/').into()
-    }
-
-    pub async fn make(self, call: &Call) -> Result<Response, CallError> {
-        match call {
-            Call::CreateSession(request) => {
-                self.create_session(request).await.map(Response::Session)
-            }
-            Call::DescribeCluster { name, region, keys } => self
-                .describe_cluster(name, region, keys)
-                .await
-                .map(Response::Cluster),
-            Call::Reach { region, registries } => self.reach(region, registries).await,
-            Call::WatchNode(watch) => self
-                .for_cluster(&watch.access)
-                .watch_node(watch)
-                .await
-                .map(Response::Node),
-            Call::PatchNode(patch) => self
-                .for_cluster(&patch.access)
-                .patch_node(patch)
-                .await
-                .map(Response::Node),
-            Call::FetchOffer(access) => self
-                .for_cluster(access)
-                .fetch_offer(access)
-                .await
-                .map(Response::Offer),
-            Call::ReadVitals(access) => self
-                .for_cluster(access)
-                .read_vitals(access)
-                .await
-                .map(Response::Vitals),
-            Call::AskCa(exchange) => self.ask_ca(exchange).await.map(Response::Ca),
-            Call::Rehearse(rehearsal) => self.rehearse(rehearsal).await.map(|()| Response::Reached),
-            _ => Err(CallError::Garbled(Code::Unsupported.at(
-                "the agent",
-                "it was built with a later hybrid-core than it knows",
-                "use a released image",
-            ))),
-        }
-    }
-
-    async fn reach(&self, region: &str, registries: &[String]) -> Result<Response, CallError> {
-        let ask = async |url: String, judge: fn(&str, &Reply) -> Result<(), CallError>| {
-            judge(&address(&url), &self.send(&get(url.clone())).await?)
-        };
-        let each = registries
-            .iter()
-            .map(|url| Box::pin(ask(url.clone(), network::registry_answers)));
-        let any_registry = select_ok(Vec::from_iter(each));
-        let ssm = ask(
-            self.endpoint(Service::Ssm, region, None),
-            network::ssm_answers,
-        );
-        tokio::try_join!(ssm, any_registry).map(|_| Response::Reached)
     }
 
     pub async fn create_session(&self, request: &SessionRequest) -> Result<Issued, CallError> {

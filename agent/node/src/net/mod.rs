@@ -2,6 +2,7 @@
 
 mod aws;
 mod ca;
+mod calls;
 mod cluster;
 mod issuer;
 mod names;
@@ -12,7 +13,7 @@ mod ssm;
 
 use hybrid_core::aws::{Endpoints, Reply, Request};
 use hybrid_core::bottlerocket::host::HostView;
-use hybrid_core::bottlerocket::path::HostPath;
+use hybrid_core::bottlerocket::path::{CA_BUNDLE, HostPath};
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::finding::Code;
 use hybrid_core::network::{CallError, Obstacle};
@@ -24,7 +25,6 @@ use rustls::CertificateError;
 use std::{env, error::Error, io, time::Duration};
 use tokio::time::{sleep, timeout};
 
-const CA_BUNDLE: &str = "/etc/pki/tls/certs/ca-bundle.crt";
 const LARGEST_REPLY: usize = 1 << 20;
 const TRIES_WHILE_BUSY: u32 = 3;
 

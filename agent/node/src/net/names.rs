@@ -4,7 +4,7 @@
 use hybrid_core::rehearsal::Names;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use simple_dns::rdata::RData;
-use simple_dns::{CLASS, Packet, PacketFlag, Question, TYPE};
+use simple_dns::{CLASS, Packet, PacketFlag, Question, RCODE, TYPE};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 use tokio::{net::UdpSocket, time::timeout};
@@ -33,36 +33,32 @@ async fn look_up(names: &Names, name: &str, port: u16) -> Vec<IpAddr> {
         .hosts
         .iter()
         .filter(|(its, _)| its.eq_ignore_ascii_case(name));
-    let mut found = Vec::from_iter(listed.map(|(_, address)| *address));
+    let listed = Vec::from_iter(listed.map(|(_, address)| *address));
+    if !listed.is_empty() {
+        return listed;
+    }
     let searched = names
         .search_list
         .iter()
         .map(|domain| format!("{name}.{domain}"));
-    let candidates = Vec::from_iter([name.to_owned()].into_iter().chain(searched));
-    for server in &names.servers {
-        for (candidate, kind) in candidates
-            .iter()
-            .flat_map(|name| [(name, TYPE::A), (name, TYPE::AAAA)])
-            .collect::<Vec<_>>()
-        {
-            if !found.is_empty() {
-                return found;
-            }
-            match timeout(
-                PATIENCE,
-                ask(SocketAddr::new(*server, port), candidate, kind),
-            )
-            .await
-            {
-                Ok(Some(addresses)) => found = addresses,
-                _ => break,
+    let mut servers = &names.servers[..];
+    for candidate in Vec::from_iter([name.to_owned()].into_iter().chain(searched)) {
+        for kind in [TYPE::A, TYPE::AAAA] {
+            // As in the C library, only a failure leads to the next server. "No such name" is final.
+            while let [server, others @ ..] = servers {
+                let question = ask(SocketAddr::new(*server, port), &candidate, kind);
+                match timeout(PATIENCE, question).await {
+                    Ok(Some(found)) if found.is_empty() => break,
+                    Ok(Some(found)) => return found,
+                    _ => servers = others,
+                }
             }
         }
     }
-    found
+    Vec::new()
 }
 
-/// `None` if the server gives no answer at all.
+/// `None` if the server gives no answer, fails or refuses.
 async fn ask(server: SocketAddr, name: &str, kind: TYPE) -> Option<Vec<IpAddr>> {
     let mut query = Packet::new_query(fastrand::u16(..));
     query.set_flags(PacketFlag::RECURSION_DESIRED);
@@ -84,7 +80,8 @@ async fn ask(server: SocketAddr, name: &str, kind: TYPE) -> Option<Vec<IpAddr>> 
     let length = socket.recv(&mut buffer).await.ok()?;
     let reply = Packet::parse(&buffer[..length])
         .ok()
-        .filter(|reply| reply.id() == query.id())?;
+        .filter(|reply| reply.id() == query.id())
+        .filter(|reply| [RCODE::NoError, RCODE::NameError].contains(&reply.rcode()))?;
     let addresses = reply
         .answers
         .iter()
@@ -103,12 +100,14 @@ mod tests {
 
     const KNOWN: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 7);
 
-    async fn serve(socket: UdpSocket) {
+    async fn serve(socket: UdpSocket, code: RCODE) {
         let mut buffer = [0; 512];
         while let Ok((length, client)) = socket.recv_from(&mut buffer).await {
             let mut reply = Packet::parse(&buffer[..length]).unwrap().into_reply();
             let question = reply.questions[0].clone();
-            if question.qname.to_string() == "mirror.corp.example"
+            *reply.rcode_mut() = code;
+            if code == RCODE::NoError
+                && question.qname.to_string() == "mirror.corp.example"
                 && question.qtype == TYPE::A.into()
             {
                 reply.answers.push(ResourceRecord::new(
@@ -126,10 +125,27 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn only_a_server_that_fails_is_passed_over() {
+        for (code, is_found) in [(RCODE::NameError, false), (RCODE::Refused, true)] {
+            let second = UdpSocket::bind("127.0.0.2:0").await.unwrap();
+            let port = second.local_addr().unwrap().port();
+            let first = UdpSocket::bind(("127.0.0.3", port)).await.unwrap();
+            let mut names = Names::default();
+            names.servers = [&first, &second]
+                .map(|its| its.local_addr().unwrap().ip())
+                .into();
+            tokio::spawn(serve(first, code));
+            tokio::spawn(serve(second, RCODE::NoError));
+            let found = look_up(&names, "mirror.corp.example", port).await;
+            assert_eq!(found == [KNOWN], is_found);
+        }
+    }
+
+    #[tokio::test]
     async fn asks_the_hosts_and_then_each_server_with_the_search_list() {
         let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
         let server = socket.local_addr().unwrap();
-        tokio::spawn(serve(socket));
+        tokio::spawn(serve(socket, RCODE::NoError));
         let mut names = Names::default();
         names.servers = vec![server.ip()];
         names.hosts = vec![("Listed".into(), server.ip())];

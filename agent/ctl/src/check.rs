@@ -1,7 +1,7 @@
 //! `hybridctl check`.
 
-use crate::fleet::{Narrowing, Surroundings, counted};
-use crate::output::{self, BAD, GOOD, print};
+use crate::fleet::{Narrowing, Surroundings};
+use crate::output::{self, BAD, GOOD, counted, print};
 use crate::{EXIT_INVALID, files};
 use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::bottlerocket::variant::Variant;

@@ -103,10 +103,6 @@ impl Inputs for Surroundings {
     }
 }
 
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 pub fn read<'a>(
     path: &Path,
     surroundings: &'a Surroundings,

@@ -6,6 +6,8 @@ mod check;
 mod cluster;
 mod files;
 mod fleet;
+mod interrupts;
+mod node;
 mod output;
 mod ova;
 mod pki;
@@ -15,6 +17,7 @@ mod retire;
 mod scratch;
 mod ssm;
 mod status;
+mod times;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use hybrid_core::finding::{Finding, Findings};
@@ -27,7 +30,7 @@ const EXIT_INVALID: u8 = 78;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Prepares Bottlerocket machines to join Amazon EKS as hybrid nodes.
+/// Prepares, shows and changes a fleet of Bottlerocket machines that are hybrid nodes of Amazon EKS.
 #[derive(Parser)]
 #[command(
     version,
@@ -79,7 +82,7 @@ enum Command {
     Activation(ssm::Arguments<ssm::activation::Command>),
     /// Retire nodes, and list and deregister the machines that SSM knows
     #[command(after_help = "Example:\n  hybridctl node list --region us-west-2")]
-    Node(ssm::Arguments<ssm::node::Command>),
+    Node(ssm::Arguments<node::Command>),
     /// Print the fleet file's JSON Schema, for an editor
     #[command(after_help = "Example:\n  hybridctl schema > fleet.schema.json")]
     Schema,
@@ -109,8 +112,7 @@ impl Invalid {
 
 impl std::fmt::Display for Invalid {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        output::describe(&self.0).try_for_each(|finding| writeln!(f, "{finding}"))?;
-        f.write_str("Nothing was written.")
+        f.write_str(&Vec::from_iter(output::describe(&self.0)).join("\n"))
     }
 }
 
@@ -131,7 +133,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Plan(arguments) => return plan::run(&arguments),
         Command::Apply(arguments) => return apply::run(&arguments),
         Command::Pki(command) => return pki::run(&command),
-        Command::Node(arguments) => ssm::node::run(arguments)?,
+        Command::Node(arguments) => node::run(arguments)?,
         Command::Schema => output::print(include_str!("../fleet.schema.json").trim_end()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -143,7 +145,9 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    let code = execute(Cli::parse().command);
+    let command = Cli::parse().command;
+    let only_reads = matches!(command, Command::Status(_) | Command::Plan(_));
+    let code = execute(command);
     code.and_then(|code| output::finish().map(|()| code))
         .unwrap_or_else(|error| {
             let alone = |finding| {
@@ -159,6 +163,9 @@ fn main() -> ExitCode {
             {
                 Ok(invalid) => {
                     output::note(invalid);
+                    if !only_reads {
+                        output::note("Nothing was written.");
+                    }
                     ExitCode::from(EXIT_INVALID)
                 }
                 Err(error) => {

@@ -110,3 +110,7 @@ pub fn rows(rows: Vec<Value>, columns: &[&str], json: bool) {
         .iter()
         .for_each(|line| print(line.trim_end()));
 }
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -3,6 +3,7 @@
 pub mod names;
 mod node;
 pub mod objects;
+mod pages;
 mod record;
 mod sameness;
 

@@ -55,3 +55,9 @@ impl<'a> Index<'a> {
         }
     }
 }
+
+/// What to say of several Nodes with one fleet name.
+pub fn doubled(nodes: &[&Node]) -> String {
+    let each = Vec::from_iter(nodes.iter().map(|node| node.name())).join(" and ");
+    format!("{each} have this name; retire the one that should not, by its Node's name")
+}

@@ -6,12 +6,10 @@ use hybrid_core::report::{ANNOTATION, Report, SETTINGS_ANNOTATION};
 use hybrid_core::update::Outline;
 use kube::Client;
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions};
-use kube::core::{ListMeta, Request};
+use kube::core::Request;
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
-
-const PAGE: u32 = 500;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -62,12 +60,6 @@ struct Entry {
 #[serde(default, rename_all = "camelCase")]
 struct Info {
     os_image: String,
-}
-
-#[derive(Deserialize)]
-struct Page {
-    metadata: ListMeta,
-    items: Vec<Node>,
 }
 
 #[derive(Debug)]
@@ -131,7 +123,7 @@ impl Node {
         self.spec
             .provider_id
             .as_ref()?
-            .strip_prefix("eks-hybrid:///")
+            .strip_prefix(hybrid_core::identity::PROVIDER_ID_PREFIX)
     }
 
     pub fn is_hybrid(&self) -> bool {
@@ -163,18 +155,7 @@ impl Node {
     }
 
     pub async fn list(client: &Client) -> anyhow::Result<Vec<Self>> {
-        let (mut params, mut all) = (ListParams::default().limit(PAGE), Vec::new());
-        loop {
-            let page: Page = client
-                .request(nodes().list(&params)?)
-                .await
-                .map_err(failed("list the Nodes"))?;
-            all.extend(page.items);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(all);
-            }
-        }
+        super::pages::list(client, &nodes(), ListParams::default(), "list the Nodes").await
     }
 
     pub async fn read_again(&self, client: &Client) -> anyhow::Result<Self> {

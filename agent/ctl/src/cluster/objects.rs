@@ -8,7 +8,6 @@ use kube::core::Request;
 use serde_json::{Value, json};
 
 const PURPOSE_LABEL: &str = "hybrid-agent/purpose";
-const PAGE: u32 = 500;
 
 #[derive(Clone, Copy)]
 pub struct Kind {
@@ -44,8 +43,8 @@ impl Kind {
         ))
     }
 
-    fn failed(self, verb: &str) -> impl Fn(kube::Error) -> anyhow::Error {
-        move |error| failed(&format!("{verb} a {} in {NAMESPACE}", self.name))(error)
+    fn deed(self, verb: &str) -> String {
+        format!("{verb} a {} in {NAMESPACE}", self.name)
     }
 
     /// Completes `object`. One with an owner goes when that Node does.
@@ -75,7 +74,7 @@ impl Kind {
     ) -> anyhow::Result<Option<Value>> {
         match result {
             Err(kube::Error::Api(status)) if status.code == expected => Ok(None),
-            other => other.map(Some).map_err(self.failed(verb)),
+            other => other.map(Some).map_err(failed(&self.deed(verb))),
         }
     }
 
@@ -90,31 +89,8 @@ impl Kind {
     }
 
     pub async fn list(self, client: &Client, purpose: &str) -> anyhow::Result<Vec<Value>> {
-        let (mut params, mut all) = (
-            ListParams::default()
-                .labels(&format!("{PURPOSE_LABEL}={purpose}"))
-                .limit(PAGE),
-            Vec::new(),
-        );
-        loop {
-            let mut page: Value = client
-                .request(self.requests().list(&params)?)
-                .await
-                .map_err(self.failed("look for"))?;
-            all.extend(
-                page["items"]
-                    .as_array_mut()
-                    .into_iter()
-                    .flat_map(std::mem::take),
-            );
-            params.continue_token = page["metadata"]["continue"]
-                .as_str()
-                .filter(|token| !token.is_empty())
-                .map(Into::into);
-            if params.continue_token.is_none() {
-                return Ok(all);
-            }
-        }
+        let params = ListParams::default().labels(&format!("{PURPOSE_LABEL}={purpose}"));
+        super::pages::list(client, &self.requests(), params, &self.deed("look for")).await
     }
 
     /// `None` if there is one of that name already.

@@ -30,7 +30,7 @@ pub struct Arguments {
     #[arg(long, default_value = "Hybrid nodes", value_parser = common_name)]
     name: String,
     /// How long the CA lasts
-    #[arg(long, value_name = "TIME", default_value = "3650d", value_parser = super::life)]
+    #[arg(long, value_name = "TIME", default_value = "3650d", value_parser = crate::times::life)]
     life: SignedDuration,
 }
 

@@ -4,7 +4,7 @@ use super::authority::Authority;
 use super::revoke::Revocations;
 use super::{Nodes, read_if_there};
 use crate::files::Staged;
-use crate::fleet::counted;
+use crate::output::counted;
 use crate::{Invalid, output};
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::fleet::Holder;
@@ -18,10 +18,10 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     ca: PathBuf,
     /// Also replace the certificates that end within this time, such as 30d
-    #[arg(long, value_name = "TIME", value_parser = crate::status::duration)]
+    #[arg(long, value_name = "TIME", value_parser = crate::times::duration)]
     expiring: Option<SignedDuration>,
     /// How long each new certificate lasts
-    #[arg(long, value_name = "TIME", default_value = "365d", value_parser = super::life)]
+    #[arg(long, value_name = "TIME", default_value = "365d", value_parser = crate::times::life)]
     life: SignedDuration,
     #[command(flatten)]
     nodes: Nodes,

@@ -11,7 +11,6 @@ use crate::files;
 use crate::fleet::{self, Narrowing, Surroundings};
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::fleet::Holder;
-use jiff::SignedDuration;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -85,15 +84,6 @@ impl Nodes {
     fn path(&self, name: &str) -> PathBuf {
         Surroundings::of(&self.fleet).path(name)
     }
-}
-
-fn life(text: &str) -> Result<SignedDuration, &'static str> {
-    let time = crate::status::duration(text)?;
-    let is_sane =
-        (SignedDuration::from_mins(1)..=SignedDuration::from_hours(100 * 366 * 24)).contains(&time);
-    is_sane
-        .then_some(time)
-        .ok_or("give a time from a minute to 100 years")
 }
 
 /// `None` if nothing is there.

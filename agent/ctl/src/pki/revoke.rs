@@ -3,8 +3,9 @@
 use super::authority::{Authority, time};
 use super::read_if_there;
 use crate::files::Staged;
-use crate::fleet::{self, Surroundings, counted};
+use crate::fleet::{self, Surroundings};
 use crate::output;
+use crate::output::counted;
 use anyhow::{Context, ensure};
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::fleet::{Holder, Selection};

@@ -3,12 +3,11 @@
 use super::vault::Minting;
 use super::{Nodes, read_if_there};
 use crate::files::Staged;
-use crate::fleet::counted;
+use crate::output::counted;
 use crate::{Invalid, output};
 use anyhow::Context;
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::fleet::Holder;
-use hybrid_core::names::made_of;
 use hybrid_core::text;
 use jiff::{SignedDuration, Timestamp};
 use std::path::PathBuf;
@@ -16,7 +15,7 @@ use std::path::PathBuf;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// How long each token lasts. The node must have used it by then.
-    #[arg(long, value_name = "TIME", default_value = "4h", value_parser = super::life)]
+    #[arg(long, value_name = "TIME", default_value = "4h", value_parser = crate::times::life)]
     life: SignedDuration,
     #[command(flatten)]
     minting: Minting,
@@ -39,7 +38,7 @@ fn target(holder: &Holder, nodes: &Nodes) -> Result<PathBuf, Finding> {
         ["hvs.", "hvb.", "s."]
             .iter()
             .any(|start| old.starts_with(start))
-            && made_of(old, "._-", 1..=4096)
+            && hybrid_core::names::is_vault_token(old)
     };
     if text::decode(&content).is_some_and(|old| old.trim().is_empty() || is_token(old.trim())) {
         return Ok(path);

@@ -40,7 +40,7 @@ impl Minting {
             .unwrap_or_default()
             .trim()
             .to_owned();
-        if !made_of(&token, "._-", 1..=4096) {
+        if !hybrid_core::names::is_vault_token(&token) {
             let remedy = "run `export VAULT_TOKEN=$(vault print token)`";
             return Err(Code::UnresolvedSecret
                 .at(
@@ -70,7 +70,7 @@ impl Operator<'_> {
             json!({"entity_alias": node, "num_uses": 1, "ttl": format!("{}s", life.as_secs())});
         let reply = send(&vault.post(&path, Some(&self.token), &asked)).await?;
         let token = vault.read_token(&reply, "a request for a token").map_err(|why| match why {
-            CallError::Refused(why) => anyhow!("{}: {}; check that the token role {} exists, and that VAULT_TOKEN may update {path}", why.place, why.cause, self.role),
+            CallError::Refused(why) => anyhow!("{}; check that the token role {} exists, and that VAULT_TOKEN may update {path}", why.problem(), self.role),
             other => told(other),
         })?;
         let granted = reply.json()["auth"]["lease_duration"].as_i64();
@@ -83,7 +83,7 @@ impl Operator<'_> {
 
 pub fn told(error: CallError) -> anyhow::Error {
     let why = error.finding();
-    anyhow!("{}: {}; {}", why.place, why.cause, why.remedy)
+    anyhow!("{}; {}", why.problem(), why.remedy)
 }
 
 pub async fn send(exchange: &Exchange) -> anyhow::Result<Reply> {

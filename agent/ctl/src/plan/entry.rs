@@ -150,7 +150,7 @@ impl<'a> Entry<'a> {
                     ));
                     entry.pin = Some((*node).clone());
                 }
-                entry.compare(wanted, node, records.get(node.name()), now);
+                entry.compare(wanted, member, node, records.get(node.name()), now);
             }
             // Only a label ties it to the name, so it is sent nothing.
             ([], [node, ..]) | ([node], _) => {
@@ -163,19 +163,21 @@ impl<'a> Entry<'a> {
                 );
                 entry.obstacle = Some("it needs a new VM".into());
             }
-            (nodes, _) => {
-                let each = Vec::from_iter(nodes.iter().map(|node| node.name())).join(" and ");
-                entry.skip(format!(
-                    "{each} both have this name; retire the one that should not, by its Node's name"
-                ));
-            }
+            (nodes, _) => entry.skip(names::doubled(nodes)),
         }
         entry
     }
 
-    fn compare(&mut self, wanted: &Wanted, node: &Node, record: Option<&Record>, now: Timestamp) {
+    fn compare(
+        &mut self,
+        wanted: &Wanted,
+        member: &Member,
+        node: &Node,
+        record: Option<&Record>,
+        now: Timestamp,
+    ) {
         self.node_name = Some(node.name().into());
-        let (row, reported) = (Row::of_node(node, true, now), node.outline());
+        let (row, reported) = (Row::of_node(node, member.reports, now), node.outline());
         let marks = Marks::new(wanted, node, reported.as_ref(), record);
         let is_busy = row
             .update

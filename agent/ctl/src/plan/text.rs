@@ -1,7 +1,7 @@
 //! A plan for people: one line for each change, under the shortest name for the nodes that get it.
 
 use super::{Action, Entry};
-use crate::fleet::counted;
+use crate::output::counted;
 use std::collections::BTreeMap;
 
 /// `--json` has them all.

@@ -4,7 +4,8 @@ mod foreign;
 mod stage;
 
 use crate::check::Target;
-use crate::fleet::{self, Narrowing, Surroundings, counted};
+use crate::fleet::{self, Narrowing, Surroundings};
+use crate::output::counted;
 use crate::{Invalid, output};
 use anyhow::Context;
 use hybrid_core::finding::Findings;

@@ -3,10 +3,10 @@
 mod choice;
 mod drain;
 
-use crate::cluster::Node;
-use crate::cluster::{self, names};
+use crate::cluster::{self, Node, names};
+use crate::interrupts::Interrupts;
 use crate::ssm::{self, Account};
-use crate::{Invalid, fleet, output, status};
+use crate::{Invalid, fleet, output};
 use anyhow::{Context, anyhow};
 use hybrid_core::finding::Findings;
 use hybrid_core::fleet::{Member, Selection};
@@ -14,7 +14,6 @@ use hybrid_core::names::is_instance_id;
 use kube::Client;
 use serde_json::json;
 use std::path::PathBuf;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,7 +27,7 @@ pub struct Arguments {
     #[arg(long, short)]
     yes: bool,
     /// How long to wait for each node's pods to leave, before giving up
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = status::duration)]
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = crate::times::duration)]
     timeout: jiff::SignedDuration,
     #[command(flatten)]
     narrowing: fleet::Narrowing,
@@ -63,43 +62,53 @@ pub async fn run(arguments: &Arguments, mut account: Account) -> anyhow::Result<
         )?;
     }
     // One listener for all, or a Ctrl-C between two nodes would be lost.
-    let mut interrupts = signal(SignalKind::interrupt())?;
+    let mut interrupts = Interrupts::listen()?;
     let mut rows = Vec::new();
-    for (name, node) in chosen {
-        output::note(format_args!("Retiring {}", titled(name, node)));
-        remove(&client, node, arguments, &mut interrupts).await?;
-        let id = node.name();
-        let mut left = vec!["delete its VM".to_owned()];
-        left.extend(match session.as_ref().filter(|_| is_instance_id(id)) {
-            Some(session) => deregister(id, session).await?,
-            None => Some("revoke its certificate".into()),
-        });
-        if members.iter().any(|its| its.name == name) {
-            left.push("take it out of the fleet file".into());
+    let retire_all = async {
+        for (name, node) in chosen {
+            output::note(format_args!("Retiring {}", titled(name, node)));
+            remove(&client, node, arguments, &mut interrupts).await?;
+            let id = node.name();
+            let mut left = vec!["delete its VM".to_owned()];
+            left.extend(match session.as_ref().filter(|_| is_instance_id(id)) {
+                Some(session) => deregister(id, session).await?,
+                None if node.report().is_some_and(|its| its.renewal.is_some()) => {
+                    Some("disable its entity in Vault".into())
+                }
+                None => Some("revoke its certificate".into()),
+            });
+            if members.iter().any(|its| its.name == name) {
+                left.push("take it out of the fleet file".into());
+            }
+            if !is_json {
+                output::print(format_args!(
+                    "{name} is retired. Left to do: {}.",
+                    left.join(", ")
+                ));
+            }
+            rows.push(json!({"name": name, "node_name": id, "left_to_do": left}));
         }
-        if !is_json {
-            output::print(format_args!(
-                "{name} is retired. Left to do: {}.",
-                left.join(", ")
-            ));
-        }
-        rows.push(json!({"name": name, "node_name": id, "left_to_do": left}));
-    }
-    if is_json {
+        Ok(())
+    };
+    let result = retire_all.await;
+    // A script must learn of the nodes that are gone, even if a later one failed.
+    if is_json && !rows.is_empty() {
         output::rows(rows, &[], true);
     }
-    Ok(())
+    result
 }
 
 /// Gives what is left to do, if SSM does not know the machine.
 async fn deregister(id: &str, session: &ssm::Session) -> anyhow::Result<Option<String>> {
     let region = &session.region;
-    let result = ssm::node::deregister(id, session).await.with_context(|| {
-        format!(
-            "the Node is deleted, so finish with `hybridctl node remove {id} --region {region}`"
-        )
-    })?;
-    Ok((result == ssm::node::NOT_REGISTERED).then(|| {
+    let result = ssm::instances::deregister(id, session)
+        .await
+        .with_context(|| {
+            format!(
+                "the Node is deleted, so finish with `hybridctl node remove {id} --region {region}`"
+            )
+        })?;
+    Ok((result == ssm::instances::NOT_REGISTERED).then(|| {
         format!("check that {id} is deregistered (this account has no such machine in {region})")
     }))
 }
@@ -150,7 +159,7 @@ async fn remove(
     client: &Client,
     node: &Node,
     arguments: &Arguments,
-    interrupts: &mut Signal,
+    interrupts: &mut Interrupts,
 ) -> anyhow::Result<()> {
     let name = node.name();
     drain::set_cordon(client, node, true).await?;
@@ -158,7 +167,7 @@ async fn remove(
         drain::drain(client, node, arguments.timeout.unsigned_abs()).await?;
         node.delete(client).await
     };
-    let result = tokio::select! { biased; _ = interrupts.recv() => Err(anyhow!("interrupted")), result = removal => result, };
+    let result = tokio::select! { biased; () = interrupts.next() => Err(anyhow!("interrupted")), result = removal => result, };
     let Err(why) = result else {
         return Ok(());
     };

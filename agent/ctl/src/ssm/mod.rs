@@ -1,7 +1,7 @@
 //! The commands that talk to SSM, with the usual AWS profiles and variables.
 
 pub mod activation;
-pub mod node;
+pub mod instances;
 
 use anyhow::{Context, anyhow};
 use aws_config::{Region, SdkConfig};
@@ -13,9 +13,9 @@ use std::{error::Error, time::Duration};
 #[derive(clap::Args)]
 pub struct Arguments<C: clap::Subcommand> {
     #[command(subcommand)]
-    command: C,
+    pub command: C,
     #[command(flatten)]
-    account: Account,
+    pub account: Account,
 }
 
 #[derive(Clone, clap::Args)]

@@ -5,7 +5,7 @@ mod table;
 
 use crate::fleet::{self, Narrowing};
 use crate::{cluster, output};
-use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use jiff::{SignedDuration, Timestamp};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -18,7 +18,7 @@ pub struct Arguments {
     #[arg(long)]
     unhealthy: bool,
     /// List only the nodes whose certificate ends within this time, such as 30d, and is not being renewed
-    #[arg(long, value_name = "TIME", value_parser = duration)]
+    #[arg(long, value_name = "TIME", value_parser = crate::times::duration)]
     expiring: Option<SignedDuration>,
     /// Print JSON
     #[arg(long)]
@@ -27,15 +27,6 @@ pub struct Arguments {
     narrowing: Narrowing,
     #[command(flatten)]
     cluster: cluster::Choice,
-}
-
-pub fn duration(text: &str) -> Result<SignedDuration, &'static str> {
-    let time = text
-        .parse()
-        .and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    time.ok()
-        .filter(|time| !time.is_negative())
-        .ok_or("give a time with its unit, such as 30d, 12h or 5m")
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {

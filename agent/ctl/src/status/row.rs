@@ -103,17 +103,12 @@ impl Row {
                 ..Self::default()
             },
             [node] => Self::of_node(node, member.reports, now),
-            _ => {
-                let each = Vec::from_iter(nodes.iter().map(|node| node.name())).join(" and ");
-                Self {
-                    state: State::Doubled,
-                    ready: nodes.iter().all(|node| node.is_ready()),
-                    reason: format!(
-                        "{each} have this name; retire the one that should not, by its Node's name"
-                    ),
-                    ..Self::default()
-                }
-            }
+            _ => Self {
+                state: State::Doubled,
+                ready: nodes.iter().all(|node| node.is_ready()),
+                reason: names::doubled(nodes),
+                ..Self::default()
+            },
         };
         Self {
             name: member.name.clone(),

@@ -1,8 +1,7 @@
 //! Rows, as people read them.
 
 use super::row::{Row, State};
-use crate::fleet::counted;
-use crate::output::aligned;
+use crate::output::{aligned, counted};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 

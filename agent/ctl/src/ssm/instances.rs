@@ -1,57 +1,12 @@
-//! `hybridctl node`.
+//! The machines that SSM knows.
 
-use super::{Arguments, Session, refused, timestamp};
-use crate::{cluster, output, retire};
+use super::{Session, refused, timestamp};
+use crate::{cluster, output};
 use aws_sdk_ssm::types::InstanceInformationStringFilter;
 use hybrid_core::names::is_instance_id;
 use serde_json::json;
 
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// List each mi- ID, with its address, its ping status and, if a cluster knows it, its fleet name
-    #[command(after_help = "Example:\n  hybridctl node list --json")]
-    List {
-        /// Only those that this activation registered
-        #[arg(long, value_name = "ID")]
-        activation: Option<String>,
-        #[command(flatten)]
-        cluster: cluster::Choice,
-    },
-    /// Deregister machines from SSM, after asking
-    #[command(after_help = "Example:\n  hybridctl node remove mi-0123456789abcdef0")]
-    Remove {
-        /// The mi- IDs
-        #[arg(required = true, value_name = "ID", value_parser = instance_id)]
-        ids: Vec<String>,
-        /// Do not ask
-        #[arg(long, short)]
-        yes: bool,
-    },
-    /// Drain nodes, delete their Nodes and deregister them from SSM, after asking
-    #[command(after_help = "Example:\n  hybridctl node retire fleet.yaml db-01 db-02")]
-    Retire(retire::Arguments),
-}
-
-fn instance_id(text: &str) -> Result<String, &'static str> {
-    is_instance_id(text)
-        .then(|| text.into())
-        .ok_or("give an ID such as mi-0123456789abcdef0")
-}
-
-pub fn run(Arguments { command, account }: Arguments<Command>) -> anyhow::Result<()> {
-    crate::block_on(async {
-        match command {
-            Command::List {
-                activation,
-                cluster,
-            } => list(activation, &cluster, &account.session().await?).await,
-            Command::Remove { ids, yes } => remove(&ids, yes, &account.session().await?).await,
-            Command::Retire(arguments) => retire::run(&arguments, account).await,
-        }
-    })
-}
-
-async fn list(
+pub async fn list(
     activation: Option<String>,
     cluster: &cluster::Choice,
     session: &Session,
@@ -101,7 +56,7 @@ async fn list(
     Ok(())
 }
 
-async fn remove(ids: &[String], yes: bool, session: &Session) -> anyhow::Result<()> {
+pub async fn remove(ids: &[String], yes: bool, session: &Session) -> anyhow::Result<()> {
     if !yes {
         output::confirm(
             &format!(
@@ -112,16 +67,17 @@ async fn remove(ids: &[String], yes: bool, session: &Session) -> anyhow::Result<
             "removed",
         )?;
     }
-    let (mut rows, mut outcome) = (Vec::new(), Ok(()));
+    let (mut rows, mut failures) = (Vec::new(), Vec::new());
     for id in ids {
         let result = deregister(id, session).await.unwrap_or_else(|error| {
-            outcome = Err(error);
+            failures.push(format!("{id}: {error:#}"));
             "failed"
         });
         rows.push(json!({"instance_id": id, "result": result}));
     }
     output::rows(rows, &["instance_id", "result"], session.json);
-    outcome
+    anyhow::ensure!(failures.is_empty(), failures.join("\n"));
+    Ok(())
 }
 
 pub const NOT_REGISTERED: &str = "not-registered";

@@ -156,8 +156,8 @@ fn check_and_the_simulator_agree_with_every_recording() {
             .unwrap()
             .replace(".txt", "")
     }));
-    assert_eq!(names.len(), 14);
-    for name in names.iter().filter(|name| *name != "no-file") {
+    assert_eq!(names.len(), 13);
+    for name in &names {
         let (file, result) = recording(name);
         let address = if file.contains("2.254") {
             "192.0.2.254"

@@ -8,8 +8,6 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::io::Write;
 
-const PIN: &str = "node-restriction.kubernetes.io/hybrid-name";
-
 fn offers(machine: &Machine) -> Vec<String> {
     let paths = Vec::from_iter(machine.world().cloud.objects.keys().cloned());
     paths

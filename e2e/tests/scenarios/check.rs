@@ -3,25 +3,6 @@
 use crate::support::*;
 use hybrid_e2e::pki::Authority;
 
-/// Each finding as `level:code`.
-fn findings(settings: &str, flags: &[&str]) -> Vec<String> {
-    let (code, output) = check_with("s.toml", settings, &[flags, &["--json"]].concat());
-    let file = serde_json::from_str::<Value>(&output).unwrap()["files"][0].take();
-    assert_eq!(code, if file["valid"] == true { 0 } else { 78 });
-    let mut found = Vec::new();
-    for level in ["error", "warning"] {
-        for finding in file[format!("{level}s")].as_array().unwrap() {
-            assert!(
-                ["place", "cause", "remedy"]
-                    .iter()
-                    .all(|key| finding[key].as_str().unwrap() != "")
-            );
-            found.push(format!("{level}:{}", finding["code"].as_str().unwrap()));
-        }
-    }
-    found
-}
-
 #[test]
 fn each_disagreement_between_the_parts_has_its_code() {
     let ssm = SettingsFile::ssm;

@@ -183,6 +183,8 @@ fn a_node_with_no_inotify_watch_left_joins_and_says_so() {
         ])
         .arg(plain.get_program())
         .args(plain.get_args())
+        .env_clear()
+        .env("PATH", std::env::var_os("PATH").unwrap())
         .envs(&machine.world().environment)
         .stderr(Stdio::null())
         .spawn()

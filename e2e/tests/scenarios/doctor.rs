@@ -64,6 +64,7 @@ fn control_disabled_and_never_registered() {
     machine.world().cloud.activations.clear();
     boot(&machine, SettingsFile::ssm());
     assert_first_failure(&machine, "activation", "never registered");
+    assert_as_documented(&machine, "troubleshooting.md", "doctor");
     let skipped = machine
         .doctor()
         .into_iter()

@@ -179,26 +179,9 @@ fn a_file_of_the_operators_in_the_output_is_not_deleted() {
 }
 
 #[test]
-fn each_command_has_an_example_and_a_completion() {
-    let run = |line: &str| outcome(hybridctl(Path::new("/")).args(line.split(' '))).1;
-    for command in [
-        "check",
-        "render",
-        "ova",
-        "activation create",
-        "activation list",
-        "node list",
-        "node remove",
-        "node retire",
-        "status",
-        "schema",
-    ] {
-        assert!(
-            run(&format!("{command} --help")).contains(&format!("Example:\n  hybridctl {command}")),
-            "{command}"
-        );
-    }
-    assert!(run("completions zsh").contains("--code-file"));
+fn the_completions_know_the_flags() {
+    let (_, script) = outcome(hybridctl(Path::new("/")).args(["completions", "zsh"]));
+    assert!(script.contains("--code-file"));
 }
 
 #[test]

@@ -251,3 +251,55 @@ pools: {web: {nodes: {one: {site: fra}, two: {site: ams}}}}",
             .contains("there is no site `FRA`")
     );
 }
+
+#[test]
+fn the_older_spellings_of_mirrors_and_logins_merge_with_the_fleets_mirror() {
+    let rendered = |registry: &str| {
+        let folder = Folder::with_pool(&format!(
+            "registryMirror: {{endpoint: 'https://m.example', username: a, password: b}}, settings: {{container-registry: {{{registry}}}}}"
+        ));
+        folder.renders();
+        folder.settings("nodes/web-07")["container-registry"].take()
+    };
+    let login = "[{registry: quay.io, username: c, password: d}]";
+    assert_eq!(
+        rendered(&format!(
+            "mirrors: {{quay.io: ['https://q.example']}}, creds: {login}"
+        )),
+        rendered(&format!(
+            "mirrors: [{{registry: quay.io, endpoint: ['https://q.example']}}], credentials: {login}"
+        ))
+    );
+}
+
+#[test]
+fn a_mirrors_endpoint_holds_nothing_but_its_address() {
+    for endpoint in [
+        "https://:s3cr3tmarker@m.example",
+        "https://m.example/a?b",
+        "https://m.example/a b",
+    ] {
+        Folder::with_pool(&format!("registryMirror: {{endpoint: '{endpoint}'}}"))
+            .refuses("a URL such as");
+    }
+}
+
+#[test]
+fn a_dropped_label_is_pointed_out_however_its_flag_is_spelt() {
+    let folder = Folder::with(
+        "  kubelet: {flags: [--node_labels=c=1]}\npools: {web: {nodes: [one], kubelet: {flags: [--max-pods=9]}}}",
+    );
+    assert!(folder.renders().contains("drops the label c"));
+}
+
+#[test]
+fn binary_content_is_decoded_as_in_user_data() {
+    for (encoding, content) in [("''", base64("hi")), ("b64", base64(base64("hi")))] {
+        let folder = Folder::with_pool(&format!(
+            "write_files: [{{path: /etc/a, encoding: {encoding}, content: !!binary {content}}}]"
+        ));
+        folder.renders();
+        let machine = folder.boot(&[&folder.read("out/nodes/web-07.toml")], "web-07");
+        assert_eq!(machine.read("/etc/a").unwrap(), "hi");
+    }
+}

@@ -282,3 +282,15 @@ fn what_release_0_1_took_for_no_secret_is_still_none() {
         base64(folder.read("admin.json"))
     );
 }
+
+#[test]
+fn an_absent_file_excuses_no_other_whose_path_starts_alike() {
+    let folder = Folder::with_pool(
+        "write_files: [{path: /etc/tls, content: {fromEnv: X}}], kubelet: {config: {tlsCertFile: /etc/tls.crt, tlsPrivateKeyFile: /etc/tls.key}}",
+    );
+    let (code, output) = folder.run("check fleet.yaml");
+    assert!(
+        code == 78 && output.contains("entry for /etc/tls.crt"),
+        "{output}"
+    );
+}

@@ -1,6 +1,7 @@
 //! An operator's folder, with a fleet file in it.
 
 use crate::support::*;
+use hybrid_e2e::manual::{transcript, unseen};
 use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt};
 use tempfile::TempDir;
 
@@ -77,6 +78,15 @@ impl Folder {
             bash.args(["-eo", "pipefail", "-c", line])
                 .current_dir(self.0.path()),
         )
+    }
+
+    /// Runs the commands of a block, whose output must be as it shows.
+    #[track_caller]
+    pub fn replay(&self, page: &str, marker: &str) {
+        for (command, shown) in transcript(page, marker) {
+            let (code, said) = self.shell(&command);
+            assert!(code == 0 && unseen(&shown, &said).is_empty(), "{said}");
+        }
     }
 
     pub fn labels(&self, node: &str) -> Value {

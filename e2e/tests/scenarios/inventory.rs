@@ -211,3 +211,21 @@ fn a_row_that_only_looks_like_a_match_is_pointed_out() {
         );
     }
 }
+
+#[test]
+fn braces_in_a_proxys_password_show_in_no_message() {
+    with(
+        CLEAN,
+        "proxy: {url: 'http://a:x{s3cr3tmarker}@proxy.example'}",
+    )
+    .refuses("no column");
+}
+
+#[test]
+fn a_node_is_named_though_its_name_is_part_of_the_place() {
+    let folder = with(
+        "name,role,pods\nkube,db,many\nother,db,9\n",
+        "kubelet: {config: {maxPods: '{pods}'}}",
+    );
+    folder.refuses("(node kube)");
+}

@@ -33,7 +33,7 @@ fn kills_until_the_join_outruns_them(
         writes_only,
         carried_out,
     };
-    (1..=12)
+    (1..)
         .take_while(|request| join_with_kill(provider, point(*request)))
         .count()
 }

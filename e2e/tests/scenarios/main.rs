@@ -1,11 +1,13 @@
 //! The built programs, on the simulated host. One binary, so that scenarios run side by side.
 
 mod addresses;
+mod alerts;
 mod api_faults;
 mod apply;
 mod cases;
 mod check;
 mod commands;
+mod desk;
 mod discovery;
 mod doctor;
 mod enrollment;

@@ -2,7 +2,7 @@
 
 use crate::folder::{Folder, HEAD};
 use crate::support::*;
-use hybrid_e2e::manual::{blocks, documented, transcript, unseen};
+use hybrid_e2e::manual::{blocks, documented};
 use hybrid_e2e::repository;
 use regex_lite::Regex;
 use std::fs;
@@ -107,7 +107,7 @@ fn every_yaml_and_toml_block_is_valid_or_has_a_test_of_its_own() {
             .filter(|(kind, _)| kind == "yaml" || kind == "toml")
         {
             let file = match (&*page, text.lines().next().unwrap()) {
-                // The drill, the cluster rig, `enrollment` and the alerts' own check use these.
+                // The drill, the cluster rig, `enrollment` and `alerts` use these.
                 ("recipes.md", _)
                 | ("status.md", "apiVersion: rbac.authorization.k8s.io/v1")
                 | ("certificates.md", "hybrid:")
@@ -154,13 +154,7 @@ fn the_first_fleets_of_the_manual_print_what_it_shows() {
         ["lab.json", "activation.secret"]
             .iter()
             .for_each(|name| folder.write(name, folder.read(&format!("fleet/{name}"))));
-        for (command, shown) in transcript(page, marker) {
-            let (code, said) = folder.shell(&command);
-            assert!(
-                code == 0 && unseen(&shown, &said).is_empty(),
-                "{page}: {said}"
-            );
-        }
+        folder.replay(page, marker);
     }
 }
 
@@ -199,4 +193,9 @@ fn every_link_leads_to_a_file_and_a_heading() {
             );
         }
     }
+}
+
+#[test]
+fn a_nodes_status_is_as_the_manual_shows_it() {
+    assert_as_documented(&joined("ssm"), "operations.md", "status");
 }

@@ -144,3 +144,25 @@ fn a_hang_up_leaves_no_scratch_directory() {
         "{output}"
     );
 }
+
+#[test]
+fn an_encoded_file_or_a_urls_token_is_a_secret_too() {
+    let file = format!(
+        "write_files: [{{path: /etc/a, encoding: b64, content: {}}}]",
+        base64("password=a")
+    );
+    let url = json!({"updates": {"targets-base-url": "https://a.example/?sig=a"}});
+    for (settings, key) in [
+        (
+            SettingsFile::ssm().with_user_data(file),
+            "hybrid-setup.user-data",
+        ),
+        (SettingsFile::ssm().with(url), "targets-base-url"),
+    ] {
+        let folder = Folder::new();
+        folder.write("s.toml", settings.to_toml());
+        let (code, output) = folder.run("ova base.ova --settings s.toml --out a.ova");
+        let is_it = |line: &str| line.contains("secret-in-ova") && line.contains(key);
+        assert!(code == 78 && output.lines().any(is_it), "{output}");
+    }
+}

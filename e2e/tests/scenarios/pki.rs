@@ -2,7 +2,7 @@
 
 use crate::folder::Folder;
 use crate::support::*;
-use hybrid_e2e::manual::{documented, transcript, unseen};
+use hybrid_e2e::manual::documented;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
@@ -34,19 +34,11 @@ fn says(folder: &Folder, line: &str, code: i32, text: &str) {
     assert!(said.0 == code && said.1.contains(text), "{text}: {said:?}");
 }
 
-/// Runs the commands of a block, whose output must be as it shows.
-fn replay(folder: &Folder, page: &str, marker: &str) {
-    for (command, shown) in transcript(page, marker) {
-        let (code, said) = folder.shell(&command);
-        assert!(code == 0 && unseen(&shown, &said).is_empty(), "{said}");
-    }
-}
-
 #[test]
 fn the_documented_commands_make_certificates_that_join_and_rotate_and_revoke_them() {
     let folder = bare();
     fs::remove_file(folder.0.path().join("fleet/activation.secret")).unwrap();
-    replay(&folder, "certificates.md", "pki init");
+    folder.replay("certificates.md", "pki init");
     let mode = |name: &str| {
         folder
             .0
@@ -82,7 +74,7 @@ fn the_documented_commands_make_certificates_that_join_and_rotate_and_revoke_the
         0,
         "1 issued",
     );
-    replay(&folder, "certificates.md", "pki revoke");
+    folder.replay("certificates.md", "pki revoke");
     says(&folder, ISSUE, 0, "the old one is revoked");
     assert_eq!(folder.read("pki/db-02.key"), before[3]);
 }
@@ -283,4 +275,17 @@ fn openssl_agrees_on_what_is_valid_and_what_is_revoked_whoever_made_the_ca() {
             assert!(said.contains(verdict), "{making}: {said}");
         }
     }
+}
+
+#[test]
+fn no_certificate_is_issued_for_a_name_that_no_node_can_have() {
+    let folder = issued();
+    folder.edit(
+        "certificateFile:",
+        &format!(
+            "nodeName: '{{node}}{}'\n        certificateFile:",
+            "a".repeat(59)
+        ),
+    );
+    says(&folder, ISSUE, 78, "at most 63");
 }

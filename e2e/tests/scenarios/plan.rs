@@ -4,9 +4,6 @@ use crate::support::*;
 use hybrid_e2e::cloud::SECRET_MARKER;
 use hybrid_e2e::sim::{ClusterFault, PROXY_PASSWORD};
 
-const NAME: &str = "hybrid-agent/name";
-const PIN: &str = "node-restriction.kubernetes.io/hybrid-name";
-
 fn against(estate: &mut Estate, edit: Value, flags: &str) -> Ran {
     estate.put("old.yaml", estate.read("fleet.yaml"));
     estate.edit(edit);
@@ -234,9 +231,7 @@ fn what_a_node_says_of_itself_gets_it_no_other_nodes_name_or_update() {
     add("mi-ffffffffffffffff4", &[(NAME, "web-02")], &|text| text);
     add("not-by-ssm", &[(NAME, "web-03")], &|text| text);
 
-    let ran = estate
-        .run("apply --yes --json")
-        .expect(0, "both have this name");
+    let ran = estate.run("apply --yes --json").expect(0, "have this name");
     assert_eq!(
         ran.column("result"),
         "db-01 skipped, node-01 skipped, web-02 skipped, web-03 skipped, web-04 skipped, mi-ffffffffffffffff4 skipped"

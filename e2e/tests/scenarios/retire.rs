@@ -1,6 +1,6 @@
 //! `hybridctl node retire`, and the names in `node list`. The cluster rig has pods to drain.
 
-use crate::status::{Desk, NAME, PIN};
+use crate::desk::Desk;
 use crate::support::*;
 use hybrid_e2e::cloud::OPERATOR;
 
@@ -32,6 +32,15 @@ impl Desk {
         let cloud = &self.machine.world().cloud;
         (cloud.nodes.len(), cloud.instances.len())
     }
+}
+
+fn refuse_a_deregistration(desk: &Desk) {
+    let refusal = Response::json(400, json!({"__type": "AccessDeniedException"}));
+    desk.machine
+        .world()
+        .cloud
+        .scripted
+        .push_back(("DeregisterManagedInstance", refusal));
 }
 
 #[test]
@@ -88,12 +97,7 @@ fn a_nodes_own_word_retires_nothing() {
 fn a_refused_deregistration_says_how_to_finish() {
     let desk = Desk::new(&["web"], &[]);
     let id = desk.add_instance((PIN, "web"));
-    let refusal = Response::json(400, json!({"__type": "AccessDeniedException"}));
-    desk.machine
-        .world()
-        .cloud
-        .scripted
-        .push_back(("DeregisterManagedInstance", refusal));
+    refuse_a_deregistration(&desk);
     let (code, output) = desk.node("retire fleet.yaml web --yes");
     assert!(
         code == 1 && output.contains(&format!("hybridctl node remove {id}")),
@@ -141,6 +145,37 @@ fn a_machine_that_ssm_does_not_know_is_left_to_check() {
     let (code, output) = desk.node("retire fleet.yaml web --yes");
     assert!(
         code == 0 && output.contains(&format!("check that {id} is deregistered")),
+        "{output}"
+    );
+}
+
+#[test]
+fn the_json_lists_the_nodes_that_went_before_a_failure() {
+    let desk = Desk::new(&["web"], &["db"]);
+    desk.add("db", &[], json!({}));
+    desk.add_instance((PIN, "web"));
+    refuse_a_deregistration(&desk);
+    let (code, output) = desk.node("retire fleet.yaml db web --yes --json 2>/dev/null");
+    assert_eq!(
+        (code, &output.parse::<Value>().unwrap()[0]["name"]),
+        (1, &json!("db"))
+    );
+}
+
+#[test]
+fn each_machine_that_cannot_be_removed_has_its_reason() {
+    let desk = Desk::new(&[], &[]);
+    let ids = ["a", "b"].map(|name| desk.add_instance((PIN, name)));
+    ids.iter().for_each(|_| refuse_a_deregistration(&desk));
+    let (code, output) = desk.node(&format!(
+        "remove {} --yes --region us-west-2",
+        ids.join(" ")
+    ));
+    assert!(
+        code == 1
+            && ids
+                .iter()
+                .all(|id| output.contains(&format!("{id}: AWS refused"))),
         "{output}"
     );
 }

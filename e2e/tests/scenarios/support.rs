@@ -12,6 +12,8 @@ pub const OWN: &str = "/local/host-containers/hybrid-setup";
 pub const CERTIFICATE: &str = "/var/lib/eks-hybrid/roles-anywhere/pki/node.crt";
 pub const KEY: &str = "/var/lib/eks-hybrid/roles-anywhere/pki/node.key";
 pub const POD_IDENTITY: &str = "/var/eks-hybrid/.aws/credentials";
+pub const NAME: &str = "hybrid-agent/name";
+pub const PIN: &str = "node-restriction.kubernetes.io/hybrid-name";
 pub const PROVIDERS: [&str; 2] = ["ssm", "iam-ra"];
 
 pub fn identity(machine: &Machine) -> Identity {
@@ -120,10 +122,8 @@ pub fn hybridctl(directory: &std::path::Path) -> std::process::Command {
 
 /// The exit code, and all output.
 pub fn outcome(command: &mut std::process::Command) -> (i32, String) {
-    let output = command.output().unwrap();
-    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    hybrid_e2e::sim::assert_no_secret(&text);
-    (output.status.code().unwrap(), text)
+    let ran = Ran::of(command.output().unwrap());
+    (ran.code, ran.said)
 }
 
 pub fn check_with(name: &str, content: impl AsRef<[u8]>, flags: &[&str]) -> (i32, String) {
@@ -236,4 +236,32 @@ pub fn updatable(provider: &str, defaults: Value) -> (Estate, Machine) {
 /// The stand-in cluster's one Node.
 pub fn node_of(machine: &Machine) -> hybrid_e2e::cloud::Node {
     machine.world().cloud.nodes.values().next().unwrap().clone()
+}
+
+/// Each finding as `level:code`.
+pub fn findings(settings: impl AsRef<[u8]>, flags: &[&str]) -> Vec<String> {
+    let (code, output) = check_with("s.toml", settings, &[flags, &["--json"]].concat());
+    let file = serde_json::from_str::<Value>(&output).unwrap()["files"][0].take();
+    assert_eq!(code, if file["valid"] == true { 0 } else { 78 });
+    let mut found = Vec::new();
+    for level in ["error", "warning"] {
+        for finding in file[format!("{level}s")].as_array().unwrap() {
+            assert!(
+                ["place", "cause", "remedy"]
+                    .iter()
+                    .all(|key| finding[key].as_str().unwrap() != "")
+            );
+            found.push(format!("{level}:{}", finding["code"].as_str().unwrap()));
+        }
+    }
+    found
+}
+
+/// The agent's command prints what the page shows for it.
+#[track_caller]
+pub fn assert_as_documented(machine: &Machine, page: &str, command: &str) {
+    let marker = format!("$ apiclient exec hybrid-setup hybrid-agent {command}");
+    let (_, shown) = hybrid_e2e::manual::transcript(page, &marker).remove(0);
+    let said = Ran::of(machine.exec(&[command])).out;
+    assert_eq!(hybrid_e2e::manual::unseen(&shown, &said), [""; 0], "{said}");
 }

@@ -128,20 +128,8 @@ fn the_simulated_templates_break_and_garble_what_the_real_ones_did() {
     assert_eq!(judged, 58);
 }
 
-/// Each finding as `level:code`.
 fn codes(file: impl AsRef<[u8]>, flags: &str) -> String {
-    let flags = Vec::from_iter(flags.split_whitespace().chain(["--json"]));
-    let report: Value = check_with("s.toml", file, &flags).1.parse().unwrap();
-    let of = |level: &str| {
-        let findings = report["files"][0][format!("{level}s")]
-            .as_array()
-            .unwrap()
-            .iter();
-        Vec::from_iter(
-            findings.map(|finding| format!("{level}:{}", finding["code"].as_str().unwrap())),
-        )
-    };
-    [of("error"), of("warning")].concat().join(" ")
+    findings(file, &Vec::from_iter(flags.split_whitespace())).join(" ")
 }
 
 #[test]

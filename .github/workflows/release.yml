@@ -42,6 +42,17 @@ jobs:
           PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
         run: docker login "${IMAGE%%/*}" --username "$USERNAME" --password-stdin <<<"$PASSWORD" && docker push "$IMAGE"
 
+  notices:
+    needs: version
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup update stable && cargo fetch --locked && agent/notices.sh hybridctl all >hybridctl-NOTICES.txt
+      - uses: actions/upload-artifact@v4
+        with:
+          name: notices
+          path: hybridctl-NOTICES.txt
+
   hybridctl:
     needs: version
     strategy:
@@ -60,7 +71,7 @@ jobs:
           path: hybridctl-*.tar.gz
 
   publish:
-    needs: [version, image, hybridctl]
+    needs: [version, image, notices, hybridctl]
     runs-on: ubuntu-latest
     permissions:
       contents: write

@@ -14,7 +14,7 @@ terraform {
 locals {
   guestinfo = {
     for name, value in jsondecode(file("${var.rendered}/guestinfo.json")) :
-    name => value if can(regex(var.names, name))
+    name => value if length(regexall(var.names, name)) > 0
   }
   disks = data.vsphere_virtual_machine.template.disks
 }

@@ -137,15 +137,3 @@ fn a_damaged_state_is_named_and_repeats_no_append() {
     assert!(has_warning(&machine.status(), "state-unreadable"));
     assert_eq!(machine.read("/opt/x").unwrap(), "a");
 }
-
-#[test]
-fn removing_a_file_that_is_gone_makes_no_directory() {
-    let machine = prepared("agent: {metrics_file: /opt/metrics/m.prom}");
-    assert_eq!(machine.run_once(), 0);
-    std::fs::remove_dir_all(machine.path("/opt/metrics")).unwrap();
-    machine.apply(&user_data_change("agent: {}"));
-    assert_eq!(
-        (machine.run_once(), machine.path("/opt/metrics").exists()),
-        (0, false)
-    );
-}

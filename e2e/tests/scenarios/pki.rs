@@ -283,8 +283,8 @@ fn no_certificate_is_issued_for_a_name_that_no_node_can_have() {
     folder.edit(
         "certificateFile:",
         &format!(
-            "nodeName: '{{node}}{}'\n        certificateFile:",
-            "a".repeat(59)
+            "nodeName: '{{node}}.{}'\n        certificateFile:",
+            "a".repeat(58)
         ),
     );
     says(&folder, ISSUE, 78, "at most 63");

@@ -288,3 +288,17 @@ fn nothing_is_planned_from_a_cluster_or_a_file_that_cannot_be_read() {
         assert_eq!(estate.run("apply --yes").expect(78, said).out, "");
     }
 }
+
+#[test]
+fn a_node_whose_reports_are_off_is_not_silent() {
+    let (mut estate, machine) = updatable("iam-ra", json!({}));
+    let machine = machine.holding(&[Unit::Agent]);
+    machine.world().agent.kill();
+    for node in machine.world().cloud.nodes.values_mut() {
+        let report = node.annotations.get_mut("hybrid-agent/status").unwrap();
+        *report = report.replace(r#""at":"20"#, r#""at":"19"#);
+    }
+    estate.run("plan").expect(0, "it is silent");
+    estate.edit(json!({"defaults": {"agent": {"report": false, "updates": false}}}));
+    assert!(!estate.run("plan").expect(0, "").said.contains("silent"));
+}

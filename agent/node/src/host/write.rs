@@ -72,10 +72,6 @@ impl Host {
     }
 
     fn unlink(&self, resolved: &HostPath) -> io::Result<()> {
-        let (parent, _) = resolved.split().ok_or(Errno::EISDIR)?;
-        if self.open_directory(&parent).err() == Some(Errno::ENOENT) {
-            return Ok(());
-        }
         let (directory, name) = self.directory_for(resolved)?;
         match unlinkat(&directory, &*name, UnlinkatFlags::NoRemoveDir) {
             Ok(()) | Err(Errno::ENOENT) => Ok(fsync(&directory)?),

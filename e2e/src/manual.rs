@@ -37,7 +37,7 @@ pub fn transcript(page: &str, marker: &str) -> Vec<(String, String)> {
 /// The lines of `shown` that `said` lacks. Dates, IDs and the width of columns may differ, and `...` stands for more.
 pub fn unseen<'a>(shown: &'a str, said: &str) -> Vec<&'a str> {
     let variable =
-        Regex::new(r"\d{4}-\d\d-\d\d(T[\d:.]+Z)?|mi-[0-9a-f]{17}|[0-9a-f-]{36}|no pass in \d+| +")
+        Regex::new(r"\d{4}-\d\d-\d\d(T[\d:.]+Z)?|mi-[0-9a-f]{17}|[0-9a-f-]{36}|the trial did not pass in \d+| +")
             .unwrap();
     let plain = |line: &str| variable.replace_all(line.trim(), "_").into_owned();
     let said = Vec::from_iter(said.lines().map(plain));

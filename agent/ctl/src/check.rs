@@ -84,6 +84,17 @@ fn check_file(path: &Path, target: &check::Target, selection: &Selection) -> Rep
     report
 }
 
+fn first_few<'a>(mut names: impl Iterator<Item = &'a String>) -> String {
+    const MOST_NAMED: usize = 5;
+    let first = Vec::from_iter(
+        names
+            .by_ref()
+            .take(MOST_NAMED)
+            .map(|name| output::inert(name)),
+    );
+    first.join(", ") + names.next().map_or("", |_| " and more")
+}
+
 fn check_fleet(
     bytes: &[u8],
     path: &Path,
@@ -91,7 +102,6 @@ fn check_fleet(
     selection: &Selection,
     report: &mut Report,
 ) {
-    const MOST_NAMED: usize = 5;
     let (surroundings, findings) = (Surroundings::of(path), &mut report.findings);
     let fleet = Fleet::read(bytes, &path.display().to_string(), &surroundings, findings);
     let review = fleet.review(target, selection, Secrets::IfPresent, findings, |_| {
@@ -103,17 +113,19 @@ fn check_fleet(
     report
         .summary
         .push(format!("a fleet of {}", counted(review.nodes, "node")));
+    let unused = fleet.rows_in_no_pool();
+    if !unused.is_empty() {
+        let rows = counted(unused.len(), "row");
+        report.summary.push(format!(
+            "no pool takes {rows} of the inventory: {}",
+            first_few(unused.iter())
+        ));
+    }
     if !review.absent.is_empty() {
-        let names =
-            Vec::from_iter(review.absent.iter().take(MOST_NAMED).map(String::as_str)).join(", ");
-        let more = if review.absent.len() > MOST_NAMED {
-            " and more"
-        } else {
-            ""
-        };
+        let names = first_few(review.absent.iter());
         let absent = counted(review.absent.len(), "absent secret");
         report.summary.push(format!(
-            "passed over {absent}, which `render` will need: {names}{more}"
+            "passed over {absent}, which `render` will need: {names}"
         ));
     }
     if review.partly_checked > 0 {

@@ -34,7 +34,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Example:\n  hybridctl plan fleet.yaml\n\nExits 0 on success, 78 on invalid input, and 1 on any other failure."
+    after_help = "Example:\n  hybridctl plan fleet.yaml\n\nExits 0 on success, 78 on invalid input, 2 on a wrong command line, 3 if `plan --check` finds a\ndifference, and 1 on any other failure."
 )]
 struct Cli {
     #[command(subcommand)]

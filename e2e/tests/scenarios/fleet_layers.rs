@@ -303,3 +303,38 @@ fn binary_content_is_decoded_as_in_user_data() {
         assert_eq!(machine.read("/etc/a").unwrap(), "hi");
     }
 }
+
+#[test]
+fn a_key_that_the_tagged_release_refuses_is_pointed_out() {
+    for (tag, key, warns) in [
+        ("0.1.0", "report", true),
+        ("0.2.0", "report", false),
+        ("v0.2.0", "updates", true),
+        ("0.3.0", "updates", false),
+        ("mine", "updates", false),
+    ] {
+        let said = Folder::with_pool(&format!(
+            "image: 'a.example/hybrid-agent:{tag}', agent: {{{key}: false}}"
+        ))
+        .renders();
+        assert_eq!(
+            said.contains("which refuses this key"),
+            warns,
+            "{tag}: {said}"
+        );
+    }
+}
+
+#[test]
+fn a_missing_file_names_the_command_that_makes_it() {
+    let folder = Folder::new();
+    assert_eq!(folder.shell("rm fleet/pki/db-01.crt").0, 0);
+    assert!(
+        folder
+            .render()
+            .1
+            .contains("make it with `hybridctl pki issue`")
+    );
+    assert_eq!(folder.shell("rm fleet/lab.json").0, 0);
+    folder.refuses("make it with `aws eks describe-cluster`");
+}

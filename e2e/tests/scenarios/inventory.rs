@@ -229,3 +229,12 @@ fn a_node_is_named_though_its_name_is_part_of_the_place() {
     );
     folder.refuses("(node kube)");
 }
+
+#[test]
+fn check_names_the_rows_that_no_pool_takes() {
+    let (_, said) = with(CLEAN, "").run("check fleet.yaml");
+    assert!(
+        said.contains("no pool takes 1 row of the inventory: web-01\n"),
+        "{said}"
+    );
+}

@@ -302,3 +302,13 @@ fn a_node_whose_reports_are_off_is_not_silent() {
     estate.edit(json!({"defaults": {"agent": {"report": false, "updates": false}}}));
     assert!(!estate.run("plan").expect(0, "").said.contains("silent"));
 }
+
+#[test]
+fn a_node_that_missed_an_update_of_the_os_is_noticed() {
+    let (mut estate, _machine) = updatable("iam-ra", json!({"os": {"version": "1.50.0"}}));
+    assert!(!estate.run("plan").expect(0, "").said.contains("its OS"));
+    estate.edit(json!({"defaults": {"os": {"version": "1.52.0"}}}));
+    estate
+        .run("plan")
+        .expect(0, "it runs Bottlerocket 1.50.0, and os.version says 1.52.0");
+}

@@ -179,3 +179,20 @@ fn each_machine_that_cannot_be_removed_has_its_reason() {
         "{output}"
     );
 }
+
+#[test]
+fn a_pool_is_retired_whole_but_a_fleet_never_is() {
+    let desk = Desk::new(&["web"], &["db-1", "db-2"]);
+    ["db-1", "db-2"]
+        .iter()
+        .for_each(|name| desk.add(name, &[], json!({})));
+    desk.add_instance((PIN, "web"));
+    assert_eq!(desk.node("retire fleet.yaml --yes").0, 2);
+    assert_eq!(
+        (
+            desk.node("retire fleet.yaml --pool db --yes").0,
+            desk.counts()
+        ),
+        (0, (1, 1))
+    );
+}

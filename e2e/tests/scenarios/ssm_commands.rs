@@ -208,3 +208,15 @@ fn a_profile_from_aws_login_is_understood() {
         "{output}"
     );
 }
+
+#[test]
+fn one_activation_may_serve_several_pools() {
+    let line = format!(
+        "activation create --role {ROLE} --fleet fleet.yaml --pool general --pool database --code-file code"
+    );
+    let (code, said) = Account::new().run(&line, "");
+    assert!(
+        code == 0 && said.contains("Put this ID into the fleet file"),
+        "{said}"
+    );
+}

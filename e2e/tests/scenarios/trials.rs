@@ -200,7 +200,7 @@ fn a_reboot_in_the_midst_of_a_bad_update() {
     let machine = ends_as_it_began(
         "ssm",
         "rolled-back",
-        "no pass in 15 s",
+        "the trial did not pass in 15 s",
         |estate, machine| {
             with_image(ImageFault::Missing)(estate, machine);
             let mut world = machine.world();

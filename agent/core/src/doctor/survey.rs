@@ -8,6 +8,7 @@ use crate::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use crate::bottlerocket::settings::{self, Settings};
 use crate::bottlerocket::variant::Build;
 use crate::finding::Finding;
+use crate::machine::Directory;
 use crate::provider::claim::{Claim, Proof};
 use crate::spec::{Provider, Spec, activation};
 use crate::userdata::Adopted;
@@ -76,6 +77,15 @@ impl<'a> Survey<'a> {
             survey.problem = survey.look(live).err();
         }
         survey
+    }
+
+    /// Leaves out the labels that the agent has taken off the Node on purpose.
+    pub fn without_dropped_labels(mut self, directory: &Directory) -> Self {
+        for label in directory.dropped_labels() {
+            let dropped = settings::key(settings::LABELS, label);
+            self.known.retain(|key| key != dropped);
+        }
+        self
     }
 
     pub fn provider(&self) -> Provider {

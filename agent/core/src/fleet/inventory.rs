@@ -189,6 +189,10 @@ impl Inventory {
         self.rows[row].1.get(self.name_column).unwrap_or_default()
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        (0..self.rows.len()).map(|row| self.name(row))
+    }
+
     pub fn has_column(&self, name: &str) -> bool {
         !name.is_empty() && self.columns.contains(&name.to_lowercase())
     }

@@ -154,7 +154,7 @@ pub fn take(layer: &mut Element, model: Reader, findings: &mut Findings) -> Sett
             findings.warn(Code::NoEffect.at(
                 &value.place,
                 cause,
-                "run `hybridctl apply` once the node has joined, which sets it",
+                "nothing, if you run `hybridctl apply` once the node has joined, since that sets it",
             ));
         } else {
             return true;

@@ -63,6 +63,13 @@ impl<'a> Members<'a> {
         Ok(())
     }
 
+    /// The names in the inventories that no pool has taken.
+    pub fn in_no_pool(&self) -> Vec<String> {
+        let names = self.inventories.values().flat_map(|its| its.names());
+        let left = names.filter(|name| !self.owners.contains_key(*name));
+        left.map(|name| redacted(name).into()).collect()
+    }
+
     fn add(&mut self, pool: &mut Pool, name: String, own: Element) -> Result<(), Finding> {
         check_name(&name, &own.place)?;
         let other = self.owners.insert(name.clone(), pool.name.clone());

@@ -53,6 +53,7 @@ const KEYS: [&str; 3] = ["defaults", "sites", "pools"];
 
 pub struct Fleet<'a> {
     pools: Vec<Pool>,
+    in_no_pool: Vec<String>,
     sources: Sources<'a>,
 }
 
@@ -84,8 +85,19 @@ impl<'a> Fleet<'a> {
     ) -> Self {
         let sources = Sources::new(inputs);
         let root = findings.keep(document(bytes, origin));
-        let pools = root.map_or(Vec::new(), |root| pools(root, &sources, findings));
-        Self { pools, sources }
+        let (pools, in_no_pool) = root
+            .map(|root| pools(root, &sources, findings))
+            .unwrap_or_default();
+        Self {
+            pools,
+            in_no_pool,
+            sources,
+        }
+    }
+
+    /// The names of the inventories' rows that no pool's `where` takes.
+    pub fn rows_in_no_pool(&self) -> &[String] {
+        &self.in_no_pool
     }
 }
 
@@ -129,7 +141,11 @@ fn document(bytes: &[u8], origin: &str) -> Result<Element, Finding> {
     Ok(root)
 }
 
-fn pools(mut root: Element, sources: &Sources, findings: &mut Findings) -> Vec<Pool> {
+fn pools(
+    mut root: Element,
+    sources: &Sources,
+    findings: &mut Findings,
+) -> (Vec<Pool>, Vec<String>) {
     let is_encrypted = root.take("sops").is_some();
     root.allow_keys(&KEYS, findings);
     let mut defaults = root.take("defaults").unwrap_or_else(|| root.map([]));
@@ -165,5 +181,5 @@ fn pools(mut root: Element, sources: &Sources, findings: &mut Findings) -> Vec<P
             pools.push(pool);
         }
     }
-    pools
+    (pools, members.in_no_pool())
 }

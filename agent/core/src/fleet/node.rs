@@ -250,6 +250,7 @@ impl Maker<'_> {
                 name: name.into(),
                 pool: String::new(),
                 site: None,
+                os_version: self.target.options.os_version,
                 outline,
                 reserved_labels,
                 settings: settings.clone(),

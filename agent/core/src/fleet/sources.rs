@@ -9,6 +9,8 @@ use crate::secret::Secret;
 use crate::{pki, text};
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
+const NAME_A_FILE: &str = "give a file's name, relative to the fleet file";
+
 /// The world outside the fleet file.
 pub trait Inputs {
     /// May stop one byte past `limit`.
@@ -85,11 +87,7 @@ impl<'a> Sources<'a> {
         let (path, label) = (name.text()?, label(name));
         let content = self.content(path, limit).map_err(|unread| {
             let cause = format!("{label} cannot be read ({})", unread.why);
-            Code::Unreadable.at(
-                &name.place,
-                cause,
-                "give a file's name, relative to the fleet file",
-            )
+            Code::Unreadable.at(&name.place, cause, remedy_for_missing(name))
         })?;
         if is_encrypted(&content) {
             let remedy = "decrypt it with `sops -d`, into a pipe if you like";
@@ -169,4 +167,15 @@ pub fn label(name: &Element) -> &str {
 
 fn is_encrypted(content: &[u8]) -> bool {
     memchr::memmem::find(content, b"ENC[AES256_GCM,").is_some()
+}
+
+fn remedy_for_missing(name: &Element) -> String {
+    let maker = match name.place.to_string().rsplit('.').next() {
+        Some("certificateFile" | "privateKeyFile") => "`hybridctl pki issue`",
+        Some("tokenFile") => "`hybridctl pki token`",
+        Some("activationCodeFile") => "`hybridctl activation create`",
+        Some("describeFile") => "`aws eks describe-cluster`",
+        _ => return NAME_A_FILE.into(),
+    };
+    format!("make it with {maker}, or {NAME_A_FILE}")
 }

@@ -4,6 +4,7 @@ use super::documents;
 use super::host::agent_key;
 use super::secrets::STAND_IN_DOMAIN;
 use crate::bottlerocket::host::DEFAULT_CONTAINER;
+use crate::bottlerocket::host::Version;
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{
     CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, LABELS, Settings, TAINTS, comparable,
@@ -21,6 +22,7 @@ pub struct Wanted {
     pub name: String,
     pub pool: String,
     pub site: Option<String>,
+    pub os_version: Option<Version>,
     pub outline: Outline,
     /// Those that a node may not give itself.
     pub reserved_labels: BTreeMap<String, String>,

@@ -76,6 +76,11 @@ impl Directory {
         ))
     }
 
+    /// Those that user-data has stopped asking for. They stay in the host's settings.
+    pub(crate) fn dropped_labels(&self) -> impl Iterator<Item = &String> {
+        self.record.saved.dropped_labels.keys()
+    }
+
     pub(super) fn context<'a>(
         &'a self,
         settings: &'a Settings,

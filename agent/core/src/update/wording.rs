@@ -101,7 +101,7 @@ fn values(
         (Some(old), Some(new)) if old != new => {
             format!("{old} -> {}", new.trim_start_matches("expires "))
         }
-        (_, Some(new)) if item == CERTIFICATE => format!("another that {new}"),
+        (_, Some(new)) if item == CERTIFICATE => format!("a new one that {new}"),
         _ if item.starts_with(FILES) => "new content".into(),
         _ if item.starts_with(INTERFACES) => "new routes or options".into(),
         _ => "a new value (not shown)".into(),

@@ -1,6 +1,7 @@
 //! What the documents read so far have asked for.
 
 use super::write_files;
+use crate::bottlerocket::host::Version;
 use crate::document::layers::Unpacker;
 use crate::document::tree::{Element, Place};
 use crate::document::yaml::Allowance;
@@ -18,6 +19,8 @@ pub struct Fields {
 pub struct Draft {
     pub spec: Spec,
     pub later_options: LaterOptions,
+    /// Each key that an earlier agent refuses, with the first release that knows it.
+    pub later_keys: Vec<(Place, Version)>,
     pub enroll_place: Option<Place>,
     pub files: write_files::Files,
     pub node_config: Option<Fields>,

@@ -2,12 +2,43 @@
 
 use super::draft::Draft;
 use super::{Checked, Context, enroll, node_config, pair};
+use crate::bottlerocket::host::Version;
 use crate::bottlerocket::path::{HostPath, forbidden};
+use crate::bottlerocket::settings::container_key;
 use crate::finding::{Code, Findings};
 use crate::spec::Provider;
 
 impl Draft {
+    /// Only a warning, since a tag is whatever its owner makes it. An agent that runs knows better.
+    fn warn_of_an_older_image(&mut self, context: &Context) {
+        let image = context
+            .settings
+            .text(&container_key(context.container, "source"));
+        let tagged = image.filter(|_| context.host.is_none()).and_then(|image| {
+            image
+                .split('@')
+                .next()?
+                .rsplit_once("hybrid-agent:")?
+                .1
+                .parse::<Version>()
+                .ok()
+        });
+        for (place, release) in &self.later_keys {
+            if let Some(tagged) = tagged.filter(|tagged| tagged < release) {
+                let cause = format!(
+                    "by its tag the agent's image is release {tagged}, which refuses this key, and the node would not join"
+                );
+                let remedy = format!(
+                    "use release {release} or later, or give this key only to the nodes that do"
+                );
+                self.findings
+                    .warn(Code::UnknownKey.at(place, cause, remedy));
+            }
+        }
+    }
+
     pub fn finish(mut self, context: &Context) -> Checked {
+        self.warn_of_an_older_image(context);
         self.files.settle(&mut self.findings);
         if let Some(fields) = self.node_config.take() {
             node_config::read(&fields, &mut self, context);

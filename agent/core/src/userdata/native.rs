@@ -1,6 +1,7 @@
 //! The agent's own form of user-data, of which cloud-config is a spelling.
 
 use super::Draft;
+use crate::bottlerocket::host::Version;
 use crate::bottlerocket::path::HostPath;
 use crate::document::tree::{Element, Value};
 use crate::finding::{Code, Finding};
@@ -10,6 +11,13 @@ use std::{ops::RangeInclusive, time::Duration};
 
 /// `merge_how` asks for what always happens here: the lists of several documents add up.
 const KEYS: [&str; 5] = ["iamra", "write_files", "agent", "merge_how", "fleet"];
+/// The options that the first release lacks, each with the release that brought it.
+const LATER_OPTIONS: [(&str, Version); 4] = [
+    ("report", Version(0, 2, 0)),
+    ("enroll", Version(0, 3, 0)),
+    ("update_timeout", Version(0, 3, 0)),
+    ("updates", Version(0, 3, 0)),
+];
 const OPTIONS: [&str; 8] = [
     "enroll",
     "pod_identity",
@@ -112,6 +120,10 @@ fn read_fleet_lists(given: &Element, draft: &mut Draft) {
 fn read_options(given: &Element, draft: &mut Draft) {
     let (options, findings) = (&mut draft.spec.options, &mut draft.findings);
     given.allow_keys(&OPTIONS, findings);
+    let later = |(key, release)| Some((given.get(key)?.place.clone(), release));
+    draft
+        .later_keys
+        .extend(LATER_OPTIONS.into_iter().filter_map(later));
     for (key, option) in [
         ("pod_identity", &mut options.pod_identity),
         ("report", &mut draft.later_options.report),

@@ -95,15 +95,11 @@ fn substance(entries: &[Entry]) -> serde_json::Value {
 
 fn ask(arguments: &Arguments, entries: &[Entry]) -> anyhow::Result<serde_json::Value> {
     present(arguments, entries)?;
-    let count = entries
+    if entries
         .iter()
-        .filter(|entry| entry.work.is_some() || entry.pin.is_some())
-        .count();
-    if count > 0 {
-        output::confirm(
-            &format!("Apply this to {}?", counted(count, "node")),
-            "changed",
-        )?;
+        .any(|entry| entry.work.is_some() || entry.pin.is_some())
+    {
+        output::confirm("Apply this plan?", "changed")?;
     }
     Ok(substance(entries))
 }

@@ -106,7 +106,7 @@ impl Choice {
 /// `what` follows "cannot".
 pub fn failed(what: &str) -> impl Fn(kube::Error) -> anyhow::Error {
     move |error| {
-        let login = "check that `kubectl get nodes` works with the same kubeconfig";
+        let login = "check that `kubectl get nodes` works with the same kubeconfig, which `aws eks update-kubeconfig` renews";
         let (cause, remedy) = match &error {
             kube::Error::Api(status) => {
                 let remedy = if status.code == 403 {

@@ -5,6 +5,7 @@ use crate::cluster::names::{self, Index};
 use crate::cluster::{Node, Record};
 use crate::output::inert;
 use crate::status::row::{Row, State};
+use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::fleet::{Enrollment, Member, Wanted};
 use hybrid_core::names::is_instance_id;
 use hybrid_core::update::{self, Change, Outline, Way};
@@ -178,6 +179,15 @@ impl<'a> Entry<'a> {
     ) {
         self.node_name = Some(node.name().into());
         let (row, reported) = (Row::of_node(node, member.reports, now), node.outline());
+        let running = node.os_version().and_then(|text| text.parse().ok());
+        if let Some((running, promised)) = running
+            .zip(wanted.os_version)
+            .filter(|(its, ours): &(Version, Version)| its < ours)
+        {
+            self.notices.push(format!(
+                "it runs Bottlerocket {running}, and os.version says {promised}; update its OS"
+            ));
+        }
         let marks = Marks::new(wanted, node, reported.as_ref(), record);
         let is_busy = row
             .update
@@ -217,7 +227,7 @@ impl<'a> Entry<'a> {
                 offer = Some((reported, changes));
             }
         } else if wanted.outline.takes_updates() {
-            self.add(Action::Update, "agent.updates: off on the node, or its agent is too old (needs NODE.update.toml and the Job, once)");
+            self.add(Action::Update, "agent.updates: off on the node, or its agent is too old (needs a Job, once: see docs/updates.md)");
             self.obstacle = Some("its agent takes no updates".into());
         } else {
             self.notices.push(

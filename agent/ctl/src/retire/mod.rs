@@ -20,8 +20,8 @@ pub struct Arguments {
     /// The fleet file. None of its secrets is needed.
     #[arg(value_name = "FLEET.yaml")]
     fleet: PathBuf,
-    /// Names from the fleet file, or the Nodes' own names
-    #[arg(required = true, value_name = "NAME")]
+    /// Names from the fleet file, or the Nodes' own names [default: all that --site, --pool and --node choose]
+    #[arg(required_unless_present_any = ["site", "pool", "node"], value_name = "NAME")]
     names: Vec<String>,
     /// Do not ask
     #[arg(long, short)]
@@ -38,12 +38,16 @@ pub struct Arguments {
 pub async fn run(arguments: &Arguments, mut account: Account) -> anyhow::Result<()> {
     let members = fleet::roster(&arguments.fleet, &arguments.narrowing.selection())?;
     let (client, nodes) = arguments.cluster.open(&members).await?;
-    let chosen = choose(
-        &arguments.names,
-        &members,
-        &nodes,
-        &arguments.narrowing.selection(),
-    )?;
+    let mut names = arguments.names.clone();
+    if names.is_empty() {
+        names.extend(
+            members
+                .iter()
+                .filter(|its| its.is_selected)
+                .map(|its| its.name.clone()),
+        );
+    }
+    let chosen = choose(&names, &members, &nodes, &arguments.narrowing.selection())?;
     let region = members
         .iter()
         .find(|its| its.is_selected)

@@ -44,9 +44,9 @@ pub struct Create {
     /// The same, for the nodes of --pool in this fleet file, which also gives the cluster and region
     #[arg(long, group = "size", requires = "pool", value_name = "FLEET.yaml")]
     fleet: Option<PathBuf>,
-    /// A pool of --fleet whose nodes join by SSM
+    /// A pool of --fleet whose nodes join by SSM; may repeat
     #[arg(long, requires = "fleet")]
-    pool: Option<String>,
+    pool: Vec<String>,
     /// Allow exactly this many registrations
     #[arg(long, group = "size", value_parser = clap::value_parser!(u16).range(1..=1000))]
     limit: Option<u16>,
@@ -71,12 +71,13 @@ pub fn run(mut arguments: Arguments<Command>) -> anyhow::Result<()> {
 impl Create {
     /// Takes the size, cluster and region from the fleet, if there is one.
     fn follow_fleet(&mut self, region: &mut Option<String>) -> anyhow::Result<()> {
-        let (Some(path), Some(pool)) = (&self.fleet, &self.pool) else {
+        let Some(path) = &self.fleet else {
             return Ok(());
         };
+        let pool = self.pool.join(" and ");
         let members = fleet::roster(
             path,
-            &Selection::new(Vec::new(), vec![pool.clone()], Vec::new()),
+            &Selection::new(Vec::new(), self.pool.clone(), Vec::new()),
         )?;
         let by_ssm = members
             .into_iter()
@@ -211,6 +212,11 @@ async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
             ],
             false,
         ),
+    }
+    if !session.json {
+        output::note(
+            "Put this ID into the fleet file as activationId. The code works with no other.",
+        );
     }
     Ok(())
 }

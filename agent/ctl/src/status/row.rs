@@ -159,7 +159,7 @@ impl Row {
         match node.annotation(ANNOTATION).map(Report::read) {
             _ if !reports => row.reason = "the fleet file turns its reports off".into(),
             None => row.reason =
-                "it has never reported; its agent is older than 0.2.0, or has no keys of its own"
+                "it has never reported; its agent is older than 0.2.0, or its key is in a TPM, or it has no credentials yet"
                     .into(),
             Some(Err(why)) => row.reason = format!("its report cannot be read: {why}"),
             Some(Ok(report)) => row.take(report, now),

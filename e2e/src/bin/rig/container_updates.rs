@@ -124,7 +124,7 @@ fn try_images(machine: &Machine, estate: &mut Estate) {
         estate.edit(json!({"defaults": {"image": image(tag), "settings": {"motd": "new"}}}));
         estate.run("apply --yes").expect(
             1,
-            "web-01 rolled-back: no pass in 20 s: the agent does not run",
+            "web-01 rolled-back: the trial did not pass in 20 s: the agent does not run",
         );
         assert_eq!(machine.settings_at_rest(), before);
         machine.wait("only the old agent runs", || {

@@ -372,7 +372,7 @@ impl Drill {
         self.operator.follow("--pool jobs", 0);
         self.vms.create(&new, "vmware-k8s-1.34", "1.52.0");
         self.until_well();
-        self.operator.follow("batch-01 batch-02", 0);
+        self.operator.follow("--pool batch --yes", 0);
         self.forget(&names("batch", 1..=4));
         let fleet = self.operator.read(FLEET);
         let pool = &fleet[fleet.find("  batch:").unwrap()..fleet.find("  jobs:").unwrap()];

@@ -360,7 +360,7 @@ fn move_to_enrollment(vault: &Vault) {
         ));
         site.estate.run("apply --yes").expect(
             1,
-            "rolled-back: no pass in 15 s: the agent says token-spent",
+            "rolled-back: the trial did not pass in 15 s: the agent says token-spent",
         );
         assert_eq!(site.pair(), None);
 

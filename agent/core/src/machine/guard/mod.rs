@@ -103,7 +103,7 @@ impl Guard {
             if spent >= trial.timeout || now.wall > progress.deadline {
                 let lacking = self.judge.lacking.as_ref().unwrap_or(&progress.lacking);
                 self.roll_back(format!(
-                    "no pass in {} s: {lacking}",
+                    "the trial did not pass in {} s: {lacking}",
                     trial.timeout.as_secs()
                 ));
                 return None;

@@ -188,12 +188,13 @@ impl Machine {
             .and_then(|seen| self.plan_update(&seen, &mut plan, now));
         self.start(std::mem::take(&mut plan.calls));
         let actions = std::mem::take(&mut plan.actions);
-        if actions
-            .iter()
-            .any(|action| self.saving_before(action) != Saving::Later)
-        {
+        // What new user-data brings can be tidied away later only if that user-data is on disk.
+        let waits_for_the_disk = |action| {
+            self.planner.has_new_user_data() || self.saving_before(action) != Saving::Later
+        };
+        if actions.iter().any(waits_for_the_disk) {
             self.tasks
-                .extend([File::State, File::Record].map(Task::Save));
+                .extend([File::State, File::Record, File::UserData].map(Task::Save));
         }
         self.tasks.extend(actions.into_iter().map(Task::Act));
         self.tasks

@@ -250,6 +250,12 @@ impl Planner {
             .as_ref()
     }
 
+    pub fn has_new_user_data(&self) -> bool {
+        self.adopted
+            .as_ref()
+            .is_some_and(|its| its.to_keep.is_some())
+    }
+
     /// The write that this file needs next, if any.
     pub fn next_save(&self, file: File) -> Option<Action> {
         match file {

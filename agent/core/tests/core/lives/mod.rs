@@ -53,6 +53,11 @@ fn run(lives: u64, live: fn(u64, bool)) {
         let seeds = (first..lives).step_by(threads);
         Vec::from_iter(
             seeds
+                .inspect(|seed| {
+                    if seed % 5000 == 4999 {
+                        eprintln!("at seed {seed}")
+                    }
+                })
                 .filter(|seed| catch_unwind(|| live(*seed, false)).is_err())
                 .inspect(|seed| eprintln!("seed {seed} fails"))
                 .take(5),

@@ -235,13 +235,7 @@ fn state_is_synced_before_a_change_of_identity_but_holds_up_no_rotation() {
     let mut host = FakeHost::new("");
     assert!(matches!(
         host.pass().all_actions[..],
-        [
-            Action::Save(..),
-            ..,
-            Action::Commit(_),
-            Action::Save(..),
-            Action::Save(..)
-        ]
+        [Action::Save(..), .., Action::Commit(_), Action::Save(..)]
     ));
     host.render();
     host.settle();

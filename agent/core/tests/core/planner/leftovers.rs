@@ -74,3 +74,22 @@ fn a_pair_that_user_data_hands_over_stays() {
     assert_eq!(host.settle().verdict(), "configured");
     assert_eq!(host.disk.text("/var/iam/pki/server.key"), pair.1);
 }
+
+#[test]
+fn a_kill_at_any_step_leaves_no_file_of_user_data_that_was_in_force_for_a_moment() {
+    for steps in 0..8 {
+        let mut host = FakeHost::new("agent: {}");
+        host.settle();
+        host.set_user_data("agent: {pod_identity: true}");
+        host.kill_after = Some(steps);
+        host.pass();
+        host.kill_after = None;
+        host.set_user_data("agent: {pod_identity: false}");
+        host.settle();
+        assert_eq!(
+            host.disk.text("/var/eks-hybrid/.aws/credentials"),
+            "",
+            "{steps}"
+        );
+    }
+}

@@ -100,6 +100,14 @@ impl World {
         {
             self.tick_control();
         }
+        // Finding our containers reads every setting, which a rig of many machines would feel.
+        if self
+            .supervised_at
+            .is_some_and(|at| at.elapsed() < Duration::from_millis(20))
+        {
+            return;
+        }
+        self.supervised_at = Some(Instant::now());
         let mut agent = std::mem::take(&mut self.agent);
         self.keep_running(&mut agent, &self.agent_name(), Unit::Agent);
         self.agent = agent;

@@ -25,8 +25,10 @@ use containers::ImageFault;
 use control::Control;
 use kubelet::{Kubelet, Launcher};
 use network::Network;
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, mpsc::Sender};
 use std::time::{Duration, Instant};
@@ -99,6 +101,7 @@ pub struct World {
     /// With their images, as the units were last configured: only an apply changes these.
     pub(in crate::sim) enabled_containers: BTreeMap<String, String>,
     published_uptime: u128,
+    supervised_at: Option<Instant>,
 }
 
 pub fn new_uuid() -> String {
@@ -149,6 +152,7 @@ impl World {
             last_pid: 0,
             enabled_containers: BTreeMap::new(),
             published_uptime: 0,
+            supervised_at: None,
         }
     }
 
@@ -183,9 +187,27 @@ impl World {
     pub(in crate::sim) fn publish_uptime(&mut self) {
         let hundredths = self.uptime().as_millis() / 10;
         if std::mem::replace(&mut self.published_uptime, hundredths) != hundredths {
-            let text = format!("{}.{:02} 0.00\n", hundredths / 100, hundredths % 100);
-            fs::write(self.path("/proc/uptime.new"), text).unwrap();
-            fs::rename(self.path("/proc/uptime.new"), self.path("/proc/uptime")).unwrap();
+            let text = format!("{}.{:02} 0.00", hundredths / 100, hundredths % 100);
+            // Two files of one size change places. Truncating or replacing one would go to the disk each time.
+            let [next, shown] = ["/proc/uptime.next", "/proc/uptime"].map(|path| self.path(path));
+            let mut file = fs::File::options()
+                .create(true)
+                .write(true)
+                .truncate(false)
+                .open(&next)
+                .unwrap();
+            file.write_all(format!("{text:24}\n").as_bytes()).unwrap();
+            if renameat2(
+                AT_FDCWD,
+                &next,
+                AT_FDCWD,
+                &shown,
+                RenameFlags::RENAME_EXCHANGE,
+            )
+            .is_err()
+            {
+                fs::rename(next, shown).unwrap();
+            }
         }
     }
 

@@ -79,7 +79,6 @@ codes! {
         MissingKey = "missing-key",
         NoAgent = "no-agent",
         NoHelper = "no-helper",
-        NoToken = "no-token",
         NotConverging = "not-converging",
         NotSuperpowered = "not-superpowered",
         NotText = "not-text",
@@ -93,7 +92,6 @@ codes! {
         StandaloneMode = "standalone-mode",
         StopsBoot = "stops-boot",
         StopsPulls = "stops-pulls",
-        TokenSpent = "token-spent",
         TooManyFindings = "too-many-findings",
         UnknownKey = "unknown-key",
         Unreachable = "unreachable",
@@ -109,7 +107,6 @@ codes! {
         ApplyPending = "apply-pending",
         CertificateNotYetValid = "certificate-not-yet-valid",
         DiscoveryPending = "discovery-pending",
-        Enrolling = "enrolling",
         KubeletStarting = "kubelet-starting",
         NoCredentials = "no-credentials",
         NoPair = "no-pair",
@@ -160,14 +157,24 @@ codes! {
         ProviderId = "provider-id",
         ProviderUnchanged = "provider-unchanged",
         RegionMismatch = "region-mismatch",
-        RenewalFailing = "renewal-failing",
         ReportFailed = "report-failed",
         SessionName = "session-name",
         ShortSession = "short-session",
         StateUnreadable = "state-unreadable",
         TwoMachines = "two-machines",
         UntrustedCa = "untrusted-ca",
-        UpdateUnfinished = "update-unfinished",
         UsingLastValid = "using-last-valid",
+    }
+    // A released code keeps its position too, which a cast to an integer shows. So later ones go last.
+    Error {
+        NoToken = "no-token",
+        TokenSpent = "token-spent",
+    }
+    Wait {
+        Enrolling = "enrolling",
+    }
+    Warning {
+        RenewalFailing = "renewal-failing",
+        UpdateUnfinished = "update-unfinished",
     }
 }

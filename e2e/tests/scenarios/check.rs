@@ -153,7 +153,7 @@ fn each_disagreement_between_the_parts_has_its_code() {
         (roles(), json!({"aws": {"config": null}}), "error:no-helper"),
         (roles(), user_data_change("iamra: true"), "warning:no-pair"),
     ] {
-        let found = findings(&base.with(change.clone()).to_toml(), &[]);
+        let found = findings(base.with(change.clone()).to_toml(), &[]);
         assert_eq!(found.join(" "), expected, "{change}");
     }
 }
@@ -171,7 +171,7 @@ fn unknown_and_too_new_keys() {
         "{output}"
     );
     assert_eq!(
-        findings(&with("max-pod"), &["--allow-unknown"]),
+        findings(with("max-pod"), &["--allow-unknown"]),
         ["warning:unknown-key"]
     );
     let late = with("max-parallel-image-pulls");
@@ -191,7 +191,7 @@ fn it_opens_guestinfo_and_says_what_the_node_will_do() {
     );
     assert!(!output.contains('\x1b'));
     assert_eq!(
-        findings(&base64(base64(SettingsFile::ssm().to_toml())), &[]),
+        findings(base64(base64(SettingsFile::ssm().to_toml())), &[]),
         ["error:bad-encoding"]
     );
 }

@@ -2,12 +2,14 @@
 //! went, so each is confirmed by the file that it rewrites, and repeated if that stays as it was.
 
 use super::{RETRY, judge};
+use crate::aws::profile;
 use crate::bottlerocket::host::{FileData, HostView, Seen};
 use crate::bottlerocket::kubelet::line_value;
 use crate::bottlerocket::model;
 use crate::bottlerocket::path::HostPath;
-use crate::bottlerocket::settings::{Settings, container_key, container_of};
+use crate::bottlerocket::settings::{CONFIG, Settings, container_key, container_of};
 use crate::finding::{Code, Finding};
+use crate::provider::helper::CREDENTIAL_PROCESS;
 use crate::reconcile::Action;
 use crate::timing::Now;
 use crate::update::journal::{Awaited, SavedFile, Trial};
@@ -95,15 +97,16 @@ impl Step {
         match self {
             Step::Entry(wanted) | Step::Commit(wanted) => {
                 let mut changes = wanted.differing_from(live);
+                let is_rolling_back = trial
+                    .progress
+                    .as_ref()
+                    .is_some_and(|its| its.is_rolling_back);
                 // A neutral value is only for a key that the trial did get to set.
-                let is_neutral = |key: &str| {
-                    trial
-                        .progress
-                        .as_ref()
-                        .is_some_and(|its| its.is_rolling_back)
-                        && trial.created.contains(key)
-                };
+                let is_neutral = |key: &str| is_rolling_back && trial.created.contains(key);
                 changes.retain(|key| !is_neutral(key) || live.get(key).is_some());
+                if is_rolling_back && has_changed_provider(trial, wanted, live) {
+                    changes.retain(|key| key != CONFIG);
+                }
                 let keys = Vec::from_iter(changes.keys().map(Into::into));
                 (!keys.is_empty())
                     .then(|| (Action::Commit(model::with_companions(&changes, live)), keys))
@@ -126,6 +129,16 @@ impl Step {
             },
         }
     }
+}
+
+/// Whether the agent has put the signing helper in or taken it out since the snapshot. That is part
+/// of a change of provider, which no update makes and only the agent can undo in the right order.
+fn has_changed_provider(trial: &Trial, before: &Settings, live: &Settings) -> bool {
+    let has_helper = |settings: &Settings| {
+        profile::get(settings.decoded(CONFIG).expose(), CREDENTIAL_PROCESS).is_some()
+    };
+    let after = Settings::from_nested(trial.after.clone());
+    after.get(CONFIG).is_none() && has_helper(before) != has_helper(live)
 }
 
 /// The settings and files that a roll-back has had to pass over.

@@ -1,6 +1,7 @@
 //! Whole lives of nodes, each from a seed, with every fault that we know of.
 //!
-//! `LIVES=10000` runs more of them, and `LIFE=SEED` runs one and prints what happens in it.
+//! `LIVES=10000` runs more of them, `FIRST_LIFE=SEED` skips the earlier seeds, and
+//! `LIFE=SEED` runs one and prints what happens in it.
 
 mod intent;
 mod renewals;
@@ -49,8 +50,9 @@ fn run(lives: u64, live: fn(u64, bool)) {
         return live(seed, true);
     }
     let threads = std::thread::available_parallelism().unwrap().get();
-    let failures = |first| {
-        let seeds = (first..lives).step_by(threads);
+    let skipped = number("FIRST_LIFE").unwrap_or(0);
+    let failures = |thread| {
+        let seeds = (skipped + thread..skipped + lives).step_by(threads);
         Vec::from_iter(
             seeds
                 .inspect(|seed| {
@@ -60,12 +62,12 @@ fn run(lives: u64, live: fn(u64, bool)) {
                 })
                 .filter(|seed| catch_unwind(|| live(*seed, false)).is_err())
                 .inspect(|seed| eprintln!("seed {seed} fails"))
-                .take(5),
+                .take(20),
         )
     };
     let failed = std::thread::scope(|scope| {
         let workers =
-            Vec::from_iter((0..threads as u64).map(|first| scope.spawn(move || failures(first))));
+            Vec::from_iter((0..threads as u64).map(|at| scope.spawn(move || failures(at))));
         Vec::from_iter(
             workers
                 .into_iter()

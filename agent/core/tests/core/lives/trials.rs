@@ -1,7 +1,7 @@
 //! Trials at moments that random lives seldom reach.
 
 use super::intent::{Intent, UNTRUSTED};
-use super::world::updates::{BROKEN_MIRROR, MIRRORS, SOURCE, mirror};
+use super::world::updates::{BROKEN_MIRROR, CRASHING_IMAGE, MIRRORS, SOURCE, mirror};
 use super::world::{Event, World};
 use super::{MINUTE, SECOND};
 use hybrid_core::bottlerocket::settings::Settings;
@@ -17,16 +17,29 @@ fn joined(is_wanted: fn(&Intent) -> bool) -> World {
 }
 
 /// The offer stays for as long as it takes.
-fn offer_mirror(world: &mut World, endpoint: &str) {
+fn offer(world: &mut World, intent: Intent, image: Option<&str>, settings: Settings) {
     let intent = Intent {
         has_activation: false,
-        ..world.intent
+        ..intent
     };
-    let image = world.live.text(SOURCE).unwrap().into();
-    world.offer(intent, image, Settings::of(MIRRORS, mirror(endpoint)));
+    let image = image.or(world.live.text(SOURCE)).unwrap().into();
+    world.offer(intent, image, settings);
     world
         .events
         .retain(|(_, event)| *event != Event::WithdrawOffer);
+}
+
+fn offer_mirror(world: &mut World, endpoint: &str) {
+    let settings = Settings::of(MIRRORS, mirror(endpoint));
+    offer(world, world.intent, None, settings);
+}
+
+fn await_handover(world: &mut World) {
+    let deadline = world.now + 4 * MINUTE;
+    while world.journal()["trial"]["progress"].is_null() {
+        assert!(world.now < deadline);
+        world.run_for(SECOND);
+    }
 }
 
 #[test]
@@ -53,10 +66,7 @@ fn the_rehearsal_of_a_withdrawn_offer_vouches_for_no_other() {
 fn a_trial_outlasts_failing_reads_of_its_journal() {
     let mut world = joined(|_| true);
     offer_mirror(&mut world, "https://good.example");
-    while world.journal()["trial"]["progress"].is_null() {
-        assert!(world.now < 9 * MINUTE);
-        world.run_for(SECOND);
-    }
+    await_handover(&mut world);
     world.faults.reads_fail_until = world.now + MINUTE;
     world.restart_agent();
     world.restart_guard();
@@ -88,18 +98,46 @@ fn one_refused_pair_does_not_excuse_another() {
     world.faults.refused_pair = Some(other);
     let intent = Intent {
         pair: other,
-        has_activation: false,
         ..world.intent
     };
-    world.offer(
-        intent,
-        world.live.text(SOURCE).unwrap().into(),
-        Settings::default(),
-    );
-    world
-        .events
-        .retain(|(_, event)| *event != Event::WithdrawOffer);
+    offer(&mut world, intent, None, Settings::default());
     world.run_for(15 * MINUTE);
     assert_eq!(world.journal()["last"]["result"], "rolled-back");
     assert_eq!(world.helpers_pair().unwrap().unwrap().1, working);
+}
+
+/// The operator changes the provider by hand while a trial runs that will be rolled back.
+fn change_provider_during_a_trial(world: &mut World) {
+    let intent = world.intent;
+    offer(world, intent, Some(CRASHING_IMAGE), Settings::default());
+    await_handover(world);
+    world.run_for(30 * SECOND);
+    world.change(|its| its.by_ssm = !its.by_ssm);
+    world.run_for(3 * MINUTE);
+    assert!(world.has_rightful_identity());
+}
+
+#[test]
+fn a_roll_back_loses_no_helper_that_a_change_of_provider_put_back() {
+    let mut world = joined(|its| !its.by_ssm && !its.has_node_config);
+    world.change(|its| its.by_ssm = true);
+    world.run_for(3 * MINUTE);
+    change_provider_during_a_trial(&mut world);
+    world.run_for(10 * MINUTE);
+    assert_eq!(world.journal()["last"]["result"], "rolled-back");
+    world.change(|its| its.by_ssm = false);
+    world.run_for(50 * MINUTE);
+    world.assert_converged();
+}
+
+#[test]
+fn a_roll_back_gives_no_helper_to_a_node_that_stays_on_ssm() {
+    let mut world = joined(|its| !its.by_ssm && its.has_node_config);
+    change_provider_during_a_trial(&mut world);
+    world.faults.throttled_until = world.now + 15 * MINUTE;
+    world.run_for(14 * MINUTE);
+    assert_eq!(world.journal()["last"]["result"], "rolled-back");
+    world.change(|its| its.by_ssm = true);
+    world.run_for(50 * MINUTE);
+    world.assert_converged();
 }

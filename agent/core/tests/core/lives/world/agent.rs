@@ -50,7 +50,9 @@ impl World {
             self.after(life, Event::AgentCrashes);
         }
         if self.now < self.faults.disk_full_until || self.has_unsaved_state {
+            // An agent cannot know what the last one had no chance to store.
             self.put_backs.clear();
+            self.refused_at.clear();
         }
         self.agent = Some(Agent {
             machine: Machine::new(CONTAINER, &self.disk),

@@ -180,7 +180,13 @@ impl World {
             .iter()
             .find(|(hash, ..)| *hash == old["trial"]["offer"])
             .unwrap();
-        let result = new["last"]["result"].as_str().unwrap();
+        // On a full disk, a later offer can end before the refusal of this one is written.
+        let result = if new["last"]["offer"] == old["trial"]["offer"] {
+            new["last"]["result"].as_str().unwrap()
+        } else {
+            assert!(old["trial"]["progress"].is_null(), "a result is lost");
+            "refused"
+        };
         self.updates.results[0] += usize::from(result == "applied");
         self.updates.results[1] += usize::from(result == "rolled-back");
         let Some(mut expected) = self.updates.before.take() else {

@@ -118,6 +118,12 @@ impl Journal {
 }
 
 impl Trial {
+    pub fn is_rolling_back(&self) -> bool {
+        self.progress
+            .as_ref()
+            .is_some_and(|its| its.is_rolling_back)
+    }
+
     /// For how long the new agent must be well.
     pub fn window(&self) -> Duration {
         self.timeout / 5

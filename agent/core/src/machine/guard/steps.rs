@@ -97,10 +97,7 @@ impl Step {
         match self {
             Step::Entry(wanted) | Step::Commit(wanted) => {
                 let mut changes = wanted.differing_from(live);
-                let is_rolling_back = trial
-                    .progress
-                    .as_ref()
-                    .is_some_and(|its| its.is_rolling_back);
+                let is_rolling_back = trial.is_rolling_back();
                 // A neutral value is only for a key that the trial did get to set.
                 let is_neutral = |key: &str| is_rolling_back && trial.created.contains(key);
                 changes.retain(|key| !is_neutral(key) || live.get(key).is_some());
@@ -255,7 +252,12 @@ impl Walk {
         let Some(awaited) = awaited else {
             return Advance::Done;
         };
-        let is_behind = matches!(step, Step::Entry(entry) if !is_rendered(entry, agent, host));
+        let is_behind = match step {
+            // Someone may have set the entry again since, and no apply would then bring ours.
+            Step::Entry(_) if trial.is_rolling_back() => !is_rendered(live, agent, host),
+            Step::Entry(entry) => !is_rendered(entry, agent, host),
+            _ => false,
+        };
         // An apply that leaves no trace is repeated once, in case it was lost.
         let is_unconfirmed =
             |(key, before): &(&String, &Option<Timestamp>)| match (step, witness(key, agent)) {

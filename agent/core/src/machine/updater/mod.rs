@@ -138,8 +138,9 @@ impl Updater {
 
     pub fn is_rolling_back(&self) -> bool {
         self.journal
-            .progress()
-            .is_some_and(|its| its.is_rolling_back)
+            .trial
+            .as_ref()
+            .is_some_and(Trial::is_rolling_back)
     }
 
     /// An operator may be waiting for a result, even from user-data that turns reports off.

@@ -11,12 +11,14 @@ use std::sync::LazyLock;
 
 const ARN: &str = "arn:aws:rolesanywhere:us-west-2:111122223333";
 const PKI: &str = "/var/lib/eks-hybrid/roles-anywhere/pki";
+/// The pair whose certificate comes with a chain.
+pub const CHAINED: usize = 1;
 /// The pair that is well formed, and that AWS never takes.
 pub const UNTRUSTED: usize = 2;
 /// Stands for any value on which kubelet exits, and which no rule foresees.
 pub const FATAL_MAX_PODS: u8 = 200;
 
-/// Certificates and their keys. The second has a chain.
+/// Certificates and their keys.
 pub static PAIRS: LazyLock<[(String, String); 3]> = LazyLock::new(|| {
     let file = |name| case(&format!("pki/{name}"));
     [

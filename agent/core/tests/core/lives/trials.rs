@@ -1,7 +1,9 @@
 //! Trials at moments that random lives seldom reach.
 
 use super::intent::{Intent, UNTRUSTED};
-use super::world::updates::{BROKEN_MIRROR, CRASHING_IMAGE, MIRRORS, SOURCE, mirror};
+use super::world::updates::{
+    BROKEN_MIRROR, CRASHING_IMAGE, MIRRORS, MISSING_IMAGE, SOURCE, mirror,
+};
 use super::world::{Event, World};
 use super::{MINUTE, SECOND};
 use hybrid_core::bottlerocket::settings::Settings;
@@ -139,5 +141,26 @@ fn a_roll_back_gives_no_helper_to_a_node_that_stays_on_ssm() {
     assert_eq!(world.journal()["last"]["result"], "rolled-back");
     world.change(|its| its.by_ssm = true);
     world.run_for(50 * MINUTE);
+    world.assert_converged();
+}
+
+#[test]
+fn a_roll_back_ends_though_the_user_data_is_set_by_hand_in_its_midst() {
+    let mut world = joined(|_| true);
+    let intent = world.intent;
+    offer(&mut world, intent, Some(MISSING_IMAGE), Settings::default());
+    for is_missing in [true, false] {
+        while (world.live.text(SOURCE) == Some(MISSING_IMAGE)) != is_missing {
+            assert!(world.now < 20 * MINUTE);
+            world.run_for(10);
+        }
+    }
+    world.change(|its| its.pod_identity = !its.pod_identity);
+    world.run_for(50 * MINUTE);
+    let last = world.journal()["last"].to_string();
+    assert!(
+        last.contains("rolled-back") && last.contains("partly changed"),
+        "{last}"
+    );
     world.assert_converged();
 }

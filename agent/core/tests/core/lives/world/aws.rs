@@ -4,7 +4,7 @@ use super::{Event, World};
 use crate::disk::rotation;
 use crate::fake_host::{described, finding};
 use crate::fake_node::is_about_the_node;
-use crate::lives::intent::{PAIRS, UNTRUSTED};
+use crate::lives::intent::{CHAINED, PAIRS, UNTRUSTED};
 use crate::lives::{MINUTE, SECOND};
 use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::finding::Code;
@@ -59,8 +59,11 @@ impl World {
         self.tell(result.as_ref().map(drop));
         if let Call::CreateSession(request) = call {
             let pair = pair_with(request.pair.key.pem().expose());
+            let lacks_its_chain = request.pair.chain.is_empty() && pair == CHAINED;
             match &result {
                 Ok(_) => drop(self.refused_at.remove(&pair)),
+                // That says nothing of the whole pair.
+                Err(CallError::Refused(_)) if lacks_its_chain => {}
                 Err(CallError::Refused(_)) => drop(self.refused_at.entry(pair).or_insert(self.now)),
                 Err(_) => self.last_unanswered = Some(self.now),
             }

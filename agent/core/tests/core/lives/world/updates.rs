@@ -31,8 +31,8 @@ pub struct Updates {
     pub guard: Option<(Guard, u64)>,
     /// The bytes in the offer's Secret.
     pub secret: Option<Vec<u8>>,
-    /// By their hashes: the guarded settings that each asks for, and whether it can work.
-    offers: Vec<(String, Settings, bool)>,
+    /// By their hashes: the guarded settings that each asks for, and its user-data.
+    offers: Vec<(String, Settings, Intent)>,
     /// The guarded settings when the open trial began, unless the operator has changed one by hand since.
     pub before: Option<Settings>,
     /// The user-data that the agent ran on then, which is not the setting's if that was broken.
@@ -122,22 +122,10 @@ impl World {
             .into_exposed();
         let hash = fingerprint(&bytes);
         self.tell((&image, intent, &settings));
-        // A node that is unwell already may pass an update that leaves it so.
-        let is_as_bad = |is_bad: fn(&Intent) -> bool| {
-            !is_bad(&intent)
-                || self
-                    .known_intents
-                    .iter()
-                    .any(|its| its.has_activation && is_bad(its))
-        };
-        let can_pass = ![MISSING_IMAGE, CRASHING_IMAGE].contains(&&*image)
-            && !has_broken_mirror(&settings)
-            && is_as_bad(|its| !its.by_ssm && its.pair == UNTRUSTED)
-            && is_as_bad(|its| its.has_node_config && its.max_pods == FATAL_MAX_PODS);
         settings.set(SOURCE, image);
         settings.set(USER_DATA, to_base64(intent.user_data()));
         self.known_intents.push(intent);
-        self.updates.offers.push((hash.clone(), settings, can_pass));
+        self.updates.offers.push((hash.clone(), settings, intent));
         self.updates.secret = Some(bytes);
         self.nodes
             .get_mut(&key.into())
@@ -160,6 +148,18 @@ impl World {
         self.end_watches();
     }
 
+    fn can_pass(&self, wanted: &Settings, intent: &Intent) -> bool {
+        // A node that is unwell already may pass an update that leaves it so.
+        let is_as_bad = |is_bad: fn(&Intent) -> bool| {
+            let mut set_by_hand = self.known_intents.iter().filter(|its| its.has_activation);
+            !is_bad(intent) || set_by_hand.any(is_bad)
+        };
+        ![MISSING_IMAGE, CRASHING_IMAGE].contains(&wanted.text(SOURCE).unwrap())
+            && !has_broken_mirror(wanted)
+            && is_as_bad(|its| !its.by_ssm && its.pair == UNTRUSTED)
+            && is_as_bad(|its| its.has_node_config && its.max_pods == FATAL_MAX_PODS)
+    }
+
     /// For each write of the journal, before it happens.
     pub fn note_journal(&mut self, bytes: &[u8]) {
         let (old, new): (_, Value) = (self.journal(), serde_json::from_slice(bytes).unwrap());
@@ -174,7 +174,7 @@ impl World {
             self.updates.unsynced.is_empty(),
             "a power cut could undo the result"
         );
-        let (_, wanted, can_pass) = self
+        let (_, wanted, intent) = self
             .updates
             .offers
             .iter()
@@ -195,7 +195,7 @@ impl World {
         if result == "rolled-back" {
             expected.set(USER_DATA, &*self.updates.in_force);
         } else if result == "applied" {
-            assert!(can_pass, "a bad update has passed");
+            assert!(self.can_pass(wanted, intent), "a bad update has passed");
             expected.overlay(wanted);
         }
         assert!(

@@ -6,6 +6,7 @@ use super::world::updates::{
 };
 use super::world::{Event, World};
 use super::{MINUTE, SECOND};
+use crate::disk::CONTAINER;
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::network::Call;
 
@@ -125,6 +126,14 @@ fn a_roll_back_loses_no_helper_that_a_change_of_provider_put_back() {
     world.change(|its| its.by_ssm = true);
     world.run_for(3 * MINUTE);
     change_provider_during_a_trial(&mut world);
+    while world.unit_has(CONTAINER, CRASHING_IMAGE) {
+        assert!(world.now < 20 * MINUTE);
+        world.run_for(1);
+    }
+    // The old image is slow to pull, so the guard gets to aws.config first.
+    for (at, event) in &mut world.events {
+        *at += MINUTE * u64::from(*event == Event::StartAgent);
+    }
     world.run_for(10 * MINUTE);
     assert_eq!(world.journal()["last"]["result"], "rolled-back");
     world.change(|its| its.by_ssm = false);

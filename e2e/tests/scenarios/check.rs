@@ -213,3 +213,15 @@ fn line_ends_that_bottlerocket_refuses_are_named() {
     let (code, output) = check("s.toml", with("\r"));
     assert!(code == 78 && output.contains("CR alone"), "{output}");
 }
+
+#[test]
+fn an_empty_file_is_not_passed_off_as_a_fleet() {
+    for nothing in ["", " \r\n", "\u{feff}"] {
+        let (code, output) = check("fleet.yaml", nothing);
+        assert!(code == 0 && output.contains("is empty"), "{output}");
+    }
+    for settings in [SettingsFile::ssm().to_toml(), String::new()] {
+        let (_, output) = check("s.toml", settings);
+        assert!(!output.contains("is empty"), "{output}");
+    }
+}

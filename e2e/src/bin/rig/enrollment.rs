@@ -207,12 +207,8 @@ pub fn run() {
     site.machine.joined();
 
     println!("It loses its login, and `apply` brings it a new token");
-    let store = format!("{OWN}/enrollment.json");
     site.until_renewed();
-    let mut held: Value = site.machine.read(&store).unwrap().parse().unwrap();
-    held["login"].take();
-    site.machine.write(&store, held.to_string());
-    site.machine.world().agent.kill();
+    lose_login(&site.machine);
     site.machine.wait("the plan asks for a token", || {
         site.estate
             .run("plan")
@@ -230,6 +226,17 @@ pub fn run() {
     drop(site);
 
     move_to_enrollment(&vault);
+}
+
+/// The agent stays down meanwhile, or a renewal in progress would store the login again.
+fn lose_login(machine: &Machine) {
+    let mut world = machine.world();
+    world.agent.kill();
+    let store = format!("{OWN}/enrollment.json");
+    let mut held: Value = world.read(&store).unwrap().parse().unwrap();
+    held["login"].take();
+    held["new_login"].take();
+    std::fs::write(world.path(&store), held.to_string()).unwrap();
 }
 
 fn verify(site: &Site, vault: &mut Vault) {

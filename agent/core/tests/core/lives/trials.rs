@@ -132,7 +132,9 @@ fn a_roll_back_loses_no_helper_that_a_change_of_provider_put_back() {
     }
     // The old image is slow to pull, so the guard gets to aws.config first.
     for (at, event) in &mut world.events {
-        *at += MINUTE * u64::from(*event == Event::StartAgent);
+        if *event == Event::StartAgent {
+            *at += MINUTE;
+        }
     }
     world.run_for(10 * MINUTE);
     assert_eq!(world.journal()["last"]["result"], "rolled-back");

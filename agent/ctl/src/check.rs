@@ -8,7 +8,6 @@ use hybrid_core::bottlerocket::variant::Variant;
 use hybrid_core::check::{self, Options, Report};
 use hybrid_core::finding::Code;
 use hybrid_core::fleet::{self, Fleet, Secrets, Selection};
-use hybrid_core::text;
 use serde_json::json;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -74,15 +73,7 @@ fn check_file(path: &Path, target: &check::Target, selection: &Selection) -> Rep
         Some(bytes) if fleet::is_fleet(&bytes) => {
             check_fleet(&bytes, path, *target, selection, &mut report)
         }
-        Some(bytes) if selection.is_whole() => {
-            report = check::file_for(&bytes, &origin, target);
-            // An agent needs no user-data, but a failed export of any other file looks the same.
-            let is_empty = text::decode(&bytes).is_some_and(|text| text.trim().is_empty());
-            if is_empty && report.findings.errors.is_empty() {
-                let note = "this file is empty, so it was read as the agent's user-data and not as a fleet";
-                report.summary.insert(0, note.into());
-            }
-        }
+        Some(bytes) if selection.is_whole() => return check::file_for(&bytes, &origin, target),
         Some(_) => report.findings.error(Code::WrongFile.at(
             origin,
             "this is no fleet file, so it has no sites, pools or nodes",

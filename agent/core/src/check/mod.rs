@@ -124,6 +124,11 @@ pub fn file_for(bytes: &[u8], origin: &str, target: &Target) -> Report {
                 false,
                 &mut report,
             );
+            // An agent needs no user-data, but a failed export of any other file looks the same.
+            if crate::text::decode(bytes).is_some_and(|text| text.trim().is_empty()) {
+                let note = "this file is empty, so it was read as the agent's user-data";
+                report.summary.push(note.into());
+            }
         }
         Err(finding) => report.findings.error(finding),
     }

@@ -4,6 +4,7 @@
 use super::applies::{self, Kubelet};
 use super::choice::Choice;
 use super::discovery::{self, Cluster};
+use super::pair;
 use super::pass::Pass;
 use crate::bottlerocket::settings::{
     CLUSTER_CERTIFICATE, LABELS, NODE_NAME, PROVIDER_ID, Settings, TAINTS,
@@ -116,10 +117,19 @@ pub fn reconcile(
             Kubelet::Behind => unless_joined(Identity::AwaitingKubelet),
         });
     }
+    let is_rename = is_new && renames(&changes);
+    // The pair that is being copied onto the host in its place belongs to the old identity.
+    if is_rename
+        && choice
+            .claim
+            .certified()
+            .is_some_and(|its| pair::is_withheld(pass, its))
+    {
+        return Ok(Identity::Blocked);
+    }
     if is_new && changes.has(NODE_NAME) {
         note_left_behind(pass, access);
     }
-    let is_rename = is_new && renames(&changes);
     if is_rename {
         pass.memory.record.confirmed_identity = None;
     }

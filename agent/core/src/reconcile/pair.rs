@@ -1,10 +1,10 @@
 //! The pair on the host, and the signing helper's command line that points at it.
 
 use super::action::Action;
-use super::files;
 use super::pass::Pass;
+use super::{files, session};
 use crate::aws::profile;
-use crate::bottlerocket::host::FileData;
+use crate::bottlerocket::host::{FileData, Seen};
 use crate::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use crate::bottlerocket::settings::{CONFIG, NODE_NAME, PROVIDER_ID, Settings};
 use crate::finding::{Code, Finding};
@@ -68,16 +68,26 @@ pub fn blank_mismatched_key(pass: &mut Pass, certified: &Certified) {
         let on_host = certified.setup.pair_on_host(pass.host);
         on_host.is_err_and(|(_, finding)| finding.is(Code::KeyMismatch))
     };
-    if certified.owner == PairOwner::UserData && !has_expired(pass, certified) && is_mismatched() {
+    if certified.owner == PairOwner::UserData && !is_withheld(pass, certified) && is_mismatched() {
         blank_key(pass, certified);
     }
 }
 
-fn has_expired(pass: &Pass, certified: &Certified) -> bool {
-    certified
-        .pair
-        .as_ref()
-        .is_ok_and(|pair| pass.now.wall > pair.leaf.not_after)
+/// Whether the agent's own pair must stay off the host. Someone may be copying a valid one there,
+/// whose files are in turn missing, empty, cut short and mismatched.
+pub fn is_withheld(pass: &Pass, certified: &Certified) -> bool {
+    let (PairOwner::UserData, Ok(pair)) = (certified.owner, &certified.pair) else {
+        return false;
+    };
+    let is_refused = |request| session::is_refused(pass, request);
+    let is_someone_elses = |(path, data): &(HostPath, FileData)| {
+        let seen = pass.host.file(path);
+        seen != Seen::Missing && seen.bytes() != data.content.expose()
+    };
+    // A refused pair may go where there is nothing, since AWS may yet take it. An expired one is of no use.
+    pass.now.wall > pair.leaf.not_after
+        || (certified.request.as_ref().is_ok_and(is_refused)
+            && files_of(certified, pair).iter().any(is_someone_elses))
 }
 
 #[derive(PartialEq)]
@@ -94,9 +104,7 @@ pub fn install(pass: &mut Pass, certified: &Certified, pair: &Pair) -> Installat
             files::holds(pass.host, path, &pass.host.watched_file(path), data)
         };
         if !wanted.iter().all(is_there) {
-            // Someone may be putting a valid pair there, one file at a time.
-            let is_taken = |(path, _): &(HostPath, _)| !pass.host.file(path).bytes().is_empty();
-            if !(has_expired(pass, certified) && wanted.iter().all(is_taken)) {
+            if !is_withheld(pass, certified) {
                 pass.act(Action::Write(wanted));
             }
             return Installation::UnderWay;

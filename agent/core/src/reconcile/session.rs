@@ -55,7 +55,7 @@ pub fn keep(pass: &mut Pass, request: &SessionRequest, need: Need) -> Standing {
         .earlier_sessions
         .remove(&subject)
         .or_else(|| pass.memory.sessions.remove(&subject));
-    let mut session = earlier.unwrap_or_else(|| from_before_restart(pass, &subject));
+    let mut session = earlier.unwrap_or_else(|| from_before_restart(pass, request, &subject));
     remember_refusal(pass, request, &subject, session.refusal.is_some());
 
     let keys = session.remote.value.clone();
@@ -155,6 +155,14 @@ fn remember_refusal(pass: &mut Pass, request: &SessionRequest, subject: &str, is
     }
 }
 
+/// Whether AWS refused this very request when it last answered it.
+pub fn is_refused(pass: &Pass, request: &SessionRequest) -> bool {
+    let refused = &pass.memory.record.refused;
+    refused
+        .iter()
+        .any(|its| its.request == request.fingerprint())
+}
+
 /// Whether AWS has refused the request's certificate, be it with another name or role.
 pub fn has_refused_certificate(pass: &Pass, request: &SessionRequest) -> bool {
     let certificate = fingerprint(&request.pair.leaf.der);
@@ -165,14 +173,9 @@ pub fn has_refused_certificate(pass: &Pass, request: &SessionRequest) -> bool {
         .any(|its| its.certificate == certificate)
 }
 
-fn from_before_restart(pass: &Pass, subject: &str) -> Session {
+fn from_before_restart(pass: &Pass, request: &SessionRequest, subject: &str) -> Session {
     let mut session = Session::default();
-    let was_refused = pass
-        .memory
-        .record
-        .refused
-        .iter()
-        .any(|other| other.request == subject);
+    let was_refused = is_refused(pass, request);
     session.refusal = was_refused.then(|| {
         let cause = "AWS refused this pair before the agent restarted, and has not answered since";
         Code::AwsRefused.at(

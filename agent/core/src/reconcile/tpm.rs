@@ -5,6 +5,7 @@ use super::identity::Access;
 use super::pair::{self, Installation};
 use super::pass::Pass;
 use super::{files, static_keys};
+use crate::bottlerocket::host::Seen;
 use crate::provider::tpm::TpmKey;
 
 pub fn examine(pass: &mut Pass, key: &TpmKey, name: &str) {
@@ -32,10 +33,11 @@ pub fn install(pass: &mut Pass, key: &TpmKey) {
     };
     if let Some(file) = &key.file {
         let seen = pass.host.watched_file(&file.path);
-        let is_valid = certificate.is_valid_at(pass.now.wall);
-        if !files::holds(pass.host, &file.path, &seen, &file.data)
-            && (is_valid || seen.bytes().is_empty())
-        {
+        // A file that is empty, or gone for a moment, may be someone's copy of a valid certificate.
+        let now = pass.now.wall;
+        let is_of_use =
+            certificate.is_valid_at(now) || (now < certificate.not_before && seen == Seen::Missing);
+        if is_of_use && !files::holds(pass.host, &file.path, &seen, &file.data) {
             return pass.act(Action::Write(vec![(file.path.clone(), file.data.clone())]));
         }
     }

@@ -1,18 +1,6 @@
 //! A new pair, role or provider waits until it is ready, and going back restores the node.
 
 use super::*;
-use hybrid_core::pki::certificates;
-
-fn refuse(host: &mut FakeHost, (certificate, _): &PemPair) {
-    let leaf = certificates(certificate.as_bytes(), "").unwrap().remove(0);
-    host.answer(move |call| {
-        matches!(call, Call::CreateSession(request) if request.pair.leaf == leaf).then(refused)
-    });
-}
-
-fn with_pair(pair: &PemPair) -> String {
-    role_config("node-01", Some(pair), false)
-}
 
 #[test]
 fn a_pair_that_aws_refuses_never_replaces_a_working_one() {
@@ -84,20 +72,6 @@ fn a_refused_pair_does_not_slip_in_under_a_new_name_while_aws_is_unreachable() {
     host.render();
     assert_eq!(host.settle().health.state, State::Configured);
     assert_eq!(host.disk.text(OWN_KEY), new.1);
-}
-
-#[test]
-fn an_expired_pair_never_overwrites_a_valid_one() {
-    let (mut host, valid) = (joined_with(&with_pair(&pair(-10..100))), pair(YEAR));
-    host.second = 200;
-    assert_eq!(host.settle().verdict(), "degraded certificate-expired");
-    host.disk.put(OWN_CERTIFICATE, valid.0, START);
-    host.disk.put(OWN_KEY, valid.1.clone(), START);
-    for _ in 0..2 {
-        assert_eq!(host.settle().verdict(), "configured +pair-superseded");
-        assert_eq!(host.disk.text(OWN_KEY), valid.1);
-        host.restart();
-    }
 }
 
 #[test]

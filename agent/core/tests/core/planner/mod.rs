@@ -5,6 +5,7 @@ mod by_certificate;
 mod by_ssm;
 mod changes;
 mod clones;
+mod copied_by_hand;
 mod discovery;
 mod enrollment;
 mod kubelet;
@@ -27,6 +28,7 @@ use hybrid_core::bottlerocket::settings::*;
 use hybrid_core::finding::Code;
 use hybrid_core::machine::Action;
 use hybrid_core::network::{Call, CallError, Response};
+use hybrid_core::pki::certificates;
 use hybrid_core::provider::ssm::CONTROL_ROOT;
 use hybrid_core::status::State;
 use hybrid_core::text::to_base64;
@@ -96,6 +98,17 @@ fn role_config(name: &str, pair: Option<&PemPair>, pod_identity: bool) -> String
         Vec::from_iter(entries.map(|(path, content)| json!({"path": path, "content": content})));
     let native = json!({"write_files": files, "agent": {"pod_identity": pod_identity}});
     format!("{HEAD}  hybrid: {{iamRolesAnywhere: {role}}}\n---\n{native}")
+}
+
+fn refuse(host: &mut FakeHost, (certificate, _): &PemPair) {
+    let leaf = certificates(certificate.as_bytes(), "").unwrap().remove(0);
+    host.answer(move |call| {
+        matches!(call, Call::CreateSession(request) if request.pair.leaf == leaf).then(refused)
+    });
+}
+
+fn with_pair(pair: &PemPair) -> String {
+    role_config("node-01", Some(pair), false)
 }
 
 fn by_certificate(life: Range<i64>, pod_identity: bool) -> FakeHost {

@@ -276,19 +276,30 @@ impl Machine {
         })
     }
 
+    pub fn host_has(&self, session: &Session) -> bool {
+        let world = self.world();
+        let file = world.read(AWS_CREDENTIALS).unwrap_or_default();
+        file.ends_with('\n') && world.session_in(&file) == Some(session)
+    }
+
     #[track_caller]
     pub fn until_host_has(&self, session: &Session) {
-        self.until("the host has the credentials", |world| {
-            let file = world.read(AWS_CREDENTIALS).unwrap_or_default();
-            file.ends_with('\n') && world.session_in(&file) == Some(session)
+        self.wait("the host has the credentials", || {
+            self.host_has(session).then_some(())
         });
+    }
+
+    /// Has SSM rotate.
+    #[track_caller]
+    pub fn begin_rotation(&self) -> Session {
+        self.until("control is at rest", |world| world.control.writes.is_done());
+        self.world().fetch_credentials().expect("SSM answers")
     }
 
     /// Has SSM rotate, and waits for the host to follow.
     #[track_caller]
     pub fn rotate(&self) -> Session {
-        self.until("control is at rest", |world| world.control.writes.is_done());
-        let session = self.world().fetch_credentials().expect("SSM answers");
+        let session = self.begin_rotation();
         self.until_host_has(&session);
         session
     }

@@ -1,3 +1,4 @@
+use crate::deadlines::rotate_to_a_brief_session;
 use crate::support::*;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::{Signal, kill};
@@ -83,8 +84,7 @@ fn the_container_may_have_another_name() {
 #[test]
 fn status_does_not_vouch_for_credentials_that_expired_after_the_agent_stopped() {
     let machine = joined("ssm");
-    machine.world().cloud.session_life = SignedDuration::from_secs(3);
-    let expiry = machine.rotate().expires_at.to_string();
+    let expiry = rotate_to_a_brief_session(&machine).expires_at.to_string();
     machine.until_status("the expiry shows", |status| {
         status["credentials_expire_at"] == *expiry
     });

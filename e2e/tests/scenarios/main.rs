@@ -7,6 +7,7 @@ mod apply;
 mod cases;
 mod check;
 mod commands;
+mod deadlines;
 mod desk;
 mod discovery;
 mod doctor;

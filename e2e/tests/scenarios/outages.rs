@@ -1,16 +1,16 @@
+use crate::deadlines::rotate_to_a_brief_session;
 use crate::support::*;
 
 #[test]
 fn after_an_ssm_outage_control_is_restarted_once_the_registry_answers_too() {
     let machine = joined("ssm");
-    machine.world().cloud.session_life = SignedDuration::from_secs(2);
-    machine.rotate();
+    machine.world().network().registry_answer = Response::text(429, "");
+    rotate_to_a_brief_session(&machine);
     let mut world = machine.world();
     world.cloud.session_life = SignedDuration::from_hours(1);
     world.cloud.reachable = false;
     assert_eq!(world.fetch_credentials(), None);
     world.cloud.reachable = true;
-    world.network().registry_answer = Response::text(429, "");
     drop(world);
     for (answer, next) in [
         ("it answers 429", Response::text(404, "<html>")),

@@ -1,3 +1,4 @@
+use crate::deadlines::{in_time, past_its_certificates_end};
 use crate::support::*;
 
 fn with_pair(certificate: &str, key: &str) -> SettingsFile {
@@ -76,23 +77,23 @@ fn a_proxy_is_passed_to_the_helper() {
 
 #[test]
 fn a_certificate_that_is_not_yet_valid_is_a_wait() {
-    let machine = Machine::default();
-    let life = valid_for(4).end..valid_for(YEAR).end;
-    let early = machine.world().cloud.authority.issue_for("node-01", life);
-    machine.boot(&SettingsFile::roles_anywhere(&early).to_toml());
-    machine.until_state("waiting", "not valid until");
+    let machine = in_time(|seconds| {
+        let machine = Machine::default();
+        let life = valid_for(seconds).end..valid_for(YEAR).end;
+        let early = machine.world().cloud.authority.issue_for("node-01", life);
+        machine.boot(&SettingsFile::roles_anywhere(&early).to_toml());
+        let status = machine.until_status("the agent waits, or has no need to", |status| {
+            status["reason"].to_string().contains("not valid until")
+                || status["state"] == "configured"
+        });
+        (status["state"] == "waiting").then_some(machine)
+    });
     assert_joins(&machine, "iam-ra");
 }
 
 #[test]
 fn a_pair_that_expires_in_use_degrades_the_node_even_after_a_reboot() {
-    let machine = Machine::default();
-    let brief = machine
-        .world()
-        .cloud
-        .authority
-        .issue_for("node-01", valid_for(5));
-    machine.boot(&SettingsFile::roles_anywhere(&brief).to_toml());
+    let machine = past_its_certificates_end();
     machine.until_state("degraded", "certificate-expired");
     machine.reboot();
     assert_eq!(machine.run_once(), 75);

@@ -1,5 +1,6 @@
 //! Certificates that change under a running node, and a machine that changes its name.
 
+use crate::deadlines::past_its_certificates_end;
 use crate::support::*;
 use hybrid_e2e::pki::Authority;
 
@@ -167,19 +168,17 @@ fn a_pair_in_use_that_aws_stops_taking_is_degraded_from_the_next_start() {
 
 #[test]
 fn an_expired_pair_in_user_data_is_not_written_over_a_valid_one() {
-    let machine = Machine::default();
-    let brief = machine
-        .world()
-        .cloud
-        .authority
-        .issue_for("node-01", valid_for(5));
-    machine.boot(&SettingsFile::roles_anywhere(&brief).to_toml());
+    let machine = past_its_certificates_end();
     machine.until_state("degraded", "certificate-expired");
     // With the agent running, and one file at a time, as an operator would copy them.
     let valid = identity(&machine);
-    machine.write(CERTIFICATE, &valid.certificate);
-    after_a_pass(&machine);
-    machine.write(KEY, &valid.key);
+    for (path, content) in [(CERTIFICATE, &valid.certificate), (KEY, &valid.key)] {
+        // A copy first empties the file.
+        for stage in ["", content] {
+            machine.write(path, stage);
+            after_a_pass(&machine);
+        }
+    }
     assert!(has_warning(
         &machine.until_state("configured", ""),
         "pair-superseded"

@@ -129,7 +129,7 @@ fn pair_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Opti
     let trial = session::keep(pass, request, Need::Trial);
     // A node that has never reached Roles Anywhere may be behind a firewall that does not allow it.
     let needs_verdict = (works && previous.provider() == Provider::Ssm)
-        || session::has_refused_certificate(pass, request);
+        || session::has_refused_certificate(pass, &request.pair.leaf);
     match trial.verdict {
         Verdict::Pending => on_trial(
             "the agent is trying the new pair with AWS before it uses it".into(),

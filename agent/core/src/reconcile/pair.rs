@@ -79,15 +79,24 @@ pub fn is_withheld(pass: &Pass, certified: &Certified) -> bool {
     let (PairOwner::UserData, Ok(pair)) = (certified.owner, &certified.pair) else {
         return false;
     };
-    let is_refused = |request| session::is_refused(pass, request);
-    let is_someone_elses = |(path, data): &(HostPath, FileData)| {
-        let seen = pass.host.file(path);
-        seen != Seen::Missing && seen.bytes() != data.content.expose()
+    let is_refused = || match &certified.request {
+        Ok(request) => session::is_refused(pass, request),
+        // The chain may be the file that is being copied.
+        Err(_) => session::has_refused_certificate(pass, &pair.leaf),
     };
-    // A refused pair may go where there is nothing, since AWS may yet take it. An expired one is of no use.
-    pass.now.wall > pair.leaf.not_after
-        || (certified.request.as_ref().is_ok_and(is_refused)
-            && files_of(certified, pair).iter().any(is_someone_elses))
+    // A refused pair may go where there is none, since AWS may yet take it. An expired one is of no use.
+    pass.now.wall > pair.leaf.not_after || (is_refused() && has_part_of_a_pair(pass, certified))
+}
+
+/// Looks where the helper does now, and where user-data would have it look.
+fn has_part_of_a_pair(pass: &Pass, certified: &Certified) -> bool {
+    let configured = Helper::configured(pass.settings).ok().flatten();
+    let in_use = configured.and_then(|helper| helper.pair_paths().ok());
+    in_use
+        .iter()
+        .chain([&certified.setup.paths])
+        .flat_map(|paths| [&paths.certificate, &paths.key])
+        .any(|path| pass.host.file(path) != Seen::Missing)
 }
 
 #[derive(PartialEq)]

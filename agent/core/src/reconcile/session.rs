@@ -10,6 +10,7 @@ use crate::aws::{Service, session::SessionRequest};
 use crate::bottlerocket::settings::CREDENTIALS;
 use crate::finding::{Code, Finding};
 use crate::network::Call;
+use crate::pki::Certificate;
 use crate::secret::fingerprint;
 use crate::stored::CredentialTimes;
 use jiff::{SignedDuration, Timestamp};
@@ -163,9 +164,9 @@ pub fn is_refused(pass: &Pass, request: &SessionRequest) -> bool {
         .any(|its| its.request == request.fingerprint())
 }
 
-/// Whether AWS has refused the request's certificate, be it with another name or role.
-pub fn has_refused_certificate(pass: &Pass, request: &SessionRequest) -> bool {
-    let certificate = fingerprint(&request.pair.leaf.der);
+/// Whether AWS has refused the certificate, under whatever name or role.
+pub fn has_refused_certificate(pass: &Pass, leaf: &Certificate) -> bool {
+    let certificate = fingerprint(&leaf.der);
     pass.memory
         .record
         .refused

@@ -88,17 +88,78 @@ fn a_refused_pair_replaces_half_a_copy_once_aws_takes_it() {
 }
 
 #[test]
-fn an_expired_certificate_of_a_tpm_key_never_overwrites_a_valid_one() {
-    let file = json!({"path": OWN_CERTIFICATE, "content": pair(-10..100).0});
-    let mut host = FakeHost::new(&json!({"iamra": true, "write_files": [file]}).to_string());
+fn a_revoked_pair_never_overwrites_a_valid_one() {
+    let revoked = || {
+        let own = pair(YEAR);
+        let mut host = joined_with(&role_config("node-01", Some(&own), false));
+        refuse(&mut host, &own);
+        host.restart();
+        assert_eq!(host.settle().verdict(), "degraded aws-refused");
+        host
+    };
+    takes_a_copy_in_either_order(revoked, "degraded pair-refused");
+}
+
+#[test]
+fn a_refused_pair_with_other_paths_does_not_take_the_helper_from_a_valid_one() {
+    let elsewhere = || {
+        let (mut host, new) = with_refused_pair("node-01");
+        let paths =
+            r#""certificatePath":"/opt/new.crt","privateKeyPath":"/opt/new.key","nodeName""#;
+        let user_data = role_config("node-01", Some(&new), false)
+            .replace(r#""nodeName""#, paths)
+            .replace(CERTIFICATE, "/opt/new.crt")
+            .replace(KEY, "/opt/new.key");
+        host.set_user_data(&user_data);
+        assert_eq!(host.settle().verdict(), "degraded pair-refused");
+        host
+    };
+    takes_a_copy_in_either_order(elsewhere, "degraded pair-refused");
+}
+
+/// A host whose operator wrote the helper's command, which ends in `flags`, and whose user-data has `files`.
+fn with_own_helper(flags: &str, files: &[(&str, &str)]) -> FakeHost {
+    let mut host = FakeHost::new(&with_files(files));
     let arn = "arn:aws:rolesanywhere:us-west-2:111122223333";
     let config = format!(
         "[default]\ncredential_process = aws_signing_helper credential-process \
-         --certificate {OWN_CERTIFICATE} --private-key handle:0x81000001 \
          --trust-anchor-arn {arn}:trust-anchor/a --profile-arn {arn}:profile/a \
-         --role-arn arn:aws:iam::111122223333:role/a --role-session-name node-01\n"
+         --role-arn arn:aws:iam::111122223333:role/a --role-session-name node-01 \
+         --certificate {OWN_CERTIFICATE} {flags}\n"
     );
     host.live.set(CONFIG, to_base64(config));
     host.render();
+    host
+}
+
+fn with_files(files: &[(&str, &str)]) -> String {
+    let entries = files
+        .iter()
+        .map(|(path, content)| json!({"path": path, "content": content}));
+    json!({"iamra": true, "write_files": Vec::from_iter(entries)}).to_string()
+}
+
+#[test]
+fn a_refused_pair_does_not_slip_in_while_the_chain_is_copied() {
+    const CHAIN: &str = "/opt/chain.pem";
+    let ((certificate, key), new, (chain, _)) = (pair(YEAR), pair(YEAR), pair(YEAR));
+    let mut host = with_own_helper(
+        &format!("--private-key {OWN_KEY} --intermediates {CHAIN}"),
+        &[(OWN_CERTIFICATE, &certificate), (OWN_KEY, &key)],
+    );
+    host.disk.put(CHAIN, chain.as_str(), START);
+    assert_eq!(host.settle().health.state, State::Configured);
+    refuse(&mut host, &new);
+    host.set_user_data(&with_files(&[(OWN_CERTIFICATE, &new.0), (OWN_KEY, &new.1)]));
+    assert_eq!(host.settle().verdict(), "degraded pair-refused");
+    copy_slowly(&mut host, CHAIN, &chain);
+}
+
+#[test]
+fn an_expired_certificate_of_a_tpm_key_never_overwrites_a_valid_one() {
+    let host = with_own_helper(
+        "--private-key handle:0x81000001",
+        &[(OWN_CERTIFICATE, &pair(-10..100).0)],
+    );
     copy_slowly(&mut past_expiry(host), OWN_CERTIFICATE, &pair(YEAR).0);
 }

@@ -1,5 +1,7 @@
 //! What release 0.1.0 wrote, as `e2e/fixtures/released` keeps it.
 
+mod desk;
+
 use crate::folder::Folder;
 use crate::support::*;
 use hybrid_e2e::fixture_path;

@@ -9,6 +9,7 @@ use hybrid_core::cluster::Described;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::machine::{Action, Health, Machine, Next, Now, recorded_status};
 use hybrid_core::network::{Call, CallError, Response};
+use hybrid_core::secret::Secret;
 use hybrid_core::status::Status;
 use jiff::{SignedDuration, Timestamp};
 use std::time::Duration;
@@ -219,6 +220,9 @@ impl FakeHost {
                         .watch(watch, self.second >= since + watch.seconds)
                         .map(Ok),
                     (Ok(node), Call::PatchNode(patch)) => Some(Ok(node.patch(patch))),
+                    (Ok(node), Call::FetchOffer(_)) => {
+                        Some(Ok(Response::Offer(node.offer.clone().map(Secret::new))))
+                    }
                     _ => None,
                 };
                 result

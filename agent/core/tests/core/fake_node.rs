@@ -12,6 +12,8 @@ pub struct FakeNode {
     version: u64,
     pub patches: usize,
     pub events: Vec<Value>,
+    /// The bytes in the Secret of its update.
+    pub offer: Option<Vec<u8>>,
 }
 
 pub fn is_about_the_node(call: &Call) -> bool {

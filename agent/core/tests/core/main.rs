@@ -15,6 +15,7 @@ mod lives;
 
 mod planner;
 mod properties;
+mod released;
 mod scripts;
 mod sessions;
 mod stored;

@@ -19,6 +19,8 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~');
 
+const FINGERPRINT_PREFIX: &str = "request-";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct SessionRequest {
     pub pair: Pair,
@@ -42,11 +44,26 @@ fn failed(cause: &str, remedy: &str) -> Finding {
 }
 
 impl SessionRequest {
-    /// Differs whenever the session would.
+    /// Differs whenever the session would. Nodes store it, so what goes into it must never change.
     pub fn fingerprint(&self) -> String {
-        // Debug shows all but the key, and the certificate stands for that. Nodes store this, so a
-        // renamed field here or in the pair costs each of them a new session.
-        fingerprint(format!("{self:?}"))
+        // The certificate stands for its key.
+        let certificates = [&self.pair.leaf].into_iter().chain(&self.pair.chain);
+        let fields = json!([
+            Vec::from_iter(certificates.map(|certificate| fingerprint(&certificate.der))),
+            self.region,
+            self.endpoint,
+            self.trust_anchor_arn,
+            self.profile_arn,
+            self.role_arn,
+            self.session_name,
+            self.duration_seconds,
+        ]);
+        format!("{FINGERPRINT_PREFIX}{}", fingerprint(fields.to_string()))
+    }
+
+    /// Whether this fingerprint is one of release 0.3.0 or earlier, which cannot be made again.
+    pub fn is_earlier_fingerprint(stored: &str) -> bool {
+        !stored.starts_with(FINGERPRINT_PREFIX)
     }
 
     /// Whether the session in the reply has the name by which the cluster must know the node.

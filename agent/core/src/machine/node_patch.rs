@@ -42,7 +42,7 @@ pub fn make(
         condition["lastTransitionTime"] = at.clone().into();
     }
     let name = &own.access.node;
-    let event = |is_normal: bool, reason: String, message: String| {
+    let event = |is_normal: bool, reason: &str, message: String| {
         json!({
             "metadata": {"generateName": format!("{name}.hybrid-agent-")},
             // Kubelet too gives the name as the UID, and `kubectl describe node` looks for that.
@@ -62,11 +62,7 @@ pub fn make(
         } else {
             format!("{reason}: {message}")
         };
-        event(
-            state <= State::Waiting,
-            format!("HybridAgent{state:?}"),
-            message,
-        )
+        event(state <= State::Waiting, state_event(state), message)
     });
     // A Node that is made anew has no report, and the last result is no news then.
     let is_news = earlier_update.is_some_and(|earlier| earlier != report.update);
@@ -78,7 +74,7 @@ pub fn make(
             let outcome = update.result?;
             Some(event(
                 outcome == Outcome::Applied,
-                format!("HybridUpdate{outcome:?}"),
+                update_event(outcome),
                 update.reason.clone(),
             ))
         });
@@ -90,5 +86,22 @@ pub fn make(
         }),
         event: of_state,
         update_event: of_update,
+    }
+}
+
+fn state_event(state: State) -> &'static str {
+    match state {
+        State::Configured => "HybridAgentConfigured",
+        State::Waiting => "HybridAgentWaiting",
+        State::Degraded => "HybridAgentDegraded",
+        State::Invalid => "HybridAgentInvalid",
+    }
+}
+
+fn update_event(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Applied => "HybridUpdateApplied",
+        Outcome::RolledBack => "HybridUpdateRolledBack",
+        Outcome::Refused => "HybridUpdateRefused",
     }
 }

@@ -2,10 +2,11 @@
 //! this file alone after a roll-back. Add fields with defaults, and change nothing else.
 
 use super::budget::Budget;
-use crate::aws::profile;
+use crate::aws::{profile, session::SessionRequest};
 use crate::bottlerocket::settings::{CONFIG, NODE_NAME, Settings};
 use crate::names::is_instance_id;
 use crate::provider::helper::CREDENTIAL_PROCESS;
+use crate::secret::fingerprint;
 use crate::text::to_base64;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -66,6 +67,24 @@ pub struct Owner {
 pub struct Refused {
     pub request: String,
     pub certificate: String,
+}
+
+impl Refused {
+    pub fn of(request: &SessionRequest) -> Self {
+        Self {
+            request: request.fingerprint(),
+            certificate: fingerprint(&request.pair.leaf.der),
+        }
+    }
+
+    /// One that an earlier release stored is known by its certificate alone.
+    pub fn is_of(&self, request: &SessionRequest) -> bool {
+        if SessionRequest::is_earlier_fingerprint(&self.request) {
+            self.certificate == fingerprint(&request.pair.leaf.der)
+        } else {
+            self.request == request.fingerprint()
+        }
+    }
 }
 
 impl Record {

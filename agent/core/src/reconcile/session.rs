@@ -56,8 +56,8 @@ pub fn keep(pass: &mut Pass, request: &SessionRequest, need: Need) -> Standing {
         .earlier_sessions
         .remove(&subject)
         .or_else(|| pass.memory.sessions.remove(&subject));
-    let mut session = earlier.unwrap_or_else(|| from_before_restart(pass, request, &subject));
-    remember_refusal(pass, request, &subject, session.refusal.is_some());
+    let mut session = earlier.unwrap_or_else(|| from_before_restart(pass, request, need));
+    remember_refusal(pass, request, session.refusal.is_some());
 
     let keys = session.remote.value.clone();
     let is_fresh = keys
@@ -140,18 +140,12 @@ fn warn_if_short(pass: &mut Pass, session: &Issued) {
 }
 
 /// Otherwise a restart during an outage would take a pair that is known to be bad for a good one.
-fn remember_refusal(pass: &mut Pass, request: &SessionRequest, subject: &str, is_refused: bool) {
+fn remember_refusal(pass: &mut Pass, request: &SessionRequest, is_refused: bool) {
     let refused = &mut pass.memory.record.refused;
     if !is_refused {
-        refused.retain(|other| other.request != subject);
-    } else if !refused.iter().any(|other| other.request == subject) {
-        refused.insert(
-            0,
-            Refused {
-                request: subject.into(),
-                certificate: fingerprint(&request.pair.leaf.der),
-            },
-        );
+        refused.retain(|refusal| !refusal.is_of(request));
+    } else if !refused.iter().any(|refusal| refusal.is_of(request)) {
+        refused.insert(0, Refused::of(request));
         refused.truncate(REFUSALS_KEPT);
     }
 }
@@ -159,9 +153,7 @@ fn remember_refusal(pass: &mut Pass, request: &SessionRequest, subject: &str, is
 /// Whether AWS refused this very request when it last answered it.
 pub fn is_refused(pass: &Pass, request: &SessionRequest) -> bool {
     let refused = &pass.memory.record.refused;
-    refused
-        .iter()
-        .any(|its| its.request == request.fingerprint())
+    refused.iter().any(|refusal| refusal.is_of(request))
 }
 
 /// Whether AWS has refused the certificate, under whatever name or role.
@@ -174,7 +166,7 @@ pub fn has_refused_certificate(pass: &Pass, leaf: &Certificate) -> bool {
         .any(|its| its.certificate == certificate)
 }
 
-fn from_before_restart(pass: &Pass, request: &SessionRequest, subject: &str) -> Session {
+fn from_before_restart(pass: &Pass, request: &SessionRequest, need: Need) -> Session {
     let mut session = Session::default();
     let was_refused = is_refused(pass, request);
     session.refusal = was_refused.then(|| {
@@ -185,12 +177,13 @@ fn from_before_restart(pass: &Pass, request: &SessionRequest, subject: &str) -> 
             "run `hybrid-agent doctor`",
         )
     });
-    if let Some((times, _)) = pass
-        .stored
-        .session
-        .as_ref()
-        .filter(|(_, its)| its == subject)
-    {
+    // Only the pair in use has its session stored, which is how one of an earlier release is known.
+    let is_for_request = |stored: &str| {
+        stored == request.fingerprint()
+            || (need == Need::Keys && SessionRequest::is_earlier_fingerprint(stored))
+    };
+    let stored = pass.stored.session.as_ref();
+    if let Some((times, _)) = stored.filter(|(_, stored)| is_for_request(stored)) {
         // Pod Identity's copy may be the older, and must not displace kubelet's.
         let keys = Keys::read(pass.settings.decoded(CREDENTIALS).expose())
             .or_else(|| pod_identity::keys(pass));

@@ -207,3 +207,13 @@ fn render_agent(host: &mut FakeHost) {
     host.disk
         .put(&format!("{OWN}/user-data"), user_data.into_exposed(), now);
 }
+
+#[test]
+fn a_sessions_fingerprint_is_the_one_that_nodes_store() {
+    let (mut host, _) = left_by_the_release("iam-ra");
+    await_aws(&mut host);
+    assert_eq!(
+        json_at(&host.disk, &format!("{OWN}/state.json"))["session"][1],
+        "request-80090a8337680d0b3a1cca8ab6c7173fe2a57d08047315663c8a08805f90e818"
+    );
+}

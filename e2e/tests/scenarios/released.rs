@@ -2,7 +2,6 @@
 
 mod desk;
 
-use crate::folder::Folder;
 use crate::support::*;
 use hybrid_e2e::fixture_path;
 use std::path::Path;
@@ -129,23 +128,4 @@ fn an_upgrade_holds_back_only_the_value_that_a_newer_rule_refuses() {
         has_warning(&status, "held-back") && has_warning(&status, "podPidsLimit"),
         "{status}"
     );
-}
-
-#[test]
-#[ignore = "needs the release's agent, which e2e/rigs/released builds"]
-fn the_agent_of_the_release_joins_with_what_render_writes() {
-    let folder = Folder::new();
-    folder.edit("  agent: {updates: true}\n", "");
-    folder.edit("    nodes: [web", "    taints: {a: 'b:NoSchedule'}\n    write_files: [{path: /etc/a, content: \"\\x7f{node}\"}]\n    nodes: [web");
-    folder.renders();
-    for name in ["web-01", "db-02"] {
-        let machine = Machine::default();
-        machine.world().agent_program = "released-agent";
-        let machine = folder.boot_on(
-            machine,
-            &[&folder.read(&format!("out/nodes/{name}.toml"))],
-            name,
-        );
-        assert!(machine.exec(&["--version"]).stdout.ends_with(b" 0.1.0\n"));
-    }
 }

@@ -60,24 +60,24 @@ kubernetes_install() {
     conda_install kubernetes kubernetes-{server,node,client}=1.34.3 etcd aws-iam-authenticator
 }
 
-declare -A RELEASES=([0.1.0]=9fed57c [0.2.0]=a2469f8)
-
-# extract_release DIRECTORY [VERSION]: the source of that release, or of the first.
-extract_release() {
-    local commit=${RELEASES[${2:-0.1.0}]}
-    git cat-file -e "$commit" || lacks "the git history, back to $commit"
-    rm -rf "$1"
-    mkdir "$1"
-    git archive "$commit" | tar -x -C "$1"
+# build_agent_of COMMIT PROGRAM: under a name of its own, that commit's agent can share today's built dependencies.
+build_agent_of() {
+    local tree=$CACHE/$2
+    git cat-file -e "$1" || lacks "the git history, back to $1"
+    rm -rf "$tree"
+    mkdir "$tree"
+    git archive "$1" | tar -x -C "$tree"
+    cp Cargo.lock "$tree"
+    printf '\n[[bin]]\nname = "%s"\npath = "src/main.rs"\n' "$2" >>"$tree/agent/node/Cargo.toml"
+    CARGO_TARGET_DIR=$TARGET cargo build --quiet --offline --manifest-path "$tree/Cargo.toml" --bin "$2"
 }
 
-# Under a name of its own, that release's agent can share today's built dependencies.
 build_released_agent() {
-    local tree=$CACHE/released-agent
-    extract_release "$tree"
-    cp Cargo.lock "$tree"
-    printf '\n[[bin]]\nname = "released-agent"\npath = "src/main.rs"\n' >>"$tree/agent/node/Cargo.toml"
-    CARGO_TARGET_DIR=$TARGET cargo build --quiet --offline --manifest-path "$tree/Cargo.toml" --bin released-agent
+    build_agent_of 9fed57c released-agent
+}
+
+build_last_release() {
+    build_agent_of e627a6f last-release
 }
 
 # Makes WORK, a scratch directory that goes when the script ends.

@@ -172,6 +172,7 @@ impl Step {
             Action::Remove(path) => Self::Unlink(path),
             // Only the machine makes these.
             Action::Save(..)
+            | Action::ScrubJournal(_)
             | Action::DropTransactions
             | Action::Apply(_)
             | Action::Unset(_)

@@ -4,11 +4,14 @@
 
 use crate::{host::Host, net::read_body};
 use hybrid_core::bottlerocket::host::Os;
-use hybrid_core::bottlerocket::path::API_SOCKET;
+use hybrid_core::bottlerocket::path::{API_SOCKET, pending_file};
 use hybrid_core::bottlerocket::settings::Settings;
+use hybrid_core::bottlerocket::transaction::{self, Transaction};
 use hybrid_core::finding::{Code, Finding};
+use hybrid_core::secret::Secret;
 use reqwest::{Client, Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
+use std::io::{self, Read};
 use std::{error::Error, time::Duration};
 
 const UNREADABLE: &str = "the reply is cut short or unreadable";
@@ -54,18 +57,20 @@ impl Api {
         self.get("/settings").await.map(Settings::from_nested)
     }
 
-    /// A new name each time: a request that timed out may still arrive, and must not join a later
-    /// transaction.
-    pub async fn commit(&self, changes: &Settings) -> Result<(), Finding> {
-        let name = format!("{}{:016x}", self.prefix, fastrand::u64(..));
-        let query = [("tx", &name)];
-        let keys: Vec<&str> = changes.keys().collect();
-        let what = format!("a change to {}", keys.join(", "));
-
-        let patch = self.request(Method::PATCH, "/settings").query(&query);
-        send(patch.json(changes.to_nested().expose()), &what).await?;
-        let commit = self.request(Method::POST, "/tx/commit_and_apply");
-        send(commit.query(&query), &what).await.map(drop)
+    /// Gives a warning if a secret had to be logged.
+    pub async fn commit(
+        &self,
+        host: &Host,
+        changes: &Settings,
+    ) -> Result<Option<Finding>, Finding> {
+        let mut transaction = Open {
+            api: self,
+            host,
+            // A request that timed out may still arrive, and must not join a later transaction.
+            name: format!("{}{:016x}", self.prefix, fastrand::u64(..)),
+            what: format!("a change to {}", Vec::from_iter(changes.keys()).join(", ")),
+        };
+        transaction::commit(&mut transaction, changes, fastrand::u64(..)).await
     }
 
     /// Always with a key: with none, the applier restarts every service and host container.
@@ -91,20 +96,78 @@ impl Api {
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Finding> {
-        let response = send(self.request(Method::GET, path), &format!("GET {path}")).await?;
-        let body = read_body(response, LARGEST_REPLY)
-            .await
-            .map_err(|error| unreachable(&error))?;
-        let body = body.ok_or_else(|| {
-            let cause = format!("the API's answer to GET {path} is past the limit of 16 MiB");
-            Code::Limit.at(
-                API_SOCKET,
-                cause,
-                "make the host's largest settings smaller",
-            )
-        })?;
-        serde_json::from_slice(&body).map_err(|_| not_answering(UNREADABLE))
+        read_json(self.request(Method::GET, path), &format!("GET {path}")).await
     }
+}
+
+/// A transaction that is under way.
+struct Open<'a> {
+    api: &'a Api,
+    host: &'a Host,
+    name: String,
+    /// For errors.
+    what: String,
+}
+
+impl Open<'_> {
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.api.request(method, path).query(&[("tx", &self.name)])
+    }
+}
+
+impl Transaction for Open<'_> {
+    async fn patch(&mut self, changes: &Settings) -> Result<(), Finding> {
+        let request = self.request(Method::PATCH, "/settings");
+        send(request.json(changes.to_nested().expose()), &self.what).await?;
+        Ok(())
+    }
+
+    async fn pending(&mut self) -> Result<Settings, Finding> {
+        let nested = read_json(self.request(Method::GET, "/tx"), &self.what).await;
+        nested.map(Settings::from_nested)
+    }
+
+    fn read_file(&mut self, key: &str) -> io::Result<Vec<u8>> {
+        let file = self.host.open_existing(&pending_file(&self.name, key))?;
+        let mut content = Vec::new();
+        file.take(LARGEST_REPLY as u64).read_to_end(&mut content)?;
+        Ok(content)
+    }
+
+    fn overwrite_file(&mut self, key: &str, content: &Secret) -> io::Result<()> {
+        let path = pending_file(&self.name, key);
+        self.host
+            .overwrite_in_place(&path, content.expose().as_bytes())
+    }
+
+    async fn commit_and_apply(&mut self) -> Result<(), Finding> {
+        send(
+            self.request(Method::POST, "/tx/commit_and_apply"),
+            &self.what,
+        )
+        .await?;
+        Ok(())
+    }
+
+    async fn discard(&mut self) {
+        // What is left is dropped later, with the other abandoned transactions.
+        let _ = send(self.request(Method::DELETE, "/tx"), &self.what).await;
+    }
+}
+
+async fn read_json<T: DeserializeOwned>(request: RequestBuilder, what: &str) -> Result<T, Finding> {
+    let body = read_body(send(request, what).await?, LARGEST_REPLY)
+        .await
+        .map_err(|error| unreachable(&error))?;
+    let body = body.ok_or_else(|| {
+        let cause = format!("the API's answer to {what} is past the limit of 16 MiB");
+        Code::Limit.at(
+            API_SOCKET,
+            cause,
+            "make the host's largest settings smaller",
+        )
+    })?;
+    serde_json::from_slice(&body).map_err(|_| not_answering(UNREADABLE))
 }
 
 async fn send(request: RequestBuilder, what: &str) -> Result<Response, Finding> {
@@ -125,7 +188,7 @@ async fn send(request: RequestBuilder, what: &str) -> Result<Response, Finding> 
 fn unreachable(error: &reqwest::Error) -> Finding {
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
     let why = match causes
-        .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
         .last()
     {
         _ if error.is_timeout() => "no answer in time".into(),

@@ -115,19 +115,25 @@ impl<'a> Driver<'a> {
         Ok(os)
     }
 
-    async fn act(&self, action: &Action) -> Result<(), Finding> {
+    async fn act(&mut self, action: &Action) -> Result<(), Finding> {
         match action {
             Action::Write(files) => self.host.write_all(files),
             Action::Append(path, data) => self.host.write_all(&[(path.clone(), data.clone())]),
             Action::Remove(path) => self.host.remove(path),
             Action::Save(path, data) => self.host.write_own(path, data),
-            Action::Commit(changes) => self.api.commit(changes).await,
+            Action::Commit(changes) => {
+                if let Some(warning) = self.api.commit(self.host, changes).await? {
+                    self.machine.secret_was_logged(warning);
+                }
+                Ok(())
+            }
             Action::Reapply(key) => self.api.reapply(&[key]).await,
             Action::Apply(keys) => self.api.reapply(keys).await,
             Action::Unset(keys) => keys.iter().try_for_each(|key| self.host.unset(key)),
             Action::Sync(keys) => keys.iter().try_for_each(|key| self.host.sync_setting(key)),
             Action::RestartControl => self.api.reapply(&[CONTROL_ENABLED]).await,
             Action::DropTransactions => self.api.drop_own_transactions().await,
+            Action::ScrubJournal(copy) => self.host.scrub_journal(copy).await,
             _ => Err(Code::Unsupported.at(
                 "the agent",
                 "it was built with a later hybrid-core than it knows",

@@ -35,7 +35,7 @@ struct Cli {
     /// The same as `run --once`
     #[arg(long)]
     once: bool,
-    /// Treat DIR as the host's /, and touch nothing outside it
+    /// Treat DIR as the host's /, and reach no file or program outside it
     #[arg(long, global = true, value_name = "DIR")]
     host_root: Option<PathBuf>,
     /// This host container's name [default: found from its mounts, else hybrid-setup]

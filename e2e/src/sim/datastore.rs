@@ -1,17 +1,23 @@
 //! The API's routes over live and pending settings.
 
 use super::model::{Flat, Key, Os, full_name, nest, parse_key};
+use super::pending::Pending;
 use crate::fixture;
 use crate::http::{Request, Response};
 use serde_json::{Value, json};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::path::Path;
 
 pub struct Datastore {
     pub os: Os,
     pub live: Flat,
     /// The keys whose files have been written.
     pub(super) on_disk: BTreeSet<Key>,
-    pub pending: BTreeMap<String, Flat>,
+    pub pending: Pending,
+    /// The keys that were committed with a value that the model refuses.
+    refused: BTreeSet<Key>,
+    /// The lines that have yet to reach the journal.
+    pub(super) log: Vec<String>,
     /// Every commit since first boot.
     pub commits: Vec<Flat>,
     /// Applies that were asked for and that the applier has yet to take. No keys means all.
@@ -22,7 +28,7 @@ pub struct Datastore {
 
 impl Datastore {
     /// The variant's defaults, before any generator has run.
-    pub fn new(os: Os) -> Self {
+    pub fn new(os: Os, root: &Path) -> Self {
         let transcript = fixture("recorded/apiserver-transcript.jsonl");
         let first: Value = serde_json::from_str(transcript.lines().next().unwrap()).unwrap();
         let defaults = serde_json::from_str(first["response"].as_str().unwrap()).unwrap();
@@ -39,7 +45,9 @@ impl Datastore {
             os,
             live,
             on_disk: BTreeSet::new(),
-            pending: BTreeMap::new(),
+            pending: Pending::under(root),
+            refused: BTreeSet::new(),
+            log: Vec::new(),
             commits: Vec::new(),
             requested_applies: Vec::new(),
             public_roots: String::new(),
@@ -82,6 +90,9 @@ impl Datastore {
         let names = |flat: &Flat| flat.keys().map(full_name).collect::<Value>();
         let body = match (request.method.as_str(), request.path()) {
             ("GET", "/os") => self.release(prefix),
+            ("GET", "/settings") if self.is_poisoned() => {
+                return Response::text(500, "Error deserializing settings");
+            }
             ("GET", "/settings") => match query.get("keys") {
                 Some(keys) => return self.named_settings(keys),
                 None => {
@@ -94,19 +105,22 @@ impl Datastore {
                 }
             },
             ("PATCH", "/settings") => return self.stage(transaction, request),
-            ("GET", "/tx") => nest(self.pending.get(transaction).into_iter().flatten()),
-            ("GET", "/tx/list") => self.pending.keys().cloned().collect(),
-            ("DELETE", "/tx") => names(&self.pending.remove(transaction).unwrap_or_default()),
+            ("GET", "/tx") => match self.modelled(&self.pending.read(transaction)) {
+                Ok(changes) => nest(&changes),
+                Err(why) => return Response::text(500, format!("Error deserializing: {why}")),
+            },
+            ("GET", "/tx/list") => self.pending.names().into_iter().collect(),
+            ("DELETE", "/tx") => names(&self.pending.remove(transaction)),
             ("POST", path @ ("/tx/commit" | "/tx/commit_and_apply")) => {
-                let Some(changes) = self.pending.remove(transaction) else {
+                let changes = self.pending.remove(transaction);
+                if changes.is_empty() {
                     return Response::text(422, "Tried to commit with no pending changes");
-                };
+                }
                 if path.ends_with("apply") {
                     self.requested_applies
                         .push(changes.keys().cloned().collect());
                 }
-                self.live.extend(changes.clone());
-                self.commits.push(changes.clone());
+                self.commit(changes.clone());
                 names(&changes)
             }
             ("POST", "/tx/apply") => {
@@ -122,6 +136,40 @@ impl Datastore {
             _ => return Response::text(404, ""),
         };
         Response::json(200, body)
+    }
+
+    /// The files are copied as they are, so what the model refuses is committed too.
+    fn commit(&mut self, changes: Flat) {
+        if self.modelled(&changes).is_ok() {
+            self.refused.retain(|key| !changes.contains_key(key));
+        } else {
+            self.refused.extend(changes.keys().cloned());
+        }
+        self.live.extend(changes.clone());
+        self.commits.push(changes);
+    }
+
+    fn modelled(&self, files: &Flat) -> Result<Flat, String> {
+        match files.iter().find(|(_, value)| value.is_null()) {
+            Some((key, _)) => Err(format!("{} holds no JSON", full_name(key))),
+            None => self.os.accept(&nest(files)),
+        }
+    }
+
+    pub fn is_poisoned(&self) -> bool {
+        !self.refused.is_empty()
+    }
+
+    /// Since Bottlerocket 1.33, one line has every value.
+    pub(super) fn log_patch(&mut self, changes: &Flat) {
+        if self.os.at_least("1.33.0") {
+            let pairs = changes
+                .iter()
+                .map(|(key, value)| (full_name(key), value.to_string()));
+            let pairs = std::collections::BTreeMap::from_iter(pairs);
+            self.log
+                .push(format!("[INFO] Writing pending settings: {pairs:?}"));
+        }
     }
 
     fn release(&self, prefix: &str) -> Value {
@@ -168,12 +216,10 @@ impl Datastore {
         }
         let body = serde_json::from_slice(&request.body).map_err(|error| error.to_string());
         match body.and_then(|body| self.os.accept(&body)) {
-            Ok(changes) if changes.is_empty() => {}
-            Ok(changes) => self
-                .pending
-                .entry(transaction.into())
-                .or_default()
-                .extend(changes),
+            Ok(changes) => {
+                self.log_patch(&changes);
+                self.pending.write(transaction, &changes);
+            }
             Err(why) => return Response::text(400, format!("Json deserialize error: {why}")),
         }
         Response::text(204, "")

@@ -12,22 +12,24 @@ pub fn disguises(secret: &str) -> Vec<String> {
     encoded.chain([secret.into()]).collect()
 }
 
-#[track_caller]
-pub fn assert_no_secret(output: &str) {
+/// The form in which a planted secret shows in `output`, if one does.
+pub fn find_secret(output: &str) -> Option<String> {
     let secrets = [
         SECRET_MARKER,
         crate::settings_file::ACTIVATION_CODE,
         "PRIVATE KEY-----",
     ];
     let keys = crate::pki::private_parts();
-    for form in secrets
+    secrets
         .into_iter()
         .chain(keys.iter().map(String::as_str))
         .flat_map(disguises)
-    {
-        assert!(
-            !output.contains(&form),
-            "a secret shows as {form} in:\n{output}"
-        );
+        .find(|form| output.contains(form))
+}
+
+#[track_caller]
+pub fn assert_no_secret(output: &str) {
+    if let Some(form) = find_secret(output) {
+        panic!("a secret shows as {form} in:\n{output}");
     }
 }

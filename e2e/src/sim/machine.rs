@@ -350,6 +350,7 @@ impl Drop for Machine {
             assert_no_secret(&self.console());
             let world = self.world();
             assert_no_secret(&format!("{:?} {:?}", world.cloud.nodes, world.cloud.events));
+            assert!(!world.store.is_poisoned(), "a refused value was committed");
             assert!(world.violations.is_empty(), "{:?}", world.violations);
         }
     }

@@ -10,12 +10,13 @@ mod machine;
 pub mod model;
 pub mod netdog;
 mod paths;
+mod pending;
 pub mod render;
 mod template;
 mod world;
 mod writes;
 
-pub use leaks::{assert_no_secret, disguises};
+pub use leaks::{assert_no_secret, disguises, find_secret};
 pub use machine::Machine;
 pub use world::api::{ApiFault, KillPoint, Victim};
 pub use world::cluster::ClusterFault;

@@ -21,6 +21,7 @@ mod fleet_secrets;
 mod folder;
 mod inventory;
 mod joining;
+mod journal;
 mod kills;
 mod kubelet;
 mod manual;

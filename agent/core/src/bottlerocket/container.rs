@@ -13,11 +13,13 @@ pub const FILES: [&str; 5] = [USER_DATA, LAST_VALID, STATE, STATUS, LOCK];
 pub const RECORD: &str = "record.json";
 pub const JOURNAL: &str = "update-journal.json";
 pub(crate) const ENROLLMENT: &str = "enrollment.json";
+/// What the host had logged when the agent took first-boot user-data out of its journal.
+pub(crate) const FIRST_BOOT_LOG: &str = "first-boot.log";
 
 /// Whether the name is one of these, or that of a copy such as `state.json.damaged`.
 pub fn is_reserved(name: &str) -> bool {
     FILES.contains(&name)
-        || [STATE, RECORD, JOURNAL, ENROLLMENT]
+        || [STATE, RECORD, JOURNAL, ENROLLMENT, FIRST_BOOT_LOG]
             .iter()
             .any(|own| name.starts_with(own))
 }

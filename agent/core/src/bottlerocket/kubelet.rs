@@ -8,6 +8,8 @@ use crate::bottlerocket::settings::{self, Settings, comparable};
 use jiff::{SignedDuration, Timestamp};
 use std::collections::BTreeSet;
 
+/// Kubelet has this once the cluster has approved its request for one.
+pub(crate) const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-server-current.pem";
 const UNIT: &str = "/etc/systemd/system/kubelet.service.d/exec-start.conf";
 const CONFIG: &str = "/etc/kubernetes/kubelet/config";
 const ENV: &str = "/etc/kubernetes/kubelet/env";

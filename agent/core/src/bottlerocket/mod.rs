@@ -2,6 +2,7 @@
 
 pub(crate) mod container;
 pub mod host;
+pub mod journal;
 pub mod kubelet;
 pub mod model;
 pub(crate) mod netdog;
@@ -10,4 +11,5 @@ pub mod path;
 pub(crate) mod public;
 pub mod registry;
 pub mod settings;
+pub mod transaction;
 pub mod variant;

@@ -194,10 +194,19 @@ impl HostPath {
 
 /// The file in which Bottlerocket's datastore keeps a setting. The API has no way to unset one.
 pub fn datastore_file(key: &str) -> HostPath {
+    in_datastore(&["live"], key)
+}
+
+/// The file that holds a setting until its transaction is committed.
+pub fn pending_file(transaction: &str, key: &str) -> HostPath {
+    in_datastore(&["pending", transaction], key)
+}
+
+fn in_datastore(folder: &[&str], key: &str) -> HostPath {
     const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
-    let settings = HostPath::known("/var/lib/bottlerocket/datastore/current/live/settings");
-    let names = super::settings::segments(key).into_iter();
-    names.fold(settings, |path, name| {
+    let datastore = HostPath::known("/var/lib/bottlerocket/datastore/current");
+    let names = [folder, &["settings"], &super::settings::segments(key)].concat();
+    names.into_iter().fold(datastore, |path, name| {
         path.join(&utf8_percent_encode(name, ENCODED).to_string())
     })
 }

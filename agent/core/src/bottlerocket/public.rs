@@ -44,6 +44,15 @@ pub fn is_public(key: &str, value: &Value) -> bool {
     }
 }
 
+/// Whether the value is to be kept out of logs. Of a key that the model lacks, nothing is known.
+pub fn is_secret(key: &str, value: &Value) -> bool {
+    match &segments(key)[..] {
+        // Neither belongs in a pool's file or a plan, and neither is a secret.
+        ["image-verifier-plugins", ..] | ["kubernetes", "provider-id"] => false,
+        path => model::has_key(path) && !is_public(key, value),
+    }
+}
+
 /// Before a URL's host, or as a token in its query.
 pub fn has_login(urls: &Value) -> bool {
     urls.to_string().contains(['@', '?'])

@@ -2,12 +2,11 @@
 
 use super::checks::{Judged, answered, fail, pass, skip, warn};
 use super::{Evidence, Survey};
+use crate::bottlerocket::kubelet::SERVING_CERTIFICATE;
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{CLUSTER_CERTIFICATE, NODE_IP, SERVER_TLS_BOOTSTRAP};
 use crate::pki;
 use std::net::IpAddr;
-
-const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-server-current.pem";
 
 pub fn node_ip(survey: &Survey, evidence: &Evidence) -> Judged {
     let address = survey.known.text(NODE_IP).and_then(|ip| ip.parse().ok());

@@ -175,6 +175,7 @@ codes! {
     }
     Warning {
         RenewalFailing = "renewal-failing",
+        SecretLogged = "secret-logged",
         UpdateUnfinished = "update-unfinished",
     }
 }

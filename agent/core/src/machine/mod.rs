@@ -5,6 +5,7 @@
 mod clones;
 mod console;
 mod directory;
+mod first_boot;
 mod guard;
 mod node_patch;
 mod pacing;
@@ -30,7 +31,7 @@ use crate::bottlerocket::settings::Settings;
 use crate::finding::{Code, Finding};
 use crate::metrics::Metrics;
 use crate::network::{Call, CallError, Response, Subject};
-use crate::reconcile::{Plan, Record, Saving};
+use crate::reconcile::{JournalScrub, Plan, Record, Saving};
 use crate::status::State;
 use crate::stored;
 use clones::Clones;
@@ -71,6 +72,8 @@ pub trait Program {
     fn pass(&mut self, api: Result<(&Os, &Settings), Finding>, host: &dyn HostView, now: Now);
     fn next(&mut self, now: Now) -> Next;
     fn finished(&mut self, result: Result<(), Finding>, now: Now);
+    /// The commit that is about to be [`Program::finished`] has put a secret in the host's journal.
+    fn secret_was_logged(&mut self, warning: Finding);
     fn answered(&mut self, call: &Call, result: Result<Response, CallError>, now: Now);
 }
 
@@ -85,6 +88,10 @@ impl Program for Machine {
 
     fn finished(&mut self, result: Result<(), Finding>, now: Now) {
         self.finished(result, now);
+    }
+
+    fn secret_was_logged(&mut self, warning: Finding) {
+        self.logged_secret = Some(warning);
     }
 
     fn answered(&mut self, call: &Call, result: Result<Response, CallError>, now: Now) {
@@ -114,6 +121,8 @@ pub struct Machine {
     may_have_transactions: bool,
     /// The stored files have been read, or given up.
     has_begun: bool,
+    has_seen_settings: bool,
+    logged_secret: Option<Finding>,
 }
 
 impl Machine {
@@ -137,6 +146,8 @@ impl Machine {
             saved_status: None,
             may_have_transactions: true,
             has_begun: false,
+            has_seen_settings: false,
+            logged_secret: None,
         }
     }
 
@@ -182,6 +193,12 @@ impl Machine {
         }
         self.tasks.clear();
         self.pass_at = None;
+        if let Ok(seen) = &seen
+            && !std::mem::replace(&mut self.has_seen_settings, true)
+        {
+            let scrub = first_boot::scrub(&self.planner.directory, seen, now.wall);
+            self.tasks.extend(scrub.map(Task::ScrubJournal));
+        }
         let update = seen
             .ok()
             .filter(|_| !self.once)
@@ -295,6 +312,12 @@ impl Machine {
                 self.progress.plan.recheck = Duration::ZERO;
                 self.updater.finished(action, result, now);
             }
+            (Task::ScrubJournal(_), result) => {
+                self.planner.memory.record.journal_scrub = Some(JournalScrub {
+                    at: now.wall,
+                    failure: result.err().map(|why| why.cause),
+                });
+            }
             (Task::Save(file), Ok(())) => {
                 self.planner.note_saved(file);
                 self.progress.has_new_holdings |= matches!(file, File::Enrollment);
@@ -376,7 +399,7 @@ impl Machine {
                 }
                 _ => return Some(action.clone()),
             },
-            Task::Update(action) => return Some(action.clone()),
+            Task::Update(action) | Task::ScrubJournal(action) => return Some(action.clone()),
             Task::Pulse => {
                 let Plan {
                     health, settling, ..
@@ -477,6 +500,11 @@ impl Machine {
             health.report(Code::NoInotify.at("the host", cause, remedy));
         }
         self.planner.add_findings(health, now);
+        let scrub = self.planner.memory.record.journal_scrub.as_ref();
+        let of_first_boot = scrub.and_then(|scrub| first_boot::warning(scrub, now.wall));
+        for warning in of_first_boot.into_iter().chain(self.logged_secret.clone()) {
+            health.warn(warning);
+        }
         if self.planner.memory.reports {
             let warnings = self
                 .reporter

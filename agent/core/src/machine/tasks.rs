@@ -11,6 +11,8 @@ use crate::reconcile::{Action, Plan};
 pub enum Task {
     Act(Action),
     Save(File),
+    /// Its failure is only a warning.
+    ScrubJournal(Action),
     /// One of the updater's, whose failure is no fault of the node.
     Update(Action),
     /// Goes straight to another pass if the actions changed anything.

@@ -29,4 +29,6 @@ pub enum Action {
     RestartControl,
     /// Drops the agent's abandoned transactions, which may hold credentials.
     DropTransactions,
+    /// Appends the host's journal to this file, without the lines that hold settings, and empties it.
+    ScrubJournal(HostPath),
 }

@@ -35,7 +35,7 @@ pub use leftovers::note_new_user_data;
 pub use memory::{Memory, Saving};
 pub use own_node::access as node_access;
 pub use plan::{OwnNode, Plan};
-pub use record::{Owner, Record};
+pub use record::{JournalScrub, Owner, Record};
 pub use remote::{Pace, Remote};
 
 use crate::advice;

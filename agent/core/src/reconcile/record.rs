@@ -50,6 +50,15 @@ pub struct Record {
     /// Random, and never sent anywhere, so that nobody can test a guess against the node's seals.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seal_key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub journal_scrub: Option<JournalScrub>,
+}
+
+/// The one try at taking first-boot user-data out of the host's journal.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct JournalScrub {
+    pub at: Timestamp,
+    pub failure: Option<String>,
 }
 
 /// The machine to which the node's identity belongs.

@@ -47,6 +47,9 @@ pub struct Trial {
     /// What was at each path that only the new user-data writes.
     pub files: BTreeMap<String, Option<SavedFile>>,
     pub progress: Option<Progress>,
+    /// The guard's, which are told with the result.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub warnings: BTreeSet<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -108,7 +111,9 @@ impl Journal {
         self.tried.retain(|other| other != offer);
         self.tried.insert(0, offer.into());
         self.tried.truncate(OFFERS_KEPT);
-        self.last = Some(UpdateReport::new(offer, Some(outcome), reason));
+        let warnings = self.trial.iter().flat_map(|trial| &trial.warnings);
+        let reason = warnings.fold(reason.to_owned(), |all, next| format!("{all}; {next}"));
+        self.last = Some(UpdateReport::new(offer, Some(outcome), &reason));
         (self.is_still_offered, self.trial) = (true, None);
     }
 

@@ -166,6 +166,7 @@ pub fn consider(
         created,
         files: files_to_restore(&spec, &merged, present)?,
         progress: None,
+        warnings: BTreeSet::new(),
     };
     check_lifetimes(&trial, &spec, present)?;
     let to_rehearse = changes.keys().any(stops_pulls).then(|| spec.over(&merged));

@@ -154,8 +154,12 @@ impl FakeHost {
                 Some(result) => self.machine.answered(&call, result, now),
             }
         }
-        let is_shown =
-            |action: &&Action| !matches!(action, Action::Save(..) | Action::DropTransactions);
+        let is_shown = |action: &&Action| {
+            !matches!(
+                action,
+                Action::Save(..) | Action::DropTransactions | Action::ScrubJournal(_)
+            )
+        };
         Passed {
             actions: all_actions.iter().filter(is_shown).cloned().collect(),
             all_actions,

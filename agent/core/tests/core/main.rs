@@ -6,6 +6,7 @@ mod disk;
 mod enrolled;
 mod fake_host;
 mod fake_node;
+mod fake_transaction;
 mod fake_vault;
 mod formats;
 mod input;
@@ -20,6 +21,7 @@ mod scripts;
 mod sessions;
 mod stored;
 mod structure;
+mod transactions;
 
 /// The lives spend much of their time allocating.
 #[global_allocator]

@@ -1,7 +1,9 @@
 //! The host's files, reached only from inside its root.
 
+mod journal;
 pub mod lock;
 mod processes;
+mod programs;
 mod watch;
 mod write;
 
@@ -31,6 +33,8 @@ pub struct Host {
     root: OwnedFd,
     /// Who counts as root: on a node root itself, under `--host-root` whoever runs the agent.
     superuser: Owner,
+    /// Not a directory that `--host-root` names.
+    is_real: bool,
     pub watcher: Watcher,
 }
 
@@ -43,6 +47,7 @@ impl Host {
                 user: geteuid().as_raw(),
                 group: getegid().as_raw(),
             },
+            is_real: root == Path::new(crate::container::HOST_ROOT),
             watcher: Watcher::default(),
         })
     }

@@ -71,7 +71,14 @@ impl Host {
             .map_err(failed(&path, "synced"))
     }
 
-    fn unlink(&self, resolved: &HostPath) -> io::Result<()> {
+    /// Keeps the inode. The file is never empty, which would fail the migration of an OS update.
+    pub fn overwrite_in_place(&self, path: &HostPath, content: &[u8]) -> io::Result<()> {
+        let mut file = File::from(self.open_in_root(path, OFlag::O_WRONLY | OFlag::O_NONBLOCK)?);
+        file.write_all(content)?;
+        file.set_len(content.len() as u64)
+    }
+
+    pub(super) fn unlink(&self, resolved: &HostPath) -> io::Result<()> {
         let (directory, name) = self.directory_for(resolved)?;
         match unlinkat(&directory, &*name, UnlinkatFlags::NoRemoveDir) {
             Ok(()) | Err(Errno::ENOENT) => Ok(fsync(&directory)?),

@@ -79,6 +79,14 @@ impl Host {
         machine.write("/etc/os-release", "ID=bottlerocket\n");
         machine.write("/usr/bin/apiclient", "");
         fs::copy("/bin/busybox", machine.path("/usr/bin/busybox")).unwrap();
+        // The agent runs journalctl in the host's root, where the simulated one needs a shell.
+        let journalctl = machine.path("/usr/bin/journalctl");
+        fs::remove_file(&journalctl).unwrap();
+        fs::copy(hybrid_e2e::fixture_path("journalctl"), journalctl).unwrap();
+        fs::create_dir(machine.path("/bin")).unwrap();
+        for applet in ["/bin/sh", "/bin/cat", "/bin/mv"] {
+            std::os::unix::fs::symlink("/usr/bin/busybox", machine.path(applet)).unwrap();
+        }
         sh(&format!("mount -o remount,bind,ro {root}"));
 
         daemon(

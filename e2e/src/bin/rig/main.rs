@@ -12,6 +12,7 @@ mod ec2_front;
 mod enrollment;
 mod failures;
 mod interruptions;
+mod journald;
 mod kubelet_options;
 mod operator;
 mod plan_speed;
@@ -21,6 +22,7 @@ mod retirement;
 mod rollouts;
 mod site;
 mod status_speed;
+mod upgrade;
 mod users;
 mod vault;
 mod vms;
@@ -47,6 +49,8 @@ fn main() -> ExitCode {
         Some("status-speed") => Some(status_speed::run as fn()),
         Some("enrollment") => Some(enrollment::run as fn()),
         Some("drill") => Some(drill::run as fn()),
+        Some("upgrade") => Some(upgrade::run as fn()),
+        Some("journald") => Some(journald::run as fn()),
         Some("ec2") => Some(ec2::run as fn()),
         Some("vsphere") => Some(vsphere::run as fn()),
         _ => None,

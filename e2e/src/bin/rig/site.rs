@@ -24,6 +24,11 @@ pub struct Site {
 impl Site {
     /// `hybridctl` has only the rights that the docs list.
     pub fn start(certified: &[&str]) -> Self {
+        Self::start_with(certified, |_, _| {})
+    }
+
+    /// `prepare` is called for each machine before its first boot.
+    pub fn start_with(certified: &[&str], prepare: impl Fn(&mut Estate, &Machine)) -> Self {
         let plane = ControlPlane::start();
         grant_documented_roles(&plane.machine);
         let mut estate = Estate::new(&plane.machine, &["web-01"], certified);
@@ -42,6 +47,7 @@ impl Site {
                 .map(|name| ((*name).into(), plane.machine.neighbour().into())),
         );
         for (name, machine) in &machines {
+            prepare(&mut estate, machine);
             machine.boot(&estate.settings(name));
         }
         let site = Self {

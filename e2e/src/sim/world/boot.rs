@@ -30,6 +30,7 @@ impl World {
         let file: Value = toml::from_str(toml).map_err(|error| error.to_string())?;
         let settings = file.get("settings").ok_or("no settings table")?;
         let accepted = self.store.os.accept(settings)?;
+        self.store.log_patch(&accepted);
         self.store.live.extend(accepted);
         Ok(())
     }
@@ -64,6 +65,7 @@ impl World {
         for directory in IN_MEMORY.iter().chain(&ON_DISK) {
             fs::create_dir_all(self.path(directory)).unwrap();
         }
+        self.store.pending.make_directory();
         // One of the real host's absolute links.
         let _ = symlink("/run/lock", self.path("/var/lock"));
         write_now(&self.path("/sys/class/net/lo/mtu"), 0o444, b"1500\n");
@@ -72,6 +74,10 @@ impl World {
             0o600,
             format!("{}\n", self.bios_uuid).as_bytes(),
         );
+        self.start_journald();
+        if self.store.is_poisoned() {
+            return Err("the API cannot read its own settings".into());
+        }
         self.bring_up_network()?;
         self.generate()?;
         self.render(Service::ALL)
@@ -140,10 +146,13 @@ impl World {
         self.power_off();
         let _ = fs::remove_dir_all(&self.root);
         let public_roots = std::mem::take(&mut self.store.public_roots);
-        self.store = Datastore::new(Os {
-            variant: variant.into(),
-            version: version.into(),
-        });
+        self.store = Datastore::new(
+            Os {
+                variant: variant.into(),
+                version: version.into(),
+            },
+            &self.root,
+        );
         self.store.public_roots = public_roots;
         self.enabled_containers.clear();
         self.kubelet_restarts = 0;

@@ -9,6 +9,7 @@ pub mod commands;
 pub mod containers;
 pub mod control;
 pub mod datastore_files;
+pub mod journal;
 pub mod kubelet;
 pub mod network;
 pub mod operator_files;
@@ -53,6 +54,8 @@ pub struct World {
     /// The agent's.
     pub environment: BTreeMap<String, String>,
     pub store: Datastore,
+    /// A stream to a real journald, in place of the simulated one.
+    pub journald: Option<std::process::ChildStdin>,
     pub applier: Applier,
     pub control: Control,
     pub kubelet: Option<Kubelet>,
@@ -119,7 +122,8 @@ impl World {
             cloud: Cloud::default(),
             network: None,
             environment: BTreeMap::new(),
-            store: Datastore::new(os),
+            store: Datastore::new(os, &directory.join("host")),
+            journald: None,
             applier: Applier::default(),
             control: Control::default(),
             kubelet: None,
@@ -215,6 +219,8 @@ impl World {
         let commits = self.store.commits.len();
         self.sync_datastore();
         let response = self.store.answer(request);
+        self.forbid_logged_secrets(request);
+        self.flush_api_log();
         self.sync_datastore();
         if let Some((listener, commit)) =
             self.committed.as_ref().zip(self.store.commits.get(commits))

@@ -248,6 +248,10 @@ pub(crate) fn tables_of_some_variants() -> &'static BTreeMap<&'static str, &'sta
     &TABLES
 }
 
+pub(crate) fn has_key(path: &[&str]) -> bool {
+    !rows_at(path).is_empty()
+}
+
 pub(crate) fn is_base64(path: &[&str]) -> bool {
     let is_it = |row: &&Row| row.pattern.len() == path.len() && row.kind == Kind::Base64;
     rows_at(path).iter().any(is_it)

@@ -303,6 +303,13 @@ impl Program for Guard {
         }
     }
 
+    fn secret_was_logged(&mut self, warning: Finding) {
+        self.log(Level::Warning, &warning.to_string());
+        if let Some(trial) = &mut self.journal.trial {
+            trial.warnings.insert(warning.to_string());
+        }
+    }
+
     fn answered(&mut self, call: &Call, result: Result<Response, CallError>, now: Now) {
         self.calls.retain(|subject| *subject != call.subject());
         self.judge.answered(call, result, now);

@@ -8,6 +8,7 @@ mod clones;
 mod copied_by_hand;
 mod discovery;
 mod enrollment;
+mod first_boot;
 mod kubelet;
 mod leftovers;
 mod outage;

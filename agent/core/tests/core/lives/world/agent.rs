@@ -4,8 +4,9 @@ use super::updates::{CRASHING_IMAGE, GUARD, MISSING_IMAGE};
 use super::{Event, World};
 use crate::disk::CONTAINER;
 use crate::fake_host::finding;
+use crate::fake_transaction::FakeTransaction;
 use crate::lives::SECOND;
-use hybrid_core::bottlerocket::settings::CONTROL_ENABLED;
+use hybrid_core::bottlerocket::settings::{CONTROL_ENABLED, CREDENTIALS, Settings};
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::machine::{Action, Machine, Next, Now};
 use hybrid_core::network::Call;
@@ -24,6 +25,10 @@ pub struct Agent {
 
 /// The agent or its guard was killed.
 pub struct Killed;
+
+fn is_secret(key: &str) -> bool {
+    key == CREDENTIALS || key.ends_with(".user-data")
+}
 
 impl World {
     pub fn restart_agent(&mut self) {
@@ -155,11 +160,40 @@ impl World {
             action,
             Action::Commit(_) | Action::Reapply(_) | Action::Apply(_) | Action::RestartControl
         );
+        let action = &match action {
+            Action::Commit(changes) => match self.stage(changes, by)? {
+                Ok(committed) => Action::Commit(committed),
+                Err(why) => return Ok(Err(why)),
+            },
+            _ => action.clone(),
+        };
         let unanswered = is_change.then(|| self.faults.unanswered.pop()).flatten();
         if unanswered != Some(false) {
             self.carry_out(action, by, unanswered.is_none())?;
         }
         Ok(unanswered.map_or(Ok(()), |_| Err(finding(Code::ApiUnreachable))))
+    }
+
+    /// Runs the shipped transaction, and gives what its last step makes live.
+    fn stage(&mut self, changes: &Settings, by: &str) -> Result<Result<Settings, Finding>, Killed> {
+        let mut transaction = FakeTransaction::with(self.faults.pending_file.take());
+        transaction.kill_after = self.faults.kill_after.take();
+        let result = transaction.run(changes);
+        for (_, value) in changes.iter().filter(|(key, _)| is_secret(key)) {
+            let is_logged = value != "" && transaction.journal.contains(&value.to_string());
+            assert!(!is_logged, "a secret is in the journal");
+        }
+        if !transaction.files.is_empty() {
+            self.abandoned_transactions.insert(by.into());
+        }
+        self.has_unsaved_state |= result.is_none();
+        let result = result.ok_or(Killed)?;
+        self.faults.kill_after = transaction.kill_after;
+        Ok(result.map(|_| {
+            let committed = transaction.committed.unwrap();
+            assert!(committed == *changes, "neither the old value nor the new");
+            committed
+        }))
     }
 
     fn survive(&mut self) -> Result<(), Killed> {
@@ -199,6 +233,8 @@ impl World {
                 self.live.overlay(changes);
                 self.launch_apply(changes.keys());
             }
+            Action::DropTransactions => _ = self.abandoned_transactions.remove(by),
+            Action::ScrubJournal(_) => assert!(self.nodes.is_empty(), "a later journal is touched"),
             Action::Reapply(key) => self.launch_apply([*key].into_iter()),
             Action::RestartControl => self.launch_apply([CONTROL_ENABLED].into_iter()),
             Action::Save(path, data) => {

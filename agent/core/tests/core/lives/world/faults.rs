@@ -5,6 +5,7 @@ use super::cluster::Trouble;
 use super::updates::USER_DATA;
 use super::{Event, World};
 use crate::disk::CONTAINER;
+use crate::fake_transaction;
 use crate::lives::intent::{FATAL_MAX_PODS, Intent, UNTRUSTED};
 use crate::lives::{MINUTE, SECOND};
 use hybrid_core::bottlerocket::path::CONTROL_SSM_DIR;
@@ -17,6 +18,7 @@ enum Fault {
     ApiOutage,
     UnansweredChanges,
     FullDisk,
+    BadPendingFile,
     ControlRestart,
     Kill,
     KillBetweenSteps,
@@ -47,12 +49,13 @@ enum Fault {
     OtherOs,
 }
 
-const MILD: [Fault; 25] = [
+const MILD: [Fault; 26] = [
     LostApplies,
     SlowApplies,
     ApiOutage,
     UnansweredChanges,
     FullDisk,
+    BadPendingFile,
     ControlRestart,
     Kill,
     KillBetweenSteps,
@@ -102,6 +105,8 @@ pub struct Faults {
     pub reads_fail_until: u64,
     pub clock_error: i64,
     pub applies_to_lose: u32,
+    /// For the next commit.
+    pub pending_file: Option<fake_transaction::Trouble>,
     pub apply_delay: u64,
     pub call_delay: u64,
     /// How many more writes and commits the agent makes before it is killed.
@@ -124,6 +129,7 @@ impl Faults {
         reads_fail_until: 0,
         clock_error: 0,
         applies_to_lose: 0,
+        pending_file: None,
         apply_delay: 50,
         call_delay: 300,
         kill_after: None,
@@ -155,9 +161,14 @@ impl World {
             ApiOutage => self.faults.api_down_until = soon,
             UnansweredChanges => self.faults.unanswered = vec![self.rng.bool(), self.rng.bool()],
             FullDisk => self.faults.disk_full_until = soon,
+            BadPendingFile => {
+                use fake_transaction::Trouble::{Altered, Deleted, Torn, WriteFails};
+                let full = WriteFails(std::io::ErrorKind::StorageFull);
+                self.faults.pending_file = self.rng.choice([Torn, Altered, Deleted, full]);
+            }
             ControlRestart => self.restart_control(),
             Kill => self.restart_agent(),
-            KillBetweenSteps => self.faults.kill_after = Some(self.rng.u32(..12)),
+            KillBetweenSteps => self.faults.kill_after = Some(self.rng.u32(..20)),
             Reboot => self.reboot(),
             SlowCalls => self.faults.call_delay = 9 * SECOND,
             RefusedLookups => self.faults.lookups_refused_until = late,

@@ -95,6 +95,8 @@ pub struct World {
     pub has_unsaved_state: bool,
     /// When the agent committed each of kubelet's keys, under this user-data.
     pub put_backs: Vec<(u64, String)>,
+    /// The containers that have left a pending transaction, which may hold a secret.
+    pub abandoned_transactions: BTreeSet<String>,
     /// How many writes, commits and applies the agent has made.
     pub changes: usize,
     /// For each pair, since when AWS has told the agent that it refuses it.
@@ -145,6 +147,7 @@ impl World {
             kept: None,
             has_unsaved_state: false,
             put_backs: Vec::new(),
+            abandoned_transactions: BTreeSet::new(),
             changes: 0,
             refused_at: BTreeMap::new(),
             last_unanswered: None,
@@ -409,6 +412,7 @@ impl World {
                 .any(|top| path.starts_with(top))
         });
         self.updates.guard = None;
+        self.abandoned_transactions.clear();
         self.lose_unsynced_commits();
         ["aws", "kubernetes", "network", "motd", "container-registry"]
             .into_iter()

@@ -221,6 +221,10 @@ impl World {
     pub fn assert_converged(&mut self) {
         self.assert_no_trial_is_left();
         self.come_to_rest();
+        assert!(
+            self.abandoned_transactions.is_empty(),
+            "a transaction is left pending"
+        );
         let status = self.status();
         assert_eq!(status.state, State::Configured, "{status:#?}");
         let name = self.rightful_name().unwrap().to_owned();

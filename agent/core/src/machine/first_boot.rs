@@ -1,0 +1,66 @@
+//! Bottlerocket logs first-boot user-data before any agent runs. This decides whether the agent
+//! takes it out of the journal again, which it does once, before kubelet has credentials.
+
+use super::directory::Directory;
+use crate::bottlerocket::container::FIRST_BOOT_LOG;
+use crate::bottlerocket::host::{Observed, Seen};
+use crate::bottlerocket::kubelet::SERVING_CERTIFICATE;
+use crate::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
+use crate::bottlerocket::public::is_secret;
+use crate::bottlerocket::settings::{CONFIG, NODE_NAME, container_key};
+use crate::check::{Options, secrets_in};
+use crate::finding::{Code, Finding};
+use crate::names::is_instance_id;
+use crate::reconcile::{Action, JournalScrub};
+use jiff::{SignedDuration, Timestamp};
+
+/// Nothing that an operator does could end the warning, so time ends it.
+const WARNING_LASTS: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+/// For the first pass that has the host's settings.
+pub fn scrub(directory: &Directory, seen: &Observed, now: Timestamp) -> Option<Action> {
+    let is_due = directory.record.saved.journal_scrub.is_none()
+        && !may_have_joined(directory, seen)
+        && held_a_secret(directory, seen, now);
+    is_due.then(|| Action::ScrubJournal(directory.path(FIRST_BOOT_LOG)))
+}
+
+/// The journal of such a node is someone's history, and a log shipper may have read it already.
+fn may_have_joined(directory: &Directory, seen: &Observed) -> bool {
+    let has_run_before = directory.sources.last_valid.is_some();
+    // AWS's bootstrap container leaves these two.
+    let was_set_up = seen.host.is_link(&HostPath::known(AWS_CREDENTIALS))
+        || seen.settings.text(NODE_NAME).is_some_and(is_instance_id);
+    let serving_certificate = seen.host.file(&HostPath::known(SERVING_CERTIFICATE));
+    has_run_before || was_set_up || serving_certificate != Seen::Missing
+}
+
+fn held_a_secret(directory: &Directory, seen: &Observed, now: Timestamp) -> bool {
+    let live = seen.settings;
+    // Every node has these two, so what is in them decides.
+    let user_data = container_key(&directory.container, "user-data");
+    let is_on_every_node = |key: &str| key == CONFIG || key == user_data;
+    let options = Options {
+        os_version: seen.os.version(),
+        allow_unknown: false,
+        now,
+    };
+    let spec = directory.adopt(live, Some(seen.os), seen.host, now).spec;
+    // Any file may be a secret, and so may user-data that cannot be read.
+    spec.is_none_or(|spec| !spec.files.is_empty())
+        || !secrets_in::settings(live, &options).is_empty()
+        || live
+            .iter()
+            .any(|(key, value)| value != "" && is_secret(key, value) && !is_on_every_node(key))
+}
+
+pub fn warning(scrub: &JournalScrub, now: Timestamp) -> Option<Finding> {
+    let failure = scrub.failure.as_ref()?;
+    (now.duration_since(scrub.at) < WARNING_LASTS).then(|| {
+        Code::SecretLogged.at(
+            "the journal",
+            format!("it still holds the secrets of the first boot, since {failure}"),
+            "treat the journal and `logdog`'s archives as secret, or replace those secrets",
+        )
+    })
+}

@@ -12,6 +12,7 @@ pub mod cluster;
 mod compat;
 pub mod doctor;
 pub mod document;
+pub mod drain;
 mod enrollment;
 pub mod finding;
 pub mod fleet;

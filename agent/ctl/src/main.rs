@@ -4,6 +4,7 @@
 mod apply;
 mod check;
 mod cluster;
+mod drain;
 mod files;
 mod fleet;
 mod interrupts;

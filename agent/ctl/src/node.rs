@@ -2,7 +2,8 @@
 
 use crate::ssm::Arguments;
 use crate::ssm::instances::{list, remove};
-use crate::{cluster, retire};
+use crate::{cluster, output, retire};
+use anyhow::{anyhow, ensure};
 use hybrid_core::names::is_instance_id;
 
 #[derive(clap::Subcommand)]
@@ -16,7 +17,7 @@ pub enum Command {
         #[command(flatten)]
         cluster: cluster::Choice,
     },
-    /// Deregister machines from SSM, after asking
+    /// Deregister machines from SSM, after asking; a Ready node must be retired instead
     #[command(after_help = "Example:\n  hybridctl node remove mi-0123456789abcdef0")]
     Remove {
         /// The mi- IDs
@@ -25,9 +26,16 @@ pub enum Command {
         /// Do not ask
         #[arg(long, short)]
         yes: bool,
+        /// Do not ask the cluster whether they are Ready nodes; for a cluster that no longer exists
+        #[arg(long, conflicts_with_all = ["kubeconfig", "context"])]
+        without_cluster: bool,
+        #[command(flatten)]
+        cluster: cluster::Choice,
     },
     /// Drain nodes, delete their Nodes and deregister them from SSM, after asking
-    #[command(after_help = "Example:\n  hybridctl node retire fleet.yaml db-01 db-02")]
+    #[command(
+        after_help = "Example:\n  hybridctl node retire fleet.yaml db-01 db-02\n\nIf it stops, it uncordons the nodes that are left and exits 1. Run it again to finish."
+    )]
     Retire(retire::Arguments),
 }
 
@@ -37,6 +45,30 @@ fn instance_id(text: &str) -> Result<String, &'static str> {
         .ok_or("give an ID such as mi-0123456789abcdef0")
 }
 
+/// A node that is deregistered loses its credentials with its pods still on it.
+async fn refuse_ready(ids: &[String], cluster: &cluster::Choice) -> anyhow::Result<()> {
+    let nodes = cluster.nodes_if_any().await.map_err(|error| {
+        anyhow!("nothing was removed, since these may be Ready nodes: {error}. If their cluster no longer exists, give --without-cluster")
+    })?;
+    let Some(nodes) = nodes else {
+        output::note(
+            "There is no kubeconfig, so no cluster was asked whether these are Ready nodes.",
+        );
+        return Ok(());
+    };
+    let ready = nodes
+        .iter()
+        .filter(|node| node.is_ready())
+        .map(cluster::Node::name);
+    let ready = Vec::from_iter(ready.filter(|name| ids.iter().any(|id| id == name)));
+    ensure!(
+        ready.is_empty(),
+        "nothing was removed, since a Ready node must be drained first; run `hybridctl node retire FLEET.yaml {}`",
+        ready.join(" ")
+    );
+    Ok(())
+}
+
 pub fn run(Arguments { command, account }: Arguments<Command>) -> anyhow::Result<()> {
     crate::block_on(async {
         match command {
@@ -44,7 +76,17 @@ pub fn run(Arguments { command, account }: Arguments<Command>) -> anyhow::Result
                 activation,
                 cluster,
             } => list(activation, &cluster, &account.session().await?).await,
-            Command::Remove { ids, yes } => remove(&ids, yes, &account.session().await?).await,
+            Command::Remove {
+                ids,
+                yes,
+                without_cluster,
+                cluster,
+            } => {
+                if !without_cluster {
+                    refuse_ready(&ids, &cluster).await?;
+                }
+                remove(&ids, yes, &account.session().await?).await
+            }
             Command::Retire(arguments) => retire::run(&arguments, account).await,
         }
     })

@@ -117,7 +117,7 @@ impl Cloud {
         })
     }
 
-    /// This cluster runs no pods.
+    /// This cluster runs no pods, and has no volumes.
     fn answer_administrator(&mut self, request: &Request) -> Result<Value, u16> {
         let name = request.path().strip_prefix("/api/v1/nodes/");
         Ok(match (&*request.method, request.path(), name) {
@@ -135,7 +135,16 @@ impl Cloud {
                 let next = (start + PAGE < self.nodes.len()).then(|| (start + PAGE).to_string());
                 json!({"metadata": {"continue": next}, "items": Vec::from_iter(items)})
             }
-            ("GET", "/api/v1/pods", _) => json!({"metadata": {}, "items": []}),
+            (
+                "GET",
+                "/api/v1/pods"
+                | "/api/v1/persistentvolumes"
+                | "/apis/storage.k8s.io/v1/volumeattachments",
+                _,
+            ) => json!({"metadata": {}, "items": []}),
+            ("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", _) => {
+                json!({"status": {"allowed": true}})
+            }
             ("GET", _, Some(name)) => self.node_object(name).ok_or(404_u16)?,
             ("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", _) => {
                 json!({"status": {"userInfo": {"username": "admin"}}})

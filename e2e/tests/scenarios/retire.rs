@@ -1,5 +1,7 @@
 //! `hybridctl node retire`, and the names in `node list`. The cluster rig has pods to drain.
 
+mod beside_apply;
+
 use crate::desk::Desk;
 use crate::support::*;
 use hybrid_e2e::cloud::OPERATOR;
@@ -103,6 +105,62 @@ fn a_refused_deregistration_says_how_to_finish() {
         code == 1 && output.contains(&format!("hybridctl node remove {id}")),
         "{output}"
     );
+    let (code, output) = desk.node("retire fleet.yaml web --yes");
+    assert_eq!((code, desk.counts()), (0, (0, 0)), "{output}");
+}
+
+#[test]
+fn an_unfinished_run_never_vouches_for_a_new_machine_of_the_same_name() {
+    let desk = Desk::new(&["web"], &[]);
+    desk.add_instance((PIN, "web"));
+    refuse_a_deregistration(&desk);
+    assert_eq!(desk.node("retire fleet.yaml web --yes").0, 1);
+    let new = desk.add_instance((NAME, "web"));
+    let (code, output) = desk.node("retire fleet.yaml web --yes");
+    assert!(code == 78 && output.contains(&new), "{output}");
+}
+
+#[test]
+fn a_member_with_no_node_stops_nothing_and_is_not_called_retired() {
+    let desk = Desk::new(&[], &["db-1", "db-2"]);
+    desk.add("db-2", &[], json!({}));
+    let (code, output) = desk.node("retire fleet.yaml --pool db --yes");
+    assert_eq!((code, desk.counts()), (0, (0, 0)), "{output}");
+    assert!(output.contains("db-1 has no Node to retire"), "{output}");
+}
+
+#[test]
+fn no_machine_is_removed_unless_the_cluster_shows_that_none_is_a_ready_node() {
+    let desk = Desk::new(&[], &[]);
+    let [first, second] = ["a", "b"].map(|name| desk.add_instance((PIN, name)));
+    let remove = |more: &str| desk.node(&format!("remove --yes --region us-west-2 {more}"));
+    desk.machine.world().cloud.nodes.remove(&first);
+    let (code, output) = remove(&format!("{first} {second}"));
+    assert_eq!((code, desk.counts()), (1, (1, 2)), "{output}");
+    assert!(output.contains(&format!("node retire FLEET.yaml {second}`")));
+
+    desk.machine.world().network().cluster_fault = Some(hybrid_e2e::sim::ClusterFault::Down);
+    let (code, output) = remove(&first);
+    assert!(
+        code == 1 && output.contains("--without-cluster"),
+        "{output}"
+    );
+    let (code, output) = remove(&format!("{first} --without-cluster"));
+    assert_eq!((code, desk.counts()), (0, (1, 1)), "{output}");
+}
+
+#[test]
+fn the_drain_key_is_checked_and_reaches_no_node() {
+    let folder = |drain: &str| crate::folder::Folder::with_pool(&format!("drain: {drain}"));
+    folder("{deleteLocalData: perhaps}").refuses("true or false");
+    folder("{deleteLocalDate: true}").refuses("did you mean `deleteLocalData`");
+    folder("true").refuses("a map");
+    let [with, without] = ["{deleteLocalData: true}", "null"].map(|drain| {
+        let folder = folder(drain);
+        folder.renders();
+        folder.output()
+    });
+    assert_eq!(with, without);
 }
 
 #[test]
@@ -166,6 +224,7 @@ fn the_json_lists_the_nodes_that_went_before_a_failure() {
 fn each_machine_that_cannot_be_removed_has_its_reason() {
     let desk = Desk::new(&[], &[]);
     let ids = ["a", "b"].map(|name| desk.add_instance((PIN, name)));
+    desk.machine.world().cloud.kubelet_posts = false;
     ids.iter().for_each(|_| refuse_a_deregistration(&desk));
     let (code, output) = desk.node(&format!(
         "remove {} --yes --region us-west-2",

@@ -5,10 +5,12 @@ use crate::document::tree::{Element, Value};
 use crate::finding::{Code, Findings};
 
 pub const NODE_CONFIG_KEYS: [&str; 5] = ["cluster", "containerd", "hybrid", "instance", "kubelet"];
-const OWN_KEYS: [&str; 12] = [
+pub const DELETE_LOCAL_DATA: &str = "deleteLocalData";
+const OWN_KEYS: [&str; 13] = [
     "admin",
     "agent",
     "caBundleFiles",
+    "drain",
     "image",
     "labels",
     "network",
@@ -25,6 +27,11 @@ pub fn check_keys(layer: &Element, more: &[&str], findings: &mut Findings) {
     let mut known = [&NODE_CONFIG_KEYS[..], &OWN_KEYS, more].concat();
     known.sort_unstable();
     layer.allow_keys(&known, findings);
+    // No setting is made from it, so nothing later would find a mistake in it.
+    if let Some(drain) = layer.get("drain") {
+        drain.allow_keys(&[DELETE_LOCAL_DATA], findings);
+        drain.flag(DELETE_LOCAL_DATA, findings);
+    }
 }
 
 /// Tables merge, and lists replace.

@@ -1,6 +1,7 @@
 //! Who a fleet's nodes are, and where to find them. This opens no secret and checks no setting, so a
 //! certificate that has expired in the repository hides no running node.
 
+use super::layer::DELETE_LOCAL_DATA;
 use super::secrets::{self, Secrets};
 use super::tally::Tally;
 use super::{Fleet, Pool, Selection, documents};
@@ -26,6 +27,8 @@ pub struct Member {
     /// The name that its certificate proves. `None` under SSM, which chooses the name.
     pub node_name: Option<String>,
     pub reports: bool,
+    /// A drain may evict its pods that have no controller, or an `emptyDir`.
+    pub deletes_local_data: bool,
 }
 
 impl Fleet<'_> {
@@ -122,6 +125,10 @@ impl Fleet<'_> {
                 .get("agent")
                 .and_then(|options| options.flag("report", findings))
                 != Some(false),
+            deletes_local_data: layer
+                .get("drain")
+                .and_then(|drain| drain.flag(DELETE_LOCAL_DATA, findings))
+                == Some(true),
         })
     }
 }

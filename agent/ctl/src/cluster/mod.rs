@@ -1,10 +1,13 @@
 //! The Kubernetes cluster that a kubeconfig leads to.
 
+pub mod cordon;
+pub mod lock;
 pub mod names;
 mod node;
 pub mod objects;
-mod pages;
+pub mod pages;
 mod record;
+pub mod rights;
 mod sameness;
 
 pub use node::{Gone, Node};
@@ -13,13 +16,14 @@ pub use record::Record;
 use crate::output;
 use anyhow::{Context, anyhow};
 use hybrid_core::fleet::Member;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
+const ASK_FOR_RIGHTS: &str = "ask for the RBAC rules that docs/status.md lists for this command";
 const PATIENCE: Duration = Duration::from_secs(30);
 /// For a command that can do without the cluster.
 const SHORT_PATIENCE: Duration = Duration::from_secs(10);
@@ -43,7 +47,7 @@ impl Choice {
             .map_or_else(Kubeconfig::read, Kubeconfig::read_from);
         read.map_err(|error| match error {
             // The parser would quote the lines around the mistake, and one may hold a token.
-            kube::config::KubeconfigError::Parse(_) => {
+            KubeconfigError::Parse(_) => {
                 anyhow!("the kubeconfig is not valid; `kubectl config view` says where")
             }
             other => anyhow!("{other}; give --kubeconfig, or run `aws eks update-kubeconfig`"),
@@ -76,10 +80,13 @@ impl Choice {
         Ok((client, nodes))
     }
 
-    /// The fleet name of each Node, as far as it can be had. An operator with no kubeconfig hears nothing of it.
-    pub async fn fleet_names(&self) -> BTreeMap<String, String> {
-        if self.kubeconfig.is_none() && self.context.is_none() && self.file().is_err() {
-            return BTreeMap::new();
+    /// Every Node, for a command that has no fleet file. `None` for an operator with no kubeconfig.
+    pub async fn nodes_if_any(&self) -> anyhow::Result<Option<Vec<Node>>> {
+        let has_none = self.kubeconfig.is_none()
+            && self.context.is_none()
+            && Kubeconfig::read().is_err_and(|error| !matches!(error, KubeconfigError::Parse(_)));
+        if has_none {
+            return Ok(None);
         }
         let list = async {
             Node::list(
@@ -87,13 +94,17 @@ impl Choice {
             )
             .await
         };
-        let listed = tokio::time::timeout(SHORT_PATIENCE, list)
-            .await
-            .context("the cluster does not answer");
-        let nodes = listed.flatten().unwrap_or_else(|error| {
+        let listed = tokio::time::timeout(SHORT_PATIENCE, list).await;
+        listed.context("the cluster does not answer")?.map(Some)
+    }
+
+    /// The fleet name of each Node, as far as it can be had.
+    pub async fn fleet_names(&self) -> BTreeMap<String, String> {
+        let nodes = self.nodes_if_any().await.unwrap_or_else(|error| {
             output::note(format_args!("Fleet names are left out: {error}"));
-            Vec::new()
+            None
         });
+        let nodes = nodes.unwrap_or_default();
         let pinned = BTreeSet::from_iter(nodes.iter().filter_map(names::pin));
         let named = |node: &Node| {
             let claim = names::claim(node).filter(|name| !pinned.contains(name));
@@ -103,6 +114,31 @@ impl Choice {
     }
 }
 
+/// A request that failed, in the operator's words.
+#[derive(Debug)]
+struct Failure {
+    text: String,
+    status: Option<u16>,
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl Error for Failure {}
+
+/// The HTTP status behind an error from [`failed`].
+pub fn status_of(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Failure>()?.status
+}
+
+/// Whether the same request is bound to fail again.
+pub fn is_lasting(error: &anyhow::Error) -> bool {
+    error.is::<Gone>() || matches!(status_of(error), Some(401 | 403))
+}
+
 /// `what` follows "cannot".
 pub fn failed(what: &str) -> impl Fn(kube::Error) -> anyhow::Error {
     move |error| {
@@ -110,7 +146,7 @@ pub fn failed(what: &str) -> impl Fn(kube::Error) -> anyhow::Error {
         let (cause, remedy) = match &error {
             kube::Error::Api(status) => {
                 let remedy = if status.code == 403 {
-                    "ask for the RBAC rules that docs/status.md lists for this command"
+                    ASK_FOR_RIGHTS
                 } else {
                     login
                 };
@@ -125,7 +161,13 @@ pub fn failed(what: &str) -> impl Fn(kube::Error) -> anyhow::Error {
             }
             _ => (causes(&error).last().unwrap_or(&error).to_string(), login),
         };
-        anyhow!("cannot {what}: {}; {remedy}", output::inert(&cause))
+        anyhow::Error::new(Failure {
+            text: format!("cannot {what}: {}; {remedy}", output::inert(&cause)),
+            status: match error {
+                kube::Error::Api(status) => Some(status.code),
+                _ => None,
+            },
+        })
     }
 }
 

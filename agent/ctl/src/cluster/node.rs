@@ -7,9 +7,12 @@ use hybrid_core::update::Outline;
 use kube::Client;
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::core::Request;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use std::collections::BTreeMap;
+
+/// The name under which the API server notes which fields we wrote.
+const MANAGER: &str = "hybridctl";
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -28,6 +31,24 @@ struct Metadata {
     version: String,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
+    #[serde(rename = "managedFields")]
+    writers: Vec<Writer>,
+}
+
+/// Who last wrote which fields.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Writer {
+    manager: String,
+    #[serde(rename = "fieldsV1")]
+    fields: Fields,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    #[serde(rename = "f:spec")]
+    spec: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -45,6 +66,13 @@ struct Status {
     conditions: Vec<Entry>,
     addresses: Vec<Entry>,
     node_info: Info,
+    volumes_attached: Vec<Attached>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Attached {
+    name: String,
 }
 
 /// A condition with its status, or an address.
@@ -110,6 +138,10 @@ impl Node {
         Outline::read(self.annotation(SETTINGS_ANNOTATION)?).filter(Outline::takes_updates)
     }
 
+    pub fn labels(&self) -> &BTreeMap<String, String> {
+        &self.metadata.labels
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         self.metadata.labels.get(key).map(String::as_str)
     }
@@ -136,6 +168,17 @@ impl Node {
 
     pub fn is_cordoned(&self) -> bool {
         self.spec.unschedulable
+    }
+
+    pub fn is_cordoned_by_another_program(&self) -> bool {
+        self.metadata.writers.iter().any(|writer| {
+            writer.manager != MANAGER && writer.fields.spec.contains_key("f:unschedulable")
+        })
+    }
+
+    pub fn attached_volumes(&self) -> impl Iterator<Item = &str> {
+        let attached = self.status.volumes_attached.iter();
+        attached.map(|volume| &*volume.name)
     }
 
     pub fn address(&self) -> Option<&str> {
@@ -179,11 +222,11 @@ impl Node {
         what: &str,
     ) -> anyhow::Result<Self> {
         patch["metadata"]["uid"] = self.metadata.uid.clone().into();
-        let request = nodes().patch(
-            self.name(),
-            &PatchParams::default(),
-            &Patch::Strategic(patch),
-        )?;
+        let params = PatchParams {
+            field_manager: Some(MANAGER.into()),
+            ..PatchParams::default()
+        };
+        let request = nodes().patch(self.name(), &params, &Patch::Strategic(patch))?;
         client.request(request).await.map_err(failed(what))
     }
 

@@ -1,4 +1,4 @@
-//! The objects that `apply` keeps in its own namespace.
+//! The objects that `hybridctl` keeps in its own namespace.
 
 use super::{Node, failed};
 use hybrid_core::kubernetes::NAMESPACE;
@@ -19,6 +19,10 @@ pub struct Kind {
 pub const SECRET: Kind = Kind {
     version: "v1",
     name: "Secret",
+};
+pub const CONFIG_MAP: Kind = Kind {
+    version: "v1",
+    name: "ConfigMap",
 };
 pub const ROLE: Kind = Kind {
     version: "rbac.authorization.k8s.io/v1",

@@ -1,19 +1,38 @@
 //! `hybridctl node retire`.
 
 mod choice;
-mod drain;
+mod receipt;
+mod run;
 
-use crate::cluster::{self, Node, names};
+use crate::cluster::lock::Lock;
+use crate::cluster::rights::{self, Rule};
+use crate::drain::Target;
 use crate::interrupts::Interrupts;
-use crate::ssm::{self, Account};
-use crate::{Invalid, fleet, output};
-use anyhow::{Context, anyhow};
-use hybrid_core::finding::Findings;
-use hybrid_core::fleet::{Member, Selection};
+use crate::ssm::Account;
+use crate::{cluster, fleet, output};
+use anyhow::anyhow;
+use choice::{Chosen, Directory};
+use hybrid_core::drain::Terms;
 use hybrid_core::names::is_instance_id;
-use kube::Client;
-use serde_json::json;
+use receipt::Receipt;
+use run::Run;
 use std::path::PathBuf;
+use std::time::Duration;
+
+/// As docs/status.md lists them.
+const RIGHTS: [Rule; 7] = [
+    Rule::everywhere("", "nodes", &["get", "list", "patch", "delete"]),
+    Rule::everywhere("", "pods", &["list", "delete"]),
+    Rule::everywhere("", "pods/eviction", &["create"]),
+    Rule::everywhere("", "persistentvolumes", &["list"]),
+    Rule::everywhere("storage.k8s.io", "volumeattachments", &["list"]),
+    Rule::in_own_namespace(
+        "coordination.k8s.io",
+        "leases",
+        &["get", "create", "update"],
+    ),
+    Rule::in_own_namespace("", "configmaps", &["list", "create", "update", "delete"]),
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,7 +45,13 @@ pub struct Arguments {
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
-    /// How long to wait for each node's pods to leave, before giving up
+    /// Their VMs are powered off: remove their pods at once, past any disruption budget
+    #[arg(long)]
+    dead: bool,
+    /// Give up pods with no controller, emptyDir files, and the local PersistentVolumes of each NAME
+    #[arg(long)]
+    delete_local_data: bool,
+    /// How long to wait for the lock, for a trial, and for each node's pods and volumes to leave
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = crate::times::duration)]
     timeout: jiff::SignedDuration,
     #[command(flatten)]
@@ -35,154 +60,98 @@ pub struct Arguments {
     cluster: cluster::Choice,
 }
 
+impl Arguments {
+    fn target<'a>(&self, chosen: &Chosen<'a>) -> Option<Target<'a>> {
+        Some(Target {
+            title: chosen.title(),
+            node: chosen.node?,
+            terms: Terms {
+                is_vm_to_go: true,
+                is_dead: self.dead,
+                flag_deletes_local_data: self.delete_local_data,
+                file_deletes_local_data: chosen
+                    .member
+                    .is_some_and(|member| member.deletes_local_data),
+                is_named: !self.names.is_empty(),
+                timeout: self.timeout.unsigned_abs(),
+            },
+        })
+    }
+
+    fn ask(&self, chosen: &[Chosen]) -> anyhow::Result<()> {
+        let each = Vec::from_iter(chosen.iter().map(Chosen::title)).join(", ");
+        let pods = match self.dead {
+            true => "Their VMs must be off, since their pods start elsewhere at once.",
+            false => "Their pods are evicted.",
+        };
+        let data = match self.delete_local_data {
+            true => " Their local data is lost.",
+            false => "",
+        };
+        output::confirm(&format!("Retire {each}? {pods}{data}"), "removed")
+    }
+}
+
 pub async fn run(arguments: &Arguments, mut account: Account) -> anyhow::Result<()> {
     let members = fleet::roster(&arguments.fleet, &arguments.narrowing.selection())?;
+    let selected = || members.iter().filter(|member| member.is_selected);
     let (client, nodes) = arguments.cluster.open(&members).await?;
+    rights::require(&client, &RIGHTS).await?;
     let mut names = arguments.names.clone();
     if names.is_empty() {
-        names.extend(
-            members
-                .iter()
-                .filter(|its| its.is_selected)
-                .map(|its| its.name.clone()),
-        );
+        names.extend(selected().map(|member| member.name.clone()));
     }
-    let chosen = choose(&names, &members, &nodes, &arguments.narrowing.selection())?;
-    let region = members
-        .iter()
-        .find(|its| its.is_selected)
-        .map(|its| its.cluster.region.clone());
+    let receipts = Receipt::list(&client).await?;
+    let chosen = Directory::new(&members, &nodes, receipts).choose(&names)?;
+    let region = selected()
+        .next()
+        .map(|member| member.cluster.region.clone());
     account.region = account.region.or(region);
     let is_json = account.json;
-    let session = match chosen.iter().any(|(_, node)| is_instance_id(node.name())) {
+    let session = match chosen
+        .iter()
+        .filter_map(Chosen::node_name)
+        .any(is_instance_id)
+    {
         true => Some(account.session().await?),
         false => None,
     };
     if !arguments.yes {
-        let each = Vec::from_iter(chosen.iter().map(|(name, node)| titled(name, node))).join(", ");
-        output::confirm(
-            &format!("Retire {each}? Their pods are evicted, and lose any local data."),
-            "removed",
-        )?;
+        arguments.ask(&chosen)?;
     }
-    // One listener for all, or a Ctrl-C between two nodes would be lost.
-    let mut interrupts = Interrupts::listen()?;
-    let mut rows = Vec::new();
-    let retire_all = async {
-        for (name, node) in chosen {
-            output::note(format_args!("Retiring {}", titled(name, node)));
-            remove(&client, node, arguments, &mut interrupts).await?;
-            let id = node.name();
-            let mut left = vec!["delete its VM".to_owned()];
-            left.extend(match session.as_ref().filter(|_| is_instance_id(id)) {
-                Some(session) => deregister(id, session).await?,
-                None if node.report().is_some_and(|its| its.renewal.is_some()) => {
-                    Some("disable its entity in Vault".into())
-                }
-                None => Some("revoke its certificate".into()),
-            });
-            if members.iter().any(|its| its.name == name) {
-                left.push("take it out of the fleet file".into());
-            }
-            if !is_json {
-                output::print(format_args!(
-                    "{name} is retired. Left to do: {}.",
-                    left.join(", ")
-                ));
-            }
-            rows.push(json!({"name": name, "node_name": id, "left_to_do": left}));
-        }
-        Ok(())
+    let targets = Vec::from_iter(chosen.iter().map(|chosen| arguments.target(chosen)));
+    let mut run = Run {
+        client: &client,
+        nodes: chosen.into_iter().zip(targets).collect(),
+        session,
+        is_json,
+        rows: Vec::new(),
     };
-    let result = retire_all.await;
+    let result = under_lock(&mut run, arguments.timeout.unsigned_abs()).await;
     // A script must learn of the nodes that are gone, even if a later one failed.
-    if is_json && !rows.is_empty() {
-        output::rows(rows, &[], true);
+    if is_json && !run.rows.is_empty() {
+        output::rows(run.rows, &[], true);
     }
     result
 }
 
-/// Gives what is left to do, if SSM does not know the machine.
-async fn deregister(id: &str, session: &ssm::Session) -> anyhow::Result<Option<String>> {
-    let region = &session.region;
-    let result = ssm::instances::deregister(id, session)
-        .await
-        .with_context(|| {
-            format!(
-                "the Node is deleted, so finish with `hybridctl node remove {id} --region {region}`"
-            )
-        })?;
-    Ok((result == ssm::instances::NOT_REGISTERED).then(|| {
-        format!("check that {id} is deregistered (this account has no such machine in {region})")
-    }))
-}
-
-fn titled(name: &str, node: &Node) -> String {
-    if name == node.name() {
-        name.into()
-    } else {
-        format!("{name} ({})", node.name())
-    }
-}
-
-/// Every name must be good before any node is touched.
-fn choose<'a>(
-    given: &'a [String],
-    members: &'a [Member],
-    nodes: &'a [Node],
-    selection: &Selection,
-) -> Result<Vec<(&'a str, &'a Node)>, Invalid> {
-    let (index, mut findings) = (names::Index::new(members, nodes), Findings::default());
-    let mut chosen: Vec<(&str, &Node)> = Vec::new();
-    for name in given {
-        if !selection.is_whole()
-            && members
-                .iter()
-                .any(|its| its.name == *name && !its.is_selected)
-        {
-            findings.error(hybrid_core::finding::Code::BadName.at(
-                name,
-                "--site, --pool or --node leaves this node out",
-                "leave out the flag, or the name",
-            ));
-        } else if let Some(node) = findings.keep(choice::node_named(name, members, &index, nodes))
-            && chosen.iter().all(|(_, other)| other.name() != node.name())
-        {
-            chosen.push((name, node));
-        }
-    }
-    if findings.errors.is_empty() {
-        Ok(chosen)
-    } else {
-        Err(Invalid(findings))
-    }
-}
-
-/// Drains and deletes the Node, or else leaves it as schedulable as it was.
-async fn remove(
-    client: &Client,
-    node: &Node,
-    arguments: &Arguments,
-    interrupts: &mut Interrupts,
-) -> anyhow::Result<()> {
-    let name = node.name();
-    drain::set_cordon(client, node, true).await?;
-    let removal = async {
-        drain::drain(client, node, arguments.timeout.unsigned_abs()).await?;
-        node.delete(client).await
+async fn under_lock(run: &mut Run<'_>, patience: Duration) -> anyhow::Result<()> {
+    let (client, mut interrupts) = (run.client, Interrupts::listen()?);
+    let mut lock = interrupts
+        .during(Lock::take_within(client, patience))
+        .await??;
+    let work = async {
+        let result = run.retire_all(&mut interrupts).await;
+        run.tidy_up().await;
+        result
     };
-    let result = tokio::select! { biased; () = interrupts.next() => Err(anyhow!("interrupted")), result = removal => result, };
-    let Err(why) = result else {
-        return Ok(());
+    let result = tokio::select! {
+        result = work => result,
+        // The cordons may be the new holder's by now.
+        () = lock.keep(client) => Err(anyhow!(
+            "the lock is lost, since the cluster did not answer or another hybridctl took it; the nodes that are left stay cordoned until you run this again"
+        )),
     };
-    let state = match node.is_cordoned() {
-        true => "stays cordoned, as it was".into(),
-        false => drain::set_cordon(client, node, false).await.map_or_else(
-            |error| format!("is still cordoned ({error})"),
-            |()| "is uncordoned".into(),
-        ),
-    };
-    Err(anyhow!(
-        "{name} is not retired, and {state}: {why}. Mend that or give a longer --timeout, and run this again."
-    ))
+    lock.release(client).await;
+    result
 }

@@ -42,6 +42,7 @@ fn main() -> ExitCode {
         Some("cluster") => Some(cluster::run as fn()),
         Some("kubelet-options") => Some(kubelet_options::run as fn()),
         Some("reports") => Some(reports::run as fn()),
+        Some("retirement") => Some(retirement::run as fn()),
         Some("rollouts") => Some(rollouts::run as fn()),
         Some("failures") => Some(failures::run as fn()),
         Some("interruptions") => Some(interruptions::run as fn()),

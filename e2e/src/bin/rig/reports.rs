@@ -31,7 +31,6 @@ pub fn run() {
     let original = certified(&plane, "db-01", YEAR, "hybrid-agent");
     each_state(&plane);
     a_clone_gives_way(&original);
-    crate::retirement::run(&plane.machine, &name);
 }
 
 fn condition(node: &str, kind: &str) -> Value {

@@ -41,10 +41,7 @@ pub fn grant_documented_roles(machine: &Machine) {
         sh(&format!(
             "kubectl create clusterrolebinding {user} --clusterrole {user} --user {user}"
         ));
-        if ["plan", "apply"]
-            .iter()
-            .any(|command| user.ends_with(command))
-        {
+        if !user.ends_with("status") {
             sh(&format!(
                 "kubectl create rolebinding {user} -n hybrid-system --role {user} --user {user}"
             ));

@@ -1,0 +1,63 @@
+//! Asks the cluster to remove one pod.
+
+use crate::cluster::failed;
+use crate::cluster::rights::{self, Rule};
+use crate::output::inert;
+use hybrid_core::drain::{Pod, Removal};
+use kube::Client;
+use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::core::Request;
+use serde_json::json;
+
+const RIGHTS: [Rule; 2] = [
+    Rule::everywhere("", "pods/eviction", &["create"]),
+    Rule::everywhere("", "pods", &["delete"]),
+];
+
+/// The inner error is a refusal that may pass.
+pub async fn remove(
+    client: &Client,
+    pod: &Pod,
+    removal: Removal,
+) -> anyhow::Result<Result<(), String>> {
+    let pods = Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace));
+    // A StatefulSet's next pod has the same name, on another node.
+    let mut options = DeleteParams::default().preconditions(Preconditions {
+        uid: Some(pod.uid.clone()),
+        resource_version: None,
+    });
+    options.grace_period_seconds = (removal == Removal::Force).then_some(0);
+    let request = if removal == Removal::Evict {
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options});
+        let body = eviction.to_string().into();
+        pods.create_subresource("eviction", &pod.name, &PostParams::default(), body)?
+    } else {
+        pods.delete(&pod.name, &options)?
+    };
+    let failure = |error| failed(&format!("remove {pod}"))(error);
+    match client.request_text(request).await {
+        Ok(_) => Ok(Ok(())),
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(Ok(())),
+        Err(kube::Error::Api(status)) if is_denial(client, status.code).await => {
+            Err(failure(kube::Error::Api(status)))
+        }
+        Err(kube::Error::Api(status)) => {
+            // Only the cause names the budget.
+            let mut causes = status.details.iter().flat_map(|details| &details.causes);
+            let why = causes
+                .next()
+                .map_or(&status.message, |cause| &cause.message);
+            Ok(Err(inert(why)))
+        }
+        Err(error) => Ok(Err(failure(error).to_string())),
+    }
+}
+
+/// A webhook, and a namespace that is being deleted, answer 403 too.
+async fn is_denial(client: &Client, code: u16) -> bool {
+    let lacks_a_right = async {
+        let missing = rights::missing(client, &RIGHTS).await;
+        missing.is_ok_and(|missing| !missing.is_empty())
+    };
+    code == 401 || (code == 403 && lacks_a_right.await)
+}

@@ -1,0 +1,152 @@
+//! Reads what a drain must know from the cluster, as the core's plain types.
+
+use crate::cluster::{Node, pages};
+use hybrid_core::drain::{Labels, NAME_FIELD, Owner, Pod, Requirement, Seen, Volume};
+use k8s_openapi::api::core::v1 as api;
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::api::ListParams;
+use kube::core::Request;
+use kube::{Client, ResourceExt};
+
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
+/// What is the same for every node.
+pub struct Survey {
+    volumes: Vec<Volume>,
+    attachments: Vec<VolumeAttachment>,
+    staying: Vec<Labels>,
+}
+
+impl Survey {
+    pub fn new(staying: &[&Node]) -> Self {
+        Self {
+            volumes: Vec::new(),
+            attachments: Vec::new(),
+            staying: staying.iter().map(|node| labels(node)).collect(),
+        }
+    }
+
+    pub async fn read_volumes(&mut self, client: &Client) -> anyhow::Result<()> {
+        let request = Request::new("/api/v1/persistentvolumes");
+        let what = "list the PersistentVolumes";
+        let listed = pages::list(client, &request, ListParams::default(), what).await?;
+        self.volumes = listed.into_iter().map(volume).collect();
+        Ok(())
+    }
+
+    /// A volume leaves the Node's status before it is detached, and its VolumeAttachment only after.
+    pub async fn read_attachments(&mut self, client: &Client) -> anyhow::Result<()> {
+        let request = Request::new("/apis/storage.k8s.io/v1/volumeattachments");
+        let what = "list the VolumeAttachments";
+        self.attachments = pages::list(client, &request, ListParams::default(), what).await?;
+        Ok(())
+    }
+
+    pub async fn look(&self, client: &Client, node: &Node) -> anyhow::Result<Seen<'_>> {
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name()));
+        let request = Request::new("/api/v1/pods");
+        let pods = pages::list(client, &request, on_node, "list the Node's pods").await?;
+        let node = node.read_again(client).await?;
+        let attachments = self
+            .attachments
+            .iter()
+            .filter(|attachment| attachment.spec.node_name == node.name())
+            .map(|attachment| {
+                let volume = attachment.spec.source.persistent_volume_name.clone();
+                volume.unwrap_or_else(|| attachment.name_any())
+            });
+        let update = node.report().and_then(|report| report.update);
+        Ok(Seen {
+            is_ready: node.is_ready(),
+            is_cordoned: node.is_cordoned(),
+            is_on_trial: update.is_some_and(|update| update.result.is_none()),
+            labels: labels(&node),
+            pods: pods.iter().map(pod).collect(),
+            attached: attachments
+                .chain(node.attached_volumes().map(Into::into))
+                .collect(),
+            volumes: &self.volumes,
+            staying: &self.staying,
+        })
+    }
+}
+
+fn labels(node: &Node) -> Labels {
+    let mut labels = node.labels().clone();
+    labels.insert(NAME_FIELD.into(), node.name().into());
+    labels
+}
+
+fn owner(pod: &api::Pod) -> Owner {
+    let mut owners = pod.owner_references().iter();
+    match owners.find(|owner| owner.controller == Some(true)) {
+        _ if pod.annotations().contains_key(MIRROR) => Owner::Kubelet,
+        Some(owner) if owner.kind == "DaemonSet" => Owner::DaemonSet,
+        Some(owner) => Owner::Controller(owner.uid.clone()),
+        None => Owner::Nobody,
+    }
+}
+
+fn pod(pod: &api::Pod) -> Pod {
+    let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+    let volumes = || {
+        pod.spec
+            .iter()
+            .flat_map(|spec| spec.volumes.iter().flatten())
+    };
+    let is_on_disk = |volume: &&api::Volume| {
+        let source = volume.empty_dir.as_ref();
+        source.is_some_and(|source| source.medium.as_deref().is_none_or(str::is_empty))
+    };
+    let claim = |volume: &api::Volume| match (&volume.persistent_volume_claim, &volume.ephemeral) {
+        (Some(source), _) => Some(format!("{namespace}/{}", source.claim_name)),
+        (None, Some(_)) => Some(format!("{namespace}/{name}-{}", volume.name)),
+        (None, None) => None,
+    };
+    let phase = pod
+        .status
+        .as_ref()
+        .and_then(|status| status.phase.as_deref());
+    let safe_to_evict = pod.annotations().get(SAFE_TO_EVICT);
+    Pod {
+        uid: pod.uid().unwrap_or_default(),
+        owner: owner(pod),
+        has_ended: matches!(phase, Some("Succeeded" | "Failed")),
+        is_terminating: pod.metadata.deletion_timestamp.is_some(),
+        is_safe_to_evict: safe_to_evict.is_some_and(|value| value == "true"),
+        empty_dirs: Vec::from_iter(
+            volumes()
+                .filter(is_on_disk)
+                .map(|volume| volume.name.clone()),
+        ),
+        claims: volumes().filter_map(claim).collect(),
+        namespace,
+        name,
+    }
+}
+
+fn volume(volume: api::PersistentVolume) -> Volume {
+    let (name, spec) = (volume.name_any(), volume.spec.unwrap_or_default());
+    let requirements = |term: api::NodeSelectorTerm| {
+        let all = term.match_expressions.into_iter().chain(term.match_fields);
+        Vec::from_iter(all.flatten().map(|requirement| Requirement {
+            key: requirement.key,
+            operator: requirement.operator,
+            values: requirement.values.unwrap_or_default(),
+        }))
+    };
+    let selector = spec.node_affinity.and_then(|affinity| affinity.required);
+    let terms = selector.unwrap_or_default().node_selector_terms;
+    Volume {
+        name,
+        claim: spec
+            .claim_ref
+            .and_then(|claim| Some(format!("{}/{}", claim.namespace?, claim.name?))),
+        handle: spec
+            .csi
+            .map(|csi| format!("kubernetes.io/csi/{}^{}", csi.driver, csi.volume_handle)),
+        is_host_path: spec.local.is_some() || spec.host_path.is_some(),
+        affinity: terms.into_iter().map(requirements).collect(),
+    }
+}

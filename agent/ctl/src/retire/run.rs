@@ -1,0 +1,124 @@
+//! The part of a retirement that holds the fleet's lock.
+
+use super::choice::Chosen;
+use super::receipt::Receipt;
+use crate::cluster::{Node, cordon};
+use crate::drain::{Drainer, Target};
+use crate::interrupts::Interrupts;
+use crate::{output, ssm};
+use anyhow::{Context, anyhow};
+use hybrid_core::names::is_instance_id;
+use kube::Client;
+use serde_json::{Value, json};
+
+pub struct Run<'a> {
+    pub client: &'a Client,
+    /// Each with its drain, if it has a Node.
+    pub nodes: Vec<(Chosen<'a>, Option<Target<'a>>)>,
+    /// There is one if any node joined by SSM.
+    pub session: Option<ssm::Session>,
+    pub is_json: bool,
+    /// One for each node that is finished.
+    pub rows: Vec<Value>,
+}
+
+impl Run<'_> {
+    fn targets(&self) -> Vec<&Target<'_>> {
+        let left = self.nodes.iter().skip(self.rows.len());
+        left.filter_map(|(_, target)| target.as_ref()).collect()
+    }
+
+    pub async fn retire_all(&mut self, interrupts: &mut Interrupts) -> anyhow::Result<()> {
+        let (client, targets) = (self.client, self.targets());
+        let all = Node::list(client).await?;
+        let stays = |node: &&Node| targets.iter().all(|target| target.node.uid() != node.uid());
+        let staying = Vec::from_iter(all.iter().filter(stays));
+        cordon::lift_leftovers(client, staying.iter().copied()).await;
+        let mut drainer = Drainer::new(client, interrupts, &staying);
+        let begun = drainer.begin(&targets).await;
+        begun.context("no node is retired")?;
+        for (chosen, target) in &self.nodes {
+            if let Some((target, receipt)) = target.as_ref().zip(chosen.receipt.as_ref()) {
+                output::note(format_args!("Retiring {}", target.title));
+                let removal = async {
+                    drainer.drain(target).await?;
+                    receipt.write(client).await?;
+                    target.node.delete(client).await
+                };
+                let name = chosen.name;
+                removal.await.map_err(|why| {
+                    anyhow!(
+                        "{name} is not retired, so keep its VM: {why}\nRun this again to finish."
+                    )
+                })?;
+            }
+            let row = self.finish(chosen).await?;
+            self.rows.push(row);
+        }
+        for receipt in self.nodes.iter().flat_map(|(chosen, _)| &chosen.receipt) {
+            receipt.erase(client).await?;
+        }
+        Ok(())
+    }
+
+    /// Leaves each Node that is not retired as schedulable as it was.
+    pub async fn tidy_up(&self) {
+        cordon::lift(self.client, self.targets().iter().map(|target| target.node)).await;
+    }
+
+    /// Does what follows the Node's deletion, and says what is left to do.
+    async fn finish(&self, chosen: &Chosen<'_>) -> anyhow::Result<Value> {
+        let (state, mut left) = match &chosen.receipt {
+            Some(receipt) => {
+                let mut left = vec!["delete its VM".to_owned()];
+                left.extend(self.end_credentials(receipt).await?);
+                ("is retired", left)
+            }
+            None => {
+                let is_ssm = chosen
+                    .member
+                    .is_some_and(|member| member.node_name.is_none());
+                let credentials = match is_ssm {
+                    true => "look for it in `hybridctl node list`",
+                    false => "revoke any certificate that it has",
+                };
+                let left = vec!["check that it has no VM".into(), credentials.into()];
+                ("has no Node to retire", left)
+            }
+        };
+        let name = chosen.name;
+        if chosen.member.is_some_and(|member| member.name == name) {
+            left.push("take it out of the fleet file".into());
+        }
+        if !self.is_json {
+            let left = left.join(", ");
+            output::print(format_args!("{name} {state}. Left to do: {left}."));
+        }
+        Ok(json!({"name": name, "node_name": chosen.node_name(), "left_to_do": left}))
+    }
+
+    /// Deregisters an SSM machine. Gives what is left to the operator.
+    async fn end_credentials(&self, receipt: &Receipt) -> anyhow::Result<Option<String>> {
+        let id = &receipt.node_name;
+        let session = match self.session.as_ref().filter(|_| is_instance_id(id)) {
+            Some(_) if receipt.is_deregistered => return Ok(None),
+            Some(session) => session,
+            None if receipt.enrolls => return Ok(Some("disable its entity in Vault".into())),
+            None => return Ok(Some("revoke its certificate".into())),
+        };
+        let region = &session.region;
+        let result = ssm::instances::deregister(id, session).await.with_context(|| {
+            format!("the Node is deleted, so run this again, or finish with `hybridctl node remove {id} --region {region}`")
+        })?;
+        if result == ssm::instances::NOT_REGISTERED {
+            return Ok(Some(format!(
+                "check that {id} is deregistered (this account has no such machine in {region})"
+            )));
+        }
+        let finished = Receipt {
+            is_deregistered: true,
+            ..receipt.clone()
+        };
+        finished.write(self.client).await.map(|()| None)
+    }
+}

@@ -60,6 +60,11 @@ resource "vsphere_virtual_machine" "node" {
   efi_secure_boot_enabled = true
   nvme_controller_count   = 1
 
+  # vSphere's CSI driver attaches pods' volumes to this controller, and finds them by their UUIDs.
+  scsi_controller_count = 1
+  scsi_type             = "pvscsi"
+  enable_disk_uuid      = true
+
   # With no DHCP, a machine has its address only after a wait and a reboot.
   wait_for_guest_net_timeout = 0
 
@@ -93,8 +98,18 @@ resource "vsphere_virtual_machine" "node" {
   }
 
   lifecycle {
-    # Guestinfo is read once, so a change would only reboot the VM. A new template is for new VMs.
-    ignore_changes = [extra_config, clone]
+    # A VM goes only once its node is retired. See docs/vsphere.md.
+    prevent_destroy = true
+
+    ignore_changes = [
+      # Guestinfo is read once, so a change would only reboot the VM. A new template is for new VMs.
+      extra_config,
+      clone,
+      # The provider would detach each disk that is not listed above, and so every pod's volume.
+      disk,
+      # A change would reboot, all at once, the VMs that were made without it.
+      enable_disk_uuid,
+    ]
   }
 }
 

@@ -53,7 +53,7 @@ variable "memory_mib" {
 }
 
 variable "disk_gib" {
-  description = "The size of the disk that holds images and pods' data, in GiB. It is never smaller than the template's."
+  description = "The size of the disk that holds images and pods' data, in GiB. It is never smaller than the template's, and a change is for new VMs."
   type        = number
   default     = 0
 }

@@ -1,12 +1,18 @@
 //! The operator's files.
 
-use anyhow::Context;
+pub mod git;
+
+use anyhow::{Context, ensure};
 use hybrid_core::finding::{Code, Finding};
+use hybrid_core::secret::Secret;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use tempfile::NamedTempFile;
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+const OWNER_ONLY: u32 = 0o600;
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
 
 /// Reads at most one byte past `limit`, so that the caller can refuse the rest unread.
 pub fn read_up_to(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
@@ -31,39 +37,86 @@ pub fn unreadable(path: &Path, error: &io::Error) -> Finding {
     Code::Unreadable.at(path.display(), cause, "check its name and permissions")
 }
 
-/// A whole file beside its target, which goes away unless it is put in place.
-pub struct Staged<'a> {
-    file: NamedTempFile,
-    target: &'a Path,
+/// The file that `path` leads to, which need not exist.
+fn resolve(path: &Path) -> PathBuf {
+    let follow = |path: &PathBuf| Some(path.with_file_name(fs::read_link(path).ok()?));
+    let chain = std::iter::successors(Some(path.into()), follow);
+    chain.take(MOST_LINKS).last().unwrap_or_default()
 }
 
-impl<'a> Staged<'a> {
-    /// Makes any missing directory.
-    pub fn new(target: &'a Path, content: &str, mode: u32) -> anyhow::Result<Self> {
-        let stage = || {
-            let directory = Path::new(".").join(target.parent().unwrap_or(target));
-            fs::create_dir_all(&directory)?;
-            let mut file = tempfile::Builder::new()
-                .permissions(Permissions::from_mode(mode))
-                .tempfile_in(directory)?;
-            file.write_all(content.as_bytes())?;
-            file.as_file().sync_all().map(|()| Self { file, target })
-        };
-        stage().with_context(|| format!("cannot write {}", target.display()))
-    }
+pub fn folder_of(path: &Path) -> PathBuf {
+    let parent = path.parent().filter(|parent| *parent != Path::new(""));
+    parent.unwrap_or(Path::new(".")).into()
+}
 
-    pub fn replace(self) -> anyhow::Result<()> {
-        let placed = self.file.persist(self.target).map(drop);
-        placed
-            .map_err(io::Error::from)
-            .with_context(|| format!("cannot write {}", self.target.display()))
-    }
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
 
-    /// Fails if anything is there.
-    pub fn create(self) -> anyhow::Result<()> {
-        let placed = self.file.persist_noclobber(self.target).map(drop);
-        placed
-            .map_err(io::Error::from)
-            .with_context(|| format!("cannot create {}", self.target.display()))
-    }
+/// Replaces a file that holds no secret in one step. A link stays a link, and missing folders are made.
+pub fn write_public(path: &Path, content: &str) -> anyhow::Result<()> {
+    let target = resolve(path);
+    // Always the same name, so that the next write takes over what a kill has left.
+    let name = target.file_name().unwrap_or_default().display();
+    let staged = target.with_file_name(format!(".{name}.hybridctl"));
+    let write = || {
+        fs::create_dir_all(folder_of(&target))?;
+        let _ = fs::remove_file(&staged);
+        let mut file = File::create_new(&staged)?;
+        file.write_all(content.as_bytes())?;
+        file.sync_all()?;
+        fs::rename(&staged, &target)
+    };
+    write()
+        .inspect_err(|_| drop(fs::remove_file(&staged)))
+        .with_context(|| cannot_write(path))
+}
+
+/// What a kill leaves of a new secret's file. It counts as no file.
+pub fn is_blank(content: &[u8]) -> bool {
+    content.trim_ascii().is_empty()
+}
+
+/// Writes a short secret straight into its file, since a kill would leave a temporary copy behind.
+pub fn write_secret(path: &Path, secret: &Secret) -> anyhow::Result<()> {
+    let write = || {
+        if path.exists() {
+            fs::set_permissions(path, Permissions::from_mode(OWNER_ONLY))?;
+        }
+        overwrite(open_secret(path)?, secret)
+    };
+    write().with_context(|| cannot_write(path))
+}
+
+/// The same, but it fails if the file holds anything.
+pub fn create_secret(path: &Path, secret: &Secret) -> anyhow::Result<()> {
+    let file = open_secret(path).with_context(|| cannot_write(path))?;
+    // Some network filesystems have no locks.
+    let _ = file.lock();
+    ensure!(is_vacant(path), "{} exists", path.display());
+    write_secret(path, secret)
+}
+
+/// Whether nothing would be lost by writing here.
+pub fn is_vacant(path: &Path) -> bool {
+    path.symlink_metadata().is_err()
+        || (path.is_file() && fs::read(path).is_ok_and(|content| is_blank(&content)))
+}
+
+fn open_secret(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    options.create(true).write(true).mode(OWNER_ONLY).open(path)
+}
+
+/// The file holds the old text or the new at every step, with at most blank lines after it.
+fn overwrite(mut file: File, secret: &Secret) -> io::Result<()> {
+    let mut content = secret.expose().as_bytes().to_vec();
+    let (old_length, length) = (file.seek(io::SeekFrom::End(0))? as usize, content.len());
+    // The room is taken first, so that a full disk leaves the old text whole.
+    file.write_all(&vec![b'\n'; length.saturating_sub(old_length)])?;
+    content.resize(length.max(old_length), b'\n');
+    file.rewind()?;
+    file.write_all(&content)?;
+    file.set_len(length as u64)?;
+    file.sync_all()
 }

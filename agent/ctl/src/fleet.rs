@@ -29,6 +29,10 @@ impl Narrowing {
     pub fn selection(&self) -> Selection {
         Selection::new(self.site.clone(), self.pool.clone(), self.node.clone())
     }
+
+    pub fn names_nodes(&self) -> bool {
+        !self.node.is_empty()
+    }
 }
 
 pub struct Surroundings {
@@ -89,7 +93,8 @@ impl Inputs for Surroundings {
             self.directory.join(name)
         };
         let read = match path.metadata() {
-            Ok(metadata) if metadata.is_file() => files::read_up_to(&path, limit),
+            Ok(metadata) if metadata.is_file() => files::read_up_to(&path, limit)
+                .inspect(|content| files::git::admit_if_encrypted(&self.path(name), content)),
             Err(error) if name != "-" => Err(error),
             _ => self.read_stream(path, limit),
         };
@@ -127,7 +132,8 @@ pub fn holders(path: &Path, selection: &Selection) -> anyhow::Result<Vec<fleet::
     listed(path, |fleet, findings| fleet.holders(selection, findings))
 }
 
-fn listed<T>(
+/// What `list` finds in the fleet file, unless either has an error.
+pub fn listed<T>(
     path: &Path,
     list: impl FnOnce(&fleet::Fleet, &mut Findings) -> T,
 ) -> anyhow::Result<T> {

@@ -1,5 +1,7 @@
 //! What people read. Colour shows only on a terminal, and a reader that has gone is no error.
 
+mod passwords;
+
 use anstyle::{AnsiColor, Style};
 use hybrid_core::finding::{Finding, Findings};
 use serde_json::Value;
@@ -13,6 +15,7 @@ const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
 static FAILURE: OnceLock<io::Error> = OnceLock::new();
 
 pub fn print(text: impl std::fmt::Display) {
+    let text = passwords::masked(&text.to_string());
     if let Err(error) = writeln!(anstream::stdout(), "{text}")
         && error.kind() != io::ErrorKind::BrokenPipe
     {
@@ -47,6 +50,7 @@ pub fn describe(findings: &Findings) -> impl Iterator<Item = String> {
 
 /// Progress and problems, which a pipe should not get.
 pub fn note(text: impl std::fmt::Display) {
+    let text = passwords::masked(&text.to_string());
     let _ = writeln!(anstream::stderr(), "{text}");
 }
 

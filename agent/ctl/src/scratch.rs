@@ -11,6 +11,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 const PREFIX: &str = ".hybridctl-";
+/// Beside it is a `.gitignore`, which is written before it and removed after it.
+const CONTENT: &str = "content";
+/// A `.gitignore` for a folder of ours that a kill may leave with secrets in it.
+pub const IGNORE_ALL: &str = "*\n";
 
 /// Whether a signal has asked the program to end.
 #[derive(Clone, Default)]
@@ -70,6 +74,8 @@ impl Scratch {
             .tempdir_in(parent)?;
         let own_lock = File::open(directory.path())?;
         let _ = own_lock.try_lock();
+        fs::write(directory.path().join(".gitignore"), IGNORE_ALL)?;
+        fs::create_dir(directory.path().join(CONTENT))?;
         Ok(Self {
             directory,
             interruption,
@@ -79,11 +85,17 @@ impl Scratch {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.directory.path().join(name)
+        self.directory.path().join(CONTENT).join(name)
     }
 
     pub fn go_on(&self) -> io::Result<()> {
         self.interruption.go_on()
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(self.path(""));
     }
 }
 
@@ -100,6 +112,7 @@ fn remove_abandoned(parent: &Path) -> io::Result<()> {
             && File::open(entry.path()).is_ok_and(|directory| directory.try_lock().is_ok())
         {
             // Another user's is not ours to remove.
+            let _ = fs::remove_dir_all(entry.path().join(CONTENT));
             let _ = fs::remove_dir_all(entry.path());
         }
     }

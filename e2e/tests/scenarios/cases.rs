@@ -145,7 +145,9 @@ fn every_accepted_row_holds() {
 
 fn assert_holds(case: &Case) {
     println!("{}", case.file);
-    for (code, output) in verdicts(case) {
+    // A node takes empty user-data, but an empty file by itself could be anything.
+    let is_empty = case.file == "prototype-ssm-empty.txt";
+    for (code, output) in verdicts(case).into_iter().skip(is_empty.into()) {
         assert_eq!(code, 0, "{output}");
         assert!(
             output.contains(case.item("warn=").unwrap_or("valid")),

@@ -198,7 +198,7 @@ fn it_opens_guestinfo_and_says_what_the_node_will_do() {
 
 #[test]
 fn a_file_that_cannot_be_read_is_invalid() {
-    let (code, output) = check_with("a", "", &["missing.toml"]);
+    let (code, output) = check_with("a", "iamra: false", &["missing.toml"]);
     assert!(
         code == 78 && output.contains("a: valid") && output.contains("missing.toml: invalid"),
         "{output}"
@@ -215,13 +215,28 @@ fn line_ends_that_bottlerocket_refuses_are_named() {
 }
 
 #[test]
-fn an_empty_file_is_not_passed_off_as_a_fleet() {
-    for nothing in ["", " \r\n", "\u{feff}"] {
-        let (code, output) = check("fleet.yaml", nothing);
-        assert!(code == 0 && output.contains("is empty"), "{output}");
+fn an_empty_file_is_an_error() {
+    let empty_gzip = "H4sIAAAAAAAAAwMAAAAAAAAAAAA=";
+    let blanks = [
+        "",
+        " \r\n",
+        "\u{feff}",
+        "\0\0\0",
+        "\u{a0}\n",
+        "# a fleet\n---\n",
+        "null\n",
+        "{}",
+        "Cg==",
+        empty_gzip,
+    ];
+    for nothing in blanks {
+        for name in ["fleet.yaml", "a.guestinfo", "s.toml"] {
+            let (code, output) = check(name, nothing);
+            assert!(
+                code == 78 && output.contains("is empty"),
+                "{nothing:?}: {output}"
+            );
+        }
     }
-    for settings in [SettingsFile::ssm().to_toml(), String::new()] {
-        let (_, output) = check("s.toml", settings);
-        assert!(!output.contains("is empty"), "{output}");
-    }
+    assert_eq!(check("user-data", "#cloud-config\n").0, 0);
 }

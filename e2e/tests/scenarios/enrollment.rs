@@ -1,10 +1,14 @@
-//! Fleets that enroll, as far as no Vault is needed. `e2e/rigs/vault` has the rest.
+//! Fleets that enroll, as far as no real Vault is needed. `e2e/rigs/vault` has the rest.
 
+use crate::desk::Desk;
 use crate::folder::Folder;
 use crate::support::*;
 use hybrid_e2e::cloud::SECRET_MARKER;
+use hybrid_e2e::pki::Authority;
+use hybrid_e2e::tls::{self, Endpoint};
 use hybrid_e2e::unbase64;
 use std::fs;
+use std::sync::{Arc, Mutex};
 
 const PAIR: &str =
     "        certificateFile: fleet/pki/{node}.crt\n        privateKeyFile: fleet/pki/{node}.key\n";
@@ -143,4 +147,144 @@ fn a_session_under_another_name_is_a_refusal() {
     machine.world().cloud.scripted.extend(scripted);
     machine.boot(&settings_for(&machine, "iam-ra").to_toml());
     machine.until_state("degraded", "it names the session 1234abcd, and not node-01");
+}
+
+/// A fleet that enrolls, with its cluster, and a Vault that only mints.
+pub struct Enrolling {
+    pub desk: Desk,
+    /// The node of each token so far.
+    minted: Arc<Mutex<Vec<String>>>,
+    _vault: Endpoint,
+}
+
+impl Enrolling {
+    pub fn new(names: &[&str]) -> Self {
+        let (authority, minted) = (Authority::root("Vault"), Arc::new(Mutex::new(Vec::new())));
+        let (identity, log) = (
+            Arc::new(authority.issue_server(&["127.0.0.1"])),
+            minted.clone(),
+        );
+        let vault = Endpoint::listen("127.0.0.1:0", move |stream| {
+            tls::exchange(tls::accept(stream, &identity), |request| {
+                let (asked, mut log) = (
+                    serde_json::from_slice::<Value>(request.body.as_ref()).unwrap(),
+                    log.lock().unwrap(),
+                );
+                log.push(asked["entity_alias"].as_str().unwrap().to_owned());
+                let token = format!("hvs.{SECRET_MARKER}{}", log.len());
+                Some(Response::json(
+                    200,
+                    json!({"auth": {"client_token": token}}),
+                ))
+            })
+        });
+        let desk = Desk::new(&[], names);
+        let enroll =
+            json!({"url": vault.url(), "caFile": "vault.pem", "tokenFile": "tokens/{node}"});
+        let role = json!({"certificateFile": null, "privateKeyFile": null, "enroll": enroll});
+        let file = SettingsFile(desk.folder.read("fleet.yaml").parse().unwrap()).with(json!({
+            "defaults": {"image": "registry.example/agent:1", "cluster": {"cidr": "172.16.0.0/16"}},
+            "pools": {"web": null, "db": {"hybrid": {"iamRolesAnywhere": role}}},
+        }));
+        desk.folder.write("fleet.yaml", file.0.to_string());
+        desk.folder.write("vault.pem", authority.certificate);
+        Self {
+            desk,
+            minted,
+            _vault: vault,
+        }
+    }
+
+    pub fn command(flags: &str) -> String {
+        format!(
+            "VAULT_TOKEN=hvs.operator KUBECONFIG=kubeconfig hybridctl pki token fleet.yaml {flags}"
+        )
+    }
+
+    /// Gives the nodes that Vault was asked for.
+    #[track_caller]
+    fn mint(&self, flags: &str) -> String {
+        let before = self.minted.lock().unwrap().len();
+        let (code, said) = self.desk.folder.shell(&Self::command(flags));
+        assert_eq!(code, 0, "{said}");
+        self.minted.lock().unwrap()[before..].join(" ")
+    }
+
+    fn joins(&self, name: &str, recoverable_until: &str) {
+        let renewal = json!({"recoverable_until": recoverable_until, "failing": false});
+        self.desk.add(name, &[], json!({"renewal": renewal}));
+    }
+
+    /// The nodes whose rendered settings have a token, and what `render` said.
+    fn render(&self) -> (String, String) {
+        let (folder, mut names) = (&self.desk.folder, Vec::new());
+        let said = folder.renders();
+        let all: Value = folder.read("out/guestinfo.json").parse().unwrap();
+        assert_eq!(all.as_object().unwrap().len(), 2);
+        for name in all.as_object().unwrap().keys() {
+            let settings = folder.settings(&format!("nodes/{name}"));
+            let user_data = settings["host-containers"]["hybrid-setup"]["user-data"].as_str();
+            let user_data = String::from_utf8(unbase64(user_data.unwrap()).unwrap()).unwrap();
+            names.extend(user_data.contains("hvs.").then_some(&**name));
+        }
+        (names.join(" "), said)
+    }
+}
+
+const FAR_AHEAD: &str = "2999-01-01T00:00:00Z";
+
+#[test]
+fn tokens_are_minted_for_the_nodes_that_need_one_or_are_named() {
+    let site = Enrolling::new(&["enrolled", "lapsed", "new", "own-ca"]);
+    site.joins("enrolled", FAR_AHEAD);
+    site.joins("lapsed", "2001-01-01T00:00:00Z");
+    site.desk.add("own-ca", &[], json!({}));
+    assert_eq!(site.mint(""), "lapsed new own-ca");
+    assert_eq!(site.mint("--pool db"), "lapsed new own-ca");
+
+    fs::remove_file(site.desk.folder.0.path().join("kubeconfig")).unwrap();
+    let (code, said) = site.desk.folder.shell(&Enrolling::command(""));
+    assert!(code == 1 && said.contains("give --node or --all"), "{said}");
+    assert_eq!(site.mint("--node enrolled"), "enrolled");
+    assert_eq!(site.mint("--all"), "enrolled lapsed new own-ca");
+}
+
+#[test]
+fn a_token_that_is_spent_or_has_ended_is_not_rendered() {
+    let site = Enrolling::new(&["db-01", "db-02"]);
+    let folder = &site.desk.folder;
+    site.mint("");
+    assert_eq!(
+        site.render(),
+        ("db-01 db-02".into(), "out: 2 nodes in 1 pool\n".into())
+    );
+
+    site.joins("db-01", FAR_AHEAD);
+    assert_eq!(site.mint(""), "db-02");
+    let (with_token, said) = site.render();
+    assert!(
+        with_token == "db-02" && said.contains("warning[no-token]") && said.contains("db-01"),
+        "{said}"
+    );
+
+    // One for a new VM outlasts a later run, though the old VM's Node is still there.
+    site.mint("--node db-01");
+    site.mint("");
+    assert_eq!(site.render().0, "db-01 db-02");
+
+    for name in ["tokens/db-01.expiry", "tokens/db-02.expiry"] {
+        let note = SettingsFile(folder.read(name).parse().unwrap());
+        folder.write(
+            name,
+            note.with(json!({"at": "2001-01-01T00:00:00Z"}))
+                .0
+                .to_string(),
+        );
+    }
+    assert_eq!(site.render().0, "");
+
+    // Another checkout has no tokens, and one may be put there by hand.
+    fs::remove_file(folder.0.path().join("tokens/db-01")).unwrap();
+    folder.write("tokens/db-02", "hvs.by-hand");
+    assert_eq!(site.render().0, "db-02");
 }

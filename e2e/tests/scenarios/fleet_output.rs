@@ -85,3 +85,23 @@ fn adding_or_removing_a_node_changes_no_other() {
     assert_eq!(few.len(), 6);
     assert_eq!(rendered("'web-[1-9]'"), few);
 }
+
+#[test]
+fn only_a_whole_render_begins_the_list_for_terraform() {
+    let folder = Folder::new();
+    for narrowing in ["--node db-01", "--pool general"] {
+        assert_eq!(
+            folder
+                .run(&format!("render fleet.yaml --out out {narrowing}"))
+                .0,
+            0
+        );
+        let output = folder.output();
+        assert!(
+            output.contains_key("out/nodes/db-01.guestinfo")
+                && !output.contains_key("out/guestinfo.json")
+        );
+    }
+    folder.renders();
+    assert!(folder.read("out/guestinfo.json").contains("db-02"));
+}

@@ -40,6 +40,13 @@ impl Folder {
         folder
     }
 
+    pub fn copy(&self) -> Self {
+        let copy = Self(TempDir::new().unwrap());
+        let line = format!("cp -a . {}", copy.0.path().display());
+        hybrid_e2e::ova::run(self.0.path(), &line);
+        copy
+    }
+
     pub fn run(&self, line: &str) -> (i32, String) {
         outcome(hybridctl(self.0.path()).args(line.split(' ')))
     }
@@ -110,9 +117,10 @@ impl Folder {
         toml::from_str::<Value>(&self.read(&format!("out/{name}.toml"))).unwrap()["settings"].take()
     }
 
-    /// Every file of the output, with its mode.
+    /// Every file of the output but its `.gitignore`, with its mode.
     pub fn output(&self) -> BTreeMap<String, (u32, String)> {
-        let listing = hybrid_e2e::ova::run(self.0.path(), "find out -type f");
+        let listing =
+            hybrid_e2e::ova::run(self.0.path(), "find out -type f ! -path out/.gitignore");
         let mode = |name| {
             self.0
                 .path()

@@ -238,3 +238,39 @@ fn check_names_the_rows_that_no_pool_takes() {
         "{said}"
     );
 }
+
+#[test]
+fn an_inventory_that_gives_a_pool_no_node_is_refused_and_the_output_stays() {
+    let folder = with(CLEAN, "nodes: [db-09]");
+    folder.renders();
+    let before = folder.output();
+    for csv in [
+        "name,role\n",
+        "name,role\n,\n\n",
+        &CLEAN.replace(",db,", ",database,"),
+    ] {
+        folder.write("cmdb.csv", csv);
+        folder.refuses("gives this pool no node");
+        for line in [
+            "render fleet.yaml --out out --node db-09",
+            "status fleet.yaml",
+            "plan fleet.yaml",
+            "apply fleet.yaml --yes",
+            "pki issue fleet.yaml --ca ca",
+        ] {
+            let (code, said) = folder.run(line);
+            assert!(
+                code == 78 && said.contains("gives this pool no node"),
+                "{line}: {said}"
+            );
+        }
+        assert_eq!(folder.output(), before);
+    }
+}
+
+#[test]
+fn one_of_several_roles_that_no_row_has_is_pointed_out() {
+    let folder = with(CLEAN, "");
+    folder.edit("role: db", "role: [db, www]");
+    assert!(folder.renders().contains("no row of cmdb.csv has `www`"));
+}

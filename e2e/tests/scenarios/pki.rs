@@ -229,13 +229,157 @@ fn a_list_that_cannot_be_read_and_a_name_that_is_not_known_revoke_nothing() {
         0,
         "lists 2 certificates",
     );
-    folder.write("ca/crl.pem", &folder.read("ca/crl.pem")[..200]);
+    for length in [200, 0] {
+        folder.write("ca/crl.pem", &folder.read("ca/crl.pem")[..length]);
+        says(
+            &folder,
+            "pki revoke fleet.yaml db-01 --ca ca",
+            78,
+            "would take back",
+        );
+    }
+}
+
+#[test]
+fn a_certificate_belongs_to_the_node_that_its_cn_names() {
+    let folder = issued();
+    let mix_up = "cp pki/db-01.crt pki/db-02.crt; cp pki/db-01.key pki/db-02.key";
+    assert_eq!(folder.shell(mix_up).0, 0);
+    says(
+        &folder,
+        ISSUE,
+        78,
+        "no certificate for db-02, but for `db-01`",
+    );
+    let revoke = |name: &str| format!("pki revoke fleet.yaml {name} --ca ca");
+    says(&folder, &revoke("db-02"), 0, "db-02: 1 certificate revoked");
+    says(
+        &folder,
+        &format!("{ISSUE} --node db-01"),
+        0,
+        "0 issued, 1 kept",
+    );
+
+    // It is found in the other node's file too.
+    assert_eq!(folder.shell("rm -r ca/issued pki/db-01.crt").0, 0);
+    says(
+        &folder,
+        &revoke("db-02"),
+        78,
+        "holds a certificate for `db-01`",
+    );
+    says(&folder, &revoke("db-01"), 0, "lists 2 certificates");
+}
+
+#[test]
+fn revoke_fails_while_another_cas_certificate_still_works() {
+    let folder = issued();
+    says(&folder, "pki init new", 0, "");
+    says(
+        &folder,
+        "pki issue fleet.yaml --ca new --expiring 999d",
+        0,
+        "2 issued",
+    );
     says(
         &folder,
         "pki revoke fleet.yaml db-01 --ca ca",
-        78,
-        "would take back",
+        1,
+        "still works",
     );
+    assert!(folder.read("ca/crl.pem").contains("X509 CRL"));
+}
+
+#[test]
+fn revoke_prints_commands_that_put_the_list_into_force() {
+    let folder = issued();
+    assert_eq!(folder.shell("mv ca 'our ca'").0, 0);
+    let (_, said) = folder.shell("hybridctl pki revoke fleet.yaml db-01 --ca 'our ca'");
+    let commands = said.lines().filter(|line| line.starts_with("  aws "));
+    let commands = Vec::from_iter(commands.map(|line| shlex::split(line).unwrap()[2..].join("|")));
+    let (region, data) = ("--region|us-west-2", "--crl-data|fileb://our ca/crl.pem");
+    assert_eq!(
+        commands,
+        [
+            format!(
+                "import-crl|{region}|--name|hybrid-nodes|--trust-anchor-arn|{TRUST_ANCHOR}|{data}|--enabled"
+            ),
+            format!("update-crl|{region}|--crl-id|ID|{data}"),
+            format!("enable-crl|{region}|--crl-id|ID"),
+        ]
+    );
+}
+
+#[test]
+fn a_rotation_writes_through_links() {
+    let folder = issued();
+    let link =
+        "mkdir safe; mv pki/db-01.* safe; ln -s ../safe/db-01.{key,crt} pki; ln pki/db-02.key safe";
+    assert_eq!(folder.shell(link).0, 0);
+    let before = FILES.map(|name| folder.read(name));
+    says(&folder, &format!("{ISSUE} --expiring 999d"), 0, "2 issued");
+    assert!(
+        FILES
+            .iter()
+            .all(|name| !before.contains(&folder.read(name)))
+    );
+    let linked = "for name in db-01.key db-01.crt db-02.key; do [ pki/$name -ef safe/$name ]; done";
+    assert_eq!(folder.shell(linked).0, 0);
+    folder.renders();
+}
+
+#[test]
+fn a_key_alone_becomes_a_ca_unless_it_has_issued() {
+    let folder = bare();
+    assert_eq!(folder.shell("hybridctl pki init ca; rm ca/ca.crt").0, 0);
+    let key = folder.read("ca/ca.key");
+    says(&folder, "pki init ca", 0, "keeps that key");
+    assert_eq!(
+        folder.shell(&format!("hybridctl {ISSUE}; rm ca/ca.crt")).0,
+        0
+    );
+    says(&folder, "pki init ca", 78, "a CA is never replaced");
+    assert_eq!(folder.read("ca/ca.key"), key);
+}
+
+#[test]
+#[ignore = "needs OpenSSL 3"]
+fn a_certificate_is_revoked_whatever_its_curve_and_digest() {
+    for (curve, digest, code) in [
+        ("P-256", "sha512", 0),
+        ("P-384", "sha512", 0),
+        ("P-521", "sha256", 0),
+        ("P-256", "sha3-256", 1),
+    ] {
+        let folder = bare();
+        let new = format!(
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:{curve} -nodes -days 99"
+        );
+        let (made, said) = folder.shell(&format!(
+            "mkdir ca; {new} -subj /CN=Nodes -addext keyUsage=keyCertSign,cRLSign -keyout ca/ca.key -out ca/ca.crt
+            hybridctl {ISSUE}; hybridctl pki revoke fleet.yaml db-02 --ca ca
+            {new} -{digest} -subj /CN=db-01 -addext basicConstraints=CA:FALSE -CA ca/ca.crt -CAkey ca/ca.key -keyout pki/db-01.key -out pki/db-01.crt"
+        ));
+        assert_eq!(made, 0, "{curve}: {said}");
+        let expected = if code == 0 {
+            "db-01: 2 certificates revoked"
+        } else {
+            "still works"
+        };
+        says(
+            &folder,
+            "pki revoke fleet.yaml db-01 --ca ca",
+            code,
+            expected,
+        );
+        let (_, verdict) = folder
+            .shell("openssl verify -crl_check -CAfile ca/ca.crt -CRLfile ca/crl.pem pki/db-01.crt");
+        assert_eq!(
+            verdict.contains("certificate revoked"),
+            code == 0,
+            "{verdict}"
+        );
+    }
 }
 
 #[test]

@@ -124,11 +124,6 @@ pub fn file_for(bytes: &[u8], origin: &str, target: &Target) -> Report {
                 false,
                 &mut report,
             );
-            // An agent needs no user-data, but a failed export of any other file looks the same.
-            if crate::text::decode(bytes).is_some_and(|text| text.trim().is_empty()) {
-                let note = "this file is empty, so it was read as the agent's user-data";
-                report.summary.push(note.into());
-            }
         }
         Err(finding) => report.findings.error(finding),
     }
@@ -142,6 +137,13 @@ pub fn file_for(bytes: &[u8], origin: &str, target: &Target) -> Report {
 pub fn settings_text(bytes: &[u8], origin: &str) -> Result<Option<String>, Finding> {
     layers::check_size(bytes, origin)?;
     let content = Unpacker::default().peel(bytes, origin)?;
+    if text::decode(&content).is_some_and(|text| says_nothing(&text)) {
+        return Err(Code::WrongFile.at(
+            origin,
+            "this is empty, as after a command that failed to write it",
+            "write it again; an agent that joins by SSM needs no user-data, so check its settings instead",
+        ));
+    }
     let named_so = origin.to_lowercase().ends_with(".toml");
     if !named_so && !text::decode(&content).is_some_and(|text| userdata::is_settings_file(&text)) {
         return Ok(None);
@@ -158,6 +160,17 @@ pub fn settings_text(bytes: &[u8], origin: &str) -> Result<Option<String>, Findi
     // Unlike the agent, Bottlerocket reads no UTF-16.
     let text = text::decode_utf8(&content).ok_or_else(|| text::not_text(origin))?;
     Ok(Some(text.into()))
+}
+
+/// Whether it is only blanks, comments, and what `yq` or `jq` prints for no input.
+fn says_nothing(text: &str) -> bool {
+    let is_unseen = |c: char| c.is_whitespace() || c.is_control() || "\u{feff}\u{200b}".contains(c);
+    text.split(['\n', '\r'])
+        .map(|line| line.trim_matches(is_unseen))
+        .all(|line| {
+            (line.starts_with('#') && line != "#cloud-config")
+                || ["", "---", "...", "null", "~", "{}", "[]", "\"\""].contains(&line)
+        })
 }
 
 fn settings_file(text: &str, origin: &str, target: &Target, report: &mut Report) {

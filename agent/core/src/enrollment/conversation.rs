@@ -1,6 +1,7 @@
 //! One node's dealings with its CA: when to begin, what to send next, and what each answer leads to.
 
 use super::holdings::{Fate, Held, Holdings};
+use super::vault::precedes_the_token;
 use crate::aws::Reply;
 use crate::finding::Finding;
 use crate::network::{CallError, Exchange};
@@ -11,8 +12,6 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use std::time::Duration;
 
-/// Vault gives these before it looks at a token: a standby's redirect, a quota, and the seal.
-const BEFORE_THE_TOKEN: [u16; 3] = [307, 429, 503];
 /// More than any conversation needs. Certificates that are due as soon as they come would make one endless.
 const MOST_ANSWERS: u32 = 12;
 
@@ -202,7 +201,7 @@ impl Enroller {
             }
             Step::Enroll(token, key) => {
                 let login = reply.clone().and_then(|reply| obtained(&reply, key));
-                held.note(token, fate(&reply, login.as_ref().err()));
+                note_answer(token, &reply, login.as_ref().err(), held);
                 held.new_login = Some(login?);
                 return Ok(self.log_in(Login::Fresh, held, now));
             }
@@ -287,21 +286,32 @@ impl Enroller {
     }
 }
 
-/// `None` if the token is surely unspent.
-fn fate(reply: &Result<Reply, CallError>, failure: Option<&CallError>) -> Option<Fate> {
-    match (reply, failure) {
+/// Stores what became of a token that was sent.
+fn note_answer(
+    token: &Secret,
+    reply: &Result<Reply, CallError>,
+    failure: Option<&CallError>,
+    held: &mut Holdings,
+) {
+    let fate = match (reply, failure) {
         (Err(CallError::Unreachable(_)), _) => None,
         (Err(_), _) => Some(Fate::Unanswered),
-        (Ok(reply), _) if BEFORE_THE_TOKEN.contains(&reply.status) => None,
         (Ok(_), None) => Some(Fate::Accepted),
+        (Ok(reply), _) if precedes_the_token(reply) => None,
+        // A leader that has lost its quorum fails as it counts the use, with the same words as for a later fault.
+        (Ok(_), Some(CallError::Busy(failure))) => {
+            held.doubt(token, failure.cause.clone());
+            None
+        }
         (Ok(reply), Some(failure)) => {
-            let why = if reply.status == 403 {
-                "This node never sent it before, so it has expired, or may not sign there, or someone else has used it and may hold this node's name"
-            } else {
-                "That has used it up"
+            let why = match (reply.status, held.doubt_of(token)) {
+                (403, Some(earlier)) => format!("An earlier try may have used it up, when {earlier}"),
+                (403, None) => "This node has not used it, so it has expired, or may not sign there, or someone else has used it and may hold this node's name".into(),
+                _ => "That has used it up".into(),
             };
             let Finding { place, cause, .. } = failure.finding();
             Some(Fate::Refused(format!("{place}: {cause}. {why}")))
         }
-    }
+    };
+    held.note(token, fate);
 }

@@ -26,6 +26,9 @@ pub struct Holdings {
     pub candidate: Option<Held>,
     /// The latest first.
     tokens: Vec<SentToken>,
+    /// The last token on which Vault failed, perhaps after using it. It is sent again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    doubted: Option<Doubt>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -41,6 +44,12 @@ pub struct Held {
 struct SentToken {
     fingerprint: String,
     fate: Fate,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Doubt {
+    fingerprint: String,
+    cause: String,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -87,7 +96,7 @@ impl Held {
     }
 
     pub fn is_for(&self, name: &str) -> bool {
-        self.pair.leaf.common_name.as_deref() == Some(name)
+        self.pair.leaf.is_for(name)
     }
 
     /// One that is not valid yet counts, since it is the clock that is then behind.
@@ -155,13 +164,24 @@ impl Holdings {
         Some(&self.tokens.first()?.fingerprint)
     }
 
-    /// `None` says that Vault has surely not looked at it.
+    /// `None` says that it may be sent again.
     pub fn note(&mut self, token: &Secret, fate: Option<Fate>) {
         let fingerprint = fingerprint(token.expose());
         self.tokens.retain(|its| its.fingerprint != fingerprint);
         self.tokens
             .splice(..0, fate.map(|fate| SentToken { fingerprint, fate }));
         self.tokens.truncate(TOKENS_KEPT);
+    }
+
+    pub fn doubt(&mut self, token: &Secret, cause: String) {
+        let fingerprint = fingerprint(token.expose());
+        self.doubted = Some(Doubt { fingerprint, cause });
+    }
+
+    /// How Vault failed on an earlier try with this token, if it did.
+    pub fn doubt_of(&self, token: &Secret) -> Option<&str> {
+        let doubt = self.doubted.as_ref()?;
+        (doubt.fingerprint == fingerprint(token.expose())).then_some(&doubt.cause)
     }
 
     /// For user-data that no longer enrolls. Until they end, its keys serve a return to the one that did.

@@ -146,13 +146,26 @@ impl Vault {
         };
         let cause = format!("it answers {}{said} to {what}", reply.status);
         match reply.status {
-            429 | 500.. => CallError::Busy(self.failure(cause, "read its log, while a node tries again by itself")),
+            408 | 412 | 429 | 500.. => CallError::Busy(self.failure(cause, "read its log, while a node tries again by itself")),
             400.. if json["errors"].is_array() => CallError::Refused(self.failure(
                 cause,
                 "run `hybridctl pki verify`, and check that the node's entity is not disabled and that the CA outlasts a new certificate",
             )),
             _ => CallError::Garbled(self.failure(cause, "check its address, and that any load balancer passes TLS through")),
         }
+    }
+}
+
+/// Whether Vault gives this answer before it counts a token's use.
+pub(super) fn precedes_the_token(reply: &Reply) -> bool {
+    let says_it_has_no_leader = |error: &str| error.contains("local node not active");
+    match reply.status {
+        // A standby's redirect, a standby that lags, a quota, and the seal.
+        307 | 412 | 429 | 503 => true,
+        500 => items(&reply.json()["errors"])
+            .filter_map(Value::as_str)
+            .any(says_it_has_no_leader),
+        _ => false,
     }
 }
 

@@ -6,8 +6,11 @@ use super::{Fleet, Selection, documents};
 use crate::document::tree::Element;
 use crate::finding::{Code, Findings};
 use crate::names;
+use crate::report::Report;
 use crate::spec::Vault;
+use crate::update::Outline;
 use crate::userdata;
+use jiff::Timestamp;
 
 /// A node that joins by Roles Anywhere. File names are relative to the fleet file.
 #[non_exhaustive]
@@ -22,6 +25,50 @@ pub struct Holder {
     /// Where it enrolls, if it does.
     pub vault: Option<Vault>,
     pub token_file: Option<String>,
+    /// Its ARN, unless that comes from a variable.
+    pub trust_anchor: Option<String>,
+}
+
+impl Holder {
+    /// For a node that has joined, by what it says of itself. One that says nothing can be given no token.
+    pub fn needs_token(
+        &self,
+        report: Option<&Report>,
+        outline: Option<&Outline>,
+        now: Timestamp,
+    ) -> bool {
+        let cannot_renew = |report: &Report| {
+            let login_ends = report
+                .renewal
+                .as_ref()
+                .and_then(|renewal| renewal.recoverable_until);
+            login_ends.is_none_or(|end| end < now)
+        };
+        report.is_some_and(cannot_renew)
+            || outline.is_some_and(|outline| {
+                outline.tried_token().is_some() || self.changes_vault(outline)
+            })
+    }
+
+    /// A login certificate is good only with the server, namespace and mounts that know its CA.
+    fn changes_vault(&self, outline: &Outline) -> bool {
+        let Some(vault) = &self.vault else {
+            return false;
+        };
+        let items = outline.enrollment();
+        let reported = |key: &str| {
+            let item = items
+                .iter()
+                .find(|(item, _)| item.rsplit('.').next() == Some(key));
+            item.map(|(_, value)| value.as_str())
+        };
+        // An outline leaves the usual paths out.
+        let usual = Vault::at(String::new());
+        reported("url") != Some(&vault.url)
+            || reported("namespace") != vault.namespace.as_deref()
+            || reported("authMount").unwrap_or(&usual.auth_mount) != vault.auth_mount
+            || reported("loginSignPath").unwrap_or(&usual.login_sign_path) != vault.login_sign_path
+    }
 }
 
 impl Fleet<'_> {
@@ -97,6 +144,9 @@ impl Fleet<'_> {
             key_file,
             vault,
             token_file,
+            trust_anchor: role
+                .get("trustAnchorArn")
+                .and_then(|arn| Some(arn.text().ok()?.trim().into())),
         })
     }
 }

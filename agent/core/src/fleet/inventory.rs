@@ -5,6 +5,7 @@ use crate::document::tree::{Element, Place, Value};
 use crate::finding::{Code, Finding, Findings};
 use crate::text::{self, nearest, redacted};
 use csv::{ReaderBuilder, StringRecord};
+use std::collections::BTreeSet;
 
 const MAX_ROWS: usize = 200_000;
 /// Title rows may come first.
@@ -237,6 +238,22 @@ impl Inventory {
         })
     }
 
+    /// One of several roles may have been renamed, and then the pool keeps only some of its nodes.
+    fn warn_of_unmatched(
+        &self,
+        choices: &[String],
+        column: usize,
+        place: &Place,
+        findings: &mut Findings,
+    ) {
+        let cells = self.rows.iter().filter_map(|(_, row)| row.get(column));
+        let cells = BTreeSet::from_iter(cells.map(str::to_lowercase));
+        for choice in choices.iter().filter(|choice| !cells.contains(*choice)) {
+            let cause = format!("no row of {} has `{}` here", self.file, redacted(choice));
+            findings.warn(Code::NoEffect.at(place, cause, "correct this value, or take it out"));
+        }
+    }
+
     /// The rows that have one of the wanted values in each of the columns, in any letter case.
     pub fn rows_where(
         &self,
@@ -255,6 +272,9 @@ impl Inventory {
                 .map(|choice| choice.text().map(str::to_lowercase))
                 .collect();
             let choices = choices?;
+            if choices.len() > 1 {
+                self.warn_of_unmatched(&choices, column, &given.place, findings);
+            }
             rows.retain(|row| {
                 let Some(cell) = findings
                     .keep(self.cell(*row, column))

@@ -57,7 +57,7 @@ impl<'a> Members<'a> {
             self.add_inventory(pool, &given, findings)?;
         }
         if pool.nodes.is_empty() && findings.errors.len() == errors {
-            let remedy = "list them under `nodes`, or check the inventory's `where`";
+            let remedy = "list them under `nodes`, or give an `inventory`";
             findings.warn(Code::MissingKey.at(&pool.layer.place, "this pool has no nodes", remedy));
         }
         Ok(())
@@ -144,7 +144,17 @@ impl<'a> Members<'a> {
         };
         self.inventories
             .insert(file.text()?.into(), inventory.clone());
+        let errors = findings.errors.len();
         let chosen = inventory.rows_where(given.get("where"), findings)?;
+        // A failed export looks like this, and Terraform would take it as an order to destroy the pool.
+        if chosen.is_empty() && findings.errors.len() == errors {
+            let cause = match inventory.names().count() {
+                0 => "the inventory has no rows, so it gives this pool no node",
+                _ => "no row of the inventory matches `where`, so it gives this pool no node",
+            };
+            let remedy = "export it again, or correct `where`; if these machines are gone, take `inventory` or the pool out";
+            findings.error(Code::BadCsv.at(&given.place, cause, remedy));
+        }
         let is_listed = |row: &usize| self.owners.get(inventory.name(*row)) == Some(&pool.name);
         self.reserve(
             chosen.iter().filter(|row| !is_listed(row)).count(),

@@ -24,6 +24,7 @@ mod secrets;
 mod selection;
 mod sources;
 mod tally;
+mod token_expiry;
 mod wanted;
 
 pub use holders::Holder;
@@ -34,7 +35,8 @@ pub use review::Review;
 pub use roster::{Cluster, Member};
 pub use secrets::Secrets;
 pub use selection::Selection;
-pub use sources::{Inputs, Unread};
+pub use sources::{Inputs, Unread, is_encrypted};
+pub use token_expiry::TokenExpiry;
 pub use wanted::{Enrollment, Wanted};
 
 use crate::document::tree::Element;

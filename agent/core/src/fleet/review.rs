@@ -7,7 +7,7 @@ use super::pool_file::{self, Common};
 use super::secrets::{self, Secrets};
 use super::sources::Sources;
 use super::tally::Tally;
-use super::{Fleet, Pool, Selection, Wanted};
+use super::{Fleet, Pool, Selection, Wanted, token_expiry};
 use crate::bottlerocket::settings::Settings;
 use crate::check::Target;
 use crate::document::tree::Element;
@@ -198,6 +198,9 @@ impl<'a> Reviewer<'a> {
         } else {
             Secrets::Unread
         };
+        if secrets != Secrets::Unread {
+            token_expiry::drop_dead_token(layer, self.sources, self.target.options.now);
+        }
         if self.is_running {
             secrets::pass_over_activation(layer);
             if secrets != Secrets::Unread {

@@ -165,7 +165,8 @@ pub fn label(name: &Element) -> &str {
     }
 }
 
-fn is_encrypted(content: &[u8]) -> bool {
+/// Whether SOPS has encrypted it.
+pub fn is_encrypted(content: &[u8]) -> bool {
     memchr::memmem::find(content, b"ENC[AES256_GCM,").is_some()
 }
 

@@ -2,7 +2,6 @@
 
 use super::Certificate;
 use crate::finding::{Code, Finding};
-use crate::text;
 use jiff::{SignedDuration, Timestamp};
 
 impl Certificate {
@@ -53,9 +52,8 @@ impl Certificate {
         place: &str,
     ) -> Vec<Finding> {
         let mut warnings = Vec::new();
-        let common_name = self.common_name.as_deref().unwrap_or_default();
-        if common_name != node_name {
-            let common_name = text::redacted(common_name);
+        if !self.is_for(node_name) {
+            let common_name = self.shown_name();
             warnings.push(Code::CnMismatch.at(
                 place,
                 format!("the certificate's CN is `{common_name}`, but the node is {node_name}"),

@@ -9,10 +9,15 @@ pub use request::NewKey;
 use crate::finding::{Code, Finding, Findings};
 use crate::secret::Secret;
 use crate::text;
-use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair, RsaKeyPair};
+use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair, RsaKeyPair, UnparsedPublicKey};
 use aws_lc_rs::{digest, rand::SystemRandom};
 use jiff::Timestamp;
 use pem::{EncodeConfig, LineEnding, Pem};
+use x509_parser::asn1_rs::BitString;
+use x509_parser::error::X509Error;
+use x509_parser::revocation_list::CertificateRevocationList;
+use x509_parser::verify::verify_signature;
+use x509_parser::x509::AlgorithmIdentifier;
 use x509_parser::{certificate::X509Certificate, parse_x509_certificate};
 
 /// The most that Roles Anywhere takes in its chain header.
@@ -26,6 +31,15 @@ const WEAK_SIGNATURES: [&str; 4] = [
     "1.2.840.113549.1.1.5",
     "1.3.14.3.2.29",
     "1.2.840.10045.4.1",
+];
+
+/// Roles Anywhere takes these, and the parser cannot verify them.
+const FURTHER_SIGNATURES: [&signature::EcdsaVerificationAlgorithm; 5] = [
+    &signature::ECDSA_P256_SHA512_ASN1,
+    &signature::ECDSA_P384_SHA512_ASN1,
+    &signature::ECDSA_P521_SHA256_ASN1,
+    &signature::ECDSA_P521_SHA384_ASN1,
+    &signature::ECDSA_P521_SHA512_ASN1,
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,12 +88,51 @@ impl Certificate {
         (self.not_before..=self.not_after).contains(&now)
     }
 
+    pub fn is_for(&self, name: &str) -> bool {
+        self.common_name.as_deref() == Some(name)
+    }
+
+    /// Its CN, fit for a message.
+    pub fn shown_name(&self) -> &str {
+        text::redacted(self.common_name.as_deref().unwrap_or_default())
+    }
+
     pub fn is_signed_by(&self, issuer: &Certificate) -> bool {
-        match [self, issuer].map(|certificate| parse_x509_certificate(&certificate.der)) {
-            [Ok((_, subject)), Ok((_, issuer))] => {
-                subject.verify_signature(Some(issuer.public_key())).is_ok()
+        parse_x509_certificate(&self.der).is_ok_and(|(_, subject)| {
+            issuer.has_signed(
+                subject.tbs_certificate.as_ref(),
+                &subject.signature_algorithm,
+                &subject.signature_value,
+            )
+        })
+    }
+
+    pub fn has_signed_list(&self, list: &CertificateRevocationList) -> bool {
+        self.has_signed(
+            list.tbs_cert_list.as_ref(),
+            &list.signature_algorithm,
+            &list.signature_value,
+        )
+    }
+
+    fn has_signed(
+        &self,
+        message: &[u8],
+        algorithm: &AlgorithmIdentifier,
+        signature: &BitString,
+    ) -> bool {
+        let Ok((_, parsed)) = parse_x509_certificate(&self.der) else {
+            return false;
+        };
+        match verify_signature(parsed.public_key(), algorithm, signature, message) {
+            Err(X509Error::SignatureUnsupportedAlgorithm) => {
+                FURTHER_SIGNATURES.into_iter().any(|algorithm| {
+                    UnparsedPublicKey::new(algorithm, &self.public_key)
+                        .verify(message, &signature.data)
+                        .is_ok()
+                })
             }
-            _ => false,
+            verdict => verdict.is_ok(),
         }
     }
 }

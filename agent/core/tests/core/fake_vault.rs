@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 pub const TOKEN: &str = "hvs.s3cr3t-token";
+const INTERNAL_ERROR: &str = "1 error occurred:\n\t* internal error\n\n";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Trouble {
@@ -24,6 +25,14 @@ pub enum Trouble {
     Sealed,
     /// Every request but that for its health is over a quota.
     Throttles,
+    /// Raft has no quorum. Its health is good, and it takes no other request.
+    NoLeader,
+    /// A standby has yet to catch up with the leader.
+    Lags,
+    /// The leader cannot store a token's use, so the token keeps it.
+    LosesQuorum,
+    /// It fails once it has counted the token's use.
+    FailsToSign,
     /// It acts on a request, and the answer never comes.
     LosesAnswers,
     DisabledEntity,
@@ -128,6 +137,15 @@ impl FakeVault {
             return error(503, "Vault is sealed");
         } else if self.trouble == Trouble::Throttles {
             return error(429, "rate limit quota exceeded");
+        } else if self.trouble == Trouble::NoLeader {
+            return error(
+                500,
+                "local node not active but active cluster node not found",
+            );
+        } else if self.trouble == Trouble::Lags {
+            return error(412, "required index state not present");
+        } else if self.trouble == Trouble::LosesQuorum {
+            return error(500, INTERNAL_ERROR);
         } else if path == "auth/hybrid/login" {
             let login = first(exchange.identity.as_ref().unwrap().expose());
             return if !login.is_signed_by(&first(&self.logins.pem())) {
@@ -162,6 +180,7 @@ impl FakeVault {
             }
         }
         let (issuer, life) = match path {
+            _ if self.trouble == Trouble::FailsToSign => return error(500, INTERNAL_ERROR),
             "login/sign/node" => (&self.logins, SignedDuration::from_hours(90 * 24)),
             "pki/sign/node" if is_of_login => (&self.issuer, self.life),
             _ => return error(403, "permission denied"),

@@ -1,13 +1,14 @@
 //! A CA in a folder: `ca.crt`, `ca.key`, a copy of each certificate under `issued`, and `crl.pem`.
 
 use super::{LARGEST_FILE, read_if_there};
-use crate::files::{self, Staged};
+use crate::files::{self, git};
 use crate::scratch::Scratch;
 use crate::{Invalid, output};
 use anyhow::Context;
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::pki::{self, Certificate, Pair};
 use hybrid_core::secret::{Secret, fingerprint};
+use hybrid_core::text;
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
@@ -54,20 +55,30 @@ fn parameters(name: &str, start: Timestamp, end: Timestamp) -> CertificateParams
     parameters
 }
 
-pub fn init(arguments: &Arguments) -> anyhow::Result<()> {
-    let [certificate_path, key_path] = FILES.map(|name| arguments.directory.join(name));
-    if let Some(there) = [&key_path, &certificate_path]
-        .into_iter()
-        .find(|path| path.symlink_metadata().is_ok())
-    {
-        return Err(Code::BadPath
-            .at(
-                there.display(),
-                "this exists, and a CA is never replaced",
-                "use that CA, or name another folder",
-            )
-            .into());
+/// A key with no certificate, from a `pki init` that was killed between the two.
+fn unfinished_key(directory: &Path) -> Result<Option<KeyPair>, Finding> {
+    let [certificate_path, key_path] = FILES.map(|name| directory.join(name));
+    let exists = |path: &Path| {
+        Code::BadPath.at(
+            path.display(),
+            "this exists, and a CA is never replaced",
+            "use that CA, or name another folder",
+        )
+    };
+    if certificate_path.symlink_metadata().is_ok() {
+        return Err(exists(&certificate_path));
     }
+    if files::is_vacant(&key_path) {
+        return Ok(None);
+    }
+    let content = read_if_there(&key_path)?.filter(|_| !directory.join("issued").exists());
+    let key = content.and_then(|content| KeyPair::from_pem(&text::decode(&content)?).ok());
+    key.map(Some).ok_or_else(|| exists(&key_path))
+}
+
+pub fn init(arguments: &Arguments) -> anyhow::Result<()> {
+    let directory = &arguments.directory;
+    let [certificate_path, key_path] = FILES.map(|name| directory.join(name));
     let now = Timestamp::now();
     let end = now.checked_add(arguments.life)?;
     let mut parameters = parameters(&arguments.name, now.checked_sub(BACKDATED)?, end);
@@ -75,16 +86,28 @@ pub fn init(arguments: &Arguments) -> anyhow::Result<()> {
     parameters
         .key_usages
         .extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
-    let key = KeyPair::generate()?;
-    let certificate = Staged::new(
-        &certificate_path,
-        &parameters.self_signed(&key)?.pem(),
-        0o644,
-    )?;
-    Staged::new(&key_path, &key.serialize_pem(), 0o600)?.create()?;
-    certificate.create()?;
+    std::fs::create_dir_all(directory)
+        .with_context(|| format!("cannot make {}", directory.display()))?;
+    let _lock = Scratch::alone_inside(directory)?;
+    let unfinished = unfinished_key(directory)?;
+    git::Untracked::files([&*key_path])?.ignore()?;
+    let key = match unfinished {
+        Some(key) => {
+            output::note(format_args!(
+                "{} has no certificate yet, so the CA keeps that key.",
+                key_path.display()
+            ));
+            key
+        }
+        None => {
+            let key = KeyPair::generate()?;
+            files::create_secret(&key_path, &Secret::new(key.serialize_pem()))?;
+            key
+        }
+    };
+    files::write_public(&certificate_path, &parameters.self_signed(&key)?.pem())?;
     output::print(format_args!(
-        "{}: a CA until {}. Make this the trust anchor in Roles Anywhere.\n{}: its key. Whoever has it can be any node, so keep it secret, and keep a backup.",
+        "{}: a CA until {}. Make this the trust anchor in Roles Anywhere.\n{}: its key. Whoever has it can be any node. Git ignores it, so keep a backup.",
         certificate_path.display(),
         end.strftime("%F"),
         key_path.display()
@@ -104,13 +127,15 @@ impl Authority {
     pub fn open(directory: &Path) -> anyhow::Result<Self> {
         let paths = FILES.map(|name| directory.join(name));
         let [certificate, key] = paths.each_ref().map(|path| {
-            files::read(path, LARGEST_FILE).map_err(|why| {
-                Code::Unreadable.at(
-                    why.place,
-                    why.cause,
-                    "give --ca the folder that `hybridctl pki init` made",
-                )
-            })
+            let read = files::read(path, LARGEST_FILE);
+            read.inspect(|content| git::admit_if_encrypted(path, content))
+                .map_err(|why| {
+                    Code::Unreadable.at(
+                        why.place,
+                        why.cause,
+                        "give --ca the folder that `hybridctl pki init` made",
+                    )
+                })
         });
         let (places, mut findings) = (
             paths.map(|path| path.display().to_string()),
@@ -190,7 +215,7 @@ impl Authority {
             .path("issued")
             .join(node)
             .join(format!("{:.16}.crt", fingerprint(der)));
-        Staged::new(&copy, pem, 0o644)?.replace()
+        files::write_public(&copy, pem)
     }
 
     /// All that it has issued for this name.

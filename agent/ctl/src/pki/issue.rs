@@ -1,14 +1,15 @@
 //! `hybridctl pki issue`.
 
 use super::authority::Authority;
-use super::revoke::Revocations;
+use super::revocations::Revocations;
 use super::{Nodes, read_if_there};
-use crate::files::Staged;
+use crate::files::{self, git};
 use crate::output::counted;
 use crate::{Invalid, output};
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::fleet::Holder;
 use hybrid_core::pki::{self, Certificate, Pair};
+use hybrid_core::secret::Secret;
 use jiff::{SignedDuration, Timestamp};
 use std::path::{Path, PathBuf};
 
@@ -75,33 +76,15 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
             last.strftime("%F")
         ));
     }
-    for its in &due {
+    git::Untracked::files(due.iter().map(|due| &*due.key))?.ignore()?;
+    for node in &due {
         authority.lock.go_on()?;
-        if let Some(old) = its
-            .old
-            .as_ref()
-            .filter(|old| old.is_signed_by(&authority.pair.leaf))
-        {
-            authority.keep(
-                &its.holder.node_name,
-                &old.der,
-                &pki::certificates_pem(std::slice::from_ref(old)),
-            )?;
-        }
-        let (certificate, key) = authority.issue(&its.holder.node_name, now, end)?;
-        if its.certificate == its.key {
-            Staged::new(&its.key, &(certificate + key.expose()), 0o600)?.replace()?;
-        } else {
-            // The key first. After a crash in between, the CA's copy shows the next run whose key it is.
-            let certificate = Staged::new(&its.certificate, &certificate, 0o644)?;
-            Staged::new(&its.key, key.expose(), 0o600)?.replace()?;
-            certificate.replace()?;
-        }
+        node.issue(&authority, now, end)?;
         output::print(format_args!(
             "{}: issued until {} ({})",
-            its.holder.name,
+            node.holder.name,
             end.strftime("%F"),
-            its.why
+            node.why
         ));
     }
     let next = if due.is_empty() {
@@ -116,6 +99,25 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         holders.len() - due.len()
     ));
     Ok(())
+}
+
+impl Due<'_> {
+    fn issue(&self, authority: &Authority, now: Timestamp, end: Timestamp) -> anyhow::Result<()> {
+        let name = &self.holder.node_name;
+        if let Some(old) = &self.old
+            && old.is_signed_by(&authority.pair.leaf)
+        {
+            let pem = pki::certificates_pem(std::slice::from_ref(old));
+            authority.keep(name, &old.der, &pem)?;
+        }
+        let (certificate, key) = authority.issue(name, now, end)?;
+        if self.certificate == self.key {
+            return files::write_secret(&self.key, &Secret::new(certificate + key.expose()));
+        }
+        // The key first. After a kill in between, the CA's copy shows the next run whose key it is.
+        files::write_secret(&self.key, &key)?;
+        files::write_public(&self.certificate, &certificate)
+    }
 }
 
 /// `None` if the key cannot be read, as when it is encrypted.
@@ -153,7 +155,13 @@ impl Survey<'_> {
             ));
         };
         let [certificate, key] = [certificate, key].map(|name| self.arguments.nodes.path(name));
-        let (content, old_key) = (read_if_there(&certificate)?, read_if_there(&key)?);
+        let old_key = read_if_there(&key)?.filter(|content| !files::is_blank(content));
+        let content = if certificate == key {
+            old_key.clone()
+        } else {
+            read_if_there(&certificate)?
+        };
+        git::admit_if_encrypted(&key, old_key.as_deref().unwrap_or_default());
         let all = content
             .as_ref()
             .map(|content| pki::certificates(content, &certificate.display().to_string()));
@@ -163,6 +171,14 @@ impl Survey<'_> {
                 .ok_or_else(|| not_replaced(&certificate, "this is a CA's certificate"))
         });
         let old = old.transpose()?;
+        if let Some(leaf) = old.as_ref().filter(|leaf| !leaf.is_for(&holder.node_name)) {
+            let cause = format!(
+                "this is no certificate for {}, but for `{}`",
+                holder.node_name,
+                leaf.shown_name()
+            );
+            return Err(not_replaced(&certificate, &cause));
+        }
         let matches = old
             .as_ref()
             .zip(old_key.as_ref())
@@ -183,15 +199,6 @@ impl Survey<'_> {
             Some(_) => return Ok(None),
         };
         // Only what is known to be this node's goes, so no CA's key ever does.
-        if old
-            .as_ref()
-            .is_some_and(|leaf| leaf.common_name.as_ref() != Some(&holder.node_name))
-        {
-            return Err(not_replaced(
-                &certificate,
-                &format!("this is no certificate for {}", holder.node_name),
-            ));
-        }
         if certificate != key && content.is_some_and(|content| pki::holds_private_key(&content)) {
             return Err(not_replaced(&certificate, "this holds a key as well"));
         }

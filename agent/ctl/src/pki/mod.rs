@@ -2,6 +2,7 @@
 
 mod authority;
 mod issue;
+mod revocations;
 mod revoke;
 mod token;
 mod vault;
@@ -31,12 +32,12 @@ pub enum Command {
     Issue(issue::Arguments),
     /// Add a node's certificates to the CA's revocation list, for Roles Anywhere
     #[command(
-        after_help = "Example:\n  hybridctl pki revoke fleet.yaml db-01 --ca ca\n\nNothing is refused until you import ca/crl.pem into Roles Anywhere."
+        after_help = "Example:\n  hybridctl pki revoke fleet.yaml db-01 --ca ca\n\nIt prints the `aws` command that puts the list into force."
     )]
     Revoke(revoke::Arguments),
-    /// Have Vault mint a one-use token for each node that enrolls, into its tokenFile
+    /// Have Vault mint a one-use token for each node that needs one, into its tokenFile
     #[command(
-        after_help = "Example:\n  VAULT_TOKEN=... hybridctl pki token fleet.yaml --node db-07"
+        after_help = "Example:\n  VAULT_TOKEN=... hybridctl pki token fleet.yaml\n\nIt asks the cluster which nodes have enrolled. A node that --node names gets a token either way."
     )]
     Token(token::Arguments),
     /// Enroll a throwaway name, and check that Vault holds a node to its own name and life
@@ -70,7 +71,16 @@ struct Nodes {
 impl Nodes {
     /// The selected ones that have `key` under `hybrid.iamRolesAnywhere`. There is at least one.
     fn with(&self, key: &str, has_it: impl Fn(&Holder) -> bool) -> anyhow::Result<Vec<Holder>> {
-        let mut holders = fleet::holders(&self.fleet, &self.narrowing.selection())?;
+        let holders = fleet::holders(&self.fleet, &self.narrowing.selection())?;
+        self.those_with(holders, key, has_it)
+    }
+
+    fn those_with(
+        &self,
+        mut holders: Vec<Holder>,
+        key: &str,
+        has_it: impl Fn(&Holder) -> bool,
+    ) -> anyhow::Result<Vec<Holder>> {
         holders.retain(|holder| holder.is_selected && has_it(holder));
         if holders.is_empty() {
             let cause = format!("none of these nodes has hybrid.iamRolesAnywhere.{key}");

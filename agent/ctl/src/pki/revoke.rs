@@ -1,27 +1,19 @@
-//! `hybridctl pki revoke`, and the CA's revocation list.
+//! `hybridctl pki revoke`. A certificate belongs to the node that its CN names, whichever file holds it.
 
-use super::authority::{Authority, time};
+use super::authority::Authority;
 use super::read_if_there;
-use crate::files::Staged;
+use super::revocations::{FILE, Revocations};
 use crate::fleet::{self, Surroundings};
-use crate::output;
-use crate::output::counted;
-use anyhow::{Context, ensure};
+use crate::output::{self, counted};
+use anyhow::ensure;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::fleet::{Holder, Selection};
-use hybrid_core::names::is_node_name;
+use hybrid_core::names::{arn_region, is_node_name};
 use hybrid_core::pki::{self, Certificate};
 use hybrid_core::text;
 use jiff::Timestamp;
-use rcgen::{CertificateRevocationListParams, KeyIdMethod, RevokedCertParams};
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use x509_parser::extensions::ParsedExtension;
-use x509_parser::{parse_x509_certificate, parse_x509_crl};
-
-const FILE: &str = "crl.pem";
-/// In bytes. Roles Anywhere takes no more.
-const LONGEST: usize = 300_000;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,152 +28,172 @@ pub struct Arguments {
     ca: PathBuf,
 }
 
-#[derive(Default)]
-pub struct Revocations {
-    number: u64,
-    /// When each serial was revoked.
-    serials: BTreeMap<Vec<u8>, Timestamp>,
+/// A node's `certificateFile`.
+struct HeldFile<'a> {
+    holder: &'a Holder,
+    path: PathBuf,
+    /// Those in it that are no CA's and have not expired.
+    leaves: Result<Vec<Certificate>, Finding>,
 }
 
-fn serial(certificate: &Certificate) -> Option<Vec<u8>> {
-    Some(
-        parse_x509_certificate(&certificate.der)
-            .ok()?
-            .1
-            .serial
-            .to_bytes_be(),
-    )
-}
-
-impl Revocations {
-    pub fn read(authority: &Authority) -> Result<Self, Finding> {
-        let path = authority.path(FILE);
-        let Some(content) = read_if_there(&path)? else {
-            return Ok(Self::default());
-        };
-        let read = || {
-            let block = pem::parse(&*text::decode(&content)?).ok()?;
-            let ((_, list), (_, ca)) = (
-                parse_x509_crl(block.contents()).ok()?,
-                parse_x509_certificate(&authority.pair.leaf.der).ok()?,
-            );
-            list.verify_signature(ca.public_key()).ok()?;
-            let entries = list.iter_revoked_certificates().map(|its| {
-                Some((
-                    its.serial().to_bytes_be(),
-                    Timestamp::from_second(its.revocation_date.timestamp()).ok()?,
-                ))
-            });
-            Some(Self {
-                number: list
-                    .crl_number()
-                    .map_or(Some(0), |number| number.try_into().ok())?,
-                serials: entries.collect::<Option<_>>()?,
-            })
-        };
-        read().ok_or_else(|| {
-            Code::BadPem.at(path.display(), "this is no revocation list of this CA, and a new one would take back what it revokes", "restore it from a backup, or move it away")
+impl<'a> HeldFile<'a> {
+    fn read(holder: &'a Holder, surroundings: &Surroundings, now: Timestamp) -> Option<Self> {
+        let path = surroundings.path(holder.certificate_file.as_ref()?);
+        let leaves = read_if_there(&path).transpose()?.and_then(|content| {
+            let mut all = pki::certificates(&content, &path.display().to_string())?;
+            all.retain(|certificate| !certificate.is_ca && certificate.not_after > now);
+            Ok(all)
+        });
+        Some(Self {
+            holder,
+            path,
+            leaves,
         })
     }
-
-    pub fn has(&self, certificate: &Certificate, authority: &Authority) -> bool {
-        serial(certificate).is_some_and(|its| self.serials.contains_key(&its))
-            && certificate.is_signed_by(&authority.pair.leaf)
-    }
-
-    fn write(&self, authority: &Authority, now: Timestamp) -> anyhow::Result<()> {
-        let entry = |(serial, at): (&Vec<u8>, &Timestamp)| RevokedCertParams {
-            serial_number: serial.clone().into(),
-            revocation_time: time(*at),
-            reason_code: None,
-            invalidity_date: None,
-        };
-        let (_, ca) = parse_x509_certificate(&authority.pair.leaf.der)?;
-        let key_id = ca
-            .iter_extensions()
-            .find_map(|its| match its.parsed_extension() {
-                ParsedExtension::SubjectKeyIdentifier(id) => {
-                    Some(KeyIdMethod::PreSpecified(id.0.into()))
-                }
-                _ => None,
-            });
-        let list = CertificateRevocationListParams {
-            this_update: time(now),
-            // Nothing would write the next one on time.
-            next_update: time(authority.pair.leaf.not_after),
-            crl_number: self.number.saturating_add(1).into(),
-            issuing_distribution_point: None,
-            revoked_certs: self.serials.iter().map(entry).collect(),
-            key_identifier_method: key_id.unwrap_or(KeyIdMethod::Sha256),
-        };
-        let pem = list.signed_by(&authority.issuer).and_then(|list| list.pem()).context("the CA cannot sign a revocation list; it must be in date, and have the key usage cRLSign")?;
-        ensure!(
-            pem.len() <= LONGEST,
-            "the list would be past the {LONGEST} bytes that Roles Anywhere takes; move the fleet to a new CA"
-        );
-        Staged::new(&authority.path(FILE), &pem, 0o644)?.replace()
-    }
 }
 
-/// Those from before a rotation work until they end, so they count too.
-fn certificates_of(
-    name: &str,
-    holders: &[Holder],
-    arguments: &Arguments,
-    authority: &Authority,
+struct Search<'a> {
+    holders: &'a [Holder],
+    files: Vec<HeldFile<'a>>,
+    authority: &'a Authority,
     now: Timestamp,
-) -> Result<Vec<Certificate>, Finding> {
-    let holder = holders.iter().find(|its| its.name == name);
-    let node = holder.map_or(name, |its| &its.node_name);
-    let mut all = if is_node_name(node) {
-        authority.issued(node)?
-    } else {
-        Vec::new()
-    };
-    if let Some(file) = holder.and_then(|its| its.certificate_file.as_ref()) {
-        let path = Surroundings::of(&arguments.fleet).path(file);
-        if let Some(content) = read_if_there(&path)? {
-            all.extend(pki::certificates(&content, &path.display().to_string())?);
+}
+
+impl Search<'_> {
+    /// Those from before a rotation work until they end, so they count too. Some may be another CA's.
+    fn certificates_of(&self, name: &str) -> Result<Vec<Certificate>, Finding> {
+        let holder = self.holders.iter().find(|holder| holder.name == name);
+        let node = holder.map_or(name, |holder| &holder.node_name);
+        let mut all = if is_node_name(node) {
+            self.authority.issued(node)?
+        } else {
+            Vec::new()
+        };
+        for file in &self.files {
+            if file.holder.name == name {
+                note_strangers(file, node)?;
+            }
+            all.extend(
+                file.leaves
+                    .iter()
+                    .flatten()
+                    .filter(|leaf| leaf.is_for(node))
+                    .cloned(),
+            );
         }
-    }
-    all.retain(|its| !its.is_ca && its.not_after > now && its.is_signed_by(&authority.pair.leaf));
-    all.sort_by(|one, other| one.serial.cmp(&other.serial));
-    all.dedup();
-    let remedy = if holder.is_some_and(|its| its.vault.is_some()) {
-        "it enrolls, so disable its entity in Vault"
-    } else {
-        "check the name, and --ca"
-    };
-    if all.is_empty() {
-        return Err(Code::BadName.at(
+        all.retain(|leaf| !leaf.is_ca && leaf.not_after > self.now && leaf.is_for(node));
+        all.sort_by(|one, other| one.der.cmp(&other.der));
+        all.dedup();
+        if all.iter().any(|leaf| self.is_ours(leaf)) {
+            return Ok(all);
+        }
+        let remedy = if holder.is_some_and(|holder| holder.vault.is_some()) {
+            "it enrolls, so disable its entity in Vault"
+        } else {
+            "check the name, and --ca"
+        };
+        Err(Code::BadName.at(
             text::redacted(name),
             "this CA knows no unexpired certificate of such a node",
             remedy,
+        ))
+    }
+
+    fn is_ours(&self, certificate: &Certificate) -> bool {
+        certificate.is_signed_by(&self.authority.pair.leaf)
+    }
+
+    /// Those through which nodes use this CA. Each needs the list.
+    fn trust_anchors(&self) -> BTreeSet<&str> {
+        let is_served =
+            |file: &&HeldFile| file.leaves.iter().flatten().any(|leaf| self.is_ours(leaf));
+        let served = self.files.iter().filter(is_served);
+        served
+            .filter_map(|file| file.holder.trust_anchor.as_deref())
+            .collect()
+    }
+}
+
+fn note_strangers(file: &HeldFile, node: &str) -> Result<(), Finding> {
+    for other in file
+        .leaves
+        .clone()?
+        .iter()
+        .filter(|leaf| !leaf.is_for(node))
+    {
+        output::note(format_args!(
+            "{} holds a certificate for `{}`, which is revoked only if you give that name.",
+            file.path.display(),
+            other.shown_name()
         ));
     }
-    Ok(all)
+    Ok(())
+}
+
+/// A list is imported disabled unless the command says otherwise, and an update does not enable it.
+fn print_commands(list: &Path, anchor: &str) -> anyhow::Result<()> {
+    let data = format!("fileb://{}", list.display());
+    let [data, region, anchor] =
+        [&data, arn_region(anchor).unwrap_or("REGION"), anchor].map(shlex::try_quote);
+    let (data, anchor, region) = (data?, anchor?, format!("--region {}", region?));
+    output::print(format_args!(
+        "To import it for the first time:
+  aws rolesanywhere import-crl {region} --name hybrid-nodes --trust-anchor-arn {anchor} --crl-data {data} --enabled
+To replace an earlier import, whose ID `aws rolesanywhere list-crls {region}` shows:
+  aws rolesanywhere update-crl {region} --crl-id ID --crl-data {data}
+  aws rolesanywhere enable-crl {region} --crl-id ID"
+    ));
+    Ok(())
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let holders = fleet::holders(&arguments.fleet, &Selection::default())?;
     let (authority, now) = (Authority::open(&arguments.ca)?, Timestamp::now());
-    let (mut revocations, mut lines) = (Revocations::read(&authority)?, Vec::new());
+    let surroundings = Surroundings::of(&arguments.fleet);
+    let files = holders
+        .iter()
+        .filter_map(|holder| HeldFile::read(holder, &surroundings, now));
+    let search = Search {
+        holders: &holders,
+        files: files.collect(),
+        authority: &authority,
+        now,
+    };
+    let mut revocations = Revocations::read(&authority)?;
+    let (mut lines, mut unrevoked) = (Vec::new(), Vec::new());
     for name in &arguments.names {
-        let certificates = certificates_of(name, &holders, arguments, &authority, now)?;
-        for serial in certificates.iter().filter_map(serial) {
-            revocations.serials.entry(serial).or_insert(now);
-        }
+        let certificates = search.certificates_of(name)?.into_iter();
+        let (ours, others): (Vec<_>, Vec<_>) = certificates.partition(|leaf| search.is_ours(leaf));
+        ours.iter().for_each(|leaf| revocations.add(leaf, now));
         lines.push(format!(
             "{name}: {} revoked",
-            counted(certificates.len(), "certificate")
+            counted(ours.len(), "certificate")
         ));
+        unrevoked.extend(
+            others
+                .iter()
+                .map(|leaf| format!("{name} (serial {})", leaf.serial)),
+        );
     }
     revocations.write(&authority, now)?;
     lines.iter().for_each(output::print);
+    let list = authority.path(FILE);
     output::print(format_args!(
-        "{} lists {}. AWS refuses none until you give it this file, with `aws rolesanywhere import-crl` or `update-crl`.",
-        authority.path(FILE).display(),
-        counted(revocations.serials.len(), "certificate")
+        "{} lists {}. AWS refuses none of them until it has this list.",
+        list.display(),
+        counted(revocations.count(), "certificate")
     ));
+    let mut anchors = search.trust_anchors();
+    if anchors.is_empty() {
+        anchors.insert("TRUST_ANCHOR_ARN");
+    }
+    anchors
+        .iter()
+        .try_for_each(|anchor| print_commands(&list, anchor))?;
+    ensure!(
+        unrevoked.is_empty(),
+        "a certificate of {} still works, since its signature cannot be traced to this CA; revoke it with the CA that issued it",
+        unrevoked.join(" and ")
+    );
     Ok(())
 }

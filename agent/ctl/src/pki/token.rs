@@ -1,13 +1,15 @@
 //! `hybridctl pki token`.
 
-use super::vault::Minting;
+use super::vault::{Minting, Operator};
 use super::{Nodes, read_if_there};
-use crate::files::Staged;
+use crate::files::{self, git::Untracked};
 use crate::output::counted;
-use crate::{Invalid, output};
+use crate::{Invalid, cluster, fleet, output};
 use anyhow::Context;
 use hybrid_core::finding::{Code, Finding, Findings};
-use hybrid_core::fleet::Holder;
+use hybrid_core::fleet::{Holder, Member, TokenExpiry};
+use hybrid_core::secret::Secret;
+use hybrid_core::spec::Vault;
 use hybrid_core::text;
 use jiff::{SignedDuration, Timestamp};
 use std::path::PathBuf;
@@ -17,76 +19,165 @@ pub struct Arguments {
     /// How long each token lasts. The node must have used it by then.
     #[arg(long, value_name = "TIME", default_value = "4h", value_parser = crate::times::life)]
     life: SignedDuration,
+    /// Mint for every selected node, without asking the cluster which of them have enrolled
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     minting: Minting,
     #[command(flatten)]
     nodes: Nodes,
+    #[command(flatten)]
+    cluster: cluster::Choice,
 }
 
-/// A misnamed file may be anything, such as a CA's key.
-fn target(holder: &Holder, nodes: &Nodes) -> Result<PathBuf, Finding> {
-    let missing = || {
-        Code::MissingKey.at(
-            &holder.name,
-            "it has no tokenFile under `enroll`",
-            "add one, such as tokens/{node}",
-        )
-    };
-    let path = nodes.path(holder.token_file.as_ref().ok_or_else(missing)?);
-    let content = read_if_there(&path)?.unwrap_or_default();
-    let is_token = |old: &str| {
-        ["hvs.", "hvb.", "s."]
-            .iter()
-            .any(|start| old.starts_with(start))
-            && hybrid_core::names::is_vault_token(old)
-    };
-    if text::decode(&content).is_some_and(|old| old.trim().is_empty() || is_token(old.trim())) {
-        return Ok(path);
+/// A node that enrolls, and its token's file.
+struct Target<'a> {
+    holder: &'a Holder,
+    vault: &'a Vault,
+    path: PathBuf,
+    expiry_path: PathBuf,
+    /// What the file holds now, which may be nothing.
+    token: Secret,
+}
+
+impl<'a> Target<'a> {
+    fn read(holder: &'a Holder, vault: &'a Vault, nodes: &Nodes) -> Result<Self, Finding> {
+        let name = holder.token_file.as_ref().ok_or_else(|| {
+            Code::MissingKey.at(
+                &holder.name,
+                "it has no tokenFile under `enroll`",
+                "add one, such as tokens/{node}",
+            )
+        })?;
+        let path = nodes.path(name);
+        let content = read_if_there(&path)?.unwrap_or_default();
+        let is_token = |old: &str| {
+            ["hvs.", "hvb.", "s."]
+                .iter()
+                .any(|start| old.starts_with(start))
+                && hybrid_core::names::is_vault_token(old)
+        };
+        // A misnamed file may be anything, such as a CA's key.
+        let token = text::decode(&content)
+            .map(|old| old.trim().to_owned())
+            .filter(|old| old.is_empty() || is_token(old))
+            .ok_or_else(|| {
+                Code::BadPath.at(
+                    path.display(),
+                    "this holds something other than a token, so it is not replaced",
+                    "correct tokenFile, or move this file away",
+                )
+            })?;
+        Ok(Self {
+            holder,
+            vault,
+            path,
+            expiry_path: nodes.path(&TokenExpiry::file_of(name)),
+            token: Secret::new(token),
+        })
     }
-    Err(Code::BadPath.at(
-        path.display(),
-        "this holds something other than a token, so it is not replaced",
-        "correct tokenFile, or move this file away",
-    ))
+
+    /// Tells `render` that the file's token is of no more use.
+    fn mark_spent(&self, now: Timestamp) -> anyhow::Result<()> {
+        let noted = read_if_there(&self.expiry_path)?.and_then(|text| TokenExpiry::read(&text));
+        // One that was asked for by name may be for a VM that is to replace the enrolled one.
+        if noted.is_some_and(|noted| {
+            noted.covers(self.token.expose()) && (noted.is_forced || noted.at <= now)
+        }) {
+            return Ok(());
+        }
+        let spent = TokenExpiry::new(&self.token, now, false);
+        files::write_public(&self.expiry_path, &spent.text())
+    }
+}
+
+/// Those that need a token, and the others.
+async fn split_by_need<'a>(
+    targets: Vec<Target<'a>>,
+    arguments: &Arguments,
+    members: &[Member],
+) -> anyhow::Result<(Vec<Target<'a>>, Vec<Target<'a>>)> {
+    let (_, nodes) = arguments.cluster.open(members).await.context(
+        "only the cluster can say which nodes have enrolled, so give --node or --all to do without it",
+    )?;
+    let now = Timestamp::now();
+    Ok(targets.into_iter().partition(|Target { holder, .. }| {
+        let node = nodes.iter().find(|node| node.name() == holder.node_name);
+        node.is_none_or(|node| {
+            holder.needs_token(node.report().as_ref(), node.outline().as_ref(), now)
+        })
+    }))
+}
+
+/// Writes nothing unless each gets one.
+async fn mint(
+    targets: &[Target<'_>],
+    operator: &Operator<'_>,
+    life: SignedDuration,
+    is_forced: bool,
+) -> anyhow::Result<()> {
+    let secrets = Untracked::files(targets.iter().map(|target| &*target.path))?;
+    let mut tokens = Vec::new();
+    for Target { holder, vault, .. } in targets {
+        let asked_at = Timestamp::now();
+        let (token, granted) = operator
+            .mint(vault, &holder.node_name, life)
+            .await
+            .with_context(|| format!("nothing was written, since {} gets no token", holder.name))?;
+        tokens.push((token, asked_at.checked_add(granted)?));
+    }
+    secrets.ignore()?;
+    for (target, (token, end)) in targets.iter().zip(&tokens) {
+        files::write_secret(&target.path, &Secret::new(format!("{}\n", token.expose())))?;
+        let expiry = TokenExpiry::new(token, *end, is_forced);
+        files::write_public(&target.expiry_path, &expiry.text())?;
+    }
+    if let Some(end) = tokens.iter().map(|(_, end)| end).min() {
+        output::print(format_args!(
+            "{}, each for one use until {end:.0}. Run `hybridctl render` for new nodes, and `hybridctl apply` for running ones.",
+            counted(targets.len(), "token"),
+        ));
+    }
+    Ok(())
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let holders = arguments.nodes.with("enroll", |its| its.vault.is_some())?;
+    let nodes = &arguments.nodes;
+    let is_forced = arguments.all || nodes.narrowing.names_nodes();
+    // The fleet file may be a pipe, so it is read once for both.
+    let (holders, members) = fleet::listed(&nodes.fleet, |fleet, findings| {
+        let selection = nodes.narrowing.selection();
+        let holders = fleet.holders(&selection, findings);
+        let is_needed = !is_forced && findings.errors.is_empty();
+        (
+            holders,
+            is_needed.then(|| fleet.roster(&selection, findings)),
+        )
+    })?;
+    let holders = nodes.those_with(holders, "enroll", |holder| holder.vault.is_some())?;
     let mut findings = Findings::default();
-    let targets = Vec::from_iter(holders.iter().filter_map(|its| {
-        Some((
-            its,
-            its.vault.as_ref()?,
-            findings.keep(target(its, &arguments.nodes))?,
-        ))
-    }));
+    let targets = holders
+        .iter()
+        .filter_map(|holder| findings.keep(Target::read(holder, holder.vault.as_ref()?, nodes)));
+    let targets = Vec::from_iter(targets);
     Invalid::unless_sound(findings)?;
-    let (operator, started_at, mut life) = (
-        arguments.minting.operator()?,
-        Timestamp::now(),
-        arguments.life,
-    );
-    let mut tokens = Vec::new();
+    let operator = arguments.minting.operator()?;
     crate::block_on(async {
-        for (holder, vault, _) in &targets {
-            let (token, granted) = operator
-                .mint(vault, &holder.node_name, arguments.life)
-                .await
-                .with_context(|| {
-                    format!("nothing was written, since {} gets no token", holder.name)
-                })?;
-            life = life.min(granted);
-            tokens.push(token);
+        let (needy, joined) = match &members {
+            Some(members) => split_by_need(targets, arguments, members).await?,
+            None => (targets, Vec::new()),
+        };
+        mint(&needy, &operator, arguments.life, is_forced).await?;
+        let now = Timestamp::now();
+        joined
+            .iter()
+            .try_for_each(|target| target.mark_spent(now))?;
+        if !joined.is_empty() {
+            output::print(format_args!(
+                "No token for {} that the cluster has already. To make the VM of one again, name it with --node.",
+                counted(joined.len(), "node")
+            ));
         }
         Ok(())
-    })?;
-    for ((.., path), token) in targets.iter().zip(tokens) {
-        Staged::new(path, &format!("{}\n", token.expose()), 0o600)?.replace()?;
-    }
-    output::print(format_args!(
-        "{}, each for one use until {:.0}. Run `hybridctl render` for new nodes, and `hybridctl apply` for running ones.",
-        counted(targets.len(), "token"),
-        started_at.checked_add(life)?
-    ));
-    Ok(())
+    })
 }

@@ -1,5 +1,7 @@
 //! The output while it is being made, and its move into place.
 
+use super::handover;
+use crate::files::git::Untracked;
 use crate::scratch::{Interruption, Scratch};
 use anyhow::Context;
 use flate2::{Compression, write::GzEncoder};
@@ -13,11 +15,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub const HEADER: &str = "# Written by `hybridctl render`, which replaces this file.\n";
-pub const DIRECTORIES: [&str; 2] = ["nodes", "pools"];
+pub const DIRECTORIES: [&str; 2] = [NODES, "pools"];
 pub const LISTS: [&str; 2] = [GUESTINFO, IMAGES];
+const NODES: &str = "nodes";
 const GUESTINFO: &str = "guestinfo.json";
 const IMAGES: &str = "images.txt";
 const SECRET: u32 = 0o600;
@@ -30,6 +33,9 @@ fn to_toml(settings: &Settings) -> anyhow::Result<String> {
 
 pub struct Stage {
     scratch: Scratch,
+    /// The whole of the next output, inside the scratch directory.
+    new: PathBuf,
+    secrets: Untracked,
     guestinfo: BTreeMap<String, String>,
     images: BTreeSet<String>,
 }
@@ -37,11 +43,16 @@ pub struct Stage {
 impl Stage {
     pub fn new(out: &Path) -> anyhow::Result<Self> {
         let scratch = Scratch::alone_inside(out)?;
+        handover::settle(out, &scratch)
+            .with_context(|| format!("cannot write in {}", out.display()))?;
+        let new = scratch.path("new");
         DIRECTORIES
             .iter()
-            .try_for_each(|name| fs::create_dir(scratch.path(name)))?;
+            .try_for_each(|name| fs::create_dir_all(new.join(name)))?;
         Ok(Self {
             scratch,
+            new,
+            secrets: Untracked::inside(out, &[NODES, GUESTINFO])?,
             guestinfo: BTreeMap::new(),
             images: BTreeSet::new(),
         })
@@ -53,7 +64,7 @@ impl Stage {
             .write(true)
             .create_new(true)
             .mode(mode)
-            .open(self.scratch.path(name))
+            .open(self.new.join(name))
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>, mode: u32) -> io::Result<()> {
@@ -96,30 +107,23 @@ impl Stage {
         guestinfo_size(value.len(), name)
     }
 
-    fn write_lists(&self) -> anyhow::Result<()> {
+    fn write_guestinfo(&self) -> anyhow::Result<()> {
         let mut guestinfo = io::BufWriter::new(self.create(GUESTINFO, SECRET)?);
         serde_json::to_writer_pretty(&mut guestinfo, &self.guestinfo)?;
-        guestinfo.flush()?;
-        let images = String::from_iter(self.images.iter().flat_map(|image| [image, "\n"]));
-        Ok(self.write(IMAGES, images, PUBLIC)?)
+        Ok(guestinfo.flush()?)
     }
 
-    fn move_into(&self, out: &Path, name: &str) -> io::Result<()> {
-        fs::rename(self.scratch.path(name), out.join(name))
+    fn hand_over(self, out: &Path) -> anyhow::Result<()> {
+        let images = String::from_iter(self.images.iter().flat_map(|image| [image, "\n"]));
+        self.write(IMAGES, images, PUBLIC)?;
+        self.secrets.ignore()?;
+        Ok(handover::replace(out, &self.new, &self.scratch)?)
     }
 
     /// Leaves nothing of an earlier render.
     pub fn replace(self, out: &Path) -> anyhow::Result<()> {
-        self.write_lists()?;
-        for name in DIRECTORIES {
-            if out.join(name).exists() {
-                fs::rename(out.join(name), self.scratch.path(&format!("old-{name}")))?;
-            }
-            self.move_into(out, name)?;
-        }
-        Ok(LISTS
-            .iter()
-            .try_for_each(|name| self.move_into(out, name))?)
+        self.write_guestinfo()?;
+        self.hand_over(out)
     }
 
     /// Leaves every other node's output as it is.
@@ -128,27 +132,32 @@ impl Stage {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             read => read.map(Some),
         };
+        // Terraform takes this list for the whole fleet, so only a whole render begins one.
         if let Some(text) = earlier(GUESTINFO)? {
             let mut all: BTreeMap<String, String> = serde_json::from_str(&text).ok().context(
                 "guestinfo.json is damaged, so it cannot be added to; render the whole fleet",
             )?;
             all.append(&mut self.guestinfo);
             self.guestinfo = all;
+            self.write_guestinfo()?;
         }
         self.images
             .extend(earlier(IMAGES)?.unwrap_or_default().lines().map(Into::into));
-        self.write_lists()?;
-        for directory in DIRECTORIES {
-            fs::create_dir_all(out.join(directory))?;
-            let entries =
-                fs::read_dir(self.scratch.path(directory))?.map(|entry| Ok(entry?.file_name()));
-            // Last to first, so that a guestinfo never stands without the files that vouch for it.
-            for name in entries.collect::<io::Result<BTreeSet<_>>>()?.iter().rev() {
-                self.move_into(out, &format!("{directory}/{}", name.display()))?;
-            }
+        for directory in DIRECTORIES.iter().filter(|name| out.join(name).exists()) {
+            carry_over(&out.join(directory), &self.new.join(directory))?;
         }
-        Ok(LISTS
-            .iter()
-            .try_for_each(|name| self.move_into(out, name))?)
+        self.hand_over(out)
     }
+}
+
+/// Gives `new` each file of `old` that it lacks.
+fn carry_over(old: &Path, new: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(old)? {
+        let name = entry?.file_name();
+        let (from, to) = (old.join(&name), new.join(&name));
+        if !to.exists() {
+            fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop))?;
+        }
+    }
+    Ok(())
 }

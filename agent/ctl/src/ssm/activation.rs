@@ -1,6 +1,7 @@
 //! `hybridctl activation`.
 
 use super::{Arguments, Session, refused, timestamp};
+use crate::files::{self, git::Untracked};
 use crate::{fleet, output};
 use anyhow::Context;
 use aws_sdk_ssm::primitives::DateTime;
@@ -9,9 +10,9 @@ use hybrid_core::finding::Code;
 use hybrid_core::fleet::Selection;
 use hybrid_core::names::arn_region;
 use hybrid_core::provider::activation::{LARGEST_LIMIT, limit_for};
+use hybrid_core::secret::Secret;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Subcommand)]
@@ -150,7 +151,7 @@ async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
             .at("--code-file -", cause, "name a new file")
             .into());
     }
-    if path.symlink_metadata().is_ok() {
+    if !files::is_vacant(path) {
         return Err(Code::BadPath
             .at(
                 path.display(),
@@ -159,9 +160,10 @@ async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
             )
             .into());
     }
-    // Before the call, since AWS tells the code only once. It is made with mode 0600.
-    let file = tempfile::NamedTempFile::new_in(Path::new(".").join(path).with_file_name(""));
-    let mut file = file.with_context(|| format!("cannot write {}", path.display()))?;
+    // Before the call, since AWS tells the code only once.
+    tempfile::tempfile_in(files::folder_of(path))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    Untracked::files([&**path])?.ignore()?;
 
     let cluster = cluster_arn(arguments.cluster.as_deref().unwrap_or_default(), session).await?;
     let role = arguments
@@ -186,9 +188,7 @@ async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
         .activation_id()
         .zip(reply.activation_code())
         .context("SSM gave no activation")?;
-    let saved = writeln!(file, "{code}").and_then(|()| file.as_file().sync_all());
-    let saved = saved.and_then(|()| Ok(file.persist_noclobber(path)?));
-    saved.with_context(|| {
+    files::create_secret(path, &Secret::new(format!("{code}\n"))).with_context(|| {
         format!("the code cannot be saved: run `aws ssm delete-activation --activation-id {id}`")
     })?;
 

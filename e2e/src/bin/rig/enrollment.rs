@@ -165,6 +165,10 @@ pub fn run() {
     assert_eq!(site.machine.joined().name, "db-01");
     site.until_reported();
 
+    println!("It gets no second token, and the spent one is no longer rendered");
+    site.pki(&vault, "token").expect(0, "No token for 1 node");
+    assert_ne!(site.estate.settings("db-01"), settings);
+
     println!("A second machine finds that token spent");
     let second = Machine::default();
     second.boot(&settings);
@@ -226,6 +230,24 @@ pub fn run() {
     drop(site);
 
     move_to_enrollment(&vault);
+    vault.stop();
+    enroll_without_a_quorum();
+}
+
+fn enroll_without_a_quorum() {
+    println!("A node keeps its token while Raft has no quorum, and then enrolls with it");
+    let mut vault = Vault::start_on_raft();
+    let mut site = Site::new("db-01", &vault);
+    site.enroll();
+    site.pki(&vault, "token").expect(0, "1 token");
+    vault.restart_among(&[8201, 8202, 8203]);
+    site.machine.boot(&site.estate.settings("db-01"));
+    let status = site
+        .machine
+        .until_state("degraded", "500 (local node not active");
+    assert!(!status.to_string().contains("token-spent"), "{status}");
+    vault.restart_among(&[8201]);
+    assert_eq!(site.machine.joined().name, "db-01");
 }
 
 /// The agent stays down meanwhile, or a renewal in progress would store the login again.

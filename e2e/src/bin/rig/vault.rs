@@ -24,12 +24,24 @@ pub struct Vault {
 
 impl Vault {
     pub fn start() -> Self {
+        Self::start_on(json!({"file": {"path": "storage"}}))
+    }
+
+    /// As the one member of a Raft cluster.
+    pub fn start_on_raft() -> Self {
+        std::fs::create_dir(work("raft")).unwrap();
+        Self::start_on(
+            json!({"raft": {"path": "raft", "node_id": "8201", "performance_multiplier": 1}}),
+        )
+    }
+
+    fn start_on(storage: Value) -> Self {
         let authority = Authority::root("Vault TLS");
         let identity = authority.issue_server(&["127.0.0.1"]);
         put("tls-ca.pem", &authority.certificate);
         put("tls.pem", identity.certificate + &identity.key);
         let listener = json!({"address": "127.0.0.1:8200", "tls_cert_file": "tls.pem", "tls_key_file": "tls.pem"});
-        put("vault.json", json!({"storage": {"file": {"path": "storage"}}, "listener": {"tcp": listener}, "disable_mlock": true, "api_addr": URL}).to_string());
+        put("vault.json", json!({"storage": storage, "listener": {"tcp": listener}, "disable_mlock": true, "api_addr": URL, "cluster_addr": "https://127.0.0.1:8201"}).to_string());
         let mut vault = Self {
             server: None,
             unseal_key: String::new(),
@@ -46,6 +58,11 @@ impl Vault {
         [vault.unseal_key, vault.root_token] = [&keys["unseal_keys_hex"][0], &keys["root_token"]]
             .map(|its| its.as_str().unwrap().into());
         vault.unseal();
+        poll(|| {
+            (vault.run("vault token lookup >/dev/null 2>&1 && echo leads || true") == "leads\n")
+                .then_some(())
+        })
+        .expect("Vault has a leader");
         vault.run(&format!(
             "vault audit enable file file_path={} log_raw=true",
             work("audit").display()
@@ -83,6 +100,19 @@ impl Vault {
 
     pub fn unseal(&self) {
         self.run(&format!("vault operator unseal {}", self.unseal_key));
+    }
+
+    /// Restarts it in a Raft cluster whose members have these ports. Only 8201, its own, answers.
+    pub fn restart_among(&mut self, ports: &[u16]) {
+        self.stop();
+        let peer =
+            |port: &u16| json!({"id": port.to_string(), "address": format!("127.0.0.1:{port}")});
+        put(
+            "raft/raft/peers.json",
+            Value::from_iter(ports.iter().map(peer)).to_string(),
+        );
+        self.launch();
+        self.unseal();
     }
 
     pub fn stop(&mut self) {

@@ -18,6 +18,8 @@ fn begin_fault(node: &mut Enrolled, rng: &mut Rng) -> u64 {
         Trouble::Absent,
         Trouble::Sealed,
         Trouble::Throttles,
+        Trouble::NoLeader,
+        Trouble::Lags,
         Trouble::LosesAnswers,
         Trouble::DisabledEntity,
         Trouble::SignsWrongly,

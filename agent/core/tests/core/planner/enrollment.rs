@@ -105,6 +105,9 @@ fn a_token_waits_for_a_ca_that_is_well_and_a_disk_that_works() {
             Trouble::Throttles,
             "answers 429 (rate limit quota exceeded)",
         ),
+        (Trouble::NoLeader, "answers 500 (local node not active"),
+        (Trouble::Lags, "answers 412 (required index state"),
+        (Trouble::LosesQuorum, "answers 500 (internal error)"),
     ] {
         let mut node = Enrolled::new(&with_token(TOKEN));
         node.outside().vault.trouble = trouble;
@@ -136,7 +139,7 @@ fn a_token_that_buys_nothing_says_why_and_a_new_one_cures_it() {
         (
             "hvs.s3cr3t-used",
             Trouble::None,
-            "403 (permission denied invalid token) to a request for a certificate. This node never sent it before",
+            "403 (permission denied invalid token) to a request for a certificate. This node has not used it",
         ),
         (TOKEN, Trouble::LosesAnswers, "has no answer"),
         (TOKEN, Trouble::SignsWrongly, "CN is `node-02`"),
@@ -159,6 +162,48 @@ fn a_token_that_buys_nothing_says_why_and_a_new_one_cures_it() {
         assert_eq!(node.settle().verdict(), "configured");
         assert_eq!(node.outside().vault.seen_tokens, [token, "hvs.s3cr3t-new"]);
     }
+}
+
+#[test]
+fn a_token_that_a_failing_vault_used_up_is_not_called_stolen() {
+    for (trouble, token, cause) in [
+        (
+            Trouble::FailsToSign,
+            TOKEN,
+            "may have used it up, when it answers 500 (internal error)",
+        ),
+        (
+            Trouble::NoLeader,
+            "hvs.s3cr3t-used",
+            "someone else has used it",
+        ),
+    ] {
+        let mut node = Enrolled::new(&with_token(token));
+        node.outside().vault.trouble = trouble;
+        assert_eq!(node.settle().verdict(), "degraded renewal-failing");
+        node.outside().vault.trouble = Trouble::None;
+        node.host.restart();
+        let passed = node.after(HOUR);
+        assert!(
+            passed.verdict() == SPENT && reason(&passed).contains(cause),
+            "{passed:?}"
+        );
+        let tries = node.outside().vault.seen_tokens.len();
+        node.after(DAY);
+        assert_eq!(node.outside().vault.seen_tokens.len(), tries);
+    }
+}
+
+#[test]
+fn a_standby_that_lags_is_no_refusal_of_the_login() {
+    let mut node = Enrolled::joined();
+    let first = node.working_pair();
+    node.until_due();
+    node.outside().vault.trouble = Trouble::Lags;
+    assert_eq!(node.settle().verdict(), "configured");
+    node.outside().vault.trouble = Trouble::None;
+    node.after(12);
+    assert_ne!(node.working_pair(), first);
 }
 
 #[test]

@@ -33,6 +33,9 @@ pub struct Report {
     pub update: Option<UpdateReport>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renewal: Option<Renewal>,
+    /// When the certificate in use became valid. Release 0.3.0 does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub certificate_starts_at: Option<Timestamp>,
     /// A random value, from a machine that may be a clone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) challenge: Option<String>,
@@ -105,6 +108,7 @@ impl Report {
             at,
             update: None,
             renewal: None,
+            certificate_starts_at: None,
             challenge: None,
             echoes: Vec::new(),
         }

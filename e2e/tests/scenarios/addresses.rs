@@ -1,5 +1,7 @@
 //! Static addresses, from the fleet file to a machine that has no DHCP.
 
+mod dhcp;
+
 use crate::folder::Folder;
 use crate::support::*;
 use hybrid_e2e::sim::netdog;

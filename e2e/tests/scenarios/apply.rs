@@ -1,5 +1,7 @@
 //! `hybridctl apply`, on one simulated host and the stand-in cluster.
 
+mod older;
+
 use crate::support::*;
 use hybrid_e2e::cloud::SECRET_MARKER;
 use hybrid_e2e::pki::Authority;

@@ -1,5 +1,7 @@
 use crate::support::*;
+use hybrid_e2e::cloud::ADMIN_TOKEN;
 use hybrid_e2e::pki::Authority;
+use hybrid_e2e::sim::ImageFault;
 
 fn boot(machine: &Machine, provider: &str, host: Value) {
     let bare =
@@ -57,7 +59,7 @@ fn with_only_the_cidr_missing_a_refusal_is_a_warning() {
 }
 
 #[test]
-fn a_successor_ca_is_followed_where_the_ca_was_discovered_and_named_where_it_was_given() {
+fn a_successor_ca_is_followed_whether_the_ca_was_discovered_or_given() {
     for provider in PROVIDERS {
         let (discovered, given) = (Machine::default(), Machine::default());
         boot(&discovered, provider, json!({}));
@@ -67,23 +69,70 @@ fn a_successor_ca_is_followed_where_the_ca_was_discovered_and_named_where_it_was
             assert_joins(machine, provider);
             machine.world().cloud.cluster_certificate += &Authority::root("kubernetes").certificate;
             assert_eq!(machine.run_once(), 0);
+            let bundle = machine.world().cloud.cluster_certificate.clone();
+            assert_eq!(machine.read(render::CLUSTER_CA), Some(bundle));
+            assert_eq!(machine.status()["warnings"], json!([]));
+            assert_at_rest(machine);
         }
-        let bundle = discovered.world().cloud.cluster_certificate.clone();
-        assert_eq!(discovered.read(render::CLUSTER_CA), Some(bundle));
-        assert_eq!(discovered.status()["warnings"], json!([]));
-        assert_at_rest(&discovered);
-
-        assert!(has_warning(&given.status(), "cluster-ca-behind"));
-        let details = given
-            .doctor()
-            .into_iter()
-            .find(|check| check["name"] == "cluster-details")
-            .unwrap();
-        assert!(
-            details["result"] == "warn" && details.to_string().contains("cluster-ca-behind"),
-            "{details}"
-        );
     }
+}
+
+/// A reboot stands in for the day after which the agent would ask EKS again.
+fn until_it_trusts_what_eks_lists(machine: &Machine) {
+    machine.reboot();
+    machine.until("the node has EKS's bundle", |world| {
+        world.read(render::CLUSTER_CA).as_ref() == Some(&world.cloud.cluster_certificate)
+    });
+    machine.joined();
+}
+
+fn until_the_plan_says(estate: &Estate, machine: &Machine, is_stale: bool) {
+    machine.wait("the plan follows the node", || {
+        let plan = estate.run("plan --check").expect(0, "No changes");
+        (plan.said.contains("has followed EKS") == is_stale).then_some(())
+    });
+}
+
+#[test]
+fn a_fleet_whose_file_is_never_touched_lives_through_a_rotation() {
+    let (mut estate, machine) = updatable("iam-ra", json!({}));
+    let successor = Authority::root("kubernetes");
+    machine.world().cloud.cluster_certificate += &successor.certificate;
+    until_it_trusts_what_eks_lists(&machine);
+    until_the_plan_says(&estate, &machine, true);
+
+    let current = successor.certificate.clone();
+    machine.world().finish_ca_rotation(successor);
+    estate.put("kubeconfig", machine.world().kubeconfig(ADMIN_TOKEN));
+    until_it_trusts_what_eks_lists(&machine);
+
+    // From here on, only what the agent has stored can keep the node in its cluster.
+    machine.world().cloud.denied.insert("DescribeCluster");
+    machine
+        .world()
+        .images
+        .insert(estate.image("bad"), ImageFault::Crashes);
+    for (tag, code, result) in [("bad", 1, "1 rolled-back"), ("2", 0, "1 applied")] {
+        estate.edit(json!({"defaults": {"image": estate.image(tag)}}));
+        estate.run("apply --yes").expect(code, result);
+        machine.settings_at_rest();
+        assert_eq!(machine.read(render::CLUSTER_CA).as_ref(), Some(&current));
+    }
+    until_the_plan_says(&estate, &machine, true);
+    let tls = machine
+        .doctor()
+        .into_iter()
+        .find(|check| check["name"] == "tls-cluster");
+    assert_eq!(tls.unwrap()["result"], "pass");
+
+    let giving =
+        |pem: &str| json!({"defaults": {"cluster": {"certificateAuthority": base64(pem)}}});
+    estate.edit(giving(&current));
+    until_the_plan_says(&estate, &machine, false);
+    estate.edit(giving(&Authority::root("Other").certificate));
+    estate
+        .run("plan --check")
+        .expect(3, "cluster.certificateAuthority: a new value");
 }
 
 #[test]

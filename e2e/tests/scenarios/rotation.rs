@@ -25,6 +25,24 @@ fn a_rotation_and_a_roll_back_restart_only_the_agent() {
 }
 
 #[test]
+fn a_new_pair_waits_out_an_outage_and_a_reboot_beside_the_old_one() {
+    let machine = joined("iam-ra");
+    let (old, new) = (machine.read(KEY), identity(&machine));
+    machine.world().cloud.reachable = false;
+    set_pair(&machine, &new);
+    machine.until_state("waiting", "cannot be tried");
+    machine.reboot();
+    after_a_pass(&machine);
+    machine.until_state("waiting", "cannot be tried");
+    assert_eq!(machine.read(KEY), old);
+    machine.world().cloud.reachable = true;
+    machine.until("the key is replaced", |world| {
+        world.read(KEY).as_ref() == Some(&new.key)
+    });
+    assert_joins(&machine, "iam-ra");
+}
+
+#[test]
 fn a_bad_or_early_new_pair_leaves_the_old_one_working() {
     let machine = joined("iam-ra");
     let old = machine.read(KEY);

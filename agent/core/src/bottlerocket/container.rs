@@ -15,11 +15,19 @@ pub const JOURNAL: &str = "update-journal.json";
 pub(crate) const ENROLLMENT: &str = "enrollment.json";
 /// What the host had logged when the agent took first-boot user-data out of its journal.
 pub(crate) const FIRST_BOOT_LOG: &str = "first-boot.log";
+pub(crate) const AUTHORITIES: &str = "cluster-ca.json";
 
 /// Whether the name is one of these, or that of a copy such as `state.json.damaged`.
 pub fn is_reserved(name: &str) -> bool {
     FILES.contains(&name)
-        || [STATE, RECORD, JOURNAL, ENROLLMENT, FIRST_BOOT_LOG]
-            .iter()
-            .any(|own| name.starts_with(own))
+        || [
+            STATE,
+            RECORD,
+            JOURNAL,
+            ENROLLMENT,
+            AUTHORITIES,
+            FIRST_BOOT_LOG,
+        ]
+        .iter()
+        .any(|own| name.starts_with(own))
 }

@@ -4,6 +4,7 @@ use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::Settings;
 use crate::secret::Secret;
 use crate::text;
+use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::Deserialize;
 use std::{fmt, str::FromStr};
@@ -22,6 +23,10 @@ pub trait HostView {
     /// Whether an empty [`HostView::kubelets`] proves that none runs.
     fn lists_processes(&self) -> bool {
         false
+    }
+    /// The addresses that the machine has now. `None` if they cannot be listed.
+    fn addresses(&self) -> Option<Vec<InterfaceAddress>> {
+        None
     }
     /// Whether an agent holds the lock of the host container with this name.
     fn runs_agent(&self, _container: &str) -> bool {
@@ -64,6 +69,13 @@ pub struct Process {
     pub id: String,
     pub arguments: Vec<String>,
     pub started_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct InterfaceAddress {
+    pub interface: String,
+    /// The address, with the length of its prefix.
+    pub network: IpNet,
 }
 
 pub struct Observed<'a> {

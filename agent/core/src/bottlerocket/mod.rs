@@ -2,6 +2,7 @@
 
 pub(crate) mod container;
 pub mod host;
+pub(crate) mod interfaces;
 pub mod journal;
 pub mod kubelet;
 pub mod model;

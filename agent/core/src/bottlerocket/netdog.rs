@@ -1,11 +1,12 @@
 //! `net.toml`, as Bottlerocket's netdog reads it. A file that it refuses leaves a machine with no
 //! network, and its own error rarely names the key.
 
+use super::settings::{Settings, comparable};
 use crate::document::toml;
 use crate::document::tree::{Element, Place, Spelling, Value};
 use crate::finding::{Code, Finding, Findings};
 use crate::names::made_of;
-use crate::text::redacted;
+use crate::text::{self, redacted};
 use ipnet::IpNet;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -28,6 +29,18 @@ pub struct Addressing {
     pub primary_has_dhcp: bool,
     pub has_dhcp: bool,
     pub addresses: Vec<IpAddr>,
+}
+
+/// The static addresses that bootstrap commands give the machine, or gave it at its first boot.
+pub(crate) fn static_addresses(settings: &Settings) -> Vec<IpAddr> {
+    let entries = settings.entries("bootstrap-commands").into_iter();
+    let commands = entries.filter_map(|entry| settings.get(&format!("{entry}.commands")));
+    let addresses_in = |word: String| {
+        let file = text::from_strict_base64(word.strip_prefix("base64:")?)?;
+        Some(read(text::decode_utf8(&file)?, "", &mut Findings::default())?.addresses)
+    };
+    let words = commands.flat_map(comparable);
+    words.filter_map(addresses_in).flatten().collect()
 }
 
 pub(crate) fn refuse(

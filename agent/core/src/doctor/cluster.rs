@@ -33,7 +33,7 @@ pub fn check(
     let address = checks.run("node-ip", &[settings], || {
         traffic::node_ip(survey, evidence)
     });
-    checks.run("mtu", &[&address], || traffic::mtu(survey, evidence));
+    checks.run("mtu", &[&address], || traffic::mtu(survey));
     checks.run("vpc-routes", &[&accepted], || traffic::vpc_routes(evidence));
     checks.run("serving-certificate", &[&exists, &address], || {
         traffic::serving_certificate(survey)

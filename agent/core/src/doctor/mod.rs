@@ -42,8 +42,6 @@ pub struct Evidence {
     pub server_version: Asked<Reply>,
     /// The API server's addresses in the VPC, and whether each took a connection.
     pub server_addresses: Vec<(String, bool)>,
-    /// The name of the network interface that has the node's IP address.
-    pub interface: Option<String>,
     /// `None` unless the agent is running.
     pub agent: Option<Status>,
 }

@@ -79,8 +79,10 @@ impl<'a> Survey<'a> {
         survey
     }
 
-    /// Leaves out the labels that the agent has taken off the Node on purpose.
-    pub fn without_dropped_labels(mut self, directory: &Directory) -> Self {
+    /// Takes in what the agent has changed on purpose: the cluster's CA, and the labels that it has
+    /// taken off the Node.
+    pub fn with_agents_changes(mut self, directory: &Directory) -> Self {
+        directory.authorities().refresh(&mut self.known);
         for label in directory.dropped_labels() {
             let dropped = settings::key(settings::LABELS, label);
             self.known.retain(|key| key != dropped);

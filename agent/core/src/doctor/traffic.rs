@@ -8,14 +8,24 @@ use crate::bottlerocket::settings::{CLUSTER_CERTIFICATE, NODE_IP, SERVER_TLS_BOO
 use crate::pki;
 use std::net::IpAddr;
 
+fn address(survey: &Survey) -> Option<IpAddr> {
+    survey.known.text(NODE_IP)?.parse().ok()
+}
+
+/// The name of the network interface that has the node's address.
+fn interface(survey: &Survey) -> Option<String> {
+    let (wanted, all) = (address(survey)?, survey.host.addresses()?);
+    let found = all.into_iter().find(|own| own.network.addr() == wanted);
+    found.map(|own| own.interface)
+}
+
 pub fn node_ip(survey: &Survey, evidence: &Evidence) -> Judged {
-    let address = survey.known.text(NODE_IP).and_then(|ip| ip.parse().ok());
-    let address: IpAddr = address.ok_or_else(|| skip("it is not set"))?;
+    let address = address(survey).ok_or_else(|| skip("it is not set"))?;
     let networks = answered(&evidence.described).map_or(&[][..], |cluster| &cluster.node_networks);
-    Ok(if evidence.interface.is_none() {
+    Ok(if interface(survey).is_none() {
         fail(
             format!("{address} is no longer an address of this machine"),
-            "reserve the machine's address in DHCP, and set settings.kubernetes.node-ip to it",
+            "the agent takes a new address from DHCP within five minutes; if it warns with address-lost instead, do as that says",
         )
     } else if !networks.is_empty() && !networks.iter().any(|network| network.contains(&address)) {
         fail(
@@ -27,8 +37,8 @@ pub fn node_ip(survey: &Survey, evidence: &Evidence) -> Judged {
     })
 }
 
-pub fn mtu(survey: &Survey, evidence: &Evidence) -> Judged {
-    let interface = evidence.interface.as_deref().unwrap_or_default();
+pub fn mtu(survey: &Survey) -> Judged {
+    let interface = &interface(survey).unwrap_or_default();
     let path = HostPath::known("/sys/class/net")
         .join(interface)
         .join("mtu");

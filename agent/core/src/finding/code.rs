@@ -115,6 +115,7 @@ codes! {
         PairOnTrial = "pair-on-trial",
     }
     Warning {
+        AddressLost = "address-lost",
         AwsBusy = "aws-busy",
         AwsFilesUnreadable = "aws-files-unreadable",
         CertificateExpiring = "certificate-expiring",

@@ -7,8 +7,10 @@ use crate::bottlerocket::host::DEFAULT_CONTAINER;
 use crate::bottlerocket::host::Version;
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{
-    CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, LABELS, Settings, TAINTS, comparable,
+    CLUSTER_CERTIFICATE, CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, LABELS, Settings, TAINTS,
+    comparable,
 };
+use crate::report::Report;
 use crate::secret::fingerprint;
 use crate::spec::{LaterOptions, Provider, activation};
 use crate::text::to_base64;
@@ -121,6 +123,40 @@ impl Wanted {
             changes.extend((from != to).then(|| Change::of_label(key, from, to)));
         }
         changes
+    }
+
+    /// Takes a CA out of `changes` if the node has learnt from EKS what stands in its place. Gives a
+    /// notice if the file is then out of step.
+    pub fn excuse_followed_ca(
+        &self,
+        reported: &Outline,
+        changes: &mut Vec<Change>,
+    ) -> Option<&str> {
+        let rotation = reported.rotation.as_ref();
+        let rotation = rotation.filter(|rotation| rotation.absorbs(&self.settings))?;
+        changes.retain(|change| change.item != CLUSTER_CERTIFICATE);
+        (!rotation.matches(&self.settings)).then_some(
+            "the node has followed EKS to other CAs than the file gives; save `aws eks describe-cluster` again before you make a new VM",
+        )
+    }
+
+    /// Says why, if the file's certificate is older than the one in use: it ends sooner, and is not
+    /// known to have been issued later.
+    pub fn older_certificate(&self, reported: &Outline, report: &Report) -> Option<&'static str> {
+        let (starts, ends) = self.outline.certificate_life?;
+        // Only a new VM gets the certificate of another provider.
+        if reported.provider() != self.outline.provider()
+            || ends >= report.status.certificate_expires_at?
+        {
+            return None;
+        }
+        match report.certificate_starts_at {
+            Some(in_use) if starts > in_use => None,
+            Some(_) => Some("ends sooner than the one in use, and was not issued later"),
+            None => Some(
+                "ends sooner than the one in use, whose start the node's agent is too old to report",
+            ),
+        }
     }
 
     /// A token goes only to a node that has yet to enroll there, or cannot log in, and has not tried this one.

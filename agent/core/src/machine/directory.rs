@@ -1,10 +1,13 @@
 //! The agent's persistent directory, as it is found at a start.
 
 use super::stored_file::StoredFile;
-use crate::bottlerocket::container::{ENROLLMENT, LAST_VALID, RECORD, STATE, USER_DATA};
+use crate::bottlerocket::container::{
+    AUTHORITIES, ENROLLMENT, LAST_VALID, RECORD, STATE, USER_DATA,
+};
 use crate::bottlerocket::host::{HostView, Os, Seen};
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::Settings;
+use crate::cluster::Authorities;
 use crate::enrollment::{Enroller, Holdings};
 use crate::finding::{Code, Finding};
 use crate::reconcile::Record;
@@ -19,6 +22,12 @@ pub struct Directory {
     pub(super) state: StoredFile<Stored>,
     pub(super) record: StoredFile<Record>,
     pub(super) enrollment: StoredFile<Holdings>,
+    pub(super) authorities: StoredFile<Authorities>,
+}
+
+/// For the guard too, which reads the file and never writes it.
+pub(super) fn authorities(container: &str, host: &dyn HostView) -> StoredFile<Authorities> {
+    StoredFile::open(HostPath::of_container(container).join(AUTHORITIES), host)
 }
 
 impl Directory {
@@ -41,6 +50,7 @@ impl Directory {
             state: StoredFile::open(path(STATE), host),
             record: StoredFile::open(path(RECORD), host),
             enrollment: StoredFile::open(path(ENROLLMENT), host),
+            authorities: authorities(container, host),
         }
     }
 
@@ -81,6 +91,10 @@ impl Directory {
         self.record.saved.dropped_labels.keys()
     }
 
+    pub(crate) fn authorities(&self) -> &Authorities {
+        &self.authorities.saved
+    }
+
     pub(super) fn context<'a>(
         &'a self,
         settings: &'a Settings,
@@ -109,5 +123,6 @@ impl Directory {
             .read_failure()
             .or(self.record.read_failure())
             .or(self.enrollment.read_failure())
+            .or(self.authorities.read_failure())
     }
 }

@@ -191,7 +191,7 @@ impl Machine {
         if let Some(own) = plan.own_node.take() {
             self.reporter.follow(own);
         }
-        self.tasks.clear();
+        self.tasks = [Task::Save(File::Authorities)].into();
         self.pass_at = None;
         if let Ok(seen) = &seen
             && !std::mem::replace(&mut self.has_seen_settings, true)

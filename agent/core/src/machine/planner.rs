@@ -6,7 +6,7 @@ use super::updater::Updater;
 use crate::bottlerocket::container::LAST_VALID;
 use crate::bottlerocket::host::{HostView, Observed};
 use crate::bottlerocket::path::HostPath;
-use crate::bottlerocket::settings::Settings;
+use crate::bottlerocket::settings::{NODE_IP, Settings};
 use crate::enrollment::Enroller;
 use crate::finding::{Code, Finding, Findings};
 use crate::health::{Health, expired_since};
@@ -42,6 +42,7 @@ impl Planner {
     pub fn new(directory: Directory) -> Self {
         let mut memory = Memory::default();
         memory.record = directory.record.saved.clone();
+        memory.authorities = directory.authorities.saved.clone();
         memory.makes_checks = true;
         memory.renewing.holdings = directory.enrollment.saved.clone();
         memory.renewing.stored = directory.enrollment.saved.clone();
@@ -112,6 +113,7 @@ impl Planner {
         let settings = record.with_removed_helper(seen.settings);
         let context = directory.context(&settings, Some(seen.os), seen.host, now.wall);
         let (adopted, options) = directory.sources.adopt_whole(context);
+        self.memory.fleet_gives_address = options.fleet_settings.contains(NODE_IP);
         self.options = options;
         let enroller = &mut self.memory.renewing.enroller;
         let asked = self
@@ -169,6 +171,7 @@ impl Planner {
             self.directory.state.warning(now),
             self.directory.record.warning(now),
             self.directory.enrollment.warning(now),
+            self.directory.authorities.warning(now),
         ];
         let of_user_data = self.findings.warnings.iter().cloned();
         for warning in of_user_data.chain(of_files.into_iter().flatten()) {
@@ -196,6 +199,7 @@ impl Planner {
             container: &self.directory.container,
             spec: self.updatable_spec()?,
             options: &self.options,
+            authorities: &self.memory.authorities,
             last_valid: self
                 .directory
                 .sources
@@ -209,18 +213,20 @@ impl Planner {
 
     /// The text of the annotation that `hybridctl plan` compares, if the node is to have one.
     pub fn outline(&mut self, seen: &Observed, health: &mut Health, now: Now) -> Option<String> {
-        self.updatable_spec()?;
+        let spec = self.updatable_spec()?.clone();
+        let spec = self.memory.authorities.refreshed(spec);
         let record = &mut self.memory.record;
         record.seal_key = record.seal_key.take().or_else(secret::random);
         let source = Source {
             settings: seen.settings,
-            spec: self.updatable_spec()?,
+            spec: &spec,
             options: &self.options,
             container: &self.directory.container,
             variant: Some(&seen.os.variant_id),
             seal_key: self.memory.record.seal_key.as_ref()?,
         };
         let mut outline = Outline::of_host(&source, self.findings.errors.is_empty());
+        outline.rotation = self.memory.authorities.rotation(&spec.over(seen.settings));
         let (enroller, held) = (
             &self.memory.renewing.enroller,
             &self.memory.renewing.holdings,
@@ -265,6 +271,10 @@ impl Planner {
                 .directory
                 .enrollment
                 .next_save(&self.memory.renewing.holdings),
+            File::Authorities => self
+                .directory
+                .authorities
+                .next_save(&self.memory.authorities),
             // The record holds what the old copy asked for, so it must be on disk first.
             File::UserData
                 if self.directory.record.saved.user_data != self.memory.record.user_data =>
@@ -285,6 +295,10 @@ impl Planner {
         match file {
             File::State => self.directory.state.note_saved(self.stored.clone()),
             File::Record => self.directory.record.note_saved(self.memory.record.clone()),
+            File::Authorities => self
+                .directory
+                .authorities
+                .note_saved(self.memory.authorities.clone()),
             File::Enrollment => {
                 let renewing = &mut self.memory.renewing;
                 self.directory
@@ -306,5 +320,6 @@ pub enum File {
     State,
     Record,
     Enrollment,
+    Authorities,
     UserData,
 }

@@ -50,6 +50,16 @@ impl TpmKey {
         }
     }
 
+    /// Whether its certificate has the issuer and the common name of `earlier`'s.
+    pub(crate) fn renews(&self, earlier: &Self) -> bool {
+        let names = |key: &Self| {
+            let leaf = key.certificate.as_ref().ok()?;
+            let (_, parsed) = x509_parser::parse_x509_certificate(&leaf.der).ok()?;
+            Some((parsed.issuer().to_string(), leaf.common_name.clone()))
+        };
+        names(self) == names(earlier)
+    }
+
     /// All that can be told without the key.
     pub(crate) fn findings(
         &self,

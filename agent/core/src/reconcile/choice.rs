@@ -9,6 +9,7 @@ use crate::bottlerocket::settings::NODE_NAME;
 use crate::finding::{Code, Finding};
 use crate::names::is_instance_id;
 use crate::provider::claim::{Certified, Claim, PairOwner, Proof};
+use crate::provider::tpm::TpmKey;
 use crate::spec::Provider;
 
 pub struct Choice {
@@ -57,10 +58,18 @@ fn previous(pass: &Pass, wanted: Option<&Claim>) -> Option<Claim> {
     if is_on_ssm && pass.spec.provider == Provider::Ssm {
         return None;
     }
-    let in_use = Claim::in_use(pass.settings, pass.host)?;
+    let in_use = Claim::in_use(pass.settings, pass.host).or_else(|| behind_confirmed_name(pass))?;
     let both = in_use.certified().zip(wanted.and_then(Claim::certified));
     let is_same = both.is_some_and(|(old, new)| old.request == new.request);
     (!is_same).then_some(in_use)
+}
+
+/// The pair in use, while another program has changed the node's name and the agent has yet to put it back.
+fn behind_confirmed_name(pass: &Pass) -> Option<Claim> {
+    let [name, _] = pass.memory.record.confirmed_identity.as_ref()?;
+    let mut settings = pass.settings.clone();
+    settings.set(NODE_NAME, name.as_str());
+    Claim::in_use(&settings, pass.host).filter(|claim| claim.certified().is_some())
 }
 
 /// Why the wanted claim may not replace the previous one yet.
@@ -85,7 +94,7 @@ fn not_ready(
             cluster_not_ready(pass, issued.as_ref())
         }
         (_, Proof::Certificate(certified)) => pair_not_ready(pass, certified, previous),
-        (_, Proof::Tpm(key)) => key.command.clone().and(key.certificate.clone()).err(),
+        (_, Proof::Tpm(key)) => tpm_not_ready(pass, key, previous),
     }
 }
 
@@ -127,9 +136,7 @@ fn pair_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Opti
     }
     let on_trial = |cause: String, remedy: &str| Some(Code::PairOnTrial.at(&place, cause, remedy));
     let trial = session::keep(pass, request, Need::Trial);
-    // A node that has never reached Roles Anywhere may be behind a firewall that does not allow it.
-    let needs_verdict = (works && previous.provider() == Provider::Ssm)
-        || session::has_refused_certificate(pass, &request.pair.leaf);
+    let needs_verdict = works || session::has_refused_certificate(pass, &request.pair.leaf);
     match trial.verdict {
         Verdict::Pending => on_trial(
             "the agent is trying the new pair with AWS before it uses it".into(),
@@ -143,11 +150,44 @@ fn pair_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Opti
             Some(Code::PairRefused.at(&place, cause, why.remedy))
         }
         Verdict::Unanswered(why) if needs_verdict => on_trial(
-            format!("the new pair cannot be tried: {}", why.problem()),
+            format!(
+                "the new pair or role cannot be tried, so the node keeps what it has: {}",
+                why.problem()
+            ),
             &why.remedy,
         ),
         Verdict::Granted | Verdict::Unanswered(_) => cluster_not_ready(pass, trial.keys.as_ref()),
     }
+}
+
+/// The agent cannot sign with a TPM's key, and so cannot ask AWS. A certificate from the issuer and
+/// for the name of the one in use is as good as that one. Any other waits until that has expired.
+fn tpm_not_ready(pass: &mut Pass, wanted: &TpmKey, previous: &Claim) -> Option<Finding> {
+    let leaf = match wanted.command.as_ref().and(wanted.certificate.as_ref()) {
+        Ok(leaf) => leaf,
+        Err(finding) => return Some(finding.clone()),
+    };
+    if !still_works(pass, previous) {
+        return None;
+    }
+    let (now, place) = (pass.now.wall, wanted.setup.paths.certificate.to_string());
+    pass.recheck_at(leaf.not_before);
+    if let Some(of_time) = leaf
+        .expired(now, &place)
+        .or(leaf.not_yet_valid(now, &place))
+    {
+        return Some(of_time);
+    }
+    let Proof::Tpm(in_use) = &previous.proof else {
+        return None;
+    };
+    (!wanted.renews(in_use)).then(|| {
+        Code::PairOnTrial.at(
+            place,
+            "the new certificate has another issuer or name than the one in use, and the agent cannot try a TPM's key with AWS, so the old one stays until it expires",
+            "to change now, give it another path in write_files and in the helper's --certificate",
+        )
+    })
 }
 
 pub fn still_works(pass: &Pass, previous: &Claim) -> bool {

@@ -1,7 +1,7 @@
 //! The cluster's endpoint, CA and DNS address, where they come from `DescribeCluster`.
 //!
 //! EKS publishes a successor CA some time before it signs with it. A node that has not learnt it
-//! by then is cut off, so the cluster is looked up at each start and daily.
+//! by then is cut off, so the cluster is looked up at each start and daily, whoever gave the CA.
 
 use super::pass::Pass;
 use super::record::Record;
@@ -87,12 +87,22 @@ pub fn reconcile(pass: &mut Pass, claim: &Claim, keys: Option<&Issued>) -> Clust
         return Cluster::Unknown;
     }
     match find(pass, keys) {
-        Ok(discovered) => Cluster::Known(discovered),
+        Ok(mut taken) => {
+            let successor = pass.memory.authorities.successor(&known_with(pass, &taken));
+            taken.set(CLUSTER_CERTIFICATE, successor);
+            Cluster::Known(taken)
+        }
         Err(finding) => {
             pass.report(finding);
             Cluster::Unknown
         }
     }
+}
+
+fn known_with(pass: &Pass, taken: &Settings) -> Settings {
+    let mut known = pass.known.clone();
+    known.overlay(taken);
+    known
 }
 
 /// The settings that the agent takes from the lookup, or why the identity must wait for it.
@@ -148,10 +158,9 @@ pub fn look_up_again(pass: &mut Pass, keys: Option<&Issued>) {
     if !pass.memory.makes_checks || is_awaited {
         return;
     }
-    let follows = is_left_out(pass, CLUSTER_CERTIFICATE);
     let pace = match pass.memory.cluster.failure {
         // A role need not allow the lookup, and each refusal is an entry in the account's audit log.
-        Some(CallError::Refused(_)) if !follows => Pace {
+        Some(CallError::Refused(_)) if !is_left_out(pass, CLUSTER_CERTIFICATE) => Pace {
             first: BETWEEN_LOOKUPS,
             while_answered: BETWEEN_LOOKUPS,
             ..ROUTINE
@@ -162,10 +171,7 @@ pub fn look_up_again(pass: &mut Pass, keys: Option<&Issued>) {
         look_up(pass, keys, pace);
     }
     let lookup = &pass.memory.cluster;
-    if let Some(failure) = lookup
-        .finding()
-        .filter(|_| follows && lookup.keeps_failing())
-    {
+    if let Some(failure) = lookup.finding().filter(|_| lookup.keeps_failing()) {
         let cause = format!(
             "the agent cannot learn of a new CA for the cluster: {}",
             failure.problem()
@@ -199,7 +205,8 @@ fn look_up(pass: &mut Pass, keys: Option<&Issued>, pace: Pace) {
     }
 }
 
-/// The settings to take from the description. The others are the operator's, and are only compared.
+/// The settings to take from the description. The others are the operator's, and are only
+/// compared, though a new CA is learnt in any case.
 fn follow(pass: &mut Pass, described: &Described) -> Settings {
     let found = described.settings();
     if !found.has(CLUSTER_DNS) && is_missing(pass, CLUSTER_DNS) {
@@ -209,12 +216,9 @@ fn follow(pass: &mut Pass, described: &Described) -> Settings {
     let mut recorded = pass.memory.record.discovered.clone().unwrap_or_default();
     let mut taken = Settings::default();
     for (key, value) in found.iter().filter(|(key, _)| is_left_out(pass, key)) {
-        let (is_same, is_part) = match key {
-            CLUSTER_CERTIFICATE => (
-                trust == cluster::Trust::Whole,
-                trust == cluster::Trust::Part,
-            ),
-            _ => (pass.settings.get(key) == Some(value), false),
+        let is_same = match key {
+            CLUSTER_CERTIFICATE => trust == cluster::Trust::Whole,
+            _ => pass.settings.get(key) == Some(value),
         };
         if is_same {
             recorded.extend(
@@ -222,7 +226,7 @@ fn follow(pass: &mut Pass, described: &Described) -> Settings {
                     .get(key)
                     .map(|own| (key.into(), fingerprint_of(own))),
             );
-        } else if is_part || is_missing(pass, key) || was_discovered(pass, key) {
+        } else if is_missing(pass, key) || was_discovered(pass, key) {
             taken.set(key, value.clone());
         }
     }
@@ -232,13 +236,13 @@ fn follow(pass: &mut Pass, described: &Described) -> Settings {
     if !is_moving(pass) {
         pass.memory.record.discovered = Some(recorded);
     }
-    let mut known = pass.known.clone();
-    known.overlay(&taken);
+    let mut known = known_with(pass, &taken);
+    pass.memory.authorities.learn(described, &known);
+    pass.memory.authorities.refresh(&mut known);
     // A name of the operator's own may lead to the cluster, through a proxy with a CA of its own.
     let is_direct = is_left_out(pass, API_SERVER) || described.is_reached_directly(&known);
-    if pass.memory.makes_checks && (is_direct || trust != cluster::Trust::Nothing) {
-        let differences = described.differences(&known).into_iter();
-        for finding in differences.filter(|its| is_direct || its.is(Code::ClusterCaBehind)) {
+    if pass.memory.makes_checks && is_direct {
+        for finding in described.differences(&known) {
             pass.report(finding);
         }
     }

@@ -7,7 +7,7 @@ use super::discovery::{self, Cluster};
 use super::pair;
 use super::pass::Pass;
 use crate::bottlerocket::settings::{
-    CLUSTER_CERTIFICATE, LABELS, NODE_NAME, PROVIDER_ID, Settings, TAINTS,
+    CLUSTER_CERTIFICATE, LABELS, NODE_IP, NODE_NAME, PROVIDER_ID, Settings, TAINTS,
 };
 use crate::bottlerocket::variant::Build;
 use crate::bottlerocket::{model, objections};
@@ -15,6 +15,7 @@ use crate::finding::{Code, Finding};
 use crate::spec::Provider;
 use crate::status::State;
 use crate::{identity, names};
+use std::net::IpAddr;
 
 /// The credentials that kubelet can get at.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,6 +56,7 @@ pub fn reconcile(
     choice: &Choice,
     access: Access,
     cluster: Cluster,
+    address: Option<IpAddr>,
 ) -> Result<Identity, Finding> {
     let name = match &choice.claim.name {
         Ok(name) => name,
@@ -64,23 +66,26 @@ pub fn reconcile(
         }
     };
     pass.plan.health.node_name = Some(name.clone());
-    let (is_known, discovered) = match cluster {
+    let (is_known, mut learnt) = match cluster {
         Cluster::Known(discovered) => (true, discovered),
         Cluster::Unknown => (false, Settings::default()),
     };
-    let wanted = wanted(pass, name, choice.claim.region.as_deref(), discovered)?;
+    learnt.set(NODE_IP, address.map(|address| address.to_string()));
+    let mut wanted = wanted(pass, name, choice.claim.region.as_deref())?;
+    wanted.overlay(&learnt);
     let mut changes = wanted.differing_from(pass.settings);
-    if choice.is_previous && (renames(&changes) || choice.claim.provider() != pass.spec.provider) {
-        // The rest belongs to an identity that is not ready. The old one still needs its CA.
-        let is_moving = discovery::is_moving(pass);
-        changes.retain(|key| key == CLUSTER_CERTIFICATE && !is_moving);
-    }
-    withhold_what_stops_kubelet(pass, &mut changes);
-    let withheld = pass.withhold_over_budget(&mut changes);
     // Putting back what the Node already has makes no new Node, so the credentials can stay.
     let identity =
         [NODE_NAME, PROVIDER_ID].map(|key| wanted.text(key).unwrap_or_default().to_owned());
     let is_new = pass.memory.record.confirmed_identity.as_ref() != Some(&identity);
+    let is_other_provider = choice.claim.provider() != pass.spec.provider;
+    if choice.is_previous && ((is_new && renames(&changes)) || is_other_provider) {
+        // The rest belongs to an identity that is not ready. The old one still needs its CA and address.
+        let is_moving = discovery::is_moving(pass);
+        changes.retain(|key| key == NODE_IP || (key == CLUSTER_CERTIFICATE && !is_moving));
+    }
+    withhold_what_stops_kubelet(pass, &mut changes);
+    let withheld = pass.withhold_over_budget(&mut changes);
 
     let has_credentials = matches!(access, Access::Ours | Access::Foreign);
     let unless_joined = |phase| {
@@ -159,17 +164,12 @@ fn is_fixed_at_registration(key: &str) -> bool {
     key == PROVIDER_ID || key.starts_with(LABELS) || key.starts_with(TAINTS)
 }
 
-fn wanted(
-    pass: &mut Pass,
-    name: &str,
-    region: Option<&str>,
-    mut wanted: Settings,
-) -> Result<Settings, Finding> {
+fn wanted(pass: &mut Pass, name: &str, region: Option<&str>) -> Result<Settings, Finding> {
     let usual = identity::usual_provider_id(pass.settings, name, region).ok();
     if usual.is_some() && usual.as_deref() == pass.settings.text(PROVIDER_ID) {
         pass.stored.derived_provider_id = usual;
     }
-    wanted.overlay(&identity::common(pass.spec, pass.settings, Some(pass.os)));
+    let mut wanted = identity::common(pass.spec, pass.settings, Some(pass.os));
     let mut chosen = pass.memory.record.before_ssm(pass.settings);
     // Only Roles Anywhere keeps an operator's provider ID, and one that we derived is not theirs.
     if pass.spec.provider == Provider::RolesAnywhere

@@ -7,14 +7,14 @@ use super::remote::Remote;
 use super::renewing::Renewing;
 use crate::aws::profile::Issued;
 use crate::bottlerocket::settings::{CONFIG, Settings};
-use crate::cluster::Described;
+use crate::cluster::{Authorities, Described};
 use crate::finding::{Code, Finding};
 use crate::network::{CallError, Response, Subject};
 use crate::secret::fingerprint;
 use crate::stored::Stored;
 use crate::timing::Now;
 use jiff::Timestamp;
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 const AFTER_A_REFUSED_RESTART: Duration = Duration::from_secs(60);
 
@@ -22,6 +22,8 @@ const AFTER_A_REFUSED_RESTART: Duration = Duration::from_secs(60);
 pub struct Memory {
     /// The part that outlives the process.
     pub record: Record,
+    /// This does too, in a file of its own.
+    pub authorities: Authorities,
     /// Whether to check what already works: the pair, its helper's command, and the cluster's CA.
     pub makes_checks: bool,
     /// Whether the agent reports on its Node, and so needs keys of its own.
@@ -30,6 +32,10 @@ pub struct Memory {
     pub has_lost_state: bool,
     /// An update may yet be rolled back.
     pub is_on_trial: bool,
+    /// The fleet file sets `kubernetes.node-ip`.
+    pub fleet_gives_address: bool,
+    /// The node's address, and since when the machine has not had it.
+    pub(super) missing_address: Option<(IpAddr, Duration)>,
     pub renewing: Renewing,
     pub(super) waits: BTreeMap<Awaited, Wait>,
     /// The last commit that restarted something, until a pass finds it in place.

@@ -4,6 +4,7 @@
 //! [`HostView`](crate::bottlerocket::host::HostView), and updates its [`Memory`].
 
 mod action;
+mod address;
 mod applies;
 mod budget;
 mod choice;
@@ -98,7 +99,8 @@ fn reconcile(pass: &mut Pass) -> Result<(), Finding> {
     }
     renewal::reconcile(pass);
     let cluster = discovery::reconcile(pass, &choice.claim, supply.keys.as_ref());
-    let identity = identity::reconcile(pass, &choice, supply.access, cluster)?;
+    let address = address::follow(pass);
+    let identity = identity::reconcile(pass, &choice, supply.access, cluster, address)?;
     match &identity {
         Identity::Revoking => credentials::revoke(pass, &supply),
         Identity::Blocked | Identity::Committing | Identity::AwaitingKubelet => {

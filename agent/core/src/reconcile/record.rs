@@ -11,6 +11,7 @@ use crate::text::to_base64;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 /// It has no `Debug`, since a helper's command may hold a key's password.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -52,6 +53,10 @@ pub struct Record {
     pub seal_key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub journal_scrub: Option<JournalScrub>,
+    /// The node's address, if it was last seen on another interface than the primary one.
+    /// Bottlerocket never picks such an address, so the operator did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chosen_address: Option<IpAddr>,
 }
 
 /// The one try at taking first-boot user-data out of the host's journal.

@@ -2,9 +2,10 @@
 //! what it has and `hybridctl` one from the fleet file, by the same code, so that they can be compared.
 
 use crate::bottlerocket::settings::{LABELS, TAINTS};
+use crate::cluster::Rotation;
 use crate::spec::Provider;
 use crate::stored;
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -36,6 +37,12 @@ pub struct Outline {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) unstored: BTreeSet<String>,
     pub(super) seals: BTreeMap<String, String>,
+    /// Only in the outline of a node that has seen its cluster's CA change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) rotation: Option<Rotation>,
+    /// When the certificate starts and ends. A node tells that in its report, of the one in use.
+    #[serde(skip)]
+    pub(crate) certificate_life: Option<(Timestamp, Timestamp)>,
 }
 
 impl Outline {

@@ -194,6 +194,8 @@ impl Outliner {
                 .iter()
                 .map(|pair| certificate_item(&pair.leaf, &pair.chain)),
         );
+        let leaf = spec.pair.as_ref().map(|pair| &pair.leaf);
+        self.outline.certificate_life = leaf.map(|leaf| (leaf.not_before, leaf.not_after));
         let node_name = spec
             .role
             .as_ref()

@@ -13,6 +13,7 @@ use crate::bottlerocket::settings::{
 };
 use crate::bottlerocket::variant::Build;
 use crate::check::{self, Options, Target};
+use crate::cluster::Authorities;
 use crate::document::yaml;
 use crate::finding::{Code, Finding, Findings, Severity};
 use crate::health::Health;
@@ -39,6 +40,7 @@ pub struct Present<'a> {
     pub container: &'a str,
     pub spec: &'a Spec,
     pub options: &'a LaterOptions,
+    pub authorities: &'a Authorities,
     /// The copy of user-data that the agent runs on, while the current one is invalid.
     pub last_valid: Option<&'a Secret<Vec<u8>>>,
     pub health: &'a Health,
@@ -72,7 +74,9 @@ pub fn consider(
     }
     let mut entry = Settings::of(&container_key(container, "source"), &*update.image);
     let is_new_image = !entry.differing_from(live).is_empty();
-    let changes = differing(&Settings::from_nested(update.settings), live, container);
+    let mut offered = Settings::from_nested(update.settings);
+    present.authorities.refresh(&mut offered);
+    let changes = differing(&offered, live, container);
     let mut checked = changes.clone();
     checked.overlay(&entry);
     check_values(&checked, live, present, is_new_image)?;
@@ -96,11 +100,12 @@ pub fn consider(
     let (read, options) =
         userdata::read_update(update.user_data.as_bytes(), &context, is_new_image);
     let spec = read.spec.ok_or_else(|| listed(&read.findings.errors))?;
+    let spec = present.authorities.refreshed(spec);
     let mut touched = identity::common(&spec, &merged, None).differing_from(live);
     touched.overlay(&changes);
     let as_it_is = Spec {
         activation: None,
-        ..present.spec.clone()
+        ..present.authorities.refreshed(present.spec.clone())
     };
     let has_token = options
         .enroll

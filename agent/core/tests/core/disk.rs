@@ -1,6 +1,6 @@
 //! A host's files and processes in memory, and what the agent's actions do to them.
 
-use hybrid_core::bottlerocket::host::{FileData, HostView, Os, Process, Seen};
+use hybrid_core::bottlerocket::host::{FileData, HostView, InterfaceAddress, Os, Process, Seen};
 use hybrid_core::bottlerocket::path::{CONTROL_SSM_DIR, HostPath};
 use hybrid_core::bottlerocket::settings::{self, Settings, comparable};
 use hybrid_core::machine::Action;
@@ -19,6 +19,7 @@ pub const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 pub struct Disk {
     pub files: BTreeMap<String, (FileData, Timestamp)>,
     pub kubelets: Vec<Process>,
+    pub addresses: Vec<InterfaceAddress>,
     pub lists_processes: bool,
     pub lacks_inotify: bool,
     pub runs_agent: bool,
@@ -111,6 +112,20 @@ impl Disk {
     }
 }
 
+pub fn on(interface: &str, network: &str) -> InterfaceAddress {
+    InterfaceAddress {
+        interface: interface.into(),
+        network: network.parse().unwrap(),
+    }
+}
+
+/// Makes `eth0` the primary interface, and these the machine's only addresses.
+pub fn lease(disk: &mut Disk, networks: &[&str]) {
+    disk.put(PRIMARY_INTERFACE, "eth0", START);
+    disk.addresses = networks.iter().map(|network| on("eth0", network)).collect();
+}
+
+pub const PRIMARY_INTERFACE: &str = "/run/netdog/primary_interface";
 pub const UNIT: &str = "/etc/systemd/system/kubelet.service.d/exec-start.conf";
 pub const KUBELET_CONFIG: &str = "/etc/kubernetes/kubelet/config";
 pub const KUBELET_ENV: &str = "/etc/kubernetes/kubelet/env";
@@ -166,6 +181,10 @@ impl HostView for Disk {
 
     fn lists_processes(&self) -> bool {
         self.lists_processes
+    }
+
+    fn addresses(&self) -> Option<Vec<InterfaceAddress>> {
+        Some(self.addresses.clone())
     }
 
     fn runs_agent(&self, _: &str) -> bool {

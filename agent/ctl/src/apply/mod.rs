@@ -1,20 +1,19 @@
 //! `hybridctl apply`.
 
 mod job;
-mod lock;
 mod offer;
 mod queue;
 mod roll_out;
 
 use crate::cluster::Node;
+use crate::cluster::lock::Lock;
 use crate::interrupts::Interrupts;
 use crate::output;
 use crate::output::counted;
-use crate::plan::{self, Entry, File, Subject};
+use crate::plan::{self, Entry, File, Older, Subject};
 use anyhow::{anyhow, bail, ensure};
 use job::Ending;
 use kube::Client;
-use lock::Lock;
 use roll_out::RollOut;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -32,6 +31,9 @@ pub struct Arguments {
     /// Also make the changes that a node may be unable to roll back, such as that of its proxy
     #[arg(long)]
     allow_unguarded: bool,
+    /// Let an older one of this kind replace what a node has; without it, that node is left as it is and the exit code is 3
+    #[arg(long, value_name = "KIND", value_delimiter = ',')]
+    allow_older: Vec<Older>,
     #[command(flatten)]
     subject: Subject,
 }
@@ -47,13 +49,30 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         let (client, nodes) = subject.cluster.open(&file.members).await?;
         let agreed = match arguments.yes {
             true => None,
-            false => Some(ask(arguments, &file.plan(&client, &nodes).await?)?),
+            false => Some(ask(
+                arguments,
+                &allowed_plan(arguments, &file, &client, &nodes).await?,
+            )?),
         };
         let mut lock = Lock::take(&client).await?;
         let result = apply(arguments, &file, &client, &mut lock, agreed).await;
         lock.release(&client).await;
         result
     })
+}
+
+/// The plan, less the offers that need a flag which was not given.
+async fn allowed_plan<'a>(
+    arguments: &Arguments,
+    file: &'a File,
+    client: &Client,
+    nodes: &[Node],
+) -> anyhow::Result<Vec<Entry<'a>>> {
+    let mut entries = file.plan(client, nodes).await?;
+    for entry in &mut entries {
+        entry.withhold_unless(&arguments.allow_older);
+    }
+    Ok(entries)
 }
 
 /// Shows the plan, and fails if it may not be carried out.
@@ -113,7 +132,7 @@ async fn apply(
 ) -> anyhow::Result<ExitCode> {
     // Read under the lock, so that no other `apply` has made it stale.
     let nodes = Node::list(client).await?;
-    let entries = file.plan(client, &nodes).await?;
+    let entries = allowed_plan(arguments, file, client, &nodes).await?;
     match agreed {
         None => present(arguments, &entries)?,
         Some(agreed) => ensure!(
@@ -150,6 +169,8 @@ async fn apply(
         .any(|(ending, _)| ending.is_failure());
     Ok(if has_failed {
         ExitCode::FAILURE
+    } else if entries.iter().any(|entry| entry.lacks_flag) {
+        ExitCode::from(plan::EXIT_DIFFERS)
     } else {
         ExitCode::SUCCESS
     })

@@ -1,10 +1,10 @@
 //! Takes each node through its job, in the queue's order.
 
 use super::job::{Ending, Job};
-use super::lock::Lock;
 use super::queue::{Candidate, Queue};
 use super::{Arguments, offer};
 use crate::cluster::Node;
+use crate::cluster::lock::Lock;
 use crate::output;
 use crate::plan::{Action, Entry};
 use hybrid_core::fleet::PIN_LABEL;

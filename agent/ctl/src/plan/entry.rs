@@ -24,6 +24,21 @@ pub enum Action {
     None,
 }
 
+/// What `apply` replaces with an older one only if it is told to.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Older {
+    /// One that ends sooner than the node's, and was not issued later
+    Certificate,
+}
+
+impl Older {
+    fn flag(self) -> &'static str {
+        match self {
+            Self::Certificate => "--allow-older certificate",
+        }
+    }
+}
+
 #[derive(Default, Serialize)]
 pub struct Entry<'a> {
     pub name: String,
@@ -41,6 +56,12 @@ pub struct Entry<'a> {
     /// Why `apply` passes over some or all of the changes.
     #[serde(skip)]
     pub obstacle: Option<String>,
+    /// What its offer would replace with an older one.
+    #[serde(skip)]
+    older: Option<Older>,
+    /// It gets no offer, since `apply` was not given a flag that the offer needs.
+    #[serde(skip)]
+    pub lacks_flag: bool,
     #[serde(skip)]
     pub work: Option<Work>,
 }
@@ -107,6 +128,30 @@ impl<'a> Entry<'a> {
     fn skip(&mut self, why: String) {
         self.notices.push(format!("skipped: {why}"));
         self.obstacle = Some(why);
+    }
+
+    /// An offer is the node's whole state, so one that needs a flag is made whole or not at all.
+    pub fn withhold_unless(&mut self, allowed: &[Older]) {
+        if let Some(older) = self.older.filter(|older| !allowed.contains(older))
+            && self.work.take().is_some()
+        {
+            self.lacks_flag = true;
+            self.obstacle = Some(format!(
+                "the file is older than what the node has; bring your folder up to date, or give {}",
+                older.flag()
+            ));
+        }
+    }
+
+    fn note_older(&mut self, wanted: &Wanted, reported: &Outline, node: &Node) {
+        let report = node.report();
+        if let Some(why) = report.and_then(|report| wanted.older_certificate(reported, &report)) {
+            let flag = self.older.insert(Older::Certificate).flag();
+            self.add(
+                Action::Update,
+                &format!("certificate: the file's {why} (needs {flag})"),
+            );
+        }
     }
 
     fn create(&mut self, what: &str) {
@@ -207,6 +252,8 @@ impl<'a> Entry<'a> {
                     .is_some_and(|then| then.each_ref().map(Some) != seals.map(|now| now.get(item)))
             };
             let mut changes = update::changes(&reported, &wanted.outline, &differs);
+            let stale_ca = wanted.excuse_followed_ca(&reported, &mut changes);
+            self.notices.extend(stale_ca.map(Into::into));
             match wanted.enrollment(&reported) {
                 Enrollment::Change(change) => changes.push(change),
                 Enrollment::Notice(notice) => self.notices.push(notice),
@@ -224,6 +271,7 @@ impl<'a> Entry<'a> {
             }
             self.add_all(&changes);
             if is_unsure || is_busy || changes.iter().any(|change| change.way != Way::NewMachine) {
+                self.note_older(wanted, &reported, node);
                 offer = Some((reported, changes));
             }
         } else if wanted.outline.takes_updates() {

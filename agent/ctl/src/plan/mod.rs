@@ -4,7 +4,7 @@ mod entry;
 mod marks;
 mod text;
 
-pub use entry::{Action, Entry, Work};
+pub use entry::{Action, Entry, Older, Work};
 pub use marks::Marks;
 pub use text::show;
 
@@ -19,7 +19,8 @@ use kube::Client;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-const EXIT_DIFFERS: u8 = 3;
+/// Also that of an `apply` which has left a difference for want of a flag.
+pub const EXIT_DIFFERS: u8 = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -6,13 +6,13 @@ use futures_util::future::{OptionFuture, join_all};
 use hybrid_core::aws::profile::Keys;
 use hybrid_core::aws::{Reply, Request, Service};
 use hybrid_core::bottlerocket::settings::{
-    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, NODE_IP, Settings, items,
+    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, Settings, items,
 };
 use hybrid_core::doctor::{Asked, Evidence, Survey, Target};
 use hybrid_core::network::{CallError, Exchange, Obstacle};
 use hybrid_core::secret::Secret;
 use serde_json::json;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 use tokio::{net::TcpStream, time::timeout};
 
@@ -50,15 +50,7 @@ pub async fn evidence(survey: &Survey<'_>, host: &Host) -> (Evidence, Vec<Option
     });
     let (probes, answers) = tokio::join!(join_all(probes), gatherer.as_the_node());
     let (probes, obstacles) = probes.into_iter().unzip();
-    let interface = survey.known.text(NODE_IP).and_then(interface_with);
-    (
-        Evidence {
-            probes,
-            interface,
-            ..answers
-        },
-        obstacles,
-    )
+    (Evidence { probes, ..answers }, obstacles)
 }
 
 pub async fn ask_ca(question: Exchange, live: &Settings, host: &Host) -> Result<Reply, CallError> {
@@ -177,15 +169,4 @@ async fn connect_to_each(endpoints: Asked<Reply>) -> Vec<(String, bool)> {
         (address.to_string(), matches!(connected, Ok(Ok(_))))
     };
     join_all(addresses.map(connect)).await
-}
-
-/// A host container shares the host's network.
-fn interface_with(address: &str) -> Option<String> {
-    let wanted: IpAddr = address.parse().ok()?;
-    nix::ifaddrs::getifaddrs().ok()?.find_map(|interface| {
-        let address = interface.address?;
-        let v4 = address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip()));
-        let found = v4.or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))?;
-        (found == wanted).then_some(interface.interface_name)
-    })
 }

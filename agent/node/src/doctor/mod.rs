@@ -43,7 +43,7 @@ pub async fn run(host: &Host, container: &str, json: bool) -> anyhow::Result<Exi
         .clone()
         .map_or((None, &unknown), |(os, live)| (Some(os), live));
     let adopted = directory.adopt(live, os, host, now);
-    let survey = Survey::new(&adopted, api, host, now).without_dropped_labels(&directory);
+    let survey = Survey::new(&adopted, api, host, now).with_agents_changes(&directory);
     let renewal = RenewalSurvey::new(&directory, live, host, now);
     let of_ca = OptionFuture::from(
         renewal

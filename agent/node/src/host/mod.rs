@@ -1,5 +1,6 @@
 //! The host's files, reached only from inside its root.
 
+mod addresses;
 mod journal;
 pub mod lock;
 mod processes;
@@ -9,7 +10,7 @@ mod write;
 
 pub use watch::Watcher;
 
-use hybrid_core::bottlerocket::host::{FileData, HostView, Owner, Process, Seen};
+use hybrid_core::bottlerocket::host::{FileData, HostView, InterfaceAddress, Owner, Process, Seen};
 
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::secret::Secret;
@@ -173,6 +174,10 @@ impl HostView for Host {
 
     fn lists_processes(&self) -> bool {
         self.outside_path("/proc/1").exists()
+    }
+
+    fn addresses(&self) -> Option<Vec<InterfaceAddress>> {
+        addresses::list()
     }
 
     fn runs_agent(&self, container: &str) -> bool {

@@ -4,7 +4,7 @@ use super::cluster::{self, ClusterFault};
 use super::{Shared, World};
 use crate::base64;
 use crate::http::{self, Request, Response};
-use crate::pki::{Authority, valid_for};
+use crate::pki::{Authority, Identity, valid_for};
 use crate::tls::{self, Endpoint};
 use std::io::{self, Write};
 use std::net::{Shutdown, TcpStream};
@@ -29,6 +29,7 @@ pub enum Proxy {
 pub struct Network {
     pub aws: Endpoint,
     pub cluster: Endpoint,
+    cluster_identity: Identity,
     pub cluster_fault: Option<ClusterFault>,
     pub registry: Endpoint,
     pub proxy: Endpoint,
@@ -47,7 +48,7 @@ impl Network {
         let public = Authority::root("Public Root");
         let outside = public.issue_server(&[OUTSIDE]);
         let mut world = shared.lock().unwrap();
-        let kubernetes = world.cloud.cluster_authority.issue_server(&["127.0.0.1"]);
+        let cluster_identity = world.cloud.cluster_authority.issue_server(&["127.0.0.1"]);
         let serve = |host: &str, identity, answer: fn(&mut World, &Request) -> Response| {
             let weak = Arc::downgrade(shared);
             Endpoint::listen(&format!("{host}:0"), move |mut stream| {
@@ -69,8 +70,14 @@ impl Network {
             }),
             cluster: Endpoint::listen("127.0.0.1:0", {
                 let weak = weak.clone();
-                move |stream| _ = cluster::serve(stream, &kubernetes, &weak)
+                move |stream| {
+                    let Some(shared) = weak.upgrade() else { return };
+                    let identity = shared.lock().unwrap().network().cluster_identity.clone();
+                    drop(shared);
+                    cluster::serve(stream, &identity, &weak);
+                }
             }),
+            cluster_identity,
             cluster_fault: None,
             registry: serve(OUTSIDE, outside, super::registry::answer),
             proxy: Endpoint::listen("127.0.0.1:0", move |stream| {
@@ -99,6 +106,13 @@ impl Network {
 impl World {
     pub fn network(&mut self) -> &mut Network {
         self.network.as_mut().unwrap()
+    }
+
+    /// The end of a rotation: the cluster signs with this CA, and EKS lists no other.
+    pub fn finish_ca_rotation(&mut self, successor: Authority) {
+        self.network().cluster_identity = successor.issue_server(&["127.0.0.1"]);
+        self.cloud.cluster_certificate = successor.certificate.clone();
+        self.cloud.cluster_authority = successor;
     }
 }
 

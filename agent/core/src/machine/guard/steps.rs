@@ -7,8 +7,11 @@ use crate::bottlerocket::host::{FileData, HostView, Seen};
 use crate::bottlerocket::kubelet::line_value;
 use crate::bottlerocket::model;
 use crate::bottlerocket::path::HostPath;
-use crate::bottlerocket::settings::{CONFIG, Settings, container_key, container_of};
+use crate::bottlerocket::settings::{
+    CLUSTER_CERTIFICATE, CONFIG, Settings, container_key, container_of,
+};
 use crate::finding::{Code, Finding};
+use crate::machine::directory;
 use crate::provider::helper::CREDENTIAL_PROCESS;
 use crate::reconcile::Action;
 use crate::timing::Now;
@@ -52,8 +55,8 @@ pub struct Walk {
 
 /// Beside any other key, a host container's would restart every host container. And as a commit is
 /// not atomic on disk, sources come first: an entry without one stops a boot.
-fn steps(trial: &Trial, agent: &str, is_rolling_back: bool) -> Vec<Step> {
-    let all = Settings::from_nested(
+fn steps(trial: &Trial, agent: &str, is_rolling_back: bool, host: &dyn HostView) -> Vec<Step> {
+    let mut all = Settings::from_nested(
         if is_rolling_back {
             &trial.before
         } else {
@@ -61,6 +64,10 @@ fn steps(trial: &Trial, agent: &str, is_rolling_back: bool) -> Vec<Step> {
         }
         .clone(),
     );
+    // The agent may have learnt of a new CA since the trial began.
+    if all.has(CLUSTER_CERTIFICATE) {
+        directory::authorities(agent, host).saved.refresh(&mut all);
+    }
     let rank = |key: &str| match container_of(key) {
         Some(name) if name == agent => 0,
         Some(_) if key.ends_with(".source") => 1,
@@ -150,7 +157,10 @@ pub fn not_restored(
         (Step::File(path, _), _) => vec![path.to_string()],
         (_, Some((_, keys))) => keys.iter().map(|key| format!("settings.{key}")).collect(),
     };
-    steps(trial, agent, true).iter().flat_map(names).collect()
+    steps(trial, agent, true, host)
+        .iter()
+        .flat_map(names)
+        .collect()
 }
 
 /// The file by which the apply of this key shows.
@@ -183,7 +193,7 @@ impl Walk {
         let Some(mut progress) = trial.progress.clone() else {
             return Advance::Done;
         };
-        let steps = steps(trial, agent, progress.is_rolling_back);
+        let steps = steps(trial, agent, progress.is_rolling_back, host);
         // Bottlerocket does not sync a commit, so a power cut may have undone a step.
         if !std::mem::replace(&mut self.has_looked_back, true)
             && let Some(undone) = steps

@@ -31,11 +31,23 @@ pub static PAIRS: LazyLock<[(String, String); 3]> = LazyLock::new(|| {
     ]
 });
 
+/// The CAs that the cluster `lab` has, one after the other, and the one of `prod`.
+pub static LAB_CAS: LazyLock<[String; 3]> = LazyLock::new(|| [(); 3].map(|()| authority()));
+pub static PROD_CA: LazyLock<String> = LazyLock::new(authority);
+const FIRST_ADDRESS: &str = "10.0.0.10";
+
+fn authority() -> String {
+    issue(-1_000_000..100_000_000, |_| {}).0
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Intent {
     pub by_ssm: bool,
     pub has_node_config: bool,
     pub discovers: bool,
+    /// Its NodeConfig has the cluster's first CA, however old that is.
+    pub gives_ca: bool,
+    pub gives_address: bool,
     pub name: &'static str,
     pub cluster: &'static str,
     pub pod_identity: bool,
@@ -55,6 +67,8 @@ impl Intent {
             by_ssm: rng.bool(),
             has_node_config,
             discovers: has_node_config && rng.bool(),
+            gives_ca: has_node_config && rng.bool(),
+            gives_address: has_node_config && rng.u8(..4) == 0,
             name: "node-01",
             cluster: "lab",
             pod_identity: rng.bool(),
@@ -74,6 +88,8 @@ impl Intent {
     /// The name may be right from the start, but never the provider ID.
     pub fn first_boot_settings(&self) -> Settings {
         let mut live = cluster_settings();
+        live.set(CLUSTER_CERTIFICATE, to_base64(&LAB_CAS[0]));
+        live.set(NODE_IP, FIRST_ADDRESS);
         live.set(NODE_NAME, "node-01");
         live.set(PROVIDER_ID, "aws:///us-west-2a/i-0123");
         live.set(CONTROL_ENABLED, !self.has_node_config);
@@ -130,13 +146,22 @@ impl Intent {
         })
         .to_string();
         if self.has_node_config {
-            let cluster = json!({"name": self.cluster, "region": "us-west-2"});
+            let mut cluster = json!({"name": self.cluster, "region": "us-west-2"});
+            if self.gives_ca {
+                let is_lab = self.cluster == "lab";
+                let first = if is_lab { &LAB_CAS[0] } else { &*PROD_CA };
+                cluster["certificateAuthority"] = to_base64(first).into();
+            }
+            let flags = Vec::from_iter(
+                self.gives_address
+                    .then(|| format!("--node-ip={FIRST_ADDRESS}")),
+            );
             text += &format!(
                 "\n---\n{}",
                 json!({"spec": {
                     "cluster": cluster,
                     "hybrid": hybrid,
-                    "kubelet": {"config": {"maxPods": self.max_pods}},
+                    "kubelet": {"config": {"maxPods": self.max_pods}, "flags": flags},
                 }})
             );
         }

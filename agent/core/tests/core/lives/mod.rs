@@ -19,6 +19,9 @@ const MINUTE: u64 = 60 * SECOND;
 /// How many have passed in all lives, and how many were rolled back.
 static TRIALS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
+/// How many rotations of the CA and how many new addresses were followed in all lives.
+static FOLLOWED: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+
 fn live(seed: u64, verbose: bool) {
     let mut world = World::new(Rng::with_seed(seed), verbose);
     for _ in 0..world.rng.usize(1..16) {
@@ -34,7 +37,8 @@ fn live(seed: u64, verbose: bool) {
     world.end_faults();
     world.run_for(50 * MINUTE);
     world.assert_converged();
-    for (all, own) in TRIALS.iter().zip(world.updates.results) {
+    let trials = TRIALS.iter().zip(world.updates.results);
+    for (all, own) in trials.chain(FOLLOWED.iter().zip(world.site.followed)) {
         all.fetch_add(own, Ordering::Relaxed);
     }
 }
@@ -84,9 +88,13 @@ fn run(lives: u64, live: fn(u64, bool)) {
 fn every_life_keeps_the_promises_and_converges() {
     let lives = number("LIVES").unwrap_or(100);
     run(lives, live);
-    let trials = TRIALS
-        .each_ref()
-        .map(|count| count.load(Ordering::Relaxed) as u64);
+    let [trials, followed] = [&TRIALS, &FOLLOWED].map(|counts| {
+        counts
+            .each_ref()
+            .map(|count| count.load(Ordering::Relaxed) as u64)
+    });
     println!("trials passed and rolled back: {trials:?}");
-    assert!(number("LIFE").is_some() || trials.iter().all(|count| *count >= lives / 50));
+    println!("rotations of the CA and new addresses followed: {followed:?}");
+    let mut counts = trials.iter().chain(&followed);
+    assert!(number("LIFE").is_some() || counts.all(|count| *count >= lives / 50));
 }

@@ -1,14 +1,16 @@
 //! Trials at moments that random lives seldom reach.
 
-use super::intent::{Intent, UNTRUSTED};
+use super::intent::{Intent, LAB_CAS, PROD_CA, UNTRUSTED};
+use super::world::cluster::Trouble;
 use super::world::updates::{
     BROKEN_MIRROR, CRASHING_IMAGE, MIRRORS, MISSING_IMAGE, SOURCE, mirror,
 };
 use super::world::{Event, World};
 use super::{MINUTE, SECOND};
 use crate::disk::CONTAINER;
-use hybrid_core::bottlerocket::settings::Settings;
+use hybrid_core::bottlerocket::settings::{CLUSTER_CERTIFICATE, Settings};
 use hybrid_core::network::Call;
+use hybrid_core::text::to_base64;
 
 fn joined(is_wanted: fn(&Intent) -> bool) -> World {
     let mut worlds = (0..).map(|seed| World::new(fastrand::Rng::with_seed(seed), false));
@@ -174,4 +176,65 @@ fn a_roll_back_ends_though_the_user_data_is_set_by_hand_in_its_midst() {
         "{last}"
     );
     world.assert_converged();
+}
+
+fn offer_ca(world: &mut World, pem: &str) {
+    let settings = Settings::of(CLUSTER_CERTIFICATE, to_base64(pem));
+    offer(world, world.intent, None, settings);
+}
+
+/// Ends with EKS having dropped its first CA.
+fn rotate_ca(world: &mut World) {
+    world.publish_ca();
+    world.restart_agent();
+    world.run_for(2 * MINUTE);
+    (0..20).for_each(|_| world.advance_rotation());
+    assert_eq!(world.site.followed[0], 1);
+}
+
+#[test]
+fn an_offer_with_a_stale_ca_changes_nothing() {
+    for is_wanted in [
+        |its: &Intent| its.gives_ca,
+        |its: &Intent| !its.has_node_config,
+    ] {
+        let mut world = joined(is_wanted);
+        rotate_ca(&mut world);
+        offer_ca(&mut world, &LAB_CAS[0]);
+        world.run_for(10 * MINUTE);
+        assert_eq!(world.journal()["last"]["reason"], "nothing differs");
+    }
+}
+
+#[test]
+fn a_roll_back_keeps_the_ca_that_was_learnt_during_the_trial() {
+    let mut world = joined(|its| !its.has_node_config);
+    offer_ca(&mut world, &(LAB_CAS[0].clone() + &PROD_CA));
+    await_handover(&mut world);
+    world.faults.cluster_trouble = (Trouble::Down, world.now + 6 * MINUTE);
+    rotate_ca(&mut world);
+    world.run_for(15 * MINUTE);
+    let last = world.journal()["last"].to_string();
+    assert!(
+        last.contains("rolled-back") && !last.contains("partly"),
+        "{last}"
+    );
+    let trusted = world.live.decoded(CLUSTER_CERTIFICATE);
+    assert!(*trusted.expose() == LAB_CAS[1]);
+}
+
+#[test]
+fn an_offered_pair_that_aws_does_not_answer_for_is_never_used() {
+    let mut world = joined(|its| !its.by_ssm);
+    world.is_calm = false;
+    let working = world.intent.pair;
+    world.faults.throttled_until = world.now + 20 * MINUTE;
+    let intent = Intent {
+        pair: 1 - working,
+        ..world.intent
+    };
+    offer(&mut world, intent, None, Settings::default());
+    world.run_for(15 * MINUTE);
+    assert_eq!(world.journal()["last"]["result"], "rolled-back");
+    assert_eq!(world.helpers_pair().unwrap().unwrap().1, working);
 }

@@ -43,14 +43,62 @@ fn a_role_that_aws_refuses_never_replaces_a_working_one() {
 }
 
 #[test]
-fn no_verdict_from_aws_does_not_hold_a_new_pair_back() {
+fn a_new_pair_waits_for_awss_verdict_across_a_restart() {
     for error in [CallError::Unreachable, CallError::Busy, CallError::Garbled] {
-        let (mut host, new) = (joined_with(&with_pair(&pair(YEAR))), pair(YEAR));
+        let (old, new) = (pair(YEAR), pair(YEAR));
+        let mut host = joined_with(&with_pair(&old));
         host.answer(move |call| is_session(call).then(|| Err(error(finding(Code::Unreachable)))));
         host.set_user_data(&with_pair(&new));
-        assert_eq!(host.settle().health.state, State::Configured);
+        for _ in 0..2 {
+            assert_eq!(host.settle().verdict(), "waiting pair-on-trial");
+            assert_eq!(host.disk.text(OWN_KEY), old.1);
+            host.restart();
+        }
+        host.answer(|_| None);
+        assert_eq!(host.settle().verdict(), "configured");
         assert_eq!(host.disk.text(OWN_KEY), new.1);
     }
+}
+
+#[test]
+fn a_new_name_or_role_waits_for_awss_verdict() {
+    let user_data = with_pair(&pair(YEAR));
+    for (old, new) in [("node-01", "node-02"), ("role/a", "role/b")] {
+        let mut host = joined_with(&user_data);
+        let before = (host.live.clone(), host.disk.text(OWN_KEY));
+        host.answer(|call| is_session(call).then(unreachable));
+        host.set_user_data(&user_data.replace(old, new));
+        assert_eq!(host.settle().verdict(), "waiting pair-on-trial");
+        assert!((host.live.clone(), host.disk.text(OWN_KEY)) == before);
+        host.answer(|_| None);
+        host.second += 20;
+        assert_eq!(host.settle().health.state, State::Configured);
+        assert!(host.live.decoded(CONFIG).expose().contains(new));
+    }
+}
+
+#[test]
+fn an_untried_pair_takes_over_the_moment_that_the_old_one_expires() {
+    let (old, new) = (pair(-10..100), pair(YEAR));
+    let mut host = FakeHost::new(&with_pair(&old));
+    host.settle();
+    host.answer(|call| is_session(call).then(unreachable));
+    host.set_user_data(&with_pair(&new));
+    let writes = |passed: &Passed| matches!(passed.actions[..], [Action::Write(_)]);
+    assert_eq!(host.seconds_when(200, writes), [101]);
+    assert_eq!(host.disk.text(OWN_KEY), new.1);
+}
+
+#[test]
+fn an_untried_pair_does_not_slip_in_while_the_nodes_name_is_put_back() {
+    let old = pair(YEAR);
+    let mut host = joined_with(&with_pair(&old));
+    host.answer(|call| is_session(call).then(unreachable));
+    host.set_user_data(&with_pair(&pair(YEAR)));
+    host.live.set(NODE_NAME, "a-scripts");
+    assert_eq!(host.settle().verdict(), "waiting pair-on-trial");
+    assert_eq!(host.disk.text(OWN_KEY), old.1);
+    assert_eq!(host.live.text(NODE_NAME), Some("node-01"));
 }
 
 #[test]

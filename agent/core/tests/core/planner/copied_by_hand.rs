@@ -118,7 +118,7 @@ fn a_refused_pair_with_other_paths_does_not_take_the_helper_from_a_valid_one() {
 }
 
 /// A host whose operator wrote the helper's command, which ends in `flags`, and whose user-data has `files`.
-fn with_own_helper(flags: &str, files: &[(&str, &str)]) -> FakeHost {
+pub fn with_own_helper(flags: &str, files: &[(&str, &str)]) -> FakeHost {
     let mut host = FakeHost::new(&with_files(files));
     let arn = "arn:aws:rolesanywhere:us-west-2:111122223333";
     let config = format!(
@@ -132,7 +132,7 @@ fn with_own_helper(flags: &str, files: &[(&str, &str)]) -> FakeHost {
     host
 }
 
-fn with_files(files: &[(&str, &str)]) -> String {
+pub fn with_files(files: &[(&str, &str)]) -> String {
     let entries = files
         .iter()
         .map(|(path, content)| json!({"path": path, "content": content}));

@@ -1,4 +1,4 @@
-//! The cluster's endpoint and CA: at the join, after a change of cluster, and through a rotation.
+//! The cluster's endpoint and CA: at the join, after a change of cluster, and where it is left to the lookup.
 
 use super::*;
 use hybrid_core::cluster::Described;
@@ -14,7 +14,7 @@ fn describe(host: &mut FakeHost, cluster: Described) {
 }
 
 /// The first is the cluster's CA, and the others stand for its successors.
-fn bundle(numbers: &[usize]) -> String {
+pub fn bundle(numbers: &[usize]) -> String {
     let names = ["cluster-ca", "root", "site-root"];
     to_base64(String::from_iter(
         numbers
@@ -23,7 +23,7 @@ fn bundle(numbers: &[usize]) -> String {
     ))
 }
 
-fn publish(host: &mut FakeHost, numbers: &[usize]) {
+pub fn publish(host: &mut FakeHost, numbers: &[usize]) {
     describe(
         host,
         Described {
@@ -115,11 +115,11 @@ fn a_discovered_ca_follows_a_whole_rotation_within_a_day_of_each_step() {
 }
 
 #[test]
-fn a_ca_from_the_hosts_settings_is_followed_only_if_the_bundle_contains_it() {
+fn a_ca_from_the_hosts_settings_is_followed_only_if_the_bundle_shares_one_with_it() {
     for (own, after, verdict) in [
         (&[0][..], &[0, 1][..], "configured"),
         (&[1, 0], &[1, 0], "configured"),
-        (&[0, 2], &[0, 2], "configured +cluster-ca-behind"),
+        (&[0, 2], &[0, 1, 2], "configured"),
         (&[2], &[2], "configured +cluster-mismatch"),
     ] {
         let mut host = lacking(&[]);
@@ -131,29 +131,11 @@ fn a_ca_from_the_hosts_settings_is_followed_only_if_the_bundle_contains_it() {
 }
 
 #[test]
-fn a_ca_that_the_operator_gave_stays_and_gets_a_warning_when_it_falls_behind() {
-    let given = ssm_config("").replace(
-        "name: lab",
-        &format!("name: lab, certificateAuthority: {}", bundle(&[0])),
-    );
-    for user_data in ["", &given] {
-        let mut host = FakeHost::new(user_data);
-        host.live.set(CLUSTER_CERTIFICATE, bundle(&[0]));
-        publish(&mut host, &[0, 1]);
-        assert_eq!(host.settle().verdict(), "configured +cluster-ca-behind");
-        assert_eq!(host.live.text(CLUSTER_CERTIFICATE), Some(&*bundle(&[0])));
-    }
-}
-
-#[test]
-fn a_role_that_may_not_look_up_is_named_only_where_the_ca_depends_on_it() {
-    for (user_data, verdict, asks_again) in [
-        ("", "configured", false),
-        (&ssm_config(""), "configured +cluster-unchecked", true),
-    ] {
+fn a_role_that_may_not_look_up_is_named_and_asked_seldom_where_the_ca_was_given() {
+    for (user_data, asks_again) in [("", false), (&ssm_config(""), true)] {
         let mut host = FakeHost::new(user_data);
         host.answer(|_| Some(refused()));
-        assert_eq!(host.settle().verdict(), verdict);
+        assert_eq!(host.settle().verdict(), "configured +cluster-unchecked");
         host.second += 1800;
         assert_eq!(host.pass().calls.iter().any(is_lookup), asks_again);
     }

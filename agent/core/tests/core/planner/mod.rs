@@ -1,10 +1,12 @@
 //! What the machine decides and reports, pass by pass.
 
+mod address;
 mod budget;
 mod by_certificate;
 mod by_ssm;
 mod changes;
 mod clones;
+mod cluster_ca;
 mod copied_by_hand;
 mod discovery;
 mod enrollment;
@@ -17,6 +19,7 @@ mod reports;
 mod sessions;
 mod stored_files;
 mod timers;
+mod tpm;
 
 use crate::certificates::issue;
 use crate::disk::*;

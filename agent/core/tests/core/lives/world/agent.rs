@@ -227,6 +227,7 @@ impl World {
             }
             Action::Commit(changes) => {
                 self.assert_commit_is_sound(changes);
+                self.note_site_commit(changes);
                 if is_answered {
                     self.assert_within_budget(changes);
                 }

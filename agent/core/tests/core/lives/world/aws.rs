@@ -7,6 +7,7 @@ use crate::fake_node::is_about_the_node;
 use crate::lives::intent::{CHAINED, PAIRS, UNTRUSTED};
 use crate::lives::{MINUTE, SECOND};
 use hybrid_core::aws::profile::{Issued, Keys};
+use hybrid_core::cluster::Described;
 use hybrid_core::finding::Code;
 use hybrid_core::network::{Call, CallError, Response};
 
@@ -61,11 +62,14 @@ impl World {
             let pair = pair_with(request.pair.key.pem().expose());
             let lacks_its_chain = request.pair.chain.is_empty() && pair == CHAINED;
             match &result {
-                Ok(_) => drop(self.refused_at.remove(&pair)),
+                Ok(_) => {
+                    self.refused_at.remove(&pair);
+                    self.granted.insert(pair);
+                }
                 // That says nothing of the whole pair.
                 Err(CallError::Refused(_)) if lacks_its_chain => {}
                 Err(CallError::Refused(_)) => drop(self.refused_at.entry(pair).or_insert(self.now)),
-                Err(_) => self.last_unanswered = Some(self.now),
+                Err(_) => {}
             }
         }
         result
@@ -88,7 +92,10 @@ impl World {
             Call::DescribeCluster { .. } if self.now < self.faults.lookups_refused_until => {
                 refusal(Code::AwsRefused)
             }
-            Call::DescribeCluster { name, .. } => Ok(Response::Cluster(described(name))),
+            Call::DescribeCluster { name, .. } => Ok(Response::Cluster(Described {
+                authority: self.site.bundle(name),
+                ..described(name)
+            })),
             Call::CreateSession(request)
                 if self.aws_takes(pair_with(request.pair.key.pem().expose())) =>
             {

@@ -69,6 +69,9 @@ impl World {
         match (self.cluster_trouble(), call) {
             (Some(Trouble::Refuses(status)), _) => Err(cluster_failure(status)),
             (Some(_), _) => Err(CallError::Unreachable(finding(Code::ReportFailed))),
+            _ if !self.site.is_trusted(&access.cluster, &access.authority) => {
+                Err(CallError::Unreachable(finding(Code::ReportFailed)))
+            }
             _ if !is_the_node || !self.aws_answers() => Err(cluster_failure(401)),
             (None, Call::PatchNode(patch)) => {
                 self.assert_no_secret(&(&patch.body, &patch.event));

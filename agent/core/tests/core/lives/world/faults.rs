@@ -40,6 +40,8 @@ enum Fault {
     Offer,
     GuardKill,
     FailingReads,
+    NewCa,
+    NewLease,
     NetworkOutage,
     SilentCalls,
     Throttling,
@@ -49,7 +51,7 @@ enum Fault {
     OtherOs,
 }
 
-const MILD: [Fault; 26] = [
+const MILD: [Fault; 30] = [
     LostApplies,
     SlowApplies,
     ApiOutage,
@@ -76,6 +78,11 @@ const MILD: [Fault; 26] = [
     Moved,
     GuardKill,
     FailingReads,
+    NewLease,
+    // A rotation takes several steps.
+    NewCa,
+    NewCa,
+    NewCa,
 ];
 /// These excuse credentials that stop working.
 const SEVERE: [Fault; 7] = [
@@ -146,6 +153,7 @@ impl World {
             &[Offer]
         };
         let fault = self.rng.choice([&MILD, offers, severe].concat()).unwrap();
+        self.advance_rotation();
         self.tell(fault);
         let other = |now: &str, [one, two]: [&'static str; 2]| if now == one { two } else { one };
         let Intent {
@@ -217,6 +225,8 @@ impl World {
                 self.end_watches();
             }
             Moved => self.move_machine(),
+            NewCa => self.publish_ca(),
+            NewLease => self.new_lease(),
             Offer => self.offer_update(),
             GuardKill => self.restart_guard(),
             // Once, since the agent gives a file up after two minutes.
@@ -299,5 +309,6 @@ impl World {
         if !self.intent.can_work() {
             self.roll_back();
         }
+        self.look_up_if_behind();
     }
 }

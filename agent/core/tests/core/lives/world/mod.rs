@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod control;
 pub mod faults;
 pub mod promises;
+pub mod site;
 pub mod updates;
 
 use crate::disk::*;
@@ -25,6 +26,7 @@ use hybrid_core::provider::helper::{self, Helper};
 use hybrid_core::provider::ssm::CONTROL_ROOT;
 use hybrid_core::text::to_base64;
 use jiff::{SignedDuration, Timestamp};
+use site::Site;
 use std::collections::{BTreeMap, BTreeSet};
 use updates::{GUARD, Updates};
 
@@ -79,6 +81,7 @@ pub struct World {
     /// All that the settings may hold.
     pub known_intents: Vec<Intent>,
     pub updates: Updates,
+    pub site: Site,
     pub os: Os,
     pub live: Settings,
     pub disk: Disk,
@@ -101,8 +104,8 @@ pub struct World {
     pub changes: usize,
     /// For each pair, since when AWS has told the agent that it refuses it.
     pub refused_at: BTreeMap<usize, u64>,
-    /// When a call for a session last got no verdict.
-    pub last_unanswered: Option<u64>,
+    /// The pairs for which AWS has granted this run of the agent a session.
+    pub granted: BTreeSet<usize>,
     pub helper_has_worked: bool,
     /// Since when the node has been broken in a way that the agent could know of.
     pub broken_since: Option<u64>,
@@ -133,6 +136,7 @@ impl World {
             earlier: vec![intent],
             known_intents: vec![intent],
             updates: Updates::default(),
+            site: Site::default(),
             live,
             disk: Disk {
                 lists_processes: true,
@@ -150,7 +154,7 @@ impl World {
             abandoned_transactions: BTreeSet::new(),
             changes: 0,
             refused_at: BTreeMap::new(),
-            last_unanswered: None,
+            granted: BTreeSet::new(),
             helper_has_worked: false,
             broken_since: None,
             given_names: BTreeSet::new(),
@@ -296,7 +300,10 @@ impl World {
                 self.soon(Event::Fetch);
             }
             Event::Fetch => self.fetch(),
-            Event::StartAgent => self.start_agent(),
+            Event::StartAgent => {
+                self.granted.clear();
+                self.start_agent();
+            }
             Event::AgentCrashes => self.restart_agent(),
             Event::Pass => self.pass(),
             Event::GuardPass => self.guard_pass(),
@@ -411,6 +418,7 @@ impl World {
                 .iter()
                 .any(|top| path.starts_with(top))
         });
+        self.bring_up_network();
         self.updates.guard = None;
         self.abandoned_transactions.clear();
         self.lose_unsynced_commits();

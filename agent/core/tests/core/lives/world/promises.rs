@@ -3,7 +3,7 @@
 use super::aws::pair_with;
 use super::{FOREIGN_PROFILE, World};
 use crate::disk::CONTAINER;
-use crate::lives::intent::{PAIRS, UNTRUSTED};
+use crate::lives::intent::PAIRS;
 use crate::lives::{MINUTE, SECOND};
 use hybrid_core::aws::profile::has_keys;
 use hybrid_core::bottlerocket::host::FileData;
@@ -16,9 +16,10 @@ const POD_IDENTITY: &str = "/var/eks-hybrid/.aws/credentials";
 /// For the agent to notice: four minutes between idle passes, and then kubelet's grace.
 const TIME_TO_NOTICE: u64 = 5 * MINUTE;
 
-const OWNED: [&str; 16] = [
+const OWNED: [&str; 17] = [
     "host-containers.hybrid-setup-update-guard.",
     NODE_NAME,
+    NODE_IP,
     HOSTNAME,
     PROVIDER_ID,
     LABELS,
@@ -84,11 +85,24 @@ impl World {
             .iter()
             .find(|(path, _)| path.as_str().ends_with(".key"));
         let key = key.map(|(_, data)| str::from_utf8(data.content.expose()).unwrap());
-        let is_untrusted = key.is_some_and(|key| !key.is_empty() && pair_with(key) == UNTRUSTED);
-        let works = self.helper_has_worked && self.is_settled_on_helper();
+        let (Some(key), Some(Ok((_, in_use)))) = (key, self.helpers_pair()) else {
+            return;
+        };
+        let has_helper = self
+            .live
+            .decoded(CONFIG)
+            .expose()
+            .contains("credential_process");
+        // A blank key prepares for a new name, under which user-data's pair is to be used.
+        let next = match key {
+            "" if self.effective().by_ssm => return,
+            "" => self.effective().pair,
+            key if pair_with(key) == in_use => return,
+            key => pair_with(key),
+        };
         assert!(
-            !(is_untrusted && works && self.last_unanswered.is_none()),
-            "a refused pair replaces a working one"
+            self.granted.contains(&next) || !has_helper,
+            "a working pair is replaced by one that AWS has not taken"
         );
     }
 
@@ -227,6 +241,7 @@ impl World {
         );
         let status = self.status();
         assert_eq!(status.state, State::Configured, "{status:#?}");
+        self.assert_site_is_followed(&status);
         let name = self.rightful_name().unwrap().to_owned();
         assert_eq!(status.node_name.as_ref(), Some(&name));
         assert_eq!(self.authenticate().as_ref(), Some(&name));

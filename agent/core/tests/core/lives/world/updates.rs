@@ -329,9 +329,9 @@ impl World {
     pub fn answer_guard(&mut self, call: &Call) {
         let (mut guard, started) = self.updates.guard.take().unwrap();
         // What AWS tells the guard is no evidence that the agent has.
-        let known = self.refused_at.clone();
+        let known = (self.refused_at.clone(), self.granted.clone());
         let result = self.answer(call, self.now < self.faults.calls_silent_until);
-        self.refused_at = known;
+        (self.refused_at, self.granted) = known;
         guard.answered(call, result, self.guards_clock(started));
         self.updates.guard = Some((guard, started));
     }
@@ -348,6 +348,7 @@ impl World {
                     containers == 0 || containers == changes.keys().count(),
                     "this would restart control"
                 );
+                self.note_site_commit(changes);
                 let olds = changes
                     .keys()
                     .filter(|key| GUARDED.contains(key))

@@ -1,5 +1,9 @@
 //! What a hybrid node must know of its cluster, and what VMware variants do not default to.
 
+mod authorities;
+
+pub(crate) use authorities::{Authorities, Rotation};
+
 use crate::bottlerocket::settings::{self, Settings, items};
 use crate::finding::{Code, Finding};
 use crate::names::made_of;
@@ -7,7 +11,6 @@ use crate::pki;
 use crate::text;
 use ipnet::IpNet;
 use serde_json::{Value, json};
-use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 /// What a NodeConfig may leave to `DescribeCluster`.
@@ -82,17 +85,16 @@ impl Described {
         if given == self.authority {
             return Trust::Whole;
         }
-        let [own, bundle] = [given, &self.authority].map(|base64| {
-            let pem = text::from_base64(base64).unwrap_or_default();
-            let certificates = pki::certificates(&pem, "").unwrap_or_default();
-            BTreeSet::from_iter(certificates.into_iter().map(|its| its.der))
-        });
-        match (own.is_subset(&bundle), own.is_superset(&bundle)) {
-            _ if own.is_disjoint(&bundle) => Trust::Nothing,
-            (true, true) => Trust::Whole,
-            (true, false) => Trust::Part,
-            (false, true) => Trust::More,
-            (false, false) => Trust::PartAndMore,
+        let [own, bundle] = [given, &self.authority]
+            .map(|base64| authorities::fingerprints(&authorities::certificates(base64)));
+        if own.is_disjoint(&bundle) {
+            Trust::Nothing
+        } else if own == bundle {
+            Trust::Whole
+        } else if own.is_superset(&bundle) {
+            Trust::More
+        } else {
+            Trust::Part
         }
     }
 
@@ -129,22 +131,19 @@ impl Described {
                 remedy("apiServerEndpoint"),
             ));
         }
-        let (code, cause) = match self.compare_authority(known) {
-            Trust::Part | Trust::PartAndMore => (
-                Code::ClusterCaBehind,
-                "the cluster has a new CA that this lacks, and the node will be cut off when EKS activates it",
-            ),
-            Trust::Nothing if known.has(settings::CLUSTER_CERTIFICATE) => (
-                Code::ClusterMismatch,
-                "EKS lists none of these CAs for the cluster",
-            ),
-            _ => return findings,
-        };
-        findings.push(code.at(
-            place(settings::CLUSTER_CERTIFICATE),
-            cause,
-            remedy("certificateAuthority"),
-        ));
+        let at = place(settings::CLUSTER_CERTIFICATE);
+        match self.compare_authority(known) {
+            Trust::Part => findings.push(Code::ClusterCaBehind.at(
+                at,
+                "the cluster has a new CA that the node has not learnt yet",
+                "the agent learns it within a day, or when it restarts",
+            )),
+            Trust::Nothing if known.has(settings::CLUSTER_CERTIFICATE) => {
+                let cause = "EKS lists none of these CAs for the cluster";
+                findings.push(Code::ClusterMismatch.at(at, cause, remedy("certificateAuthority")));
+            }
+            _ => {}
+        }
         findings
     }
 }
@@ -156,7 +155,6 @@ pub(crate) enum Trust {
     /// All of it, and other CAs besides.
     More,
     Part,
-    PartAndMore,
     Nothing,
 }
 

@@ -143,9 +143,9 @@ impl Machine {
         self.world().store.get(key).cloned().unwrap_or_default()
     }
 
-    /// Waits until no trial is open and its guard is gone. Gives every setting that is not the guard's or a credential.
+    /// Waits until no trial is open and its guard is gone.
     #[track_caller]
-    pub fn settings_at_rest(&self) -> BTreeMap<String, Value> {
+    pub fn until_no_trial(&self) {
         self.until("the guard has gone", |world| {
             let journal = world.read(&format!(
                 "/local/host-containers/{}/update-journal.json",
@@ -158,6 +158,12 @@ impl Machine {
                     .is_true(&format!("host-containers.{guard}.enabled"))
                 && world.image_of(&guard).is_none()
         });
+    }
+
+    /// Waits until the node is well and has no trial. Gives every setting that is not the guard's or a credential.
+    #[track_caller]
+    pub fn settings_at_rest(&self) -> BTreeMap<String, Value> {
+        self.until_no_trial();
         self.joined();
         let world = self.world();
         let guard = world.guard_name().unwrap_or_default();

@@ -52,7 +52,7 @@ fn whole_life(provider: &str) {
     for logged in [
         "hybrid-setup.user-data",
         "https-proxy",
-        "provider-id",
+        "container-registry.credentials",
         "boot 2",
     ] {
         assert!(journal.contains(logged), "{logged}");

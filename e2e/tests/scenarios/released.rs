@@ -43,7 +43,10 @@ fn a_node_of_the_release_opens_whole() {
         let machine = left_by_the_release(name);
         let stored = |name: &str| -> Value {
             let text = machine.read(&format!("{OWN}/{name}")).unwrap();
-            text.parse().unwrap()
+            let mut file: Value = text.parse().unwrap();
+            // The session stays, under the name that today's release gives it.
+            file.pointer_mut("/session/1").map(Value::take);
+            file
         };
         let before = ["state.json", "status.json"].map(stored);
         let pod_identity = machine.read(POD_IDENTITY);

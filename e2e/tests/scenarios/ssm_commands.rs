@@ -151,7 +151,10 @@ fn nodes_are_listed_and_removed_only_after_a_yes() {
         );
     }
     assert_eq!(
-        account.column(&format!("{remove} {} --yes --json", ids[1]), "result"),
+        account.column(
+            &format!("{remove} {} --yes --json --without-cluster", ids[1]),
+            "result"
+        ),
         ["not-registered", "deregistered"]
     );
 }

@@ -1,6 +1,6 @@
 //! The output is replaced whole, which must not cost anyone a file of their own.
 
-use super::stage::{DIRECTORIES, HEADER, LISTS};
+use super::layout::{DIRECTORIES, HEADER, LISTS};
 use crate::files;
 use hybrid_core::finding::{Code, Finding};
 use std::fs;

@@ -4,7 +4,7 @@
 //! changes places with a link that leads back to it through `current`. One rename then turns
 //! `current` from `old` to `new`, and each link changes places with what it now leads to.
 
-use super::stage::{DIRECTORIES, LISTS};
+use super::layout::{DIRECTORIES, LISTS};
 use crate::scratch::{IGNORE_ALL, Scratch};
 use std::fs;
 use std::io;

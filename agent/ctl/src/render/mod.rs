@@ -2,6 +2,7 @@
 
 mod foreign;
 mod handover;
+mod layout;
 mod stage;
 
 use crate::check::Target;

@@ -1,6 +1,7 @@
 //! The output while it is being made, and its move into place.
 
 use super::handover;
+use super::layout::{DIRECTORIES, GUESTINFO, HEADER, IMAGES, NODES};
 use crate::files::git::Untracked;
 use crate::scratch::{Interruption, Scratch};
 use anyhow::Context;
@@ -17,12 +18,6 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-pub const HEADER: &str = "# Written by `hybridctl render`, which replaces this file.\n";
-pub const DIRECTORIES: [&str; 2] = [NODES, "pools"];
-pub const LISTS: [&str; 2] = [GUESTINFO, IMAGES];
-const NODES: &str = "nodes";
-const GUESTINFO: &str = "guestinfo.json";
-const IMAGES: &str = "images.txt";
 const SECRET: u32 = 0o600;
 const PUBLIC: u32 = 0o644;
 

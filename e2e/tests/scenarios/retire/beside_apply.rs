@@ -36,6 +36,12 @@ fn retire(estate: &Estate) -> String {
     said
 }
 
+fn assert_trial_passed_and_node_is_gone(machine: &Machine) {
+    machine.until_no_trial();
+    assert_eq!(machine.setting("motd"), "new");
+    assert!(machine.world().cloud.nodes.is_empty());
+}
+
 #[test]
 fn a_hang_up_erases_the_offer_and_its_trial_is_then_waited_for() {
     let (estate, machine, mut apply) = applying();
@@ -49,8 +55,7 @@ fn a_hang_up_erases_the_offer_and_its_trial_is_then_waited_for() {
         said.contains("an update is on trial") && !said.contains("holds the lock"),
         "{said}"
     );
-    assert_eq!(machine.settings_at_rest()["motd"], "new");
-    assert!(machine.world().cloud.nodes.is_empty());
+    assert_trial_passed_and_node_is_gone(&machine);
 }
 
 #[test]
@@ -59,6 +64,5 @@ fn a_running_apply_is_waited_for() {
     let said = retire(&estate);
     apply.wait().unwrap();
     assert!(said.contains("holds the lock"), "{said}");
-    assert_eq!(machine.settings_at_rest()["motd"], "new");
-    assert!(machine.world().cloud.nodes.is_empty());
+    assert_trial_passed_and_node_is_gone(&machine);
 }

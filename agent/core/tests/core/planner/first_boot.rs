@@ -19,8 +19,11 @@ fn with_setting(key: &str, value: &str) -> FakeHost {
 /// As on a node, the user-data is in the settings too.
 fn with_user_data(user_data: &str) -> FakeHost {
     let mut host = FakeHost::new(user_data);
-    let key = format!("host-containers.{CONTAINER}.user-data");
-    host.live.set(&key, to_base64(user_data));
+    let key = |name| format!("host-containers.{CONTAINER}.{name}");
+    host.live.set(&key("user-data"), to_base64(user_data));
+    host.live.set(&key("source"), "registry.example/agent:1");
+    host.live.set(&key("enabled"), true);
+    host.live.set(&key("superpowered"), true);
     host
 }
 

@@ -97,11 +97,10 @@ impl World {
         let next = match key {
             "" if self.effective().by_ssm => return,
             "" => self.effective().pair,
-            key if pair_with(key) == in_use => return,
             key => pair_with(key),
         };
         assert!(
-            self.granted.contains(&next) || !has_helper,
+            next == in_use || self.granted.contains(&next) || !has_helper,
             "a working pair is replaced by one that AWS has not taken"
         );
     }

@@ -2,7 +2,7 @@
 # 300 machines at three sites, from an inventory. Try: hybridctl render estate.yaml --out rendered
 # Every key, code and password under fleet/ is a published throwaway.
 defaults:
-  image: registry.example/hybrid-agent:0.3.0
+  image: registry.example/hybrid-agent:0.4.0
   agent: {updates: true}
   os: {variant: vmware-k8s-1.33, version: 1.52.0}
   cluster: {describeFile: fleet/lab.json}

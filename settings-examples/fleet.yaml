@@ -2,7 +2,7 @@
 # hybridctl render fleet.yaml --out rendered
 # Every key, code and password under fleet/ is a published throwaway.
 defaults:
-  image: registry.example/hybrid-agent:0.3.0
+  image: registry.example/hybrid-agent:0.4.0
   agent: {updates: true}
   cluster:
     describeFile: fleet/lab.json

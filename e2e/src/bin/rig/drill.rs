@@ -56,7 +56,7 @@ pub fn run() {
     };
     drill.vms.images = [
         (image("0.1.0"), ImageFault::Runs("released-agent")),
-        (image("0.3.9"), ImageFault::Missing),
+        (image("0.4.9"), ImageFault::Missing),
     ]
     .into();
     let chores: [fn(&mut Drill); 11] = [
@@ -286,13 +286,13 @@ impl Drill {
     }
 
     fn upgrade(&mut self) {
-        self.operator.edit(FLEET, &image("0.3.0"), &image("0.3.9"));
+        self.operator.edit(FLEET, &image("0.4.0"), &image("0.4.9"));
         self.operator.follow("rolled-back", 1);
-        self.assert_all_run("0.3.0");
-        self.operator.edit(FLEET, &image("0.3.9"), &image("0.3.1"));
+        self.assert_all_run("0.4.0");
+        self.operator.edit(FLEET, &image("0.4.9"), &image("0.4.1"));
         self.operator
-            .follow("-> registry.example/hybrid-agent:0.3.1", 0);
-        self.assert_all_run("0.3.1");
+            .follow("-> registry.example/hybrid-agent:0.4.1", 0);
+        self.assert_all_run("0.4.1");
     }
 
     fn assert_all_run(&self, tag: &str) {
@@ -332,16 +332,34 @@ impl Drill {
         self.operator.follow("--unhealthy", 0);
     }
 
+    /// A node asks EKS daily and at each start, so a restart stands for the day.
+    fn until_all_trust(&self, pem: &str) {
+        for machine in self.vms.machines.values() {
+            machine.until_no_trial();
+            machine.world().agent.terminate();
+        }
+        for machine in self.vms.machines.values() {
+            machine.until("it has followed EKS", |world| {
+                world.store.decoded("kubernetes.cluster-certificate") == Some(pem.into())
+            });
+        }
+        self.until_well();
+    }
+
     fn rotate_cluster_ca(&mut self) {
+        let stale = self.operator.read("lab.json");
         self.publish_cluster_ca(&self.vms.authorities);
-        self.operator.follow("cluster.certificateAuthority", 0);
+        self.until_all_trust(&self.vms.authorities);
         let serving = self.next_ca.issue_server(&["127.0.0.1"]);
         put("server.key", serving.key);
         put("server.crt", serving.certificate);
         self.publish_cluster_ca(&self.next_ca.certificate);
         hybrid_e2e::poll(|| crate::programs::attempt("kubectl get --raw /readyz").ok())
             .expect("the API server takes its new certificate");
-        self.operator.follow("cluster.certificateAuthority", 0);
+        self.until_all_trust(&self.next_ca.certificate);
+        put("lab.json", stale);
+        self.operator.follow("has followed EKS", 0);
+        self.publish_cluster_ca(&self.next_ca.certificate);
     }
 
     fn update_os(&mut self) {

@@ -38,7 +38,10 @@ fn succeeds(folder: &Folder, script: &str) -> String {
 fn keyless() -> Folder {
     let folder = Folder::new();
     folder.edit("fleet/pki/", "pki/");
-    succeeds(&folder, "git init -q --template=; rm -r fleet/pki");
+    succeeds(
+        &folder,
+        "git init -q --template=; rm -r fleet/pki *.user-data.yaml",
+    );
     folder
 }
 

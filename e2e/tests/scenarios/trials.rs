@@ -343,6 +343,7 @@ fn a_pair_that_was_put_on_the_host_by_other_means_comes_back() {
     machine.write(KEY, &theirs.key);
     until_reported(&machine, "configured");
 
+    estate.issue(&machine, "node-01");
     estate.edit(role(
         json!({"certificateFile": "node-01.crt", "privateKeyFile": "node-01.key"}),
     ));

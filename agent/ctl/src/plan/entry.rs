@@ -149,7 +149,7 @@ impl<'a> Entry<'a> {
             let flag = self.older.insert(Older::Certificate).flag();
             self.add(
                 Action::Update,
-                &format!("certificate: the file's {why} (needs {flag})"),
+                &format!("certificate: the one in the file {why} (needs {flag})"),
             );
         }
     }

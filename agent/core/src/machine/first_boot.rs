@@ -2,15 +2,17 @@
 //! takes it out of the journal again, which it does once, before kubelet has credentials.
 
 use super::directory::Directory;
+use crate::aws::profile::has_keys;
 use crate::bottlerocket::container::FIRST_BOOT_LOG;
 use crate::bottlerocket::host::{Observed, Seen};
 use crate::bottlerocket::kubelet::SERVING_CERTIFICATE;
 use crate::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use crate::bottlerocket::public::is_secret;
-use crate::bottlerocket::settings::{CONFIG, NODE_NAME, container_key};
+use crate::bottlerocket::settings::{CONFIG, CREDENTIALS, NODE_NAME, container_key};
 use crate::check::{Options, secrets_in};
 use crate::finding::{Code, Finding};
 use crate::names::is_instance_id;
+use crate::provider::claim::Claim;
 use crate::reconcile::{Action, JournalScrub};
 use jiff::{SignedDuration, Timestamp};
 
@@ -28,11 +30,14 @@ pub fn scrub(directory: &Directory, seen: &Observed, now: Timestamp) -> Option<A
 /// The journal of such a node is someone's history, and a log shipper may have read it already.
 fn may_have_joined(directory: &Directory, seen: &Observed) -> bool {
     let has_run_before = directory.sources.last_valid.is_some();
+    // These last even if a full disk kept the agent from storing anything.
+    let has_credentials = Claim::in_use(seen.settings, seen.host).is_some()
+        || has_keys(seen.settings.decoded(CREDENTIALS).expose());
     // AWS's bootstrap container leaves these two.
     let was_set_up = seen.host.is_link(&HostPath::known(AWS_CREDENTIALS))
         || seen.settings.text(NODE_NAME).is_some_and(is_instance_id);
     let serving_certificate = seen.host.file(&HostPath::known(SERVING_CERTIFICATE));
-    has_run_before || was_set_up || serving_certificate != Seen::Missing
+    has_run_before || has_credentials || was_set_up || serving_certificate != Seen::Missing
 }
 
 fn held_a_secret(directory: &Directory, seen: &Observed, now: Timestamp) -> bool {

@@ -78,6 +78,16 @@ fn a_node_that_may_have_joined_keeps_its_journal() {
 }
 
 #[test]
+fn a_node_that_joined_but_could_store_nothing_keeps_its_journal() {
+    let mut host = with_user_data(&with_pair(&pair(YEAR)));
+    host.fails = |action| matches!(action, Action::Save(..)).then_some(Code::WriteFailed);
+    host.settle();
+    assert!(host.live.decoded(CONFIG).expose().contains(OWN_KEY));
+    host.restart();
+    assert!(!scrubs(&mut host));
+}
+
+#[test]
 fn a_kill_before_the_result_is_stored_begins_it_anew() {
     let mut host = with_user_data(&ssm_config(""));
     host.kill_after = Some(0);

@@ -235,7 +235,7 @@ impl World {
                 self.launch_apply(changes.keys());
             }
             Action::DropTransactions => _ = self.abandoned_transactions.remove(by),
-            Action::ScrubJournal(_) => assert!(self.nodes.is_empty(), "a later journal is touched"),
+            Action::ScrubJournal(_) => assert!(!self.has_joined, "a later journal is touched"),
             Action::Reapply(key) => self.launch_apply([*key].into_iter()),
             Action::RestartControl => self.launch_apply([CONTROL_ENABLED].into_iter()),
             Action::Save(path, data) => {

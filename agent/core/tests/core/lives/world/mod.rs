@@ -113,6 +113,8 @@ pub struct World {
     pub given_names: BTreeSet<String>,
     /// By their clusters' endpoints and their names.
     pub nodes: BTreeMap<(String, String), FakeNode>,
+    /// Kubelet has registered at some time. `nodes` also has those that were only asked for.
+    has_joined: bool,
 }
 
 impl World {
@@ -159,6 +161,7 @@ impl World {
             broken_since: None,
             given_names: BTreeSet::new(),
             nodes: BTreeMap::new(),
+            has_joined: false,
         };
         world.move_machine();
         world

@@ -65,6 +65,7 @@ impl World {
                 .entry(node)
                 .or_default()
                 .register(serde_json::json!({}));
+            self.has_joined = true;
             self.end_watches();
         }
     }

@@ -18,13 +18,8 @@ pub fn unsupported_os(os: &Os) -> Option<Finding> {
     })
 }
 
-/// Kept for callers of an earlier release.
-pub fn on_settings(spec: &Spec, live: &Settings) -> Vec<Finding> {
-    on_machine(spec, live, Build::default())
-}
-
 /// `check`, `render`, the agent and `doctor` all ask here.
-pub(crate) fn on_machine(spec: &Spec, live: &Settings, build: Build) -> Vec<Finding> {
+pub fn on_machine(spec: &Spec, live: &Settings, build: Build) -> Vec<Finding> {
     let discovers = spec.settings.is_some();
     let mut advice = Vec::new();
     let mut advise = |hurts: bool, code: Code, key: &str, cause: &str, remedy: &str| {
@@ -98,18 +93,8 @@ pub(crate) fn on_machine(spec: &Spec, live: &Settings, build: Build) -> Vec<Find
     advice
 }
 
-/// Values that the API takes, and on which kubelet exits.
-/// Kept for callers of an earlier release.
-pub fn on_kubelet(known: &Settings) -> Vec<Finding> {
-    let objections = objections::to_values(known, Build::default()).into_iter();
-    let findings = objections.map(|objection| objection.finding);
-    findings
-        .filter(|finding| finding.is(Code::KubeletConflict))
-        .collect()
-}
-
 /// For user-data whose machine's other settings are not known.
-pub(crate) fn on_user_data(spec: &Spec, given: &Settings, build: Build) -> Vec<Finding> {
+pub fn on_user_data(spec: &Spec, given: &Settings, build: Build) -> Vec<Finding> {
     in_users_words(spec, objections::to_values(&spec.over(given), build))
 }
 

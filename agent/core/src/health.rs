@@ -5,10 +5,8 @@ use crate::pki::Certificate;
 use crate::spec::Provider;
 use crate::status::{Renewal, State, Status};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Health {
     pub state: State,
     /// The causes of the state.
@@ -18,35 +16,19 @@ pub struct Health {
     pub node_name: Option<String>,
     pub credentials_expire_at: Option<Timestamp>,
     pub certificate_expires_at: Option<Timestamp>,
-    pub(crate) certificate_starts_at: Option<Timestamp>,
+    pub certificate_starts_at: Option<Timestamp>,
     /// `None` unless the node enrolls.
     pub renewal: Option<Renewal>,
 }
 
-/// A status with what its released form has no field for.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Recorded {
-    #[serde(flatten)]
-    pub status: Status,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub renewal: Option<Renewal>,
-}
-
 impl Health {
-    pub(crate) fn note_certificate(&mut self, leaf: &Certificate) {
+    pub fn note_certificate(&mut self, leaf: &Certificate) {
         (self.certificate_starts_at, self.certificate_expires_at) =
             (Some(leaf.not_before), Some(leaf.not_after));
     }
 
-    pub(crate) fn recorded(&self) -> Recorded {
-        Recorded {
-            status: self.status(),
-            renewal: self.renewal.clone(),
-        }
-    }
-
     /// Gives the finding the weight of its code.
-    pub(crate) fn report(&mut self, finding: Finding) {
+    pub fn report(&mut self, finding: Finding) {
         match finding.severity() {
             Severity::Error => self.worsen(State::Degraded, finding),
             Severity::Wait => self.worsen(State::Waiting, finding),
@@ -55,7 +37,7 @@ impl Health {
     }
 
     /// The worst state wins, with all of its reasons.
-    pub(crate) fn worsen(&mut self, state: State, finding: Finding) {
+    pub fn worsen(&mut self, state: State, finding: Finding) {
         if state > self.state {
             (self.state, self.reasons) = (state, vec![finding]);
         } else if state == self.state && !self.reasons.contains(&finding) {
@@ -63,15 +45,16 @@ impl Health {
         }
     }
 
-    pub(crate) fn warn(&mut self, finding: Finding) {
+    pub fn warn(&mut self, finding: Finding) {
         if !self.warnings.contains(&finding) {
             self.warnings.push(finding);
         }
     }
 
-    pub(crate) fn status(&self) -> Status {
+    pub fn status(&self) -> Status {
         let mut status = Status {
             provider: self.provider,
+            renewal: self.renewal.clone(),
             node_name: self.node_name.clone(),
             credentials_expire_at: self.credentials_expire_at,
             certificate_expires_at: self.certificate_expires_at,
@@ -86,7 +69,7 @@ impl Health {
 }
 
 /// What has run out since `status` was true, for when no pass can look again.
-pub(crate) fn expired_since(status: &Status, now: Timestamp) -> Vec<Finding> {
+pub fn expired_since(status: &Status, now: Timestamp) -> Vec<Finding> {
     let times = [
         (
             status.credentials_expire_at,

@@ -19,8 +19,7 @@ pub fn hybrid_labels(provider: Provider) -> [(&'static str, &'static str); 2] {
     ]
 }
 
-pub(crate) const OS_LABELS: [&str; 2] =
-    ["os.bottlerocket.aws/variant", "os.bottlerocket.aws/version"];
+pub const OS_LABELS: [&str; 2] = ["os.bottlerocket.aws/variant", "os.bottlerocket.aws/version"];
 
 /// All that does not depend on the node's name. The OS labels are what Pod Identity looks for.
 pub fn common(spec: &Spec, live: &Settings, os: Option<&Os>) -> Settings {
@@ -76,7 +75,7 @@ pub fn usual_provider_id(
     Ok(format!("{PROVIDER_ID_PREFIX}{region}/{cluster}/{name}"))
 }
 
-pub(crate) fn cluster_name(known: &Settings) -> Result<&str, Finding> {
+pub fn cluster_name(known: &Settings) -> Result<&str, Finding> {
     let name = known.text(settings::CLUSTER_NAME);
     name.filter(|name| names::is_cluster_name(name))
         .ok_or_else(|| missing(settings::CLUSTER_NAME))

@@ -21,7 +21,6 @@ pub fn offer_name(node: &str) -> String {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Access {
     pub server: String,
     /// The cluster's CA, as PEM.
@@ -57,9 +56,9 @@ impl Access {
 /// What the cluster knows of whether a node's kubelet works.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Vitals {
-    pub(crate) is_ready: bool,
+    pub is_ready: bool,
     /// Only ever compared with an earlier one, since the clocks may differ.
-    pub(crate) lease_renewed_at: Option<String>,
+    pub lease_renewed_at: Option<String>,
 }
 
 impl Vitals {
@@ -78,17 +77,17 @@ impl Vitals {
 /// The part of a Node that the agent cares about.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeView {
-    pub(crate) uid: String,
+    pub uid: String,
     version: u64,
-    pub(crate) labels: BTreeMap<String, String>,
-    pub(crate) report: Option<String>,
-    pub(crate) offer: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub report: Option<String>,
+    pub offer: Option<String>,
     /// The fingerprint of the annotation that has the node's settings.
-    pub(crate) outline: Option<String>,
+    pub outline: Option<String>,
 }
 
 impl NodeView {
-    pub(crate) fn read_report(&self) -> Option<crate::report::Report> {
+    pub fn read_report(&self) -> Option<crate::report::Report> {
         crate::report::Report::read(self.report.as_deref()?).ok()
     }
 
@@ -109,7 +108,7 @@ impl NodeView {
     }
 
     /// A watch is served from a cache, which may not have the agent's own write yet.
-    pub(crate) fn is_older_than(&self, other: &Self) -> bool {
+    pub fn is_older_than(&self, other: &Self) -> bool {
         self.uid == other.uid && self.version < other.version
     }
 }
@@ -119,7 +118,7 @@ impl NodeView {
 pub struct Watch {
     pub access: Access,
     pub seconds: u64,
-    pub(crate) known: Option<NodeView>,
+    pub known: Option<NodeView>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -172,7 +171,6 @@ impl Watch {
 
 /// Sets the agent's condition, labels and annotation in one write.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Patch {
     pub access: Access,
     pub body: Value,

@@ -9,7 +9,7 @@ pub mod aws;
 pub mod bottlerocket;
 pub mod check;
 pub mod cluster;
-mod compat;
+
 pub mod doctor;
 pub mod document;
 pub mod drain;
@@ -24,7 +24,7 @@ pub mod metrics;
 pub mod names;
 pub mod network;
 pub mod pki;
-pub mod plan;
+
 pub mod provider;
 mod reconcile;
 pub mod rehearsal;

@@ -32,7 +32,7 @@ pub fn is_node_name(text: &str) -> bool {
 }
 
 /// Whether kubelet's YAML reads this word as text when a template writes it without quotes.
-pub(crate) fn is_yaml_text(word: &str) -> bool {
+pub fn is_yaml_text(word: &str) -> bool {
     let lower = word.to_lowercase();
     let is_number = lower.replace('_', "").parse::<f64>().is_ok()
         || ["0x", "0o", "0b"].iter().any(|base| {

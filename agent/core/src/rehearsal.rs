@@ -18,10 +18,9 @@ use std::net::IpAddr;
 const HOSTS: &str = "network.hosts";
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Rehearsal {
     /// The hash of the offer that has the new values.
-    pub(crate) offer: String,
+    pub offer: String,
     /// The host's, as they would be. They name the proxy.
     pub settings: Settings,
     /// The host's CA bundle as it would be, in PEM.
@@ -35,7 +34,6 @@ pub struct Rehearsal {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Names {
     pub hosts: Vec<(String, IpAddr)>,
     pub servers: Vec<IpAddr>,
@@ -43,7 +41,6 @@ pub struct Names {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Image {
     pub name: String,
     /// At each mirror, and then at the registry itself. One that serves it is enough.
@@ -54,7 +51,7 @@ pub struct Image {
 
 impl Rehearsal {
     /// `guard` is the image that a roll-back needs.
-    pub(crate) fn new(
+    pub fn new(
         offer: &str,
         live: &Settings,
         mut settings: Settings,

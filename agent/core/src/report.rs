@@ -1,7 +1,7 @@
 //! What the agent says of itself on its Node, as JSON in an annotation.
 
 use crate::names::is_uuid;
-use crate::status::{Renewal, Status};
+use crate::status::Status;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -31,22 +31,20 @@ pub struct Report {
     pub at: Timestamp,
     #[serde(default)]
     pub update: Option<UpdateReport>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub renewal: Option<Renewal>,
+
     /// When the certificate in use became valid. Release 0.3.0 does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certificate_starts_at: Option<Timestamp>,
     /// A random value, from a machine that may be a clone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) challenge: Option<String>,
+    pub challenge: Option<String>,
     /// The challenges that the original has seen.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) echoes: Vec<String>,
+    pub echoes: Vec<String>,
 }
 
 /// The update that is under way, or else the last one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct UpdateReport {
     /// The hash by which it was offered.
     pub offer: String,
@@ -58,7 +56,6 @@ pub struct UpdateReport {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Outcome {
     Applied,
     RolledBack,
@@ -76,7 +73,7 @@ impl std::fmt::Display for Outcome {
 }
 
 impl UpdateReport {
-    pub(crate) fn new(offer: &str, result: Option<Outcome>, reason: &str) -> Self {
+    pub fn new(offer: &str, result: Option<Outcome>, reason: &str) -> Self {
         Self {
             offer: shortened(offer).into(),
             result,
@@ -85,12 +82,12 @@ impl UpdateReport {
     }
 }
 
-pub(crate) fn shortened(line: &str) -> &str {
+pub fn shortened(line: &str) -> &str {
     &line[..line.floor_char_boundary(LONGEST_LINE)]
 }
 
 impl Report {
-    pub(crate) fn new(mut status: Status, at: Timestamp) -> Self {
+    pub fn new(mut status: Status, at: Timestamp) -> Self {
         status.reason =
             Vec::from_iter(status.reason.lines().take(MOST_LINES).map(shortened)).join("\n");
         status.warnings = status
@@ -107,7 +104,7 @@ impl Report {
             machine: None,
             at,
             update: None,
-            renewal: None,
+
             certificate_starts_at: None,
             challenge: None,
             echoes: Vec::new(),
@@ -134,12 +131,12 @@ impl Report {
         }
     }
 
-    pub(crate) fn text(&self) -> String {
+    pub fn text(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
     }
 
     /// Whether it has more to say than the routine passing of time and of credentials.
-    pub(crate) fn is_news_after(&self, earlier: &Self) -> bool {
+    pub fn is_news_after(&self, earlier: &Self) -> bool {
         let mut same = self.clone();
         same.at = earlier.at;
         same.status.credentials_expire_at = earlier.status.credentials_expire_at;

@@ -27,7 +27,7 @@ impl<T> fmt::Debug for Secret<T> {
 }
 
 /// 32 random bytes, in hex. `None` if the system has no source of them.
-pub(crate) fn random() -> Option<String> {
+pub fn random() -> Option<String> {
     let mut bytes = [0; 32];
     aws_lc_rs::rand::fill(&mut bytes).ok()?;
     Some(hex::encode(bytes))

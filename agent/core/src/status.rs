@@ -8,7 +8,6 @@ use std::fmt;
 
 /// How a node that enrolls stands with its CA.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Renewal {
     /// When the next one begins. `None` while the node has no valid certificate from Vault as it is now set up.
     pub due_at: Option<Timestamp>,
@@ -51,6 +50,9 @@ pub struct Status {
     pub credentials_expire_at: Option<Timestamp>,
     pub certificate_expires_at: Option<Timestamp>,
     pub warnings: Vec<String>,
+    /// Only on a node that enrolls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<Renewal>,
 }
 
 impl Default for Status {
@@ -63,6 +65,7 @@ impl Default for Status {
             credentials_expire_at: None,
             certificate_expires_at: None,
             warnings: Vec::new(),
+            renewal: None,
         }
     }
 }

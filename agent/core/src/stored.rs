@@ -31,9 +31,6 @@ pub struct Stored {
     pub left_behind: Option<(String, Timestamp)>,
 }
 
-/// Its released name.
-pub use CredentialTimes as Lease;
-
 /// When the keys with this fingerprint were issued, and when they end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CredentialTimes {

@@ -4,9 +4,6 @@ use crate::finding::{Code, Finding};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use std::borrow::Cow;
 
-// Released names.
-pub use self::{paste_damage as oddity, redacted as shown};
-
 /// The one way in which bytes become text: UTF-8, or what a byte-order mark says. Damaged
 /// characters are replaced, and the flag tells whether there were any.
 fn read(bytes: &[u8]) -> (Cow<'_, str>, bool) {
@@ -21,7 +18,7 @@ pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
 }
 
 /// For a file that Bottlerocket reads or writes, which is never UTF-16.
-pub(crate) fn decode_utf8(bytes: &[u8]) -> Option<&str> {
+pub fn decode_utf8(bytes: &[u8]) -> Option<&str> {
     match decode(bytes)? {
         Cow::Borrowed(text) => Some(text),
         Cow::Owned(_) => None,

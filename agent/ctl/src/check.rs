@@ -5,7 +5,7 @@ use crate::output::{self, BAD, GOOD, counted, print};
 use crate::{EXIT_INVALID, files};
 use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::bottlerocket::variant::Variant;
-use hybrid_core::check::{self, Options, Report};
+use hybrid_core::check::{self, Report};
 use hybrid_core::finding::Code;
 use hybrid_core::fleet::{self, Fleet, Secrets, Selection};
 use serde_json::json;
@@ -43,25 +43,16 @@ pub struct Target {
 
 impl Target {
     pub fn whole(&self) -> check::Target {
-        check::Target::new(self.options(), self.variant)
+        self.at(jiff::Timestamp::now())
     }
 
     /// With certificates judged as of this time.
     pub fn at(&self, now: jiff::Timestamp) -> check::Target {
-        check::Target::new(
-            Options {
-                now,
-                ..self.options()
-            },
-            self.variant,
-        )
-    }
-
-    pub fn options(&self) -> Options {
-        Options {
+        check::Target {
             os_version: self.os_version,
+            variant: self.variant,
             allow_unknown: self.allow_unknown,
-            now: jiff::Timestamp::now(),
+            now,
         }
     }
 }
@@ -73,7 +64,7 @@ fn check_file(path: &Path, target: &check::Target, selection: &Selection) -> Rep
         Some(bytes) if fleet::is_fleet(&bytes) => {
             check_fleet(&bytes, path, *target, selection, &mut report)
         }
-        Some(bytes) if selection.is_whole() => return check::file_for(&bytes, &origin, target),
+        Some(bytes) if selection.is_whole() => return check::file(&bytes, &origin, target),
         Some(_) => report.findings.error(Code::WrongFile.at(
             origin,
             "this is no fleet file, so it has no sites, pools or nodes",

@@ -7,7 +7,7 @@ use crate::net::Net;
 use crate::timer::Timer;
 use hybrid_core::bottlerocket::host::Os;
 use hybrid_core::bottlerocket::settings::{CONTROL_ENABLED, Settings};
-use hybrid_core::finding::{Code, Finding};
+use hybrid_core::finding::Finding;
 use hybrid_core::machine::{Action, Guard, Machine, Next, Now, Program};
 use hybrid_core::network::{Call, CallError, Response};
 use hybrid_core::status::State;
@@ -76,7 +76,6 @@ impl<'a> Driver<'a> {
                 Next::Sleep(delay) => self.wait(delay, self.host.watcher.changed()).await?,
                 Next::Pause(delay) => self.wait(delay, std::future::pending()).await?,
                 Next::Exit(state) => return Ok(state),
-                _ => anyhow::bail!("this agent was built with a later hybrid-core than it knows"),
             }
         }
     }
@@ -127,18 +126,13 @@ impl<'a> Driver<'a> {
                 }
                 Ok(())
             }
-            Action::Reapply(key) => self.api.reapply(&[key]).await,
+
             Action::Apply(keys) => self.api.reapply(keys).await,
             Action::Unset(keys) => keys.iter().try_for_each(|key| self.host.unset(key)),
             Action::Sync(keys) => keys.iter().try_for_each(|key| self.host.sync_setting(key)),
             Action::RestartControl => self.api.reapply(&[CONTROL_ENABLED]).await,
             Action::DropTransactions => self.api.drop_own_transactions().await,
             Action::ScrubJournal(copy) => self.host.scrub_journal(copy).await,
-            _ => Err(Code::Unsupported.at(
-                "the agent",
-                "it was built with a later hybrid-core than it knows",
-                "use a released image",
-            )),
         }
     }
 

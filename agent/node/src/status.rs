@@ -1,8 +1,8 @@
 //! `hybrid-agent status`.
 
 use crate::{console, host::Host, host::lock};
-use hybrid_core::machine::{recorded_renewal, recorded_status};
-use hybrid_core::status::{Renewal, State, Status};
+use hybrid_core::machine::recorded_status;
+use hybrid_core::status::{State, Status};
 
 use serde::Serialize;
 use std::process::ExitCode;
@@ -12,15 +12,12 @@ struct Report {
     #[serde(flatten)]
     status: Status,
     running: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    renewal: Option<Renewal>,
 }
 
 pub fn show(host: &Host, container: &str, json: bool) -> ExitCode {
     let report = Report {
         status: recorded_status(container, host, jiff::Timestamp::now()),
         running: lock::is_held(host, container),
-        renewal: recorded_renewal(container, host),
     };
     console::print(&if json {
         serde_json::to_string_pretty(&report).unwrap_or_default()
@@ -30,13 +27,7 @@ pub fn show(host: &Host, container: &str, json: bool) -> ExitCode {
     ExitCode::from(u8::from(report.status.state != State::Configured))
 }
 
-fn for_people(
-    Report {
-        status,
-        running,
-        renewal,
-    }: &Report,
-) -> String {
+fn for_people(Report { status, running }: &Report) -> String {
     let mut rows = vec![("state", status.state.to_string())];
     rows.extend(status.reason.lines().map(|line| ("reason", line.into())));
     let agent = if *running {
@@ -50,7 +41,7 @@ fn for_people(
     let until = |name, at: Option<_>| at.map(|at: jiff::Timestamp| (name, format!("until {at}")));
     rows.extend(until("credentials", status.credentials_expire_at));
     rows.extend(until("certificate", status.certificate_expires_at));
-    if let Some(renewal) = renewal {
+    if let Some(renewal) = &status.renewal {
         rows.extend(renewal.due_at.map(|at| ("renewal", format!("due at {at}"))));
         rows.extend(until("recoverable", renewal.recoverable_until));
     }

@@ -136,7 +136,7 @@ impl Reply {
     }
 
     /// Whether this is an error in one of AWS's own forms.
-    pub(crate) fn is_refusal(&self) -> bool {
+    pub fn is_refusal(&self) -> bool {
         (400..500).contains(&self.status)
             && !(self.error_code().is_empty() && self.message().is_empty())
     }

@@ -12,10 +12,10 @@ pub const LOCK: &str = "lock";
 pub const FILES: [&str; 5] = [USER_DATA, LAST_VALID, STATE, STATUS, LOCK];
 pub const RECORD: &str = "record.json";
 pub const JOURNAL: &str = "update-journal.json";
-pub(crate) const ENROLLMENT: &str = "enrollment.json";
+pub const ENROLLMENT: &str = "enrollment.json";
 /// What the host had logged when the agent took first-boot user-data out of its journal.
-pub(crate) const FIRST_BOOT_LOG: &str = "first-boot.log";
-pub(crate) const AUTHORITIES: &str = "cluster-ca.json";
+pub const FIRST_BOOT_LOG: &str = "first-boot.log";
+pub const AUTHORITIES: &str = "cluster-ca.json";
 
 /// Whether the name is one of these, or that of a copy such as `state.json.damaged`.
 pub fn is_reserved(name: &str) -> bool {

@@ -39,7 +39,7 @@ pub trait HostView {
 }
 
 /// A machine that has yet to be made: it has no file and no process.
-pub(crate) struct NoHost;
+pub struct NoHost;
 
 impl HostView for NoHost {
     fn file(&self, _: &HostPath) -> Seen {

@@ -47,7 +47,7 @@ impl InterfaceAddress {
 
     /// Whether DHCP may have given this in place of `old`. An IPv4 address with no network of its own
     /// is a floating one, such as kube-vip moves from node to node.
-    pub(crate) fn may_replace(&self, old: IpAddr) -> bool {
+    pub fn may_replace(&self, old: IpAddr) -> bool {
         match (self.network.addr(), old) {
             (IpAddr::V4(new), IpAddr::V4(_)) => {
                 !new.is_link_local() && self.network.prefix_len() < 32

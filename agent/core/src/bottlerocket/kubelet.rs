@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use std::collections::BTreeSet;
 
 /// Kubelet has this once the cluster has approved its request for one.
-pub(crate) const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-server-current.pem";
+pub const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-server-current.pem";
 const UNIT: &str = "/etc/systemd/system/kubelet.service.d/exec-start.conf";
 const CONFIG: &str = "/etc/kubernetes/kubelet/config";
 const ENV: &str = "/etc/kubernetes/kubelet/env";
@@ -73,7 +73,7 @@ pub fn rendered(host: &dyn HostView, settings: &Settings) -> Rendered {
 }
 
 /// A value as Bottlerocket's templates write it: they escape it as if for HTML.
-pub(crate) fn escaped(value: &str) -> String {
+pub fn escaped(value: &str) -> String {
     let escape = |character| match character {
         '&' => "&amp;".into(),
         '<' => "&lt;".into(),

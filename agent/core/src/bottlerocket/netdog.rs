@@ -14,8 +14,8 @@ use std::str::FromStr;
 
 /// The bootstrap commands by which a fleet's machine stores its file and reboots. Commands run in the
 /// order of their names, so these run before any of the operator's.
-pub(crate) const STORE_COMMAND: &str = "bootstrap-commands.00-network";
-pub(crate) const REBOOT_COMMAND: &str = "bootstrap-commands.01-network-reboot";
+pub const STORE_COMMAND: &str = "bootstrap-commands.00-network";
+pub const REBOOT_COMMAND: &str = "bootstrap-commands.01-network-reboot";
 
 const DHCP: [&str; 3] = ["primary", "dhcp4", "dhcp6"];
 const STATIC: [&str; 3] = ["static4", "static6", "route"];
@@ -32,7 +32,7 @@ pub struct Addressing {
 }
 
 /// The static addresses that bootstrap commands give the machine, or gave it at its first boot.
-pub(crate) fn static_addresses(settings: &Settings) -> Vec<IpAddr> {
+pub fn static_addresses(settings: &Settings) -> Vec<IpAddr> {
     let entries = settings.entries("bootstrap-commands").into_iter();
     let commands = entries.filter_map(|entry| settings.get(&format!("{entry}.commands")));
     let addresses_in = |word: String| {
@@ -43,11 +43,7 @@ pub(crate) fn static_addresses(settings: &Settings) -> Vec<IpAddr> {
     words.filter_map(addresses_in).flatten().collect()
 }
 
-pub(crate) fn refuse(
-    place: &Place,
-    cause: impl Into<String>,
-    remedy: impl Into<String>,
-) -> Finding {
+pub fn refuse(place: &Place, cause: impl Into<String>, remedy: impl Into<String>) -> Finding {
     Code::BadNetwork.at(place, cause, remedy)
 }
 

@@ -88,12 +88,12 @@ impl HostPath {
     }
 
     /// Bottlerocket rewrites this before each start of that host container.
-    pub(crate) fn user_data_of(container: &str) -> Self {
+    pub fn user_data_of(container: &str) -> Self {
         Self::of_container(container).join(super::container::USER_DATA)
     }
 
     /// One of the agent's files that a reboot is to empty.
-    pub(crate) fn in_memory(container: &str, name: &str) -> Self {
+    pub fn in_memory(container: &str, name: &str) -> Self {
         Self::known("/run/hybrid-agent").join(container).join(name)
     }
 
@@ -168,7 +168,7 @@ impl HostPath {
     }
 
     /// Why a write here would be undone by the next apply, and would undo that apply in its turn.
-    pub(crate) fn rendered_by_host(&self, place: impl fmt::Display) -> Option<Finding> {
+    pub fn rendered_by_host(&self, place: impl fmt::Display) -> Option<Finding> {
         let is_it = |(path, _): &(&str, &str)| self.0 == *path || self.is_inside(path);
         let (_, key) = RENDERED.into_iter().find(is_it)?;
         let cause = format!("Bottlerocket writes {self} itself, from its settings");

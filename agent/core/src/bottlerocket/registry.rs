@@ -5,19 +5,19 @@ use crate::finding::{Code, Finding};
 use crate::names::made_of;
 use std::collections::BTreeSet;
 
-pub(crate) const MIRRORS: &str = "container-registry.mirrors";
-pub(crate) const LOGINS: &str = "container-registry.credentials";
-pub(crate) const LOGINS_ALIAS: &str = "container-registry.creds";
+pub const MIRRORS: &str = "container-registry.mirrors";
+pub const LOGINS: &str = "container-registry.credentials";
+pub const LOGINS_ALIAS: &str = "container-registry.creds";
 /// Where Bottlerocket's own containers come from.
-pub(crate) const DEFAULT_REGISTRY: &str = "public.ecr.aws";
+pub const DEFAULT_REGISTRY: &str = "public.ecr.aws";
 
-pub(crate) struct Mirror<'a> {
+pub struct Mirror<'a> {
     pub registry: &'a str,
     pub endpoints: Vec<String>,
 }
 
 /// From a list of tables, or from the older table of registries.
-pub(crate) fn mirrors(known: &Settings) -> Vec<Mirror<'_>> {
+pub fn mirrors(known: &Settings) -> Vec<Mirror<'_>> {
     let listed = known.get(MIRRORS).into_iter().flat_map(items);
     let listed =
         listed.filter_map(|entry| Some((entry["registry"].as_str()?, entry.get("endpoint")?)));
@@ -29,40 +29,34 @@ pub(crate) fn mirrors(known: &Settings) -> Vec<Mirror<'_>> {
 }
 
 /// An endpoint's scheme and host, and its path.
-pub(crate) fn split_path(endpoint: &str) -> (&str, &str) {
+pub fn split_path(endpoint: &str) -> (&str, &str) {
     let host_at = endpoint.find("://").map_or(0, |at| at + 3);
     let path_at = endpoint[host_at..].find('/').map(|at| host_at + at);
     endpoint.split_at(path_at.unwrap_or(endpoint.len()))
 }
 
 /// With its port, and without any login.
-pub(crate) fn endpoint_host(endpoint: &str) -> &str {
+pub fn endpoint_host(endpoint: &str) -> &str {
     let (origin, _) = split_path(endpoint);
     origin.rsplit(['/', '@']).next().unwrap_or(origin)
 }
 
 /// The host adds the API's root, `/v2`, only to an endpoint with no path at all.
-pub(crate) fn reaches_the_api(endpoint: &str) -> bool {
+pub fn reaches_the_api(endpoint: &str) -> bool {
     let (_, path) = split_path(endpoint);
     path.is_empty() || path.split('/').any(|name| name == "v2")
 }
 
 /// The host that answers for a registry.
-pub(crate) fn served_by(registry: &str) -> &str {
+pub fn served_by(registry: &str) -> &str {
     match registry {
         "docker.io" => "registry-1.docker.io",
         other => other,
     }
 }
 
-/// The API roots of the mirrors, then of the registry itself, which containerd falls back on.
-/// Kept for callers of an earlier release.
-pub fn urls(image: &str, live: &Settings) -> Vec<String> {
-    api_roots(image, live, |_| true)
-}
-
 /// The same, without the mirrors that a pull would ask at the wrong address.
-pub(crate) fn usable_urls(image: &str, live: &Settings) -> Vec<String> {
+pub fn usable_urls(image: &str, live: &Settings) -> Vec<String> {
     api_roots(image, live, reaches_the_api)
 }
 
@@ -103,7 +97,7 @@ pub fn host(image: &str) -> &str {
 }
 
 /// Unlike Docker, host-ctr fills in no part of an image's name.
-pub(crate) fn why_not_pulled(image: &str) -> Option<&'static str> {
+pub fn why_not_pulled(image: &str) -> Option<&'static str> {
     if image.contains("://") {
         return Some("an image's name has no https:// before it");
     }
@@ -133,7 +127,7 @@ pub(crate) fn why_not_pulled(image: &str) -> Option<&'static str> {
 }
 
 /// The registries of the images that host-ctr pulls.
-pub(crate) fn of_host_containers(known: &Settings) -> BTreeSet<&str> {
+pub fn of_host_containers(known: &Settings) -> BTreeSet<&str> {
     let containers = known
         .entries("host-containers")
         .into_iter()
@@ -146,7 +140,7 @@ pub(crate) fn of_host_containers(known: &Settings) -> BTreeSet<&str> {
     containers.map(registry).collect()
 }
 
-pub(crate) fn is_private_ecr(registry: &str) -> bool {
+pub fn is_private_ecr(registry: &str) -> bool {
     registry.contains(".dkr.ecr") || registry.contains(".dkr-ecr")
 }
 

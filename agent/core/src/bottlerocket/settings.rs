@@ -19,14 +19,14 @@ pub const CONTROL_USER_DATA: &str = "host-containers.control.user-data";
 pub const CREDENTIALS: &str = "aws.credentials";
 pub const HOSTNAME: &str = "network.hostname";
 pub const LABELS: &str = "kubernetes.node-labels";
-pub(crate) const NAME_SERVERS: &str = "dns.name-servers";
+pub const NAME_SERVERS: &str = "dns.name-servers";
 pub const NODE_IP: &str = "kubernetes.node-ip";
 pub const NODE_NAME: &str = "kubernetes.hostname-override";
 pub const NO_PROXY: &str = "network.no-proxy";
 pub const PROVIDER_ID: &str = "kubernetes.provider-id";
 pub const PROXY: &str = "network.https-proxy";
 pub const REGION: &str = "aws.region";
-pub(crate) const SEARCH_LIST: &str = "dns.search-list";
+pub const SEARCH_LIST: &str = "dns.search-list";
 pub const SERVER_TLS_BOOTSTRAP: &str = "kubernetes.server-tls-bootstrap";
 pub const TAINTS: &str = "kubernetes.node-taints";
 
@@ -37,12 +37,12 @@ pub fn key(table: &str, name: &str) -> String {
     [table, dot, quote, name, quote].concat()
 }
 
-pub(crate) fn container_key(container: &str, name: &str) -> String {
+pub fn container_key(container: &str, name: &str) -> String {
     format!("host-containers.{container}.{name}")
 }
 
 /// The host container that this key belongs to.
-pub(crate) fn container_of(key: &str) -> Option<&str> {
+pub fn container_of(key: &str) -> Option<&str> {
     match segments(key)[..] {
         ["host-containers", name, _] => Some(name),
         _ => None,
@@ -121,7 +121,7 @@ impl Settings {
     }
 
     /// A base64 setting's bytes; empty if it is unset.
-    pub(crate) fn bytes(&self, key: &str) -> Secret<Vec<u8>> {
+    pub fn bytes(&self, key: &str) -> Secret<Vec<u8>> {
         let bytes = self.text(key).and_then(text::from_strict_base64);
         Secret::new(bytes.unwrap_or_default())
     }
@@ -139,7 +139,7 @@ impl Settings {
     }
 
     /// The keys of the tables in `table`, such as `host-containers.admin`.
-    pub(crate) fn entries<'a>(&'a self, table: &str) -> BTreeSet<&'a str> {
+    pub fn entries<'a>(&'a self, table: &str) -> BTreeSet<&'a str> {
         let parents = self.below(table).filter_map(|(key, _)| {
             let (name, _) = key[table.len() + 1..].split_once('.')?;
             key.get(..table.len() + 1 + name.len())
@@ -148,10 +148,7 @@ impl Settings {
     }
 
     /// Those of [`Settings::entries`] whose `enabled` is true.
-    pub(crate) fn enabled_entries<'a>(
-        &'a self,
-        table: &str,
-    ) -> impl Iterator<Item = &'a str> + use<'a> {
+    pub fn enabled_entries<'a>(&'a self, table: &str) -> impl Iterator<Item = &'a str> + use<'a> {
         self.entries(table)
             .into_iter()
             .filter(|entry| self.is_true(&format!("{entry}.enabled")))

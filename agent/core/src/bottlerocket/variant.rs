@@ -6,11 +6,11 @@ use std::{fmt, str::FromStr};
 /// A build for one platform and one Kubernetes release, such as `vmware-k8s-1.33-fips`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Variant {
-    pub(crate) is_aws: bool,
+    pub is_aws: bool,
     /// The 33 of 1.33.
-    pub(crate) kubernetes_minor: u32,
-    pub(crate) has_nvidia: bool,
-    pub(crate) has_fips: bool,
+    pub kubernetes_minor: u32,
+    pub has_nvidia: bool,
+    pub has_fips: bool,
 }
 
 impl FromStr for Variant {
@@ -50,7 +50,7 @@ impl fmt::Display for Variant {
 
 /// As much as is known of the OS that settings are for.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Build {
+pub struct Build {
     /// `None` for the newest.
     pub version: Option<Version>,
     pub variant: Option<Variant>,

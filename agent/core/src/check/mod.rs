@@ -23,14 +23,16 @@ use crate::userdata::{self, Checked, Context};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 
+/// What the settings are checked for.
 #[derive(Clone, Copy)]
-pub struct Options {
+pub struct Target {
     pub os_version: Option<Version>,
+    pub variant: Option<Variant>,
     pub allow_unknown: bool,
     pub now: Timestamp,
 }
 
-impl Options {
+impl Target {
     pub fn context<'a>(&self, origin: &'a str, settings: &'a Settings) -> Context<'a> {
         Context {
             origin,
@@ -50,29 +52,16 @@ impl Options {
             strict_types: false,
         }
     }
-}
 
-/// [`Options`], and the variant that the settings are for.
-#[derive(Clone, Copy)]
-pub struct Target {
-    pub(crate) options: Options,
-    pub(crate) variant: Option<Variant>,
-}
-
-impl Target {
-    pub fn new(options: Options, variant: Option<Variant>) -> Self {
-        Self { options, variant }
-    }
-
-    pub(crate) fn build(&self) -> Build {
+    pub fn build(&self) -> Build {
         Build {
-            version: self.options.os_version,
+            version: self.os_version,
             variant: self.variant,
         }
     }
 
     /// Whether this OS can be a hybrid node at all.
-    pub(crate) fn check_os(&self, findings: &mut Findings) {
+    pub fn check_os(&self, findings: &mut Findings) {
         let build = self.build();
         if let Some(version) = build
             .version
@@ -99,14 +88,8 @@ pub struct Report {
     pub settings: Option<Settings>,
 }
 
-/// [`file_for`] any variant.
-/// Kept for callers of an earlier release.
-pub fn file(bytes: &[u8], origin: &str, options: &Options) -> Report {
-    file_for(bytes, origin, &Target::new(*options, None))
-}
-
 /// A `settings.toml`, even as guestinfo carries it, or bare user-data.
-pub fn file_for(bytes: &[u8], origin: &str, target: &Target) -> Report {
+pub fn file(bytes: &[u8], origin: &str, target: &Target) -> Report {
     let mut report = Report::default();
     target.check_os(&mut report.findings);
     match settings_text(bytes, origin) {
@@ -116,7 +99,7 @@ pub fn file_for(bytes: &[u8], origin: &str, target: &Target) -> Report {
         }
         Ok(None) => {
             let unknown = Settings::default();
-            let context = target.options.context(origin, &unknown);
+            let context = target.context(origin, &unknown);
             node::check(
                 userdata::read(bytes, &context),
                 &context,
@@ -192,14 +175,14 @@ fn settings_file(text: &str, origin: &str, target: &Target, report: &mut Report)
     root.allow_keys(&["settings"], findings);
     let reader = Reader {
         strict_types: true,
-        ..target.options.reader()
+        ..target.reader()
     };
     let table = findings.keep(root.require("settings"));
     let Some(nested) = table.and_then(|table| reader.read("", table, findings)) else {
         return;
     };
     let given = report.settings.insert(Settings::from_nested(nested));
-    let mut parts = settings_for(given, None, target);
+    let mut parts = settings(given, None, target);
     // A value that was refused has been reported, and should not be called missing as well.
     let mut refused = Settings::of("", table.map(Element::to_json));
     refused.retain(|key| given.get(key).is_none());
@@ -213,14 +196,8 @@ fn settings_file(text: &str, origin: &str, target: &Target, report: &mut Report)
     report.summary = parts.summary;
 }
 
-/// Compares the parts of settings whose values are each valid, for any variant.
-/// Kept for callers of an earlier release.
-pub fn settings(given: &Settings, spec: Option<Spec>, options: &Options) -> Report {
-    settings_for(given, spec, &Target::new(*options, None))
-}
-
 /// `spec` saves reading the agent's user-data, for a caller that has just made it.
-pub(crate) fn settings_for(given: &Settings, spec: Option<Spec>, target: &Target) -> Report {
+pub fn settings(given: &Settings, spec: Option<Spec>, target: &Target) -> Report {
     let mut report = Report::default();
     objections::to_variant(given, target.build()).for_each(|finding| report.findings.add(finding));
     commands::check(given, target.build(), &mut report.findings);
@@ -239,7 +216,7 @@ pub(crate) fn settings_for(given: &Settings, spec: Option<Spec>, target: &Target
     let origin = format!("settings.{user_data}");
     let context = Context {
         container: &name,
-        ..target.options.context(&origin, given)
+        ..target.context(&origin, given)
     };
     let bytes = || {
         given

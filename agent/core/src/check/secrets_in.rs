@@ -2,8 +2,9 @@
 
 use crate::bottlerocket::public;
 use crate::bottlerocket::settings::{Settings, segments};
-use crate::check::Options;
+use crate::check::Target;
 use crate::document::layers::Unpacker;
+use crate::spec::Spec;
 use crate::text::{self, from_strict_base64};
 use crate::userdata;
 use serde_json::Value;
@@ -27,7 +28,7 @@ const PLAIN_VARIABLES: [&str; 6] = [
 ];
 
 /// The keys whose values hold a secret.
-pub fn settings<'a>(given: &'a Settings, options: &Options) -> Vec<&'a str> {
+pub fn settings<'a>(given: &'a Settings, target: &Target) -> Vec<&'a str> {
     let holds_one = |(key, value): &(&str, &Value)| {
         let text = value.as_str().unwrap_or_default();
         let decoded = || from_strict_base64(text).unwrap_or_default();
@@ -43,7 +44,7 @@ pub fn settings<'a>(given: &'a Settings, options: &Options) -> Vec<&'a str> {
                 !PLAIN_VARIABLES.contains(&name)
             }
             [.., "user-data"] => {
-                has_telltale(&decoded()) || in_user_data(&decoded(), given, options)
+                has_telltale(&decoded()) || in_user_data(&decoded(), given, target)
             }
             [.., "config" | "manifest" | "data"] => has_telltale(&decoded()),
             ["bootstrap-commands", _, "commands"] => has_telltale(value.to_string().as_bytes()),
@@ -60,17 +61,22 @@ fn has_telltale(bytes: &[u8]) -> bool {
 }
 
 /// The agent's user-data has encodings of its own.
-fn in_user_data(bytes: &[u8], given: &Settings, options: &Options) -> bool {
-    let (checked, later) = userdata::read_whole(bytes, &options.context("", given));
-    later.enroll.is_some_and(|its| its.token.is_some())
-        || checked.spec.is_some_and(|spec| {
-            let has_server_key = spec
-                .settings
-                .is_some_and(|mapped| mapped.has("kubernetes.server-key"));
-            let has_secret_file = spec
-                .files
-                .iter()
-                .any(|file| has_telltale(file.data.content.expose()));
-            spec.pair.is_some() || spec.activation.is_some() || has_server_key || has_secret_file
-        })
+fn in_user_data(bytes: &[u8], given: &Settings, target: &Target) -> bool {
+    let holds_one = |spec: Spec| {
+        let has_server_key = spec
+            .settings
+            .is_some_and(|mapped| mapped.has("kubernetes.server-key"));
+        let has_secret_file = spec
+            .files
+            .iter()
+            .any(|file| has_telltale(file.data.content.expose()));
+        spec.pair.is_some()
+            || spec.activation.is_some()
+            || spec.options.token().is_some()
+            || has_server_key
+            || has_secret_file
+    };
+    userdata::read(bytes, &target.context("", given))
+        .spec
+        .is_some_and(holds_one)
 }

@@ -2,7 +2,7 @@
 
 mod authorities;
 
-pub(crate) use authorities::{Authorities, Rotation};
+pub use authorities::{Authorities, Rotation};
 
 use crate::bottlerocket::settings::{self, Settings, items};
 use crate::finding::{Code, Finding};
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 /// What a NodeConfig may leave to `DescribeCluster`.
-pub(crate) const DISCOVERED: [&str; 3] = [
+pub const DISCOVERED: [&str; 3] = [
     settings::API_SERVER,
     settings::CLUSTER_CERTIFICATE,
     settings::CLUSTER_DNS,
@@ -78,7 +78,7 @@ impl Described {
     }
 
     /// How the CA in the settings compares with the cluster's bundle, certificate by certificate.
-    pub(crate) fn compare_authority(&self, known: &Settings) -> Trust {
+    pub fn compare_authority(&self, known: &Settings) -> Trust {
         let given = known
             .text(settings::CLUSTER_CERTIFICATE)
             .unwrap_or_default();
@@ -99,7 +99,7 @@ impl Described {
     }
 
     /// Whether the endpoint in the settings is this cluster's, or one that EKS gave to another.
-    pub(crate) fn is_reached_directly(&self, known: &Settings) -> bool {
+    pub fn is_reached_directly(&self, known: &Settings) -> bool {
         let url = known.text(settings::API_SERVER).unwrap_or_default();
         self.has_endpoint(url) || url.contains(".eks.amazonaws.com") || url.contains(".api.aws")
     }
@@ -110,7 +110,7 @@ impl Described {
     }
 
     /// Where the settings have fallen behind the cluster, or are for another one.
-    pub(crate) fn differences(&self, known: &Settings) -> Vec<Finding> {
+    pub fn differences(&self, known: &Settings) -> Vec<Finding> {
         let mut findings = Vec::new();
         let place = |key| format!("settings.{key}");
         let remedy = |field| {
@@ -150,7 +150,7 @@ impl Described {
 
 /// How much of the cluster's bundle of CAs a node trusts.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Trust {
+pub enum Trust {
     Whole,
     /// All of it, and other CAs besides.
     More,

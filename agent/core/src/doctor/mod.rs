@@ -1,6 +1,6 @@
 //! `hybrid-agent doctor`: from what the host and the network show, to the first thing that is wrong.
 //!
-//! [`Survey`] says what to ask, the node gathers the [`Evidence`], and [`diagnose_with`] judges it.
+//! [`Survey`] says what to ask, the node gathers the [`Evidence`], and [`diagnose`] judges it.
 
 mod aws;
 mod checks;
@@ -12,14 +12,14 @@ mod traffic;
 
 pub use checks::{Check, Verdict};
 pub use network::{Probe, Stage};
-pub use renewal::RenewalSurvey;
+
 pub use survey::{Survey, Target};
 
 use crate::aws::Reply;
 use crate::aws::profile::Issued;
 use crate::cluster::Described;
 use crate::finding::Finding;
-use crate::network::Obstacle;
+use crate::network::CallError;
 use crate::status::Status;
 
 const START_THE_AGENT: &str =
@@ -33,6 +33,8 @@ pub struct Evidence {
     /// One for each of the survey's targets.
     pub probes: Vec<Probe>,
     pub session: Asked<Issued>,
+    /// What Vault says of its health.
+    pub vault: Option<Result<Reply, CallError>>,
     pub caller_arn: Asked<String>,
     /// SSM's ping status, if it knows the instance.
     pub ping: Asked<Option<String>>,
@@ -46,21 +48,11 @@ pub struct Evidence {
     pub agent: Option<Status>,
 }
 
-/// [`diagnose_with`], for a caller that cannot tell why a probe ended.
-/// Kept for callers of an earlier release.
 pub fn diagnose(survey: &Survey, evidence: &Evidence) -> Vec<Check> {
-    diagnose_with(survey, evidence, &[])
-}
-
-/// `obstacles` has an entry for each probe, which says why it ended early.
-pub fn diagnose_with(
-    survey: &Survey,
-    evidence: &Evidence,
-    obstacles: &[Option<Obstacle>],
-) -> Vec<Check> {
     let mut checks = checks::Checks::default();
     let settings = survey.check(&mut checks);
-    let ways = network::check(survey, evidence, obstacles, &settings, &mut checks);
+    let ways = network::check(survey, evidence, &settings, &mut checks);
+    renewal::check(survey, evidence, &mut checks);
     let known_to_aws = aws::check(survey, evidence, &settings, &ways, &mut checks);
     cluster::check(
         survey,

@@ -26,7 +26,7 @@ pub struct Probe {
     /// The same of the proxy, if the way leads through it.
     pub proxy: Option<String>,
     /// How far the node's clock is ahead of the server's, or where and why the attempt ended.
-    pub result: Result<Option<SignedDuration>, (Stage, String)>,
+    pub result: Result<Option<SignedDuration>, (Stage, Obstacle)>,
 }
 
 /// The checks of the clock, and of the way to each endpoint.
@@ -41,22 +41,17 @@ pub struct Ways {
 struct Way<'a> {
     target: &'a Target,
     probe: &'a Probe,
-    obstacle: Option<&'a Obstacle>,
 }
 
 pub fn check(
     survey: &Survey,
     evidence: &Evidence,
-    obstacles: &[Option<Obstacle>],
+
     settings: &Premise,
     checks: &mut Checks,
 ) -> Ways {
-    let probed = survey.targets.iter().zip(&evidence.probes).enumerate();
-    let all = Vec::from_iter(probed.map(|(index, (target, probe))| Way {
-        target,
-        probe,
-        obstacle: obstacles.get(index).and_then(Option::as_ref),
-    }));
+    let probed = survey.targets.iter().zip(&evidence.probes);
+    let all = Vec::from_iter(probed.map(|(target, probe)| Way { target, probe }));
     let worst_at = |stage| {
         let stops = all.iter().filter_map(|way| way.stopped_at(stage, survey));
         let stops = stops.filter(|outcome| outcome.result != Verdict::Skip);
@@ -125,20 +120,26 @@ impl Way<'_> {
             .as_ref()
             .err()
             .filter(|(at, _)| *at == stage)?;
-        let detail = format!("{}: {why}", self.probe.address);
+        let address = &self.probe.address;
+        let detail = match self.probe.proxy.as_ref().filter(|_| stage == Stage::Proxy) {
+            Some(proxy) => {
+                format!("{address}: the proxy at {proxy} does not pass the request on ({why})")
+            }
+            None => format!("{address}: {why}"),
+        };
         Some(match self.target {
             // Kubelet signs its token offline, and it is the cluster that calls STS.
             Target::Aws(Service::Sts, _) => skip(format!("a node needs no way to STS ({detail})")),
             Target::Aws(Service::Eks, _) if !cluster::is_unknown(&survey.known) => {
-                warn(detail, self.remedy(stage))
+                warn(detail, self.remedy(stage, why))
             }
-            _ => fail(detail, self.remedy(stage)),
+            _ => fail(detail, self.remedy(stage, why)),
         })
     }
 
-    fn remedy(&self, stage: Stage) -> &'static str {
-        match (stage, self.obstacle, self.target) {
-            (Stage::Proxy, Some(Obstacle::ProxyRefusal(403)), _) => {
+    fn remedy(&self, stage: Stage, why: &Obstacle) -> &'static str {
+        match (stage, why, self.target) {
+            (Stage::Proxy, Obstacle::ProxyRefusal(403), _) => {
                 "have the proxy allow this host, and check the user name and password in settings.network.https-proxy"
             }
             (Stage::Proxy, ..) => {
@@ -150,10 +151,8 @@ impl Way<'_> {
             (Stage::Tcp, ..) => {
                 "open the route and firewall to it, or set settings.network.https-proxy"
             }
-            (_, Some(Obstacle::CertificateExpired | Obstacle::CertificateNotYetValid), _) => NTP,
-            (_, Some(other), _) if !other.is_about_a_certificate() => {
-                "check for a firewall or a low MTU on the way"
-            }
+            (_, Obstacle::CertificateExpired | Obstacle::CertificateNotYetValid, _) => NTP,
+            _ if !why.is_about_a_certificate() => "check for a firewall or a low MTU on the way",
             (Stage::Tls, _, Target::Cluster) => {
                 "set settings.kubernetes.cluster-certificate to this cluster's CA"
             }

@@ -8,10 +8,11 @@ use crate::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use crate::bottlerocket::settings::{self, Settings};
 use crate::bottlerocket::variant::Build;
 use crate::finding::Finding;
+use crate::finding::Findings;
 use crate::machine::Directory;
+use crate::network::Exchange;
 use crate::provider::claim::{Claim, Proof};
 use crate::spec::{Provider, Spec, activation};
-use crate::userdata::Adopted;
 use crate::{advice, cluster, identity};
 use jiff::Timestamp;
 
@@ -31,7 +32,8 @@ impl Target {
 }
 
 pub struct Survey<'a> {
-    pub(super) adopted: &'a Adopted,
+    pub(super) directory: &'a Directory,
+    findings: Findings,
     pub(super) os: Result<&'a Os, Finding>,
     pub(super) host: &'a dyn HostView,
     pub(super) now: Timestamp,
@@ -53,41 +55,47 @@ pub struct Survey<'a> {
 impl<'a> Survey<'a> {
     /// `api` is what Bottlerocket's API said.
     pub fn new(
-        adopted: &'a Adopted,
-        api: Result<(&'a Os, &'a Settings), Finding>,
+        directory: &'a Directory,
+        api: Result<(&'a Os, &Settings), Finding>,
         host: &'a dyn HostView,
         now: Timestamp,
     ) -> Self {
+        let (os, live) = api.clone().ok().unzip();
+        let live = live
+            .map(|live| directory.settings_for_user_data(live))
+            .unwrap_or_default();
+        let adopted = directory.adopt(&live, os, host, now);
         let mut survey = Self {
-            adopted,
-            os: api.clone().map(|(os, _)| os),
+            directory,
+            findings: adopted.findings,
+            os: api.map(|(os, _)| os),
             host,
             now,
-            spec: adopted.spec.clone().unwrap_or_default(),
+            spec: adopted.spec.unwrap_or_default(),
             claim: None,
             problem: None,
-            known: Settings::default(),
+            known: live.clone(),
             node_name: None,
             region: None,
             targets: Vec::new(),
             keys: None,
             session: None,
         };
-        if let (Ok((_, live)), true) = (api, adopted.findings.errors.is_empty()) {
-            survey.problem = survey.look(live).err();
+        if os.is_some() && survey.findings.errors.is_empty() {
+            survey.problem = survey.look(&live).err();
+        }
+        // The agent has changed these on purpose.
+        directory.authorities().refresh(&mut survey.known);
+        for label in directory.dropped_labels() {
+            let dropped = settings::key(settings::LABELS, label);
+            survey.known.retain(|key| key != dropped);
         }
         survey
     }
 
-    /// Takes in what the agent has changed on purpose: the cluster's CA, and the labels that it has
-    /// taken off the Node.
-    pub fn with_agents_changes(mut self, directory: &Directory) -> Self {
-        directory.authorities().refresh(&mut self.known);
-        for label in directory.dropped_labels() {
-            let dropped = settings::key(settings::LABELS, label);
-            self.known.retain(|key| key != dropped);
-        }
-        self
+    /// The request for Vault's health, if the node enrolls.
+    pub fn vault_health(&self) -> Option<Exchange> {
+        Some(self.spec.options.enroll.as_ref()?.vault.health())
     }
 
     pub fn provider(&self) -> Provider {
@@ -180,7 +188,7 @@ impl<'a> Survey<'a> {
                 .min_by_key(|its| its.result != Verdict::Fail);
             Ok(first.unwrap_or(pass(fine)))
         };
-        let findings = &self.adopted.findings;
+        let findings = &self.findings;
         let user_data = checks.run("user-data", &[], || {
             let warnings = findings
                 .warnings

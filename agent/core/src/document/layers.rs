@@ -73,7 +73,7 @@ impl Unpacker {
 }
 
 /// No document is base64 by chance: each needs a `:`, a `#` or a `-`.
-pub(crate) fn inside_base64(bytes: &[u8]) -> Option<Vec<u8>> {
+pub fn inside_base64(bytes: &[u8]) -> Option<Vec<u8>> {
     let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"+/= \t\r\n".contains(&byte);
     let text = text::decode(bytes).filter(|text| text.bytes().all(fits))?;
     let inner = text::from_base64(&text).filter(|inner| !inner.is_empty())?;

@@ -64,9 +64,6 @@ impl fmt::Display for Place {
     }
 }
 
-/// Its released name.
-pub use Element as Node;
-
 /// A value of a document, and where it stands.
 #[derive(Clone, Debug)]
 pub struct Element {
@@ -272,21 +269,21 @@ impl Element {
         (!matches!(element.value, Value::Null)).then_some(element)
     }
 
-    pub(crate) fn at(&self, path: &[&str]) -> Option<&Element> {
+    pub fn at(&self, path: &[&str]) -> Option<&Element> {
         path.iter().try_fold(self, |table, key| table.get(key))
     }
 
-    pub(crate) fn at_mut(&mut self, path: &[&str]) -> Option<&mut Element> {
+    pub fn at_mut(&mut self, path: &[&str]) -> Option<&mut Element> {
         path.iter().try_fold(self, |table, key| table.get_mut(key))
     }
 
     /// Those of the list under `key`, if there is one.
-    pub(crate) fn items_of(&self, key: &str, findings: &mut Findings) -> &[Element] {
+    pub fn items_of(&self, key: &str, findings: &mut Findings) -> &[Element] {
         self.get(key).map_or(&[], |list| list.items(findings))
     }
 
     /// Those of the map under `key`, if there is one.
-    pub(crate) fn entries_of(&self, key: &str, findings: &mut Findings) -> &[(String, Element)] {
+    pub fn entries_of(&self, key: &str, findings: &mut Findings) -> &[(String, Element)] {
         self.get(key).map_or(&[], |map| map.entries(findings))
     }
 

@@ -42,7 +42,7 @@ impl Allowance {
 }
 
 /// JSON's text, with an escape for each character that YAML refuses or reads as a line break.
-pub(crate) fn of_json(value: &serde_json::Value) -> String {
+pub fn of_json(value: &serde_json::Value) -> String {
     let needs_escape = |c| {
         matches!(
             c,

@@ -8,6 +8,7 @@ use crate::network::{CallError, Exchange};
 use crate::pki::{NewKey, Pair};
 use crate::secret::Secret;
 use crate::spec::Enroll;
+use crate::spec::Spec;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use std::time::Duration;
@@ -48,15 +49,16 @@ pub struct Enroller {
 }
 
 impl Enroller {
-    pub fn new(asked: Enroll, name: String) -> Self {
-        Self {
-            asked,
-            name,
+    /// `None` unless this user-data enrolls.
+    pub fn of(spec: &Spec) -> Option<Self> {
+        Some(Self {
+            asked: spec.options.enroll.clone()?,
+            name: spec.role.as_ref()?.node_name.clone(),
             step: None,
             answers: 0,
             is_candidate_refused: false,
             is_login_refused: false,
-        }
+        })
     }
 
     pub fn is_talking(&self) -> bool {

@@ -7,6 +7,6 @@ mod conversation;
 mod holdings;
 mod vault;
 
-pub(crate) use conversation::Enroller;
-pub(crate) use holdings::{Held, Holdings};
-pub(crate) use vault::reword;
+pub use conversation::Enroller;
+pub use holdings::{Held, Holdings};
+pub use vault::reword;

@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 
 impl Vault {
     /// Differs whenever a renewal might go another way.
-    pub(crate) fn fingerprint(&self) -> String {
+    pub fn fingerprint(&self) -> String {
         fingerprint(json!([self.url, self.authorities, Vec::from_iter(self.paths())]).to_string())
     }
 
-    pub(crate) fn failure(&self, cause: impl Into<String>, remedy: &str) -> Finding {
+    pub fn failure(&self, cause: impl Into<String>, remedy: &str) -> Finding {
         Code::RenewalFailing.at(format!("the CA at {}", self.url), cause, remedy)
     }
 

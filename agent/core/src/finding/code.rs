@@ -2,7 +2,7 @@
 
 /// What a finding means for a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Severity {
+pub enum Severity {
     /// It stops the boot, the agent, kubelet or the join.
     Error,
     /// Something has yet to happen, and may well happen by itself.
@@ -14,10 +14,9 @@ pub(crate) enum Severity {
 macro_rules! codes {
     ($($severity:ident { $($variant:ident = $name:literal,)* })*) => {
         /// What scripts know a finding by. A released code keeps its name.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[non_exhaustive]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
         pub enum Code {
-            $($($variant,)*)*
+            $($(#[serde(rename = $name)] $variant,)*)*
         }
 
         impl Code {
@@ -29,13 +28,19 @@ macro_rules! codes {
                 }
             }
 
-            pub(crate) fn severity(self) -> Severity {
+            pub fn severity(self) -> Severity {
                 match self {
                     $($(Code::$variant => Severity::$severity,)*)*
                 }
             }
         }
     };
+}
+
+impl std::fmt::Display for Code {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
+    }
 }
 
 codes! {
@@ -79,6 +84,7 @@ codes! {
         MissingKey = "missing-key",
         NoAgent = "no-agent",
         NoHelper = "no-helper",
+        NoToken = "no-token",
         NotConverging = "not-converging",
         NotSuperpowered = "not-superpowered",
         NotText = "not-text",
@@ -92,6 +98,7 @@ codes! {
         StandaloneMode = "standalone-mode",
         StopsBoot = "stops-boot",
         StopsPulls = "stops-pulls",
+        TokenSpent = "token-spent",
         TooManyFindings = "too-many-findings",
         UnknownKey = "unknown-key",
         Unreachable = "unreachable",
@@ -107,6 +114,7 @@ codes! {
         ApplyPending = "apply-pending",
         CertificateNotYetValid = "certificate-not-yet-valid",
         DiscoveryPending = "discovery-pending",
+        Enrolling = "enrolling",
         KubeletStarting = "kubelet-starting",
         NoCredentials = "no-credentials",
         NoPair = "no-pair",
@@ -158,25 +166,15 @@ codes! {
         ProviderId = "provider-id",
         ProviderUnchanged = "provider-unchanged",
         RegionMismatch = "region-mismatch",
+        RenewalFailing = "renewal-failing",
         ReportFailed = "report-failed",
+        SecretLogged = "secret-logged",
         SessionName = "session-name",
         ShortSession = "short-session",
         StateUnreadable = "state-unreadable",
         TwoMachines = "two-machines",
         UntrustedCa = "untrusted-ca",
-        UsingLastValid = "using-last-valid",
-    }
-    // A released code keeps its position too, which a cast to an integer shows. So later ones go last.
-    Error {
-        NoToken = "no-token",
-        TokenSpent = "token-spent",
-    }
-    Wait {
-        Enrolling = "enrolling",
-    }
-    Warning {
-        RenewalFailing = "renewal-failing",
-        SecretLogged = "secret-logged",
         UpdateUnfinished = "update-unfinished",
+        UsingLastValid = "using-last-valid",
     }
 }

@@ -2,8 +2,7 @@
 
 mod code;
 
-pub use code::Code;
-pub(crate) use code::Severity;
+pub use code::{Code, Severity};
 
 use serde::Serialize;
 use std::fmt;
@@ -13,27 +12,31 @@ const MOST_OF_A_KIND: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
-    pub code: &'static str,
+    pub code: Code,
     pub place: String,
     pub cause: String,
     pub remedy: String,
 }
 
 impl Code {
-    #[expect(clippy::disallowed_methods, reason = "this is the typed way to it")]
     pub fn at(
         self,
         place: impl fmt::Display,
         cause: impl Into<String>,
         remedy: impl Into<String>,
     ) -> Finding {
-        Finding::new(self.name(), place, cause, remedy)
+        Finding {
+            code: self,
+            place: place.to_string(),
+            cause: cause.into(),
+            remedy: remedy.into(),
+        }
     }
 }
 
 impl Finding {
     pub fn is(&self, code: Code) -> bool {
-        self.code == code.name()
+        self.code == code
     }
 
     /// Its place and its cause, for use inside another message.
@@ -41,25 +44,8 @@ impl Finding {
         format!("{}: {}", self.place, self.cause)
     }
 
-    /// A code from outside this crate counts as an error.
-    pub(crate) fn severity(&self) -> Severity {
-        let code = Code::ALL.iter().find(|code| self.is(**code));
-        code.map_or(Severity::Error, |code| code.severity())
-    }
-
-    /// For a code of the caller's own. Ours are made by [`Code::at`].
-    pub fn new(
-        code: &'static str,
-        place: impl fmt::Display,
-        cause: impl Into<String>,
-        remedy: impl Into<String>,
-    ) -> Self {
-        Self {
-            code,
-            place: place.to_string(),
-            cause: cause.into(),
-            remedy: remedy.into(),
-        }
+    pub fn severity(&self) -> Severity {
+        self.code.severity()
     }
 }
 
@@ -85,7 +71,7 @@ pub struct Findings {
 
 impl Findings {
     /// Files it by its code's severity.
-    pub(crate) fn add(&mut self, finding: Finding) {
+    pub fn add(&mut self, finding: Finding) {
         match finding.severity() {
             Severity::Error => self.error(finding),
             Severity::Wait | Severity::Warning => self.warn(finding),

@@ -13,7 +13,6 @@ use crate::userdata;
 use jiff::Timestamp;
 
 /// A node that joins by Roles Anywhere. File names are relative to the fleet file.
-#[non_exhaustive]
 pub struct Holder {
     /// Its name in the fleet file.
     pub name: String,
@@ -39,6 +38,7 @@ impl Holder {
     ) -> bool {
         let cannot_renew = |report: &Report| {
             let login_ends = report
+                .status
                 .renewal
                 .as_ref()
                 .and_then(|renewal| renewal.recoverable_until);

@@ -17,7 +17,7 @@ mod node;
 mod owners;
 mod placeholders;
 mod pool_file;
-mod released;
+
 mod review;
 mod roster;
 mod secrets;
@@ -30,7 +30,7 @@ mod wanted;
 pub use holders::Holder;
 pub use marks::{NAME_LABEL, PIN_LABEL};
 pub use node::{Node, Rendered};
-pub use released::{Load, Renderer, parse};
+
 pub use review::Review;
 pub use roster::{Cluster, Member};
 pub use secrets::Secrets;

@@ -14,7 +14,7 @@ use crate::document::tree::{Element, Place};
 use crate::finding::{Code, Finding, Findings};
 use crate::provider::claim::{Claim, Proof};
 use crate::secret::fingerprint;
-use crate::spec::{LaterOptions, Provider, Spec};
+use crate::spec::{Provider, Spec};
 use crate::text::to_base64;
 use crate::update::{Outline, Source, certificate_item};
 use crate::{identity, pki, userdata};
@@ -76,7 +76,6 @@ pub struct Parts {
     pub settings: Settings,
     pub documents: [Element; 2],
     pub spec: Option<Spec>,
-    pub options: LaterOptions,
 }
 
 /// What a node is made for, besides its layer.
@@ -110,8 +109,7 @@ impl Maker<'_> {
             target.variant = target
                 .variant
                 .or(variant.and_then(|read| findings.keep(read)));
-            target.options.os_version = target
-                .options
+            target.os_version = target
                 .os_version
                 .or(version.and_then(|read| findings.keep(read)));
         }
@@ -120,7 +118,7 @@ impl Maker<'_> {
 
     pub fn parts(&mut self, mut layer: Element, name: Option<&str>) -> Parts {
         let host = Host {
-            model: self.target.options.reader(),
+            model: self.target.reader(),
             sources: self.sources,
             findings: self.findings,
             settings: Settings::default(),
@@ -129,10 +127,8 @@ impl Maker<'_> {
         let (documents, has_every_file) =
             documents::take(&mut layer, name, self.sources, self.findings);
         let origin = layer.place.to_string();
-        let (mut checked, options) = userdata::read_documents_whole(
-            &documents,
-            &self.target.options.context(&origin, &settings),
-        );
+        let mut checked =
+            userdata::read_documents(&documents, &self.target.context(&origin, &settings));
         // A file that cannot be read has been reported, and should not be called missing as well.
         checked.findings.errors.retain(|error| {
             has_every_file || !(error.is(Code::MissingKey) || error.is(Code::HalfPair))
@@ -142,7 +138,6 @@ impl Maker<'_> {
             settings,
             documents,
             spec: checked.spec,
-            options,
         }
     }
 
@@ -160,7 +155,7 @@ impl Maker<'_> {
         self.take_os(&mut layer);
         let place = layer.get("settings").unwrap_or(&layer).place.clone();
         let network = match layer.take("network") {
-            Some(given) => network::read(&given, name, self.target.options.reader(), self.findings),
+            Some(given) => network::read(&given, name, self.target.reader(), self.findings),
             None => Some(network::Network::default()),
         };
         let lone_certificate = self.take_lone_certificate(&mut layer, name);
@@ -168,7 +163,6 @@ impl Maker<'_> {
             mut settings,
             documents,
             spec,
-            mut options,
         } = self.parts(layer, Some(name));
         let addresses = network.iter().flat_map(|its| &its.addresses);
         identity.extend(addresses.map(|address| ("address", address.clone())));
@@ -193,6 +187,7 @@ impl Maker<'_> {
         self.add(&mut settings, &network.settings, &place);
         let mut wanted = self.findings.keep(known_before_boot(&spec, &settings))?;
         wanted.set(&settings::key(LABELS, NAME_LABEL), name);
+        let mut options = spec.options.clone();
         let mut documents = documents.map(|document| document.to_json());
         if options.updates || purpose.is_running {
             [&settings, &wanted].into_iter().for_each(|given| {
@@ -237,8 +232,10 @@ impl Maker<'_> {
             let variant = self.target.variant.map(|variant| variant.to_string());
             let mut outline = Outline::of_file(&Source {
                 settings: &settings,
-                spec: &spec,
-                options: &options,
+                spec: &Spec {
+                    options: options.clone(),
+                    ..spec.clone()
+                },
                 container: DEFAULT_CONTAINER,
                 variant: variant.as_deref(),
                 seal_key: "",
@@ -250,7 +247,7 @@ impl Maker<'_> {
                 name: name.into(),
                 pool: String::new(),
                 site: None,
-                os_version: self.target.options.os_version,
+                os_version: self.target.os_version,
                 outline,
                 reserved_labels,
                 settings: settings.clone(),
@@ -267,7 +264,7 @@ impl Maker<'_> {
             })
         });
         self.findings
-            .absorb(check::settings_for(&settings, Some(spec), &self.target).findings);
+            .absorb(check::settings(&settings, Some(spec), &self.target).findings);
         Some(Node {
             name: name.into(),
             provider,
@@ -301,7 +298,7 @@ impl Maker<'_> {
         let file = self
             .findings
             .keep(self.sources.text(&role.take("certificateFile")?))?;
-        let (place, now) = (file.place.to_string(), self.target.options.now);
+        let (place, now) = (file.place.to_string(), self.target.now);
         let mut chain = self
             .findings
             .keep(pki::certificates(file.text().ok()?.as_bytes(), &place))?;

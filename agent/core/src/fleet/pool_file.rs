@@ -112,7 +112,7 @@ fn attempt(maker: &mut Maker, mut layer: Element, common: &Common) -> Option<Set
     );
     maker
         .findings
-        .absorb(check::settings_for(&shared, None, &maker.target).findings);
+        .absorb(check::settings(&shared, None, &maker.target).findings);
     Some(shared)
 }
 

@@ -18,7 +18,6 @@ use std::ops::ControlFlow;
 
 /// What a review found besides the nodes.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Review {
     /// How many nodes were selected.
     pub nodes: usize,
@@ -199,7 +198,7 @@ impl<'a> Reviewer<'a> {
             Secrets::Unread
         };
         if secrets != Secrets::Unread {
-            token_expiry::drop_dead_token(layer, self.sources, self.target.options.now);
+            token_expiry::drop_dead_token(layer, self.sources, self.target.now);
         }
         if self.is_running {
             secrets::pass_over_activation(layer);

@@ -9,7 +9,6 @@ use crate::document::tree::Element;
 use crate::finding::{Code, Finding, Findings};
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Cluster {
     pub name: String,
     pub region: String,
@@ -18,7 +17,6 @@ pub struct Cluster {
     pub authority: Option<String>,
 }
 
-#[non_exhaustive]
 pub struct Member {
     /// Its name in the fleet file.
     pub name: String,

@@ -8,7 +8,6 @@ use crate::text::redacted;
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, PartialEq)]
-#[non_exhaustive]
 pub enum Secrets {
     /// The settings will be used.
     Required,

@@ -4,6 +4,7 @@ use crate::bottlerocket::netdog::STORE_COMMAND;
 use crate::bottlerocket::settings::{self, segments};
 use crate::document::tree::{Element, Place};
 use crate::finding::{Finding, Findings};
+use crate::fleet::Code;
 use crate::userdata;
 use std::collections::BTreeMap;
 
@@ -25,7 +26,7 @@ struct Problem {
 pub struct Tally {
     problems: Vec<Problem>,
     /// By code, place and cause.
-    positions: BTreeMap<(&'static str, String, String), usize>,
+    positions: BTreeMap<(Code, String, String), usize>,
     counts: [usize; 2],
 }
 

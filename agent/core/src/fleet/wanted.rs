@@ -12,13 +12,12 @@ use crate::bottlerocket::settings::{
 };
 use crate::report::Report;
 use crate::secret::fingerprint;
-use crate::spec::{LaterOptions, Provider, activation};
+use crate::spec::{Options, Provider, activation};
 use crate::text::to_base64;
 use crate::update::{Change, Outline, Update, Way, changes, keys};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
-#[non_exhaustive]
 pub struct Wanted {
     /// Its name in the fleet file.
     pub name: String,
@@ -31,14 +30,13 @@ pub struct Wanted {
     pub(super) settings: Settings,
     /// A NodeConfig, and a native document.
     pub(super) documents: [Value; 2],
-    pub(super) options: LaterOptions,
+    pub(super) options: Options,
     /// The paths of the `write_files` entries, less the pair's.
     pub(super) files: BTreeSet<HostPath>,
     /// The variables that were passed over, each with its `$`.
     pub(super) unset: BTreeSet<String>,
 }
 
-#[non_exhaustive]
 pub enum Enrollment {
     Unremarkable,
     /// One that no outline shows.
@@ -50,7 +48,7 @@ pub enum Enrollment {
 
 /// Notes which settings the fleet file gives, and which of those hold the value of a variable.
 /// Nothing says that such a value is public, so the node is not to report it.
-pub fn list_settings(settings: &Settings, variables: &[String], options: &mut LaterOptions) {
+pub fn list_settings(settings: &Settings, variables: &[String], options: &mut Options) {
     for (key, value) in settings
         .iter()
         .filter(|(key, value)| !keys::is_derived(key, value, DEFAULT_CONTAINER))
@@ -83,7 +81,7 @@ fn shows(variable: &str, value: &Value) -> bool {
 }
 
 /// Puts those lists into the native document.
-pub fn write_lists(native: &mut Value, options: &LaterOptions) {
+pub fn write_lists(native: &mut Value, options: &Options) {
     let lists = [
         ("settings", &options.fleet_settings),
         ("secret", &options.secret_settings),

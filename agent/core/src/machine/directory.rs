@@ -8,7 +8,7 @@ use crate::bottlerocket::host::{HostView, Os, Seen};
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::Settings;
 use crate::cluster::Authorities;
-use crate::enrollment::{Enroller, Holdings};
+use crate::enrollment::Holdings;
 use crate::finding::{Code, Finding};
 use crate::reconcile::Record;
 use crate::stored::Stored;
@@ -70,28 +70,16 @@ impl Directory {
         self.sources.adopt(self.context(settings, os, host, now))
     }
 
-    /// What the node holds, if its user-data enrolls.
-    pub(crate) fn enrollment(
-        &self,
-        settings: &Settings,
-        host: &dyn HostView,
-        now: Timestamp,
-    ) -> Option<(Enroller, &Holdings)> {
-        let (adopted, options) = self
-            .sources
-            .adopt_whole(self.context(settings, None, host, now));
-        Some((
-            Enroller::new(options.enroll?, adopted.spec?.role?.node_name),
-            &self.enrollment.saved,
-        ))
+    pub fn holdings(&self) -> &Holdings {
+        &self.enrollment.saved
     }
 
     /// Those that user-data has stopped asking for. They stay in the host's settings.
-    pub(crate) fn dropped_labels(&self) -> impl Iterator<Item = &String> {
+    pub fn dropped_labels(&self) -> impl Iterator<Item = &String> {
         self.record.saved.dropped_labels.keys()
     }
 
-    pub(crate) fn authorities(&self) -> &Authorities {
+    pub fn authorities(&self) -> &Authorities {
         &self.authorities.saved
     }
 

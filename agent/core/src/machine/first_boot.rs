@@ -9,7 +9,7 @@ use crate::bottlerocket::kubelet::SERVING_CERTIFICATE;
 use crate::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use crate::bottlerocket::public::is_secret;
 use crate::bottlerocket::settings::{CONFIG, CREDENTIALS, NODE_NAME, container_key};
-use crate::check::{Options, secrets_in};
+use crate::check::{Target, secrets_in};
 use crate::finding::{Code, Finding};
 use crate::names::is_instance_id;
 use crate::provider::claim::Claim;
@@ -45,15 +45,16 @@ fn held_a_secret(directory: &Directory, seen: &Observed, now: Timestamp) -> bool
     // Every node has these two, so what is in them decides.
     let user_data = container_key(&directory.container, "user-data");
     let is_on_every_node = |key: &str| key == CONFIG || key == user_data;
-    let options = Options {
+    let target = Target {
         os_version: seen.os.version(),
+        variant: None,
         allow_unknown: false,
         now,
     };
     let spec = directory.adopt(live, Some(seen.os), seen.host, now).spec;
     // Any file may be a secret, and so may user-data that cannot be read.
     spec.is_none_or(|spec| !spec.files.is_empty())
-        || !secrets_in::settings(live, &options).is_empty()
+        || !secrets_in::settings(live, &target).is_empty()
         || live
             .iter()
             .any(|(key, value)| value != "" && is_secret(key, value) && !is_on_every_node(key))

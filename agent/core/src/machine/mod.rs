@@ -17,13 +17,12 @@ mod tasks;
 mod updater;
 
 pub use crate::health::Health;
-use crate::health::Recorded;
 pub use crate::reconcile::Action;
 pub use crate::timing::{Now, backoff};
 pub use console::Level;
 pub use directory::Directory;
 pub use guard::Guard;
-pub use recorded::{recorded_renewal, recorded_status};
+pub use recorded::recorded_status;
 
 use crate::bottlerocket::container::STATUS;
 use crate::bottlerocket::host::{FileData, HostView, Observed, Os, Seen};
@@ -33,6 +32,7 @@ use crate::metrics::Metrics;
 use crate::network::{Call, CallError, Response, Subject};
 use crate::reconcile::{JournalScrub, Plan, Record, Saving};
 use crate::status::State;
+use crate::status::Status;
 use crate::stored;
 use clones::Clones;
 use console::Console;
@@ -50,7 +50,6 @@ const PATIENCE_WITH_READS: Duration = Duration::from_mins(2);
 const ONCE_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum Next {
     /// Read the host's settings, and call [`Machine::pass`].
     Pass,
@@ -115,7 +114,7 @@ pub struct Machine {
     console: Console,
     metrics: Metrics,
     /// What `status.json` holds.
-    saved_status: Option<Recorded>,
+    saved_status: Option<Status>,
     has_spare_status: bool,
     /// A kill or a failed commit may have left a transaction of ours pending.
     may_have_transactions: bool,
@@ -330,7 +329,7 @@ impl Machine {
             }
             (Task::Metrics, Err(why)) => self.progress.plan.health.warn(why),
             (Task::SaveStatus, Ok(())) => {
-                self.saved_status = Some(self.health().recorded());
+                self.saved_status = Some(self.health().status());
                 self.tasks.push_front(Task::RemoveSpareStatus);
             }
             (Task::SaveStatus, Err(why)) => {
@@ -410,7 +409,7 @@ impl Machine {
             Task::Conclude => self.conclude(now),
             Task::Metrics => {
                 let (path, seen) = self.progress.metrics.take()?;
-                let text = self.metrics.text_of(&self.progress.plan.health);
+                let text = self.metrics.text(&self.progress.plan.health);
                 return (seen.text() != text)
                     .then(|| Action::Write(vec![(path, FileData::new(text, 0o644))]));
             }
@@ -422,14 +421,14 @@ impl Machine {
                 }
             }
             Task::SaveStatus => {
-                let status = self.health().recorded();
+                let status = self.health().status();
                 return (self.saved_status.as_ref() != Some(&status))
                     .then(|| save(directory.path(STATUS), stored::encode(&status)));
             }
             Task::SaveSpareStatus => {
                 return Some(save(
                     spare_status(&directory.container),
-                    stored::encode(&self.health().recorded()),
+                    stored::encode(&self.health().status()),
                 ));
             }
             Task::RemoveSpareStatus => {

@@ -23,7 +23,10 @@ pub fn make(
     let (state, at) = (health.state, format!("{:.0}", report.at));
     let is_well = state == State::Configured;
     let (reason, message) = match health.reasons.first() {
-        Some(first) => (first.code, format!("{}; {}", first.problem(), first.remedy)),
+        Some(first) => (
+            first.code.name(),
+            format!("{}; {}", first.problem(), first.remedy),
+        ),
         None => ("configured", report.status.reason.clone()),
     };
     let message = shortened(&message);

@@ -6,13 +6,13 @@ use super::updater::Updater;
 use crate::bottlerocket::container::LAST_VALID;
 use crate::bottlerocket::host::{HostView, Observed};
 use crate::bottlerocket::path::HostPath;
-use crate::bottlerocket::settings::{NODE_IP, Settings};
+use crate::bottlerocket::settings::Settings;
 use crate::enrollment::Enroller;
 use crate::finding::{Code, Finding, Findings};
 use crate::health::{Health, expired_since};
 use crate::reconcile::{self, Action, Memory, Plan};
 use crate::secret::{self, fingerprint};
-use crate::spec::{LaterOptions, Spec};
+use crate::spec::Spec;
 use crate::status::State;
 use crate::stored::Stored;
 use crate::timing::Now;
@@ -27,7 +27,7 @@ pub struct Planner {
     pub directory: Directory,
     /// `None` until the host's settings have been read.
     adopted: Option<Adopted>,
-    options: LaterOptions,
+
     owes_a_report: bool,
     is_rolling_back: bool,
     /// What is wrong with the user-data.
@@ -43,7 +43,7 @@ impl Planner {
         let mut memory = Memory::default();
         memory.record = directory.record.saved.clone();
         memory.authorities = directory.authorities.saved.clone();
-        memory.makes_checks = true;
+
         memory.renewing.holdings = directory.enrollment.saved.clone();
         memory.renewing.stored = directory.enrollment.saved.clone();
         let has_run_before = directory.sources.last_valid.is_some()
@@ -54,7 +54,7 @@ impl Planner {
             stored: directory.state.saved.clone(),
             directory,
             adopted: None,
-            options: LaterOptions::default(),
+
             owes_a_report: false,
             is_rolling_back: false,
             findings: Findings::default(),
@@ -77,7 +77,8 @@ impl Planner {
         {
             self.adopt(seen, now);
         }
-        self.memory.reports = self.options.report || self.owes_a_report;
+        self.memory.reports =
+            self.spec().is_none_or(|spec| spec.options.report) || self.owes_a_report;
         let plan = match self.adopted.as_ref().and_then(|its| its.spec.as_ref()) {
             Some(spec) => reconcile::plan(spec, seen, &mut self.stored, &mut self.memory, now),
             None => Plan::idle(Health::default()),
@@ -112,17 +113,11 @@ impl Planner {
         let (directory, record) = (&self.directory, &mut self.memory.record);
         let settings = record.with_removed_helper(seen.settings);
         let context = directory.context(&settings, Some(seen.os), seen.host, now.wall);
-        let (adopted, options) = directory.sources.adopt_whole(context);
-        self.memory.fleet_gives_address = options.fleet_settings.contains(NODE_IP);
-        self.options = options;
+        let adopted = directory.sources.adopt(context);
         let enroller = &mut self.memory.renewing.enroller;
-        let asked = self
-            .options
-            .enroll
-            .clone()
-            .zip(adopted.spec.as_ref().and_then(|spec| spec.role.clone()));
-        if enroller.as_ref().map(|its| &its.asked) != asked.as_ref().map(|(enroll, _)| enroll) {
-            *enroller = asked.map(|(enroll, role)| Enroller::new(enroll, role.node_name));
+        let asked = adopted.spec.as_ref().and_then(Enroller::of);
+        if enroller.as_ref().map(|old| &old.asked) != asked.as_ref().map(|new| &new.asked) {
+            *enroller = asked;
         }
         let last_valid = directory.sources.last_valid.as_ref();
         let in_use = adopted
@@ -179,13 +174,13 @@ impl Planner {
         }
     }
 
+    fn spec(&self) -> Option<&Spec> {
+        self.adopted.as_ref()?.spec.as_ref()
+    }
+
     /// The user-data in use, if it takes updates.
     fn updatable_spec(&self) -> Option<&Spec> {
-        self.adopted
-            .as_ref()?
-            .spec
-            .as_ref()
-            .filter(|_| self.options.updates)
+        self.spec().filter(|spec| spec.options.updates)
     }
 
     pub fn present<'a>(
@@ -198,7 +193,7 @@ impl Planner {
             seen,
             container: &self.directory.container,
             spec: self.updatable_spec()?,
-            options: &self.options,
+
             authorities: &self.memory.authorities,
             last_valid: self
                 .directory
@@ -220,7 +215,7 @@ impl Planner {
         let source = Source {
             settings: seen.settings,
             spec: &spec,
-            options: &self.options,
+
             container: &self.directory.container,
             variant: Some(&seen.os.variant_id),
             seal_key: self.memory.record.seal_key.as_ref()?,
@@ -247,13 +242,7 @@ impl Planner {
     }
 
     pub fn metrics_file(&self) -> Option<&HostPath> {
-        self.adopted
-            .as_ref()?
-            .spec
-            .as_ref()?
-            .options
-            .metrics_file
-            .as_ref()
+        self.spec()?.options.metrics_file.as_ref()
     }
 
     pub fn has_new_user_data(&self) -> bool {

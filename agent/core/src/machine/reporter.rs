@@ -178,7 +178,7 @@ impl Reporter {
             .filter(|due| *due > now.elapsed)
             .unwrap_or(Duration::MAX);
         let mut report = Report::new(health.status(), now.wall.round(jiff::Unit::Second).ok()?);
-        (report.update, report.renewal) = (self.update.clone(), health.renewal.clone());
+        report.update = self.update.clone();
         report.certificate_starts_at = health.certificate_starts_at;
         self.clones.complete(&mut report, standing, now);
         let outline = self

@@ -15,7 +15,6 @@ use crate::rehearsal::Rehearsal;
 use crate::secret::Secret;
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Call {
     CreateSession(Box<SessionRequest>),
     DescribeCluster {
@@ -39,7 +38,6 @@ pub enum Call {
 
 /// One request to a CA. It is a POST if it has a body.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Exchange {
     pub url: String,
     pub headers: Secret<Vec<(String, String)>>,
@@ -52,7 +50,7 @@ pub struct Exchange {
 
 /// The same for any two calls that ask the same thing.
 #[derive(Clone, PartialEq)]
-pub(crate) enum Subject {
+pub enum Subject {
     /// With the request's fingerprint.
     Session(String),
     Cluster {
@@ -71,7 +69,7 @@ pub(crate) enum Subject {
 }
 
 impl Call {
-    pub(crate) fn subject(&self) -> Subject {
+    pub fn subject(&self) -> Subject {
         match self {
             Self::CreateSession(request) => Subject::Session(request.fingerprint()),
             Self::DescribeCluster { name, region, .. } => Subject::Cluster {
@@ -91,7 +89,6 @@ impl Call {
 
 /// What came of a [`Call`].
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum Response {
     Session(Issued),
     Cluster(Described),
@@ -106,7 +103,6 @@ pub enum Response {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum CallError {
     Unreachable(Finding),
     Busy(Finding),

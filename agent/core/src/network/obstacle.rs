@@ -3,7 +3,6 @@
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Obstacle {
     Silence {
         seconds: u64,

@@ -5,7 +5,7 @@ use crate::finding::{Code, Finding};
 use jiff::{SignedDuration, Timestamp};
 
 impl Certificate {
-    pub(crate) fn expired(&self, now: Timestamp, place: &str) -> Option<Finding> {
+    pub fn expired(&self, now: Timestamp, place: &str) -> Option<Finding> {
         (now > self.not_after).then(|| {
             let cause = format!("the certificate expired at {}", self.not_after);
             let remedy = "supply a new certificate, or correct the clock";
@@ -14,14 +14,14 @@ impl Certificate {
     }
 
     /// From 30 days ahead, or a third of a shorter life.
-    pub(crate) fn expiring(&self, now: Timestamp, place: &str) -> Option<Finding> {
+    pub fn expiring(&self, now: Timestamp, place: &str) -> Option<Finding> {
         let life = self.not_after.duration_since(self.not_before);
         let is_late = self.not_after.duration_since(now) < life / 3;
         self.ends_within_a_month(now, place).filter(|_| is_late)
     }
 
     /// The wording changes as the day nears, so that the console says it again.
-    pub(crate) fn ends_within_a_month(&self, now: Timestamp, place: &str) -> Option<Finding> {
+    pub fn ends_within_a_month(&self, now: Timestamp, place: &str) -> Option<Finding> {
         let left = self.not_after.duration_since(now);
         let spans = [(1, "a day"), (7, "a week"), (30, "30 days")];
         let (_, span) = spans
@@ -36,7 +36,7 @@ impl Certificate {
         })
     }
 
-    pub(crate) fn not_yet_valid(&self, now: Timestamp, place: &str) -> Option<Finding> {
+    pub fn not_yet_valid(&self, now: Timestamp, place: &str) -> Option<Finding> {
         (now < self.not_before).then(|| {
             let cause = format!("the certificate is not valid until {}", self.not_before);
             let remedy = "wait, or check the clock and settings.ntp.time-servers";
@@ -45,12 +45,7 @@ impl Certificate {
     }
 
     /// What may make AWS refuse the pair. The role's trust policy has the last word.
-    pub(crate) fn warnings(
-        &self,
-        chain: &[Certificate],
-        node_name: &str,
-        place: &str,
-    ) -> Vec<Finding> {
+    pub fn warnings(&self, chain: &[Certificate], node_name: &str, place: &str) -> Vec<Finding> {
         let mut warnings = Vec::new();
         if !self.is_for(node_name) {
             let common_name = self.shown_name();

@@ -3,7 +3,7 @@
 mod fitness;
 mod request;
 
-pub(crate) use request::MOST_SKEW;
+pub use request::MOST_SKEW;
 pub use request::NewKey;
 
 use crate::finding::{Code, Finding, Findings};
@@ -84,7 +84,7 @@ impl Certificate {
         })
     }
 
-    pub(crate) fn is_valid_at(&self, now: Timestamp) -> bool {
+    pub fn is_valid_at(&self, now: Timestamp) -> bool {
         (self.not_before..=self.not_after).contains(&now)
     }
 
@@ -153,14 +153,14 @@ pub fn certificates(content: &[u8], place: &str) -> Result<Vec<Certificate>, Fin
 }
 
 /// Whether each PEM block is a certificate, as Bottlerocket's API reads them; at least one.
-pub(crate) fn is_strict_bundle(content: &[u8]) -> bool {
+pub fn is_strict_bundle(content: &[u8]) -> bool {
     let mut blocks = x509_parser::pem::Pem::iter_from_buffer(content).peekable();
     blocks.peek().is_some()
         && blocks.all(|block| block.is_ok_and(|block| block.parse_x509().is_ok()))
 }
 
 /// Whether some PEM block has its first line to itself, as Go's reader demands.
-pub(crate) fn starts_a_line_of_pem(content: &[u8]) -> bool {
+pub fn starts_a_line_of_pem(content: &[u8]) -> bool {
     let mut lines = content
         .split(|byte| *byte == b'\n')
         .map(<[u8]>::trim_ascii_end);
@@ -325,13 +325,13 @@ impl Pair {
     }
 
     /// The certificate, its chain and the key.
-    pub(crate) fn pem(&self) -> Secret {
+    pub fn pem(&self) -> Secret {
         let certificates = [std::slice::from_ref(&self.leaf), &self.chain].map(certificates_pem);
         Secret::new(certificates.concat() + self.key.pem().expose())
     }
 
     /// Adds the intermediates that `earlier` needs, so that one chain file serves both.
-    pub(crate) fn keep_chain_of(&mut self, earlier: &Pair) {
+    pub fn keep_chain_of(&mut self, earlier: &Pair) {
         let issuer =
             |subject: &&Certificate| earlier.chain.iter().find(|its| subject.is_signed_by(its));
         for needed in std::iter::successors(Some(&earlier.leaf), issuer)
@@ -356,13 +356,13 @@ impl Pair {
         self.leaf.not_yet_valid(now, place)
     }
 
-    pub(crate) fn warnings(&self, node_name: &str, place: &str) -> Vec<Finding> {
+    pub fn warnings(&self, node_name: &str, place: &str) -> Vec<Finding> {
         self.leaf.warnings(&self.chain, node_name, place)
     }
 }
 
 /// Takes the certificate at this position out of those of a file, and leaves its intermediates.
-pub(crate) fn take_leaf(
+pub fn take_leaf(
     chain: &mut Vec<Certificate>,
     at: usize,
     place: &str,

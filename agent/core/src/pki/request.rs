@@ -7,14 +7,14 @@ use jiff::{SignedDuration, Timestamp};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 
 /// What AWS allows between a signature's time and its own, and so what a node allows between its CA's and its own.
-pub(crate) const MOST_SKEW: SignedDuration = SignedDuration::from_mins(5);
+pub const MOST_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NewKey {
     name: String,
     key: Secret,
     /// PEM, with only the CN in it.
-    pub(crate) request: String,
+    pub request: String,
 }
 
 impl NewKey {
@@ -43,7 +43,7 @@ impl NewKey {
     }
 
     /// Joins the key to what a CA has made of its request. An error says what is wrong with that.
-    pub(crate) fn certified_by(&self, certificates: &str, now: Timestamp) -> Result<Pair, String> {
+    pub fn certified_by(&self, certificates: &str, now: Timestamp) -> Result<Pair, String> {
         let mut findings = Findings::default();
         let pair = Pair::read(
             (certificates.as_bytes(), ""),

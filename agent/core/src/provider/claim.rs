@@ -22,7 +22,6 @@ pub struct Claim {
     pub proof: Proof,
 }
 
-#[non_exhaustive]
 pub enum Proof {
     /// The control container's credentials, if it has whole ones. They may have expired.
     Ssm(Option<Issued>),

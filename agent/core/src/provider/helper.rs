@@ -26,7 +26,7 @@ const OTHER_FLAGS: &str =
 const SWITCHES: &str = "--with-proxy --no-verify-ssl --reuse-pin --no-tpm-key-password";
 
 /// One of the three ARNs that a session needs.
-pub(crate) struct Arn {
+pub struct Arn {
     flag: &'static str,
     /// Its name in a NodeConfig.
     pub field: &'static str,
@@ -35,7 +35,7 @@ pub(crate) struct Arn {
 }
 
 #[rustfmt::skip]
-pub(crate) const ARNS: [Arn; 3] = [
+pub const ARNS: [Arn; 3] = [
     Arn { flag: TRUST_ANCHOR, field: "trustAnchorArn", service: "rolesanywhere", kind: "trust-anchor" },
     Arn { flag: PROFILE, field: "profileArn", service: "rolesanywhere", kind: "profile" },
     Arn { flag: ROLE, field: "roleArn", service: "iam", kind: "role" },
@@ -90,7 +90,7 @@ impl Helper {
     }
 
     /// What makes the host's shell, the helper or AWS refuse this command.
-    pub(crate) fn faults(&self) -> Vec<Finding> {
+    pub fn faults(&self) -> Vec<Finding> {
         let mut faults = Vec::new();
         let mut fault =
             |cause: String, remedy: String| faults.push(Code::BadHelper.at(PLACE, cause, remedy));
@@ -174,7 +174,7 @@ impl Helper {
     }
 
     /// Where the machine's TPM keeps the key, if it does.
-    pub(crate) fn tpm_handle(&self) -> Option<&str> {
+    pub fn tpm_handle(&self) -> Option<&str> {
         self.value(PRIVATE_KEY)?.strip_prefix("handle:")
     }
 
@@ -241,7 +241,7 @@ impl Helper {
     }
 
     /// Its words besides the program, and besides the flags that the agent gives it for a role.
-    pub(crate) fn operators_words(self) -> Secret<Vec<String>> {
+    pub fn operators_words(self) -> Secret<Vec<String>> {
         let ours = [
             CERTIFICATE,
             PRIVATE_KEY,

@@ -57,7 +57,7 @@ impl Setup {
     }
 
     /// The key is then in no file, and `paths` has the certificate's twice.
-    pub(crate) fn has_tpm_key(&self) -> bool {
+    pub fn has_tpm_key(&self) -> bool {
         self.helper.as_ref().and_then(Helper::tpm_handle).is_some()
     }
 
@@ -108,7 +108,7 @@ impl Setup {
     }
 
     /// The `write_files` entry that the helper's `--intermediates` names, if user-data has the pair too.
-    pub(crate) fn chain_file<'a>(&self, spec: &'a Spec) -> Option<&'a FileSpec> {
+    pub fn chain_file<'a>(&self, spec: &'a Spec) -> Option<&'a FileSpec> {
         let path = self.helper.as_ref()?.path(helper::INTERMEDIATES).ok()?;
         let mut files = spec.files.iter().filter(|_| spec.pair.is_some());
         files.find(|file| file.path == path && !file.append)
@@ -162,7 +162,7 @@ impl Setup {
         pair.ok_or_else(|| (State::Degraded, findings.errors.swap_remove(0)))
     }
 
-    pub(crate) fn request(
+    pub fn request(
         &self,
         spec: &Spec,
         live: &Settings,
@@ -205,7 +205,7 @@ impl Setup {
     }
 
     /// What stops the join, though the agent can carry on. `runs_helper` is false on a host with no `sh`.
-    pub(crate) fn faults(&self, node_name: &str, runs_helper: bool) -> Vec<Finding> {
+    pub fn faults(&self, node_name: &str, runs_helper: bool) -> Vec<Finding> {
         let helper = self.helper.iter().filter(|_| runs_helper);
         let mut faults = Vec::from_iter(helper.flat_map(Helper::faults));
         if !names::is_label_value(node_name) {
@@ -219,7 +219,7 @@ impl Setup {
         faults
     }
 
-    pub(crate) fn warnings(&self, node_name: &str) -> Vec<Finding> {
+    pub fn warnings(&self, node_name: &str) -> Vec<Finding> {
         let mut warnings = Vec::new();
         if self.helper.is_some() && self.flag(helper::SESSION_NAME).is_none() {
             warnings.push(Code::SessionName.at(helper::PLACE,

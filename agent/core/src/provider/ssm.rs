@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 /// What findings call it.
-pub(crate) const CONTROL: &str = "the control container";
+pub const CONTROL: &str = "the control container";
 pub const CONTROL_ROOT: &str =
     "/run/host-containerd/io.containerd.runtime.v2.task/default/control/rootfs";
 
@@ -20,7 +20,7 @@ pub fn control_exists(host: &dyn HostView) -> bool {
 
 /// The SSM agent records the machine's hardware before it registers, and writes that file again
 /// only when the hardware no longer matches. SSM then refuses the instance for good.
-pub(crate) fn fingerprint_changed_at(host: &dyn HostView) -> Option<Timestamp> {
+pub fn fingerprint_changed_at(host: &dyn HostView) -> Option<Timestamp> {
     let modified = |name| {
         host.file(&HostPath::known(CONTROL_SSM_DIR).join(name))
             .modified()
@@ -58,7 +58,7 @@ fn credentials_path() -> HostPath {
     HostPath::known(CONTROL_ROOT).join("root/.aws/credentials")
 }
 
-pub(crate) fn credentials_written_at(host: &dyn HostView) -> Option<Timestamp> {
+pub fn credentials_written_at(host: &dyn HostView) -> Option<Timestamp> {
     host.file(&credentials_path()).modified()
 }
 

@@ -11,11 +11,11 @@ use crate::spec::{FileSpec, Spec};
 use jiff::Timestamp;
 
 pub struct TpmKey {
-    pub(crate) setup: Setup,
-    pub(crate) certificate: Result<Certificate, Finding>,
+    pub setup: Setup,
+    pub certificate: Result<Certificate, Finding>,
     /// The certificate's `write_files` entry, if it has one.
-    pub(crate) file: Option<FileSpec>,
-    pub(crate) command: Result<Helper, Finding>,
+    pub file: Option<FileSpec>,
+    pub command: Result<Helper, Finding>,
 }
 
 impl TpmKey {
@@ -51,7 +51,7 @@ impl TpmKey {
     }
 
     /// Whether its certificate has the issuer and the common name of `earlier`'s.
-    pub(crate) fn renews(&self, earlier: &Self) -> bool {
+    pub fn renews(&self, earlier: &Self) -> bool {
         let names = |key: &Self| {
             let leaf = key.certificate.as_ref().ok()?;
             let (_, parsed) = x509_parser::parse_x509_certificate(&leaf.der).ok()?;
@@ -61,7 +61,7 @@ impl TpmKey {
     }
 
     /// All that can be told without the key.
-    pub(crate) fn findings(
+    pub fn findings(
         &self,
         spec: &Spec,
         known: &Settings,

@@ -6,7 +6,6 @@ use crate::bottlerocket::settings::Settings;
 
 /// The actions of one pass do not depend on each other: one that fails does not stop the next.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Action {
     /// Writes at paths that users chose. All are staged before any is renamed.
     Write(Vec<(HostPath, FileData)>),
@@ -18,9 +17,7 @@ pub enum Action {
     Save(HostPath, FileData),
     /// One private transaction, committed and applied.
     Commit(Settings),
-    /// Runs the applier again for this key.
-    Reapply(&'static str),
-    /// The same, for several.
+    /// Runs the applier again for these keys.
     Apply(Vec<String>),
     /// Unlinks these keys' files in the datastore, in this order. Nothing is applied.
     Unset(Vec<String>),
@@ -31,4 +28,10 @@ pub enum Action {
     DropTransactions,
     /// Appends the host's journal to this file, without the lines that hold settings, and empties it.
     ScrubJournal(HostPath),
+}
+
+impl Action {
+    pub fn apply(key: &str) -> Self {
+        Self::Apply(vec![key.into()])
+    }
 }

@@ -38,7 +38,7 @@ pub fn pending() -> Finding {
 fn await_apply(pass: &mut Pass, key: &'static str, routine: bool) {
     let waited = pass.wait(Awaited::Apply(key));
     if waited.due {
-        pass.act(Action::Reapply(key));
+        pass.act(Action::apply(key));
     }
     pass.plan.settling = true;
     if waited.overdue || !routine {
@@ -53,7 +53,7 @@ fn await_kubelet_apply(pass: &mut Pass, routine: bool) {
         return pass.does_not_stay(KUBELET_FILES, next);
     }
     await_apply(pass, NODE_NAME, routine);
-    if pass.plan.actions.contains(&Action::Reapply(NODE_NAME)) {
+    if pass.plan.actions.contains(&Action::apply(NODE_NAME)) {
         // If the files are as old as at the last repeat, that one was lost and restarted nothing.
         let rendered_at = kubelet::rendered_at(pass.host);
         if std::mem::replace(&mut pass.memory.repeated_render, rendered_at) != rendered_at {
@@ -150,7 +150,7 @@ pub fn confirm_control(pass: &mut Pass) {
         // A repeat would cut short the pull of its image.
         let waited = pass.wait(Awaited::ControlToStart);
         if waited.due && waited.duration >= PULL_PATIENCE {
-            pass.act(Action::Reapply(CONTROL_ENABLED));
+            pass.act(Action::apply(CONTROL_ENABLED));
         }
     }
 }

@@ -131,9 +131,7 @@ fn pair_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Opti
             }
         });
     }
-    if !pass.memory.makes_checks {
-        return None;
-    }
+
     let on_trial = |cause: String, remedy: &str| Some(Code::PairOnTrial.at(&place, cause, remedy));
     let trial = session::keep(pass, request, Need::Trial);
     let needs_verdict = works || session::has_refused_certificate(pass, &request.pair.leaf);

@@ -85,6 +85,6 @@ fn restart_kubelet(pass: &mut Pass) {
     if kubelets.iter().any(|kubelet| old.contains(&kubelet.id))
         && (pass.wait(Awaited::KubeletToLoseToken).due || is_first)
     {
-        pass.act(Action::Reapply(NODE_NAME));
+        pass.act(Action::apply(NODE_NAME));
     }
 }

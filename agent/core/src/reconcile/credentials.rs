@@ -79,7 +79,6 @@ fn examine_pair(pass: &mut Pass, certified: &Certified, supply: &mut Supply) {
     );
     (supply.keys, supply.failure) = (standing.keys, standing.failure);
     match standing.verdict {
-        _ if !pass.memory.makes_checks => {}
         Verdict::Granted => {}
         Verdict::Refused(finding) => pass.plan.health.worsen(State::Degraded, finding),
         Verdict::Unanswered(_) if uses_keys || !standing.keeps_failing => {}

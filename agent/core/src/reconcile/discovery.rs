@@ -155,7 +155,7 @@ pub fn find(pass: &mut Pass, keys: Option<&Issued>) -> Result<Settings, Finding>
 /// The daily lookup of a node that has joined. It never holds up other work.
 pub fn look_up_again(pass: &mut Pass, keys: Option<&Issued>) {
     let is_awaited = is_needed(pass) && pass.memory.cluster.value.is_none();
-    if !pass.memory.makes_checks || is_awaited {
+    if is_awaited {
         return;
     }
     let pace = match pass.memory.cluster.failure {
@@ -241,7 +241,7 @@ fn follow(pass: &mut Pass, described: &Described) -> Settings {
     pass.memory.authorities.refresh(&mut known);
     // A name of the operator's own may lead to the cluster, through a proxy with a CA of its own.
     let is_direct = is_left_out(pass, API_SERVER) || described.is_reached_directly(&known);
-    if pass.memory.makes_checks && is_direct {
+    if is_direct {
         for finding in described.differences(&known) {
             pass.report(finding);
         }

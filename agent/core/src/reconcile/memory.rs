@@ -24,16 +24,14 @@ pub struct Memory {
     pub record: Record,
     /// This does too, in a file of its own.
     pub authorities: Authorities,
-    /// Whether to check what already works: the pair, its helper's command, and the cluster's CA.
-    pub makes_checks: bool,
+
     /// Whether the agent reports on its Node, and so needs keys of its own.
     pub reports: bool,
     /// `state.json` was lost, so an append that shows in its file counts as done.
     pub has_lost_state: bool,
     /// An update may yet be rolled back.
     pub is_on_trial: bool,
-    /// The fleet file sets `kubernetes.node-ip`.
-    pub fleet_gives_address: bool,
+
     /// The node's address, and since when the machine has not had it.
     pub(super) missing_address: Option<(IpAddr, Duration)>,
     pub renewing: Renewing,
@@ -141,11 +139,6 @@ impl Memory {
             }
             _ => {}
         }
-    }
-
-    /// Without checks, a pass asks for one session at most.
-    pub fn session_subject(&self) -> Option<Subject> {
-        self.sessions.keys().next().cloned().map(Subject::Session)
     }
 
     pub fn saving_before(&self, action: &Action, stored: &Stored) -> Saving {

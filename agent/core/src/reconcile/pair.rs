@@ -29,9 +29,7 @@ pub fn inspect(pass: &mut Pass, certified: &Certified, pair: &Pair, name: &str) 
     let findings = [
         pair.warnings(name, &place),
         certified.setup.warnings(name),
-        certified
-            .setup
-            .faults(name, pass.os.has_shell() && pass.memory.makes_checks),
+        certified.setup.faults(name, pass.os.has_shell()),
     ];
     let of_time = [
         pair.expiring(now, &place),

@@ -69,19 +69,15 @@ pub fn keep(pass: &mut Pass, request: &SessionRequest, need: Need) -> Standing {
         warn_if_short(pass, keys);
     }
     let due = if need == Need::Keys && !is_fresh {
-        Some(session.remote.due(URGENT.first, URGENT))
+        session.remote.due(URGENT.first, URGENT)
     } else {
         let is_awaited = need == Need::Trial || session.refusal.is_some();
         let (life, pace) = between_checks(pass, keys.as_ref());
         let pace = if is_awaited { URGENT } else { pace };
-        pass.memory
-            .makes_checks
-            .then(|| session.remote.due(life, pace))
+        session.remote.due(life, pace)
     };
-    session.keeps_keys = is_fresh && pass.memory.makes_checks;
-    if let Some(due) = due {
-        pass.call(due, Call::CreateSession(request.clone().into()));
-    }
+    session.keeps_keys = is_fresh;
+    pass.call(due, Call::CreateSession(request.clone().into()));
 
     let failure = session.remote.finding();
     let verdict = match (session.refusal.clone(), failure.clone()) {

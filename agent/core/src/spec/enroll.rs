@@ -8,7 +8,7 @@ use crate::secret::Secret;
 const FILE: &str = "pki/enrolled.pem";
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Enroll {
+pub struct Enroll {
     pub vault: Vault,
     /// It buys the first login certificate.
     pub token: Option<Secret>,
@@ -16,15 +16,14 @@ pub(crate) struct Enroll {
 
 /// A Vault server, and the paths at which it serves nodes.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Vault {
     /// With no `/` at its end.
     pub url: String,
     /// In PEM. Without it, the server is trusted as any other is.
-    pub(crate) authorities: Option<String>,
-    pub(crate) namespace: Option<String>,
-    pub(crate) auth_mount: String,
-    pub(crate) role: String,
+    pub authorities: Option<String>,
+    pub namespace: Option<String>,
+    pub auth_mount: String,
+    pub role: String,
     /// Signs the certificate that AWS sees.
     pub sign_path: String,
     /// Signs the longer-lived one with which a node logs in to renew.
@@ -33,7 +32,7 @@ pub struct Vault {
 
 impl Vault {
     /// By their keys under `vault`.
-    pub(crate) fn paths(&self) -> impl Iterator<Item = (&'static str, &str)> {
+    pub fn paths(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let always = [
             ("authMount", &self.auth_mount),
             ("role", &self.role),
@@ -47,7 +46,7 @@ impl Vault {
             .map(|(key, text)| (key, &**text))
     }
 
-    pub(crate) fn at(url: String) -> Self {
+    pub fn at(url: String) -> Self {
         Self {
             url,
             authorities: None,
@@ -61,7 +60,7 @@ impl Vault {
 }
 
 impl PairPaths {
-    pub(crate) fn enrolled(container: &str) -> Self {
+    pub fn enrolled(container: &str) -> Self {
         let file = HostPath::of_container(container).join(FILE);
         Self {
             certificate: file.clone(),
@@ -69,7 +68,7 @@ impl PairPaths {
         }
     }
 
-    pub(crate) fn are_enrolled(&self) -> bool {
+    pub fn are_enrolled(&self) -> bool {
         let container = self
             .key
             .as_str()
@@ -81,9 +80,7 @@ impl PairPaths {
 
 impl Spec {
     /// Whether the agent makes the pair itself.
-    pub(crate) fn enrolls(&self) -> bool {
-        self.role
-            .as_ref()
-            .is_some_and(|role| role.paths.are_enrolled())
+    pub fn enrolls(&self) -> bool {
+        self.options.enroll.is_some()
     }
 }

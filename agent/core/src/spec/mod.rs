@@ -3,13 +3,13 @@
 pub mod activation;
 mod enroll;
 
-pub(crate) use enroll::Enroll;
-pub use enroll::Vault;
+pub use enroll::{Enroll, Vault};
 
 use crate::bottlerocket::host::FileData;
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::Settings;
 use crate::pki::Pair;
+use crate::secret::Secret;
 use crate::spec::activation::Activation;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, time::Duration};
@@ -49,26 +49,12 @@ pub struct Role {
     pub paths: PairPaths,
 }
 
+/// The keys under `agent` and `fleet` in user-data.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Options {
     pub pod_identity: bool,
     pub restart_control: bool,
     pub metrics_file: Option<HostPath>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            pod_identity: false,
-            restart_control: true,
-            metrics_file: None,
-        }
-    }
-}
-
-/// The options that came after release 0.1.0, whose users build [`Options`] field by field.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct LaterOptions {
     pub report: bool,
     pub updates: bool,
     pub update_timeout: Duration,
@@ -81,9 +67,19 @@ pub(crate) struct LaterOptions {
     pub held_settings: BTreeSet<String>,
 }
 
-impl Default for LaterOptions {
+impl Options {
+    /// The token that buys a node its first login certificate.
+    pub fn token(&self) -> Option<&Secret> {
+        self.enroll.as_ref()?.token.as_ref()
+    }
+}
+
+impl Default for Options {
     fn default() -> Self {
         Self {
+            pod_identity: false,
+            restart_control: true,
+            metrics_file: None,
             report: true,
             updates: false,
             update_timeout: Duration::from_mins(5),

@@ -9,8 +9,8 @@ use crate::cluster::DISCOVERED;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
     /// The outline's name for what changes.
-    pub(crate) item: String,
-    pub(crate) is_removal: bool,
+    pub item: String,
+    pub is_removal: bool,
     pub way: Way,
     /// In the fleet file's words, with what it restarts and what cannot be undone.
     pub text: String,
@@ -108,7 +108,7 @@ impl Change {
         Self::of_node(wording::taint(taint, is_added))
     }
 
-    pub(crate) fn of_node(text: String) -> Self {
+    pub fn of_node(text: String) -> Self {
         Self {
             item: String::new(),
             is_removal: false,

@@ -6,16 +6,16 @@
 
 mod changes;
 mod difference;
-pub(crate) mod journal;
-pub(crate) mod keys;
+pub mod journal;
+pub mod keys;
 mod offer;
 mod outline;
 mod outliner;
-pub(crate) mod proposal;
+pub mod proposal;
 mod wording;
 
 pub use changes::{Change, changes};
 pub use difference::Way;
 pub use offer::{Terms, Update};
 pub use outline::Outline;
-pub(crate) use outliner::{Source, certificate_item};
+pub use outliner::{Source, certificate_item};

@@ -21,17 +21,16 @@ pub struct Update {
 
 /// Which Node an update is for, and what the operator has allowed.
 #[derive(Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Terms {
-    pub(crate) node_uid: String,
+    pub node_uid: String,
     /// The Node is Ready, and so must be after the update.
     pub is_ready: bool,
     pub allows_unguarded: bool,
-    pub(crate) expires_at: Timestamp,
+    pub expires_at: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Offer {
+pub struct Offer {
     #[serde(flatten)]
     pub terms: Terms,
     /// Makes each offer's hash its own, and useless for testing a guess at a secret.

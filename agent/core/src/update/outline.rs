@@ -29,7 +29,7 @@ pub const DIGEST: &str = " sha256:";
 #[serde(default)]
 pub struct Outline {
     /// What the fleet file or user-data asks for, as far as it may be shown.
-    pub(crate) given: BTreeMap<String, String>,
+    pub given: BTreeMap<String, String>,
     /// The host's other settings, such as the OS's defaults.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) other: BTreeMap<String, String>,
@@ -39,10 +39,10 @@ pub struct Outline {
     pub(super) seals: BTreeMap<String, String>,
     /// Only in the outline of a node that has seen its cluster's CA change.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) rotation: Option<Rotation>,
+    pub rotation: Option<Rotation>,
     /// When the certificate starts and ends. A node tells that in its report, of the one in use.
     #[serde(skip)]
-    pub(crate) certificate_life: Option<(Timestamp, Timestamp)>,
+    pub certificate_life: Option<(Timestamp, Timestamp)>,
 }
 
 impl Outline {
@@ -52,7 +52,7 @@ impl Outline {
             .filter(|outline| outline.given.contains_key(PROVIDER))
     }
 
-    pub(crate) fn text(&self) -> String {
+    pub fn text(&self) -> String {
         let mut json = serde_json::to_value(self).unwrap_or_default();
         json["format"] = stored::FORMAT.into();
         json.to_string()
@@ -86,7 +86,7 @@ impl Outline {
     }
 
     /// Those that say where the node enrolls.
-    pub(crate) fn enrollment(&self) -> Vec<(&String, &String)> {
+    pub fn enrollment(&self) -> Vec<(&String, &String)> {
         self.given
             .iter()
             .filter(|(item, _)| item.starts_with(ENROLL))
@@ -94,13 +94,13 @@ impl Outline {
     }
 
     /// `tried` is the fingerprint of the last token that the node has sent. A token is random, and that one is spent.
-    pub(crate) fn ask_for_token(&mut self, tried: Option<&str>) {
+    pub fn ask_for_token(&mut self, tried: Option<&str>) {
         self.other
             .insert(TOKEN.into(), tried.unwrap_or_default().into());
     }
 
     /// What [`Self::ask_for_token`] was given, if the node asks for one.
-    pub(crate) fn tried_token(&self) -> Option<&str> {
+    pub fn tried_token(&self) -> Option<&str> {
         self.get(TOKEN)
     }
 
@@ -112,7 +112,7 @@ impl Outline {
         self.get(UPDATE_TIMEOUT)?.parse().ok()
     }
 
-    pub(crate) fn provider(&self) -> Provider {
+    pub fn provider(&self) -> Provider {
         match self.get(PROVIDER) {
             Some("ssm") => Provider::Ssm,
             _ => Provider::RolesAnywhere,

@@ -14,7 +14,7 @@ use crate::bottlerocket::settings::{
 use crate::document::toml;
 use crate::pki::Certificate;
 use crate::secret::fingerprint;
-use crate::spec::{Enroll, LaterOptions, Provider, Spec, Vault};
+use crate::spec::{Enroll, Provider, Spec, Vault};
 use crate::text;
 use aws_lc_rs::hmac;
 use jiff::SignedDuration;
@@ -26,7 +26,7 @@ const LONGEST_VALUE: usize = 300;
 pub struct Source<'a> {
     pub settings: &'a Settings,
     pub spec: &'a Spec,
-    pub options: &'a LaterOptions,
+
     /// The name of the agent's host container.
     pub container: &'a str,
     pub variant: Option<&'a str>,
@@ -39,18 +39,18 @@ struct Outliner {
 }
 
 impl Outline {
-    pub(crate) fn of_file(source: &Source) -> Self {
+    pub fn of_file(source: &Source) -> Self {
         Outliner::outline(source, |_| true)
     }
 
-    pub(crate) fn of_host(source: &Source, has_valid_user_data: bool) -> Self {
+    pub fn of_host(source: &Source, has_valid_user_data: bool) -> Self {
         let mapped = source.spec.settings.clone().unwrap_or_default();
         let is_given = |key: &str| {
             // The OS has no default for these, so they show even if they were set by hand.
             let is_never_default =
                 key.starts_with("pki.") || (keys::can_stop_pulls(key) && !key.starts_with("dns."));
             is_never_default
-                || source.options.fleet_settings.contains(key)
+                || source.spec.options.fleet_settings.contains(key)
                 || mapped.get(key).is_some()
         };
         let mut outline = Outliner::outline(source, is_given);
@@ -102,7 +102,7 @@ impl Outliner {
                 items.insert(name, shown);
             }
         }
-        outliner.user_data(source, &known);
+        outliner.user_data(source.spec, &known);
         outliner
             .outline
             .given
@@ -153,7 +153,7 @@ impl Outliner {
             }
             // Only what is shown can be held back for a new machine, and the Node shows these anyway.
             _ if keys::needs_new_machine(key) => text,
-            _ if !is_public(key, value) || source.options.secret_settings.contains(key) => {
+            _ if !is_public(key, value) || source.spec.options.secret_settings.contains(key) => {
                 self.seal(key, text.as_bytes());
                 let host = text.rsplit_once('@').filter(|_| key == PROXY);
                 host.map_or(String::new(), |(_, host)| {
@@ -167,7 +167,8 @@ impl Outliner {
         Some((key.into(), shown))
     }
 
-    fn user_data(&mut self, Source { spec, options, .. }: &Source, known: &Settings) {
+    fn user_data(&mut self, spec: &Spec, known: &Settings) {
+        let options = &spec.options;
         let provider = match spec.provider {
             Provider::Ssm => "ssm",
             Provider::RolesAnywhere => "iamRolesAnywhere",
@@ -188,7 +189,7 @@ impl Outliner {
             (UPDATE_TIMEOUT.into(), format!("{timeout:#}")),
         ];
         let metrics_file = spec.options.metrics_file.iter();
-        items.extend(metrics_file.map(|path| ("agent.metrics_file".into(), path.to_string())));
+        items.extend(metrics_file.map(|path| ("agent.metrics_file".into(), path.as_str().into())));
         items.extend(
             spec.pair
                 .iter()

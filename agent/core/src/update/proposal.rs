@@ -12,7 +12,7 @@ use crate::bottlerocket::settings::{
     segments,
 };
 use crate::bottlerocket::variant::Build;
-use crate::check::{self, Options, Target};
+use crate::check::{self, Target};
 use crate::cluster::Authorities;
 use crate::document::yaml;
 use crate::finding::{Code, Finding, Findings, Severity};
@@ -20,7 +20,7 @@ use crate::health::Health;
 use crate::names::is_container_name;
 use crate::provider::roles_anywhere::Setup;
 use crate::secret::Secret;
-use crate::spec::{FileSpec, LaterOptions, Spec, activation};
+use crate::spec::{FileSpec, Spec, activation};
 use crate::status::State;
 use crate::text::to_base64;
 use crate::userdata::{self, Context};
@@ -39,7 +39,7 @@ pub struct Present<'a> {
     pub seen: &'a Observed<'a>,
     pub container: &'a str,
     pub spec: &'a Spec,
-    pub options: &'a LaterOptions,
+
     pub authorities: &'a Authorities,
     /// The copy of user-data that the agent runs on, while the current one is invalid.
     pub last_valid: Option<&'a Secret<Vec<u8>>>,
@@ -97,32 +97,18 @@ pub fn consider(
         now: present.now,
         in_use: false,
     };
-    let (read, options) =
-        userdata::read_update(update.user_data.as_bytes(), &context, is_new_image);
+    let read = userdata::read_update(update.user_data.as_bytes(), &context, is_new_image);
     let spec = read.spec.ok_or_else(|| listed(&read.findings.errors))?;
     let spec = present.authorities.refreshed(spec);
     let mut touched = identity::common(&spec, &merged, None).differing_from(live);
     touched.overlay(&changes);
-    let as_it_is = Spec {
-        activation: None,
-        ..present.authorities.refreshed(present.spec.clone())
-    };
-    let has_token = options
-        .enroll
-        .as_ref()
-        .is_some_and(|its| its.token.is_some());
-    let mut own_options = present.options.clone();
-    // Like an activation, a token is left out once it has served.
-    own_options
-        .enroll
-        .iter_mut()
-        .for_each(|its| its.token = None);
-    if touched.is_empty()
-        && !is_new_image
-        && present.last_valid.is_none()
-        && spec == as_it_is
-        && options == own_options
-    {
+    let mut as_it_is = present.authorities.refreshed(present.spec.clone());
+    // An activation and a token are left out once they have served.
+    as_it_is.activation = None;
+    if let Some(enroll) = &mut as_it_is.options.enroll {
+        enroll.token = None;
+    }
+    if touched.is_empty() && !is_new_image && present.last_valid.is_none() && spec == as_it_is {
         return Ok(None);
     }
     // The change could complete during the trial, and a roll-back would then undo half of it.
@@ -160,10 +146,10 @@ pub fn consider(
         &container_key(container, "user-data"),
         present.last_valid.map(|bytes| to_base64(bytes.expose())),
     );
-    let proves_enrollment = has_token || options.enroll != own_options.enroll;
+    let proves_enrollment = spec.options.enroll != as_it_is.options.enroll;
     let trial = Trial {
         offer: hash.into(),
-        timeout: options.update_timeout,
+        timeout: spec.options.update_timeout,
         was_ready: terms.is_ready,
         earlier_errors: excused_errors(&spec, proves_enrollment, present),
         after: after.to_nested().into_exposed(),
@@ -210,7 +196,7 @@ fn excused_errors(spec: &Spec, proves_enrollment: bool, present: &Present) -> BT
         .iter()
         .chain(hidden)
         .filter(is_excused)
-        .map(|its| its.code.into())
+        .map(|its| its.code.name().into())
         .collect()
 }
 
@@ -299,19 +285,17 @@ fn check_identity(spec: &Spec, touched: &Settings, present: &Present) -> Result<
 /// What `hybridctl check` would say. An error that the node has already does not stand in the way of its cure.
 fn check_whole(merged: &Settings, spec: &Spec, present: &Present) -> Result<(), String> {
     let Build { version, variant } = Build::of(present.seen.os);
-    let target = Target::new(
-        Options {
-            os_version: version,
-            allow_unknown: true,
-            now: present.now,
-        },
+    let target = Target {
+        os_version: version,
         variant,
-    );
+        allow_unknown: true,
+        now: present.now,
+    };
     let errors = |settings: &Settings, spec: &Spec| {
         let mut settings = spec.over(settings);
         settings
             .retain(|key| container_of(key).is_none_or(|name| !name.ends_with(keys::GUARD_SUFFIX)));
-        check::settings_for(&settings, Some(spec.clone()), &target)
+        check::settings(&settings, Some(spec.clone()), &target)
             .findings
             .errors
     };

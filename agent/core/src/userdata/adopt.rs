@@ -1,9 +1,9 @@
 //! Which user-data a node runs on: the current one if it is valid, else the last that was.
 
-use super::{Checked, Context, read_whole};
+use super::{Checked, Context, read};
 use crate::finding::{Code, Finding, Findings};
 use crate::secret::Secret;
-use crate::spec::{LaterOptions, Spec};
+use crate::spec::Spec;
 
 pub struct Sources {
     /// Empty if none was ever set.
@@ -20,52 +20,41 @@ pub struct Adopted {
 
 impl Sources {
     pub fn adopt(&self, context: Context) -> Adopted {
-        self.adopt_whole(context).0
-    }
-
-    pub(crate) fn adopt_whole(&self, context: Context) -> (Adopted, LaterOptions) {
         let in_use = self.current.as_ref().ok() == self.last_valid.as_ref();
-        let (Checked { spec, mut findings }, options) = match &self.current {
-            Ok(bytes) => read_whole(bytes.expose(), &Context { in_use, ..context }),
-            Err(finding) => (Checked::refused(finding.clone()), LaterOptions::default()),
+        let Checked {
+            mut spec,
+            mut findings,
+        } = match &self.current {
+            Ok(bytes) => read(bytes.expose(), &Context { in_use, ..context }),
+            Err(finding) => Checked::refused(finding.clone()),
         };
-        if spec.is_some() {
-            let to_keep = self.current.clone().ok().filter(|_| !in_use);
-            return (
-                Adopted {
-                    spec,
-                    findings,
-                    to_keep,
+        let to_keep = self
+            .current
+            .clone()
+            .ok()
+            .filter(|_| spec.is_some() && !in_use);
+        if let (None, Some(earlier)) = (&spec, &self.last_valid) {
+            spec = read(
+                earlier.expose(),
+                &Context {
+                    in_use: true,
+                    ..context
                 },
-                options,
-            );
+            )
+            .spec;
+            if spec.is_some() {
+                findings.warn(Code::UsingLastValid.at(
+                    context.origin,
+                    "it is invalid, so the agent carries on with the last valid copy",
+                    "set corrected user-data",
+                ));
+            }
         }
-        let context = Context {
-            in_use: true,
-            ..context
-        };
-        let earlier = self
-            .last_valid
-            .as_ref()
-            .map(|old| read_whole(old.expose(), &context));
-        let (spec, options) = earlier.map_or((None, options), |(checked, options)| {
-            (checked.spec, options)
-        });
-        if spec.is_some() {
-            findings.warn(Code::UsingLastValid.at(
-                context.origin,
-                "it is invalid, so the agent carries on with the last valid copy",
-                "set corrected user-data",
-            ));
+        Adopted {
+            spec,
+            findings,
+            to_keep,
         }
-        (
-            Adopted {
-                spec,
-                findings,
-                to_keep: None,
-            },
-            options,
-        )
     }
 }
 

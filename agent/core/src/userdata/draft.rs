@@ -6,7 +6,7 @@ use crate::document::layers::Unpacker;
 use crate::document::tree::{Element, Place};
 use crate::document::yaml::Allowance;
 use crate::finding::{Code, Findings};
-use crate::spec::{LaterOptions, Provider, Spec};
+use crate::spec::{Provider, Spec};
 use std::collections::BTreeMap;
 
 /// The `spec` of every NodeConfig so far, merged, by dotted name.
@@ -18,7 +18,7 @@ pub struct Fields {
 #[derive(Default)]
 pub struct Draft {
     pub spec: Spec,
-    pub later_options: LaterOptions,
+
     /// Each key that an earlier agent refuses, with the first release that knows it.
     pub later_keys: Vec<(Place, Version)>,
     pub enroll_place: Option<Place>,

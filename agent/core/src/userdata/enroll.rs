@@ -106,13 +106,7 @@ pub fn settle(place: &Place, draft: &mut Draft, context: &Context) {
         role.paths = PairPaths::enrolled(context.container);
     }
     // A running node that has enrolled needs none.
-    if context.host.is_none()
-        && draft
-            .later_options
-            .enroll
-            .as_ref()
-            .is_some_and(|its| its.token.is_none())
-    {
+    if context.host.is_none() && draft.spec.enrolls() && draft.spec.options.token().is_none() {
         let cause = "there is no token here, so only a node that has enrolled already can work";
         draft
             .findings

@@ -44,7 +44,7 @@ impl Draft {
             node_config::read(&fields, &mut self, context);
         }
         if let Some(mapped) = &mut self.spec.settings {
-            mapped.retain(|key| !self.later_options.held_settings.contains(key));
+            mapped.retain(|key| !self.spec.options.held_settings.contains(key));
         }
         match self.spec.provider {
             Provider::RolesAnywhere => pair::take(&mut self, context),

@@ -16,7 +16,7 @@ mod script;
 mod write_files;
 
 pub use adopt::{Adopted, Sources};
-pub(crate) use enroll::read as read_enroll;
+pub use enroll::read as read_enroll;
 pub use node_config::{API_VERSION, DEFAULT_PAIR_PATHS};
 
 use crate::bottlerocket::host::{HostView, Version};
@@ -25,7 +25,7 @@ use crate::document::layers;
 use crate::document::tree::Element;
 use crate::document::yaml;
 use crate::finding::{Code, Finding, Findings};
-use crate::spec::{LaterOptions, Spec};
+use crate::spec::Spec;
 use crate::text;
 use draft::Draft;
 use jiff::Timestamp;
@@ -66,47 +66,29 @@ impl Checked {
 }
 
 pub fn read(bytes: &[u8], context: &Context) -> Checked {
-    read_whole(bytes, context).0
-}
-
-pub(crate) fn read_whole(bytes: &[u8], context: &Context) -> (Checked, LaterOptions) {
     read_update(bytes, context, false)
 }
 
 /// With `allows_unknown`, keys that this release does not know are left to the one that will read it.
-pub(crate) fn read_update(
-    bytes: &[u8],
-    context: &Context,
-    allows_unknown: bool,
-) -> (Checked, LaterOptions) {
+pub fn read_update(bytes: &[u8], context: &Context, allows_unknown: bool) -> Checked {
     if let Err(finding) = layers::check_size(bytes, context.origin) {
-        return (Checked::refused(finding), LaterOptions::default());
+        return Checked::refused(finding);
     }
     let mut draft = Draft {
         allows_unknown,
         ..Draft::default()
     };
     gather(bytes, context.origin, 0, &mut draft);
-    let options = draft.later_options.clone();
-    (draft.finish(context), options)
+    draft.finish(context)
 }
 
 /// For documents that were parsed as part of another file, and keep their places in it.
-/// Kept for callers of an earlier release.
 pub fn read_documents(documents: &[Element], context: &Context) -> Checked {
-    read_documents_whole(documents, context).0
-}
-
-pub(crate) fn read_documents_whole(
-    documents: &[Element],
-    context: &Context,
-) -> (Checked, LaterOptions) {
     let mut draft = Draft::default();
-    documents
-        .iter()
-        .for_each(|document| gather_document(document, &mut draft));
-    let options = draft.later_options.clone();
-    (draft.finish(context), options)
+    for document in documents {
+        gather_document(document, &mut draft);
+    }
+    draft.finish(context)
 }
 
 /// `depth` counts the MIME archives around `bytes`.
@@ -165,7 +147,7 @@ fn gather_document(document: &Element, draft: &mut Draft) {
 }
 
 /// What other systems boot from, if that is what this text starts as.
-pub(crate) fn kind_of(text: &str) -> Option<&'static str> {
+pub fn kind_of(text: &str) -> Option<&'static str> {
     let text = text.trim_start();
     if mime::is_archive(text.as_bytes()) {
         Some("a MIME archive")

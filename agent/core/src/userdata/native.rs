@@ -104,7 +104,7 @@ pub fn read(document: &Element, draft: &mut Draft) {
 
 /// Only `hybridctl` writes these.
 fn read_fleet_lists(given: &Element, draft: &mut Draft) {
-    let (options, findings) = (&mut draft.later_options, &mut draft.findings);
+    let (options, findings) = (&mut draft.spec.options, &mut draft.findings);
     given.allow_keys(&["settings", "secret", "held"], findings);
     for (name, keys) in [
         ("settings", &mut options.fleet_settings),
@@ -126,8 +126,8 @@ fn read_options(given: &Element, draft: &mut Draft) {
         .extend(LATER_OPTIONS.into_iter().filter_map(later));
     for (key, option) in [
         ("pod_identity", &mut options.pod_identity),
-        ("report", &mut draft.later_options.report),
-        ("updates", &mut draft.later_options.updates),
+        ("report", &mut options.report),
+        ("updates", &mut options.updates),
         ("restart_control", &mut options.restart_control),
         ("ignore_unsupported", &mut draft.ignore_unsupported),
     ] {
@@ -136,19 +136,19 @@ fn read_options(given: &Element, draft: &mut Draft) {
     if let Some(element) = given.get("metrics_file") {
         options.metrics_file = findings.keep(HostPath::writable_at(element));
     }
-    let later = &mut draft.later_options;
+
     if let Some(element) = given.get("update_timeout") {
         let timeout = element.parsed("a time from 10s to 20m, such as 5m", |text| {
             let time = Duration::try_from(text.parse::<SignedDuration>().ok()?).ok()?;
             UPDATE_TIMEOUTS.contains(&time).then_some(time)
         });
-        later.update_timeout = findings.keep(timeout).unwrap_or(later.update_timeout);
+        options.update_timeout = findings.keep(timeout).unwrap_or(options.update_timeout);
     }
     if let Some(element) = given.get("enroll") {
-        later.enroll = super::enroll::read(element, findings);
+        options.enroll = super::enroll::read(element, findings);
         draft.enroll_place = Some(element.place.clone());
     }
-    if later.updates && !later.report {
+    if options.updates && !options.report {
         let cause = "an update reaches a node through its Node, which `report: false` leaves alone";
         findings.error(Code::BadValue.at(&given.place, cause, "remove `report`, or `updates`"));
     }

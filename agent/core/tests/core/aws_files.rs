@@ -1,4 +1,4 @@
-use hybrid_core::provider::aws_files::{get, set, without_keys};
+use hybrid_core::aws::profile::{get, set, without_keys};
 
 #[test]
 fn an_edit_keeps_comments_other_profiles_and_indentation() {

@@ -2,9 +2,9 @@ use crate::disk::START;
 use crate::input::*;
 use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use hybrid_core::bottlerocket::settings::Settings;
-use hybrid_core::check::Options;
+use hybrid_core::check::Target;
 use hybrid_core::finding::Findings;
-use hybrid_core::provider::pki::{self, Pair};
+use hybrid_core::pki::{self, Pair};
 use hybrid_core::secret::Secret;
 use hybrid_core::userdata::Sources;
 use jiff::{SignedDuration, Timestamp};
@@ -45,7 +45,13 @@ fn pair((certificate, key): &(String, String)) -> Result<Pair, String> {
         (key.as_bytes(), ""),
         &mut findings,
     );
-    pair.ok_or_else(|| format!("{} {}", findings.errors[0].code, findings.errors[0].cause))
+    pair.ok_or_else(|| {
+        format!(
+            "{} {}",
+            findings.errors[0].code.name(),
+            findings.errors[0].cause
+        )
+    })
 }
 
 fn fixture(name: &str) -> String {
@@ -109,7 +115,7 @@ fn validity_includes_both_ends() {
         let now = START + SignedDuration::from_secs(second);
         pair.not_yet_valid(now, "")
             .or(pair.expired(now, ""))
-            .map(|finding| finding.code)
+            .map(|finding| finding.code.name())
     });
     assert_eq!(
         verdicts,
@@ -150,9 +156,9 @@ fn what_aws_would_refuse_is_doubted() {
         Vec::from_iter(
             pair(&issue(0..1, adjust))
                 .unwrap()
-                .doubts(name, "")
+                .warnings(name, "")
                 .iter()
-                .map(|doubt| doubt.code),
+                .map(|doubt| doubt.code.name()),
         )
     };
     assert_eq!(doubts("node-01", |_| {}), [""; 0]);
@@ -247,8 +253,8 @@ fn a_pair_refused_by_a_clock_that_ran_ahead_is_read_again() {
             current: Ok(Secret::new(user_data.into())),
             last_valid: None,
         };
-        let options = Options { now, ..OPTIONS };
-        sources.adopt(options.context("input", &Settings::default()))
+        let target = Target { now, ..TARGET };
+        sources.adopt(target.context("input", &Settings::default()))
     };
     let valid = case("prototype-iamra.yaml");
     let ahead = adopt(&valid, Timestamp::MAX);

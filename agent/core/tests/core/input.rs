@@ -2,13 +2,14 @@
 
 use crate::disk::START;
 use hybrid_core::bottlerocket::settings::Settings;
-use hybrid_core::check::Options;
+use hybrid_core::check::Target;
 use hybrid_core::spec::Spec;
 use hybrid_core::userdata::{self, Checked};
 use std::io::Write;
 
-pub const OPTIONS: Options = Options {
+pub const TARGET: Target = Target {
     os_version: None,
+    variant: None,
     allow_unknown: false,
     now: START,
 };
@@ -25,7 +26,7 @@ pub fn case(name: &str) -> String {
 pub fn read(bytes: impl AsRef<[u8]>) -> Checked {
     userdata::read(
         bytes.as_ref(),
-        &OPTIONS.context("input", &Settings::default()),
+        &TARGET.context("input", &Settings::default()),
     )
 }
 

@@ -1,5 +1,6 @@
 use crate::input::*;
 use hybrid_core::bottlerocket::settings::Settings;
+use hybrid_core::finding::Code;
 use hybrid_core::userdata::kubelet::{Form, ROWS, Row};
 use serde_json::{Value, json};
 
@@ -14,7 +15,7 @@ fn mapped(user_data: String) -> Settings {
 #[test]
 fn the_fixture_of_every_option_reaches_every_setting() {
     let settings = mapped(repository_file("e2e/fixtures/every-option.yaml"));
-    for Row(_, _, form, setting) in ROWS {
+    for Row { form, setting, .. } in ROWS {
         let key = format!("kubernetes.{setting}");
         let is_set = settings.get(&key).is_some() || settings.table(&key).next().is_some();
         assert_eq!(
@@ -29,7 +30,13 @@ fn the_fixture_of_every_option_reaches_every_setting() {
         settings.decoded("kubernetes.server-key").expose(),
         &case("pki/site-node.key")
     );
-    assert_eq!(hybrid_core::advice::on_kubelet(&settings), []);
+    let objections =
+        hybrid_core::bottlerocket::objections::to_values(&settings, Default::default());
+    assert!(
+        !objections
+            .iter()
+            .any(|objection| objection.finding.is(Code::KubeletConflict))
+    );
     assert_eq!(
         settings.get("kubernetes.cpu-manager-policy-options"),
         Some(&json!(["full-pcpus-only"]))
@@ -153,7 +160,12 @@ fn the_docs_list_every_row() {
         "" => String::new(),
         text => format!("`{before}{}`", text.split('|').next().unwrap()),
     };
-    let line = |Row(config, flag, form, setting): &Row| {
+    let line = |Row {
+                    config_key,
+                    flag,
+                    form,
+                    setting,
+                }: &Row| {
         let fixed = if *form == Form::Fixed {
             "fixed at "
         } else {
@@ -161,12 +173,14 @@ fn the_docs_list_every_row() {
         };
         format!(
             "| {} | {} | {fixed}{} |\n",
-            code("", config),
+            code("", config_key),
             code("--", flag),
             code("", setting)
         )
     };
-    let table: String = ROWS.iter().map(line).collect();
+    // The page only mentions those that change nothing, which come last.
+    let listed = ROWS.iter().take_while(|row| row.config_key != "failSwapOn");
+    let table: String = listed.map(line).collect();
     assert!(
         repository_file("docs/user-data.md").contains(&format!("|---|\n{table}\n")),
         "\n{table}"

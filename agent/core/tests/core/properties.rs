@@ -63,7 +63,7 @@ fn no_input_panics_and_no_finding_shows_a_secret() {
         let sample = rng.choice(&samples).unwrap().clone();
         let report = format!(
             "{:?}",
-            check::file(&mutate(&mut rng, sample.into()), "input", &OPTIONS)
+            check::file(&mutate(&mut rng, sample.into()), "input", &TARGET)
         );
         let shows = |secret: &&[u8]| report.contains(str::from_utf8(secret).unwrap());
         assert!(!secrets.iter().any(shows), "seed {seed}: {report}");

@@ -41,7 +41,9 @@ fn a_line_that_does_something_is_never_passed_over() {
 fn a_command_behind_set_is_said_not_to_run() {
     let warns = |line: &str| {
         let warnings = read(format!("{line}\n{COMMAND}\n")).findings.warnings;
-        warnings.iter().any(|its| its.code == "no-effect")
+        warnings
+            .iter()
+            .any(|its| its.is(hybrid_core::finding::Code::NoEffect))
     };
     assert!(warns("set -e; mount /a") && !warns("set -e # a; b"));
 }

@@ -42,8 +42,8 @@ fn the_recorded_requests_are_reproduced() {
             session_name: text("roleSessionName"),
             duration_seconds: input["durationSeconds"].as_u64().unwrap() as u32,
         };
-        let endpoint =
-            text("endpoint").unwrap_or(Service::RolesAnywhere.default_url(&request.region));
+        let endpoint = text("endpoint")
+            .unwrap_or(Endpoints::default().url(Service::RolesAnywhere, &request.region));
         let extra = serde_json::from_value(input["extraSignedHeaders"].clone()).unwrap();
         let signed = request
             .sign(&endpoint, text("time").unwrap().parse().unwrap(), extra)
@@ -94,7 +94,7 @@ fn every_partition_has_its_domain() {
         ("eu-isoe-west-1", "cloud.adc-e.uk"),
     ] {
         assert_eq!(
-            Service::RolesAnywhere.default_url(region),
+            Endpoints::default().url(Service::RolesAnywhere, region),
             format!("https://rolesanywhere.{region}.{domain}")
         );
     }

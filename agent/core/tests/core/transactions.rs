@@ -99,7 +99,7 @@ fn trouble_that_may_pass_commits_nothing_logs_nothing_and_leaves_nothing() {
         let why = result.unwrap().unwrap_err();
         assert_eq!(
             (why.code, &transaction.committed),
-            (code.name(), &None),
+            (code, &None),
             "{trouble:?}"
         );
         assert!(!format!("{why}{}", transaction.journal).contains("s3cr3t"));
@@ -117,7 +117,7 @@ fn where_pending_files_cannot_be_used_the_secret_is_sent_with_a_warning() {
         let (mut transaction, changes) =
             (FakeTransaction::with(Some(trouble)), every_kind_of_secret());
         let warning = transaction.run(&changes).unwrap().unwrap().unwrap();
-        assert_eq!(warning.code, "secret-logged", "{trouble:?}");
+        assert_eq!(warning.code, Code::SecretLogged, "{trouble:?}");
         assert_eq!(transaction.committed, Some(changes));
     }
 }

@@ -89,9 +89,9 @@ fn shareable(path: &Path, target: &Target) -> anyhow::Result<String> {
         mut findings,
         settings,
         ..
-    } = check::file_for(&bytes, &origin, &target.whole());
+    } = check::file(&bytes, &origin, &target.whole());
     let settings = settings.unwrap_or_default();
-    for key in secrets_in::settings(&settings, &target.options()) {
+    for key in secrets_in::settings(&settings, &target.whole()) {
         let cause = "this holds a secret, and everyone who can read the OVA would have it";
         let remedy =
             "give it to each VM in guestinfo: pools/POOL.toml from `hybridctl render` has none";

@@ -144,7 +144,9 @@ impl<'a> Directory<'a> {
             receipt: Some(Receipt {
                 name: fleet_name.unwrap_or(name).into(),
                 node_name: node.name().into(),
-                enrolls: node.report().is_some_and(|report| report.renewal.is_some()),
+                enrolls: node
+                    .report()
+                    .is_some_and(|report| report.status.renewal.is_some()),
                 is_deregistered: false,
             }),
         }

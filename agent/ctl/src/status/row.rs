@@ -192,7 +192,7 @@ impl Row {
             (update.offer, update.reason) = (inert(&update.offer), inert(&update.reason));
             update
         });
-        self.renewal = report.renewal;
+        self.renewal = status.renewal;
         self.agent_version = Some(inert(&report.version));
         (self.machine, self.reported_at) = (report.machine, Some(report.at));
         (self.credentials_expire_at, self.certificate_expires_at) =

@@ -5,11 +5,8 @@ use crate::net::{Net, get};
 use futures_util::future::{OptionFuture, join_all};
 use hybrid_core::aws::profile::Keys;
 use hybrid_core::aws::{Reply, Request, Service};
-use hybrid_core::bottlerocket::settings::{
-    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, Settings, items,
-};
+use hybrid_core::bottlerocket::settings::{API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, items};
 use hybrid_core::doctor::{Asked, Evidence, Survey, Target};
-use hybrid_core::network::{CallError, Exchange, Obstacle};
 use hybrid_core::secret::Secret;
 use serde_json::json;
 use std::net::SocketAddr;
@@ -25,8 +22,7 @@ struct Gatherer<'a> {
     cluster: Net,
 }
 
-/// Also gives, for each probe, why it ended early.
-pub async fn evidence(survey: &Survey<'_>, host: &Host) -> (Evidence, Vec<Option<Obstacle>>) {
+pub async fn evidence(survey: &Survey<'_>, host: &Host) -> Evidence {
     let aws = Net::new(&survey.known, host, CALL_DEADLINE);
     let cluster = aws.trusting(survey.known.decoded(CLUSTER_CERTIFICATE).expose());
     let gatherer = Gatherer {
@@ -48,13 +44,13 @@ pub async fn evidence(survey: &Survey<'_>, host: &Host) -> (Evidence, Vec<Option
         }
         Target::Cluster => gatherer.cluster.probe(gatherer.cluster_url("/livez")),
     });
-    let (probes, answers) = tokio::join!(join_all(probes), gatherer.as_the_node());
-    let (probes, obstacles) = probes.into_iter().unzip();
-    (Evidence { probes, ..answers }, obstacles)
-}
-
-pub async fn ask_ca(question: Exchange, live: &Settings, host: &Host) -> Result<Reply, CallError> {
-    Net::new(live, host, CALL_DEADLINE).ask_ca(&question).await
+    let vault = async { Some(gatherer.aws.ask_ca(&survey.vault_health()?).await) };
+    let (probes, vault, answers) = tokio::join!(join_all(probes), vault, gatherer.as_the_node());
+    Evidence {
+        probes,
+        vault,
+        ..answers
+    }
 }
 
 impl Gatherer<'_> {

@@ -4,9 +4,7 @@ pub mod after_boot;
 mod gather;
 
 use crate::{api::Api, console, host::Host, host::lock};
-use futures_util::future::OptionFuture;
-use hybrid_core::bottlerocket::settings::Settings;
-use hybrid_core::doctor::{Check, RenewalSurvey, Survey, Verdict, diagnose_with};
+use hybrid_core::doctor::{Check, Survey, Verdict, diagnose};
 use hybrid_core::machine::{Directory, recorded_status};
 use serde::{Deserialize, Serialize};
 use std::{process::ExitCode, time::Duration};
@@ -33,30 +31,17 @@ pub async fn run(host: &Host, container: &str, json: bool) -> anyhow::Result<Exi
         Directory::read(container, host),
     );
     let answers = tokio::try_join!(api.os(), api.settings());
-    let answers = answers.map(|(os, live)| (os, directory.settings_for_user_data(&live)));
     let api = answers
         .as_ref()
         .map(|(os, live)| (os, live))
         .map_err(Clone::clone);
-    let (unknown, now) = (Settings::default(), jiff::Timestamp::now());
-    let (os, live) = api
-        .clone()
-        .map_or((None, &unknown), |(os, live)| (Some(os), live));
-    let adopted = directory.adopt(live, os, host, now);
-    let survey = Survey::new(&adopted, api, host, now).with_agents_changes(&directory);
-    let renewal = RenewalSurvey::new(&directory, live, host, now);
-    let of_ca = OptionFuture::from(
-        renewal
-            .as_ref()
-            .map(|its| gather::ask_ca(its.question(), live, host)),
-    );
-    let ((mut evidence, obstacles), of_ca) = tokio::join!(gather::evidence(&survey, host), of_ca);
+    let now = jiff::Timestamp::now();
+    let survey = Survey::new(&directory, api, host, now);
+    let mut evidence = gather::evidence(&survey, host).await;
     evidence.agent = lock::is_held(host, container).then(|| recorded_status(container, host, now));
-    let mut checks = diagnose_with(&survey, &evidence, &obstacles);
-    if let Some((renewal, answer)) = renewal.zip(of_ca) {
-        renewal.check(answer, evidence.agent.as_ref(), &mut checks);
-    }
-    let report = Report { checks };
+    let report = Report {
+        checks: diagnose(&survey, &evidence),
+    };
     console::print(&if json {
         serde_json::to_string_pretty(&report)?
     } else {

@@ -3,7 +3,6 @@
 use super::{Net, address, get};
 use futures_util::future::select_ok;
 use hybrid_core::aws::{Reply, Service};
-use hybrid_core::finding::Code;
 use hybrid_core::network::{self, Call, CallError, Response};
 
 impl Net {
@@ -39,11 +38,6 @@ impl Net {
                 .map(Response::Vitals),
             Call::AskCa(exchange) => self.ask_ca(exchange).await.map(Response::Ca),
             Call::Rehearse(rehearsal) => self.rehearse(rehearsal).await.map(|()| Response::Reached),
-            _ => Err(CallError::Garbled(Code::Unsupported.at(
-                "the agent",
-                "it was built with a later hybrid-core than it knows",
-                "use a released image",
-            ))),
         }
     }
 

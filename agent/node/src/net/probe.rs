@@ -16,24 +16,18 @@ const SECOND_LOOK: Duration = Duration::from_secs(1);
 
 impl Net {
     /// Takes at most twice the deadline, and a second.
-    pub async fn probe(&self, url: String) -> (Probe, Option<Obstacle>) {
+    pub async fn probe(&self, url: String) -> Probe {
         let (address, proxy) = (address(&url), self.proxy_for(&url));
         let walked = self.walk(url, proxy.as_ref().unwrap_or(&address)).await;
-        let result = walked.clone().map_err(|(stage, why)| match &proxy {
-            Some(proxy) if !why.is_about_a_certificate() => (
-                Stage::Proxy,
-                format!("the proxy at {proxy} does not pass the request on ({why})"),
-            ),
-            _ => (stage, why.to_string()),
+        let result = walked.map_err(|(stage, why)| {
+            let is_at_proxy = proxy.is_some() && !why.is_about_a_certificate();
+            (if is_at_proxy { Stage::Proxy } else { stage }, why)
         });
-        (
-            Probe {
-                address,
-                proxy,
-                result,
-            },
-            walked.err().map(|(_, why)| why),
-        )
+        Probe {
+            address,
+            proxy,
+            result,
+        }
     }
 
     async fn walk(

@@ -12,8 +12,8 @@ use crate::document::tree::{self, Element};
 use crate::finding::{Code, Finding, Findings};
 use crate::text::{nearest, redacted};
 use kinds::Kind;
-pub(crate) use kinds::quantity;
-pub(crate) use respell::mirror_endpoint;
+pub use kinds::quantity;
+pub use respell::mirror_endpoint;
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -240,7 +240,7 @@ fn split_name(first: &str, mut element: &Element) -> Finding {
 }
 
 /// The tables that only some variants have, each with `aws` or `nvidia`.
-pub(crate) fn tables_of_some_variants() -> &'static BTreeMap<&'static str, &'static str> {
+pub fn tables_of_some_variants() -> &'static BTreeMap<&'static str, &'static str> {
     static TABLES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
         let rows = ROWS.iter().filter(|row| !row.variants.is_empty());
         rows.map(|row| (row.pattern[0], row.variants)).collect()
@@ -248,26 +248,19 @@ pub(crate) fn tables_of_some_variants() -> &'static BTreeMap<&'static str, &'sta
     &TABLES
 }
 
-pub(crate) fn has_key(path: &[&str]) -> bool {
+pub fn has_key(path: &[&str]) -> bool {
     !rows_at(path).is_empty()
 }
 
-pub(crate) fn is_base64(path: &[&str]) -> bool {
+pub fn is_base64(path: &[&str]) -> bool {
     let is_it = |row: &&Row| row.pattern.len() == path.len() && row.kind == Kind::Base64;
     rows_at(path).iter().any(is_it)
 }
 
 /// Whether the setting is of a type that cannot hold a secret.
-pub(crate) fn has_plain_type(path: &[&str]) -> bool {
+pub fn has_plain_type(path: &[&str]) -> bool {
     let is_it = |row: &&Row| row.pattern.len() == path.len() && row.kind.is_plain();
     rows_at(path).iter().any(is_it)
-}
-
-/// Whether some setting with this last name is base64.
-/// Kept for callers of an earlier release.
-pub fn takes_base64(name: &str) -> bool {
-    ROWS.iter()
-        .any(|row| row.kind == Kind::Base64 && row.pattern.last() == Some(&name))
 }
 
 /// The keys that the API wants in any change to `key`, changed or not.
@@ -280,7 +273,7 @@ pub fn companions(key: &str) -> Vec<String> {
 }
 
 /// The changes with those keys added, at the values that they have in `rest`.
-pub(crate) fn with_companions(changes: &Settings, rest: &Settings) -> Settings {
+pub fn with_companions(changes: &Settings, rest: &Settings) -> Settings {
     let mut whole = changes.clone();
     for key in changes
         .keys()

@@ -12,6 +12,7 @@ use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{Settings, container_key};
 use crate::finding::Finding;
 use crate::health::Health;
+use crate::machine::Code;
 use crate::network::Call;
 use crate::reconcile::Action;
 use crate::report::{Outcome, UpdateReport};
@@ -73,7 +74,7 @@ pub struct Updater {
     last_action: Option<Action>,
     started_on: Option<Timestamp>,
     /// The codes of the agent's errors, and since when it has been at rest with them.
-    steady: Option<(Vec<&'static str>, Duration)>,
+    steady: Option<(Vec<Code>, Duration)>,
     told: Option<UpdateReport>,
 }
 
@@ -189,7 +190,7 @@ impl Updater {
             errors: health
                 .reasons
                 .iter()
-                .map(|its| (its.code.into(), its.to_string()))
+                .map(|its| (its.code.name().into(), its.to_string()))
                 .collect(),
             steady_for: self.steady.as_ref().map(|(_, since)| now.elapsed - *since),
         };

@@ -1,6 +1,6 @@
 //! Kubelet's flags, recast in the shape of its config file.
 
-use super::table::{Form, KNOWN, Row};
+use super::table::{Form, ROWS, Row};
 use super::{Given, refuse_unknown};
 use crate::document::tree::{Element, Value};
 use crate::finding::Code;
@@ -11,9 +11,9 @@ use crate::userdata::mapper::Mapper;
 pub fn read(flags: &Element, given: &mut Given, mapper: &mut Mapper) -> Vec<usize> {
     let mut from_flags = Given::new();
     for (name, element) in named_values(flags, mapper) {
-        let row = KNOWN
+        let row = ROWS
             .iter()
-            .position(|row| !name.is_empty() && row.flag() == name);
+            .position(|row| !name.is_empty() && row.flag == name);
         let Some(row) = row else {
             if name == "hostname-override" {
                 let cause =
@@ -27,14 +27,14 @@ pub fn read(flags: &Element, given: &mut Given, mapper: &mut Mapper) -> Vec<usiz
                 refuse_unknown(
                     &name,
                     "--",
-                    KNOWN.iter().map(|row| row.flag()),
+                    ROWS.iter().map(|row| row.flag),
                     &element,
                     mapper,
                 );
             }
             continue;
         };
-        let form = KNOWN[row].form();
+        let form = ROWS[row].form;
         let Some(value) = mapper
             .draft
             .findings
@@ -63,10 +63,7 @@ fn replace(given: &mut Given, row: usize, later: Element, mapper: &mut Mapper) {
         !earlier.is_empty() && (earlier.spelling().is_none() || earlier.text() != later.text())
     };
     if let Some(earlier) = given.insert(row, later.clone()).filter(is_lost) {
-        let cause = format!(
-            "--{} replaces this, as it does in kubelet",
-            KNOWN[row].flag()
-        );
+        let cause = format!("--{} replaces this, as it does in kubelet", ROWS[row].flag);
         mapper.draft.findings.warn(Code::Overridden.at(
             &earlier.place,
             cause,
@@ -116,12 +113,11 @@ fn named_values(flags: &Element, mapper: &mut Mapper) -> Vec<(String, Element)> 
 }
 
 fn is_switch(flag: &str) -> bool {
-    let is_fixed_switch =
-        |row: &&Row| row.flag() == flag && matches!(row.setting(), "true" | "false");
+    let is_fixed_switch = |row: &Row| row.flag == flag && matches!(row.setting, "true" | "false");
     matches!(
         flag,
         "cpu-cfs-quota" | "seccomp-default" | "rotate-server-certificates"
-    ) || KNOWN.iter().any(is_fixed_switch)
+    ) || ROWS.iter().any(is_fixed_switch)
 }
 
 fn example(form: Form) -> &'static str {

@@ -16,7 +16,6 @@ use crate::spec::Provider;
 use crate::text::{self, nearest, redacted};
 use jiff::SignedDuration;
 use std::collections::BTreeMap;
-use table::KNOWN;
 
 /// Values by their row in the table.
 type Given = BTreeMap<usize, Element>;
@@ -28,25 +27,22 @@ pub(super) fn read(config: Option<&Element>, flags: Option<&Element>, mapper: &m
     }
     let by_flag = flags.map_or(Vec::new(), |flags| flags::read(flags, &mut given, mapper));
     for (row, element) in given {
-        let mapped = map(KNOWN[row], &element, mapper);
+        let mapped = map(&ROWS[row], &element, mapper);
         mapper.draft.findings.keep(mapped);
     }
-    if !by_flag
-        .iter()
-        .any(|row| KNOWN[*row].flag() == "eviction-hard")
-    {
+    if !by_flag.iter().any(|row| ROWS[*row].flag == "eviction-hard") {
         add_default_thresholds(mapper);
     }
 }
 
 /// The name in a NodeConfig of the option that this setting, or its table, comes from.
-pub(crate) fn option_of(key: &str) -> Option<String> {
+pub fn option_of(key: &str) -> Option<String> {
     let name = key.strip_prefix("kubernetes.")?.split('.').next()?;
     let row = ROWS
         .iter()
-        .find(|row| row.form() != Form::Fixed && row.setting() == name)?;
-    Some(match row.config_key() {
-        "" => format!("--{}", row.flag()),
+        .find(|row| row.form != Form::Fixed && row.setting == name)?;
+    Some(match row.config_key {
+        "" => format!("--{}", row.flag),
         option => option.into(),
     })
 }
@@ -94,18 +90,18 @@ fn read_config(prefix: &str, table: &Element, given: &mut Given, mapper: &mut Ma
         let below = format!("{dotted}.");
         if element.is_empty() {
             continue;
-        } else if let Some(row) = KNOWN
+        } else if let Some(row) = ROWS
             .iter()
-            .position(|row| !key.is_empty() && row.config_key() == dotted)
+            .position(|row| !key.is_empty() && row.config_key == dotted)
         {
             given.insert(row, element.clone());
-        } else if KNOWN.iter().any(|row| row.config_key().starts_with(&below)) {
+        } else if ROWS.iter().any(|row| row.config_key.starts_with(&below)) {
             read_config(&below, element, given, mapper);
         } else {
             refuse_unknown(
                 &dotted,
                 "",
-                KNOWN.iter().map(|row| row.config_key()),
+                ROWS.iter().map(|row| row.config_key),
                 element,
                 mapper,
             );
@@ -136,7 +132,7 @@ fn refuse_unknown<'a>(
 }
 
 fn map(row: &Row, element: &Element, mapper: &mut Mapper) -> Result<(), Finding> {
-    let (form, setting) = (row.form(), row.setting());
+    let (form, setting) = (row.form, row.setting);
     let key = settings::key("kubernetes", setting);
     let findings = &mut mapper.draft.findings;
     let value = match form {
@@ -147,7 +143,7 @@ fn map(row: &Row, element: &Element, mapper: &mut Mapper) -> Result<(), Finding>
             };
             if !setting.split('|').any(|fixed| is_same(only, fixed)) {
                 let fixed = setting.split('|').next().unwrap_or_default();
-                let option = match (row.config_key(), row.flag()) {
+                let option = match (row.config_key, row.flag) {
                     (key, "") => key.into(),
                     ("", flag) => format!("--{flag}"),
                     (key, flag) => format!("{key} (--{flag})"),

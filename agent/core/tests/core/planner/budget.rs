@@ -8,7 +8,7 @@ fn put_backs(host: &mut FakeHost, end: u64, rival: fn(&mut FakeHost)) -> Vec<u64
     let acts = |second: &u64| {
         host.second = *second;
         rival(host);
-        let is_put_back = |action: &Action| !matches!(action, Action::Reapply(_));
+        let is_put_back = |action: &Action| !matches!(action, Action::Apply(_));
         let has_acted = host.pass().actions.iter().any(is_put_back);
         if has_acted {
             host.render();
@@ -84,7 +84,7 @@ fn a_rival_for_the_name_or_the_provider_id_costs_the_node_no_credentials() {
                 "{key} at {second}"
             );
         }
-        assert_eq!(host.pass().health.reasons[0].code, "setting-does-not-stay");
+        assert_eq!(host.pass().health.reasons[0].code, Code::SettingDoesNotStay);
     }
 }
 
@@ -111,7 +111,7 @@ fn applies_that_restart_kubelet_and_never_bring_its_files_right_have_the_same_bu
             host.disk.put(KUBELET_ENV, "NODE_LABELS=", host.wall());
         }
         host.second = second;
-        repeats.extend((host.pass().actions == [Action::Reapply(NODE_NAME)]).then_some(second));
+        repeats.extend((host.pass().actions == [Action::apply(NODE_NAME)]).then_some(second));
     }
     assert_eq!(repeats[..3], [20, 40, 80]);
     assert!(repeats.len() == 4 && repeats[3] >= 680, "{repeats:?}");

@@ -100,7 +100,7 @@ fn a_routine_apply_shows_only_once_it_is_overdue_and_is_then_repeated() {
         host.disk.put(path, content, START);
         assert_eq!(host.pass().verdict(), "configured");
         host.second += 10;
-        assert_eq!(host.pass().actions, [Action::Reapply(key)]);
+        assert_eq!(host.pass().actions, [Action::apply(key)]);
         assert_eq!(host.pass().verdict(), "waiting apply-pending");
     }
 }
@@ -131,7 +131,7 @@ fn control_is_applied_again_if_its_user_data_is_missing_or_after_five_minutes_wi
         if exists {
             host.disk.put(CONTROL_ROOT, "", START);
         }
-        let repeats = |passed: &Passed| passed.actions == [Action::Reapply(CONTROL_ENABLED)];
+        let repeats = |passed: &Passed| passed.actions == [Action::apply(CONTROL_ENABLED)];
         host.seconds_when(320, repeats).first().copied()
     };
     assert_eq!(
@@ -222,7 +222,7 @@ fn a_rotation_whose_apply_is_lost_is_applied_again() {
     host.pass();
     host.pass();
     host.second += 10;
-    assert_eq!(host.pass().actions, [Action::Reapply(CREDENTIALS)]);
+    assert_eq!(host.pass().actions, [Action::apply(CREDENTIALS)]);
 }
 
 #[test]

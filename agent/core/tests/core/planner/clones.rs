@@ -97,7 +97,7 @@ fn a_clone_restarts_kubelet_once_its_credentials_are_gone() {
             started_at: Some(at),
         }]
     };
-    let is_restart = |passed: &Passed| passed.actions == [Action::Reapply(NODE_NAME)];
+    let is_restart = |passed: &Passed| passed.actions == [Action::apply(NODE_NAME)];
     clone.disk.kubelets = kubelet("old", START);
     clone.restart();
     let now = clone.second;

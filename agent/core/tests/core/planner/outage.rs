@@ -114,7 +114,7 @@ fn mirrors_come_before_the_registry() {
         {"registry": "public.ecr.aws", "endpoint": ["https://m.example/", "n.example"]},
         {"registry": "a.example", "endpoint": ["x"]},
     ]);
-    let urls = registry::urls(
+    let urls = registry::usable_urls(
         "public.ecr.aws/b/control:v1",
         &Settings::of("container-registry.mirrors", mirrors),
     );

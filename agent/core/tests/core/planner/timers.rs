@@ -6,7 +6,7 @@ use hybrid_core::machine::backoff;
 #[test]
 fn a_lost_apply_is_repeated_ever_more_slowly_and_holds_back_credentials() {
     let mut host = FakeHost::new("");
-    let repeats = host.seconds_when(200, |passed| passed.actions == [Action::Reapply(NODE_NAME)]);
+    let repeats = host.seconds_when(200, |passed| passed.actions == [Action::apply(NODE_NAME)]);
     assert_eq!(repeats, [11, 31, 71, 151]);
     assert!(!host.live.has(CREDENTIALS));
     assert_eq!(host.status().state, State::Waiting);

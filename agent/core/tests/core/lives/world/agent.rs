@@ -158,7 +158,7 @@ impl World {
         }
         let is_change = matches!(
             action,
-            Action::Commit(_) | Action::Reapply(_) | Action::Apply(_) | Action::RestartControl
+            Action::Commit(_) | Action::Apply(_) | Action::RestartControl
         );
         let action = &match action {
             Action::Commit(changes) => match self.stage(changes, by)? {
@@ -236,7 +236,7 @@ impl World {
             }
             Action::DropTransactions => _ = self.abandoned_transactions.remove(by),
             Action::ScrubJournal(_) => assert!(!self.has_joined, "a later journal is touched"),
-            Action::Reapply(key) => self.launch_apply([*key].into_iter()),
+
             Action::RestartControl => self.launch_apply([CONTROL_ENABLED].into_iter()),
             Action::Save(path, data) => {
                 if path.as_str().ends_with("status.json") {

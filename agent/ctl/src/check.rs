@@ -7,7 +7,7 @@ use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::bottlerocket::variant::Variant;
 use hybrid_core::check::{self, Report};
 use hybrid_core::finding::Code;
-use hybrid_core::fleet::{self, Fleet, Secrets, Selection};
+use hybrid_fleet::file::{self, Fleet, Secrets, Selection};
 use serde_json::json;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -60,8 +60,8 @@ impl Target {
 fn check_file(path: &Path, target: &check::Target, selection: &Selection) -> Report {
     let origin = path.display().to_string();
     let mut report = Report::default();
-    match report.findings.keep(files::read(path, fleet::MAX_BYTES)) {
-        Some(bytes) if fleet::is_fleet(&bytes) => {
+    match report.findings.keep(files::read(path, file::MAX_BYTES)) {
+        Some(bytes) if file::is_fleet(&bytes) => {
             check_fleet(&bytes, path, *target, selection, &mut report)
         }
         Some(bytes) if selection.is_whole() => return check::file(&bytes, &origin, target),

@@ -3,7 +3,7 @@
 use crate::files;
 use crate::scratch::Interruption;
 use hybrid_core::finding::{Finding, Findings};
-use hybrid_core::fleet::{self, Inputs, Selection, Unread};
+use hybrid_fleet::file::{self, Inputs, Selection, Unread};
 use std::cell::OnceCell;
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -112,9 +112,9 @@ pub fn read<'a>(
     path: &Path,
     surroundings: &'a Surroundings,
     findings: &mut Findings,
-) -> Result<fleet::Fleet<'a>, Finding> {
-    let bytes = files::read(path, fleet::MAX_BYTES)?;
-    Ok(fleet::Fleet::read(
+) -> Result<file::Fleet<'a>, Finding> {
+    let bytes = files::read(path, file::MAX_BYTES)?;
+    Ok(file::Fleet::read(
         &bytes,
         &path.display().to_string(),
         surroundings,
@@ -123,19 +123,19 @@ pub fn read<'a>(
 }
 
 /// Every node of the fleet, with the selected ones marked.
-pub fn roster(path: &Path, selection: &Selection) -> anyhow::Result<Vec<fleet::Member>> {
+pub fn roster(path: &Path, selection: &Selection) -> anyhow::Result<Vec<file::Member>> {
     listed(path, |fleet, findings| fleet.roster(selection, findings))
 }
 
 /// The same, for those that need a certificate.
-pub fn holders(path: &Path, selection: &Selection) -> anyhow::Result<Vec<fleet::Holder>> {
+pub fn holders(path: &Path, selection: &Selection) -> anyhow::Result<Vec<file::Holder>> {
     listed(path, |fleet, findings| fleet.holders(selection, findings))
 }
 
 /// What `list` finds in the fleet file, unless either has an error.
 pub fn listed<T>(
     path: &Path,
-    list: impl FnOnce(&fleet::Fleet, &mut Findings) -> T,
+    list: impl FnOnce(&file::Fleet, &mut Findings) -> T,
 ) -> anyhow::Result<T> {
     let (surroundings, mut findings) = (Surroundings::of(path), Findings::default());
     let all = list(&read(path, &surroundings, &mut findings)?, &mut findings);

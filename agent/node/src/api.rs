@@ -2,13 +2,14 @@
 //!
 //! The server echoes rejected values, so no reply's body ever goes into an error.
 
-use crate::{host::Host, net::read_body};
+use crate::host::Host;
+use crate::net::read_body;
 use hybrid_core::bottlerocket::host::Os;
 use hybrid_core::bottlerocket::path::{API_SOCKET, pending_file};
 use hybrid_core::bottlerocket::settings::Settings;
-use hybrid_core::bottlerocket::transaction::{self, Transaction};
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::secret::Secret;
+use hybrid_engine::transaction::{self, Transaction};
 use reqwest::{Client, Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use std::io::{self, Read};

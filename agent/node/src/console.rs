@@ -1,6 +1,6 @@
 //! Output. The log goes to stderr, which on a node is the VM's console.
 
-use hybrid_core::machine::Level;
+use hybrid_engine::program::Level;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::io::{self, Write};
 use std::os::fd::AsFd;

@@ -1,8 +1,11 @@
 //! `hybrid-agent run`: the loop of the agent or of its guard, until a signal ends it.
 
-use crate::{EXIT_INVALID, EXIT_WAITING, doctor, driver::Driver, host::Host, host::lock};
-use hybrid_core::machine::{Guard, Machine};
-use hybrid_core::status::State;
+use crate::driver::Driver;
+use crate::host::{Host, lock};
+use crate::{EXIT_INVALID, EXIT_WAITING, doctor};
+use hybrid_core::protocol::status::State;
+use hybrid_engine::agent::Machine;
+use hybrid_engine::update::guard::Guard;
 use std::{path::Path, process::ExitCode, time::Duration};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;

@@ -1,8 +1,9 @@
 //! `hybrid-agent status`.
 
-use crate::{console, host::Host, host::lock};
-use hybrid_core::machine::recorded_status;
-use hybrid_core::status::{State, Status};
+use crate::console;
+use crate::host::{Host, lock};
+use hybrid_core::protocol::status::{State, Status};
+use hybrid_engine::report::recorded::recorded_status;
 
 use serde::Serialize;
 use std::process::ExitCode;

@@ -12,5 +12,4 @@ pub mod path;
 pub mod public;
 pub mod registry;
 pub mod settings;
-pub mod transaction;
 pub mod variant;

@@ -1,5 +1,6 @@
 //! `hybridctl check`: what would go wrong on a node, found before a machine is spent on it.
 
+pub mod advice;
 mod commands;
 mod containers;
 mod guestinfo;

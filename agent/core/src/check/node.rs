@@ -1,16 +1,16 @@
 //! The agent's own rules, applied to user-data and to the settings around it.
 
-use super::{Report, containers, summary};
+use super::{Report, advice, containers, summary};
 use crate::bottlerocket::host::NoHost;
 use crate::bottlerocket::settings::{self, Settings};
 use crate::bottlerocket::variant::Build;
+use crate::cluster;
 use crate::finding::{Code, Findings};
-use crate::provider::claim::{Claim, Proof};
-use crate::provider::helper;
+use crate::identity::claim::{Claim, Proof};
+use crate::identity::{self, helper};
 use crate::spec::{Provider, Spec};
 use crate::text::redacted;
 use crate::userdata::{Checked, Context};
-use crate::{advice, cluster, identity};
 
 /// `is_whole` says that the context's settings are all that the machine will get.
 pub fn check(

@@ -2,7 +2,7 @@
 
 use crate::bottlerocket::settings::{CLUSTER_NAME, REGION, Settings};
 use crate::cluster;
-use crate::provider::roles_anywhere::Setup;
+use crate::identity::roles_anywhere::Setup;
 use crate::spec::{Provider, Spec};
 
 const MOST_NAMED: usize = 5;

@@ -3,7 +3,7 @@
 pub mod activation;
 mod enroll;
 
-pub use enroll::{Enroll, Vault};
+pub use enroll::Enroll;
 
 use crate::bottlerocket::host::FileData;
 use crate::bottlerocket::path::HostPath;

@@ -4,12 +4,13 @@ use super::{Context, Draft};
 use crate::bottlerocket::settings::NODE_NAME;
 use crate::document::tree::{Element, Place};
 use crate::finding::{Code, Finding, Findings};
+use crate::identity::helper::{self, Helper};
+use crate::identity::roles_anywhere::same_region;
 use crate::names::{is_instance_id, is_node_name, made_of};
 use crate::pki;
-use crate::provider::helper::{self, Helper};
-use crate::provider::roles_anywhere::same_region;
 use crate::secret::Secret;
-use crate::spec::{Enroll, PairPaths, Provider, Role, Vault};
+use crate::spec::{Enroll, PairPaths, Provider, Role};
+use crate::vault::Vault;
 use url::Url;
 
 pub fn read(given: &Element, findings: &mut Findings) -> Option<Enroll> {

@@ -8,7 +8,7 @@ use crate::bottlerocket::path::{AWS_CONFIG, HostPath};
 use crate::bottlerocket::settings::{self, Settings};
 use crate::document::tree::{Element, Value};
 use crate::finding::{Code, Finding, Findings};
-use crate::provider::{helper, roles_anywhere};
+use crate::identity::{helper, roles_anywhere};
 use crate::spec::activation::{Activation, control_user_data};
 use crate::spec::{PairPaths, Provider, Role};
 use crate::{cluster, names};

@@ -5,8 +5,8 @@ use super::{Context, Draft};
 use crate::bottlerocket::host::Owner;
 use crate::bottlerocket::path::{HostPath, forbidden};
 use crate::finding::{Code, Findings};
+use crate::identity::helper::{self, Helper};
 use crate::pki::{self, Pair};
-use crate::provider::helper::{self, Helper};
 use crate::spec::PairPaths;
 
 fn helper_paths(context: &Context) -> Option<PairPaths> {

@@ -3,8 +3,8 @@
 use crate::cluster::Node;
 use crate::cluster::objects::{Kind, ROLE, ROLE_BINDING, SECRET};
 use anyhow::ensure;
-use hybrid_core::kubernetes::{UPDATE_KEY, offer_name};
-use hybrid_core::report::OFFER_ANNOTATION;
+use hybrid_core::protocol::offer::{UPDATE_KEY, offer_name};
+use hybrid_core::protocol::report::OFFER_ANNOTATION;
 use hybrid_core::secret::fingerprint;
 use hybrid_core::text::to_base64;
 use kube::Client;

@@ -7,7 +7,7 @@ use crate::cluster::Node;
 use crate::cluster::lock::Lock;
 use crate::output;
 use crate::plan::{Action, Entry};
-use hybrid_core::fleet::PIN_LABEL;
+use hybrid_fleet::file::PIN_LABEL;
 use kube::Client;
 use serde_json::json;
 use std::collections::BTreeMap;

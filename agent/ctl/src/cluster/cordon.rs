@@ -3,8 +3,8 @@
 
 use super::{Node, is_lasting};
 use crate::output;
-use hybrid_core::drain::Taint;
-use hybrid_core::report::OFFER_ANNOTATION;
+use hybrid_core::protocol::report::OFFER_ANNOTATION;
+use hybrid_fleet::drain::Taint;
 use kube::Client;
 use serde_json::{Value, json};
 use std::time::Duration;

@@ -15,7 +15,7 @@ pub use record::Record;
 
 use crate::output;
 use anyhow::{Context, anyhow};
-use hybrid_core::fleet::Member;
+use hybrid_fleet::file::Member;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use std::collections::{BTreeMap, BTreeSet};

@@ -2,7 +2,7 @@
 //! that a certificate proves, or that an operator has pinned, outranks that label.
 
 use super::Node;
-use hybrid_core::fleet::{Member, NAME_LABEL, PIN_LABEL};
+use hybrid_fleet::file::{Member, NAME_LABEL, PIN_LABEL};
 use std::collections::BTreeMap;
 
 pub fn pin(node: &Node) -> Option<&str> {

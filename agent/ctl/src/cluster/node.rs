@@ -2,8 +2,8 @@
 //! cannot hold would spoil a whole list, so none is parsed here.
 
 use super::failed;
-use hybrid_core::report::{ANNOTATION, Report, SETTINGS_ANNOTATION};
-use hybrid_core::update::Outline;
+use hybrid_core::protocol::outline::Outline;
+use hybrid_core::protocol::report::{ANNOTATION, Report, SETTINGS_ANNOTATION};
 use kube::Client;
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::core::Request;

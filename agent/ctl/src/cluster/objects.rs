@@ -1,7 +1,7 @@
 //! The objects that `hybridctl` keeps in its own namespace.
 
 use super::{Node, failed};
-use hybrid_core::kubernetes::NAMESPACE;
+use hybrid_core::protocol::offer::NAMESPACE;
 use kube::Client;
 use kube::api::{DeleteParams, GetParams, ListParams, PostParams};
 use kube::core::Request;

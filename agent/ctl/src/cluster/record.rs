@@ -3,7 +3,8 @@
 
 use super::Node;
 use super::objects::SECRET;
-use hybrid_core::{stored, text};
+use hybrid_core::protocol::format;
+use hybrid_core::text;
 use kube::Client;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -32,7 +33,7 @@ impl Record {
     /// By the names of their Nodes. One that cannot be read counts as none.
     pub async fn list(client: &Client) -> anyhow::Result<BTreeMap<String, Self>> {
         let read = |secret: &Value| {
-            let record: Self = stored::decode(&text::from_strict_base64(
+            let record: Self = format::decode(&text::from_strict_base64(
                 secret["data"][PURPOSE].as_str()?,
             )?)?;
             Some((record.node_name.clone(), record))
@@ -46,7 +47,7 @@ impl Record {
     }
 
     pub async fn write(&self, client: &Client, node: &Node) -> anyhow::Result<()> {
-        let content = json!({"data": {PURPOSE: text::to_base64(stored::encode(self))}});
+        let content = json!({"data": {PURPOSE: text::to_base64(format::encode(self))}});
         SECRET
             .put(
                 client,

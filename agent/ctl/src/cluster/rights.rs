@@ -1,7 +1,7 @@
 //! Asks the cluster what the operator may do.
 
 use super::{ASK_FOR_RIGHTS, failed};
-use hybrid_core::kubernetes::NAMESPACE;
+use hybrid_core::protocol::offer::NAMESPACE;
 use kube::Client;
 use kube::api::PostParams;
 use kube::core::Request;

@@ -1,9 +1,9 @@
 //! Whether a kubeconfig's cluster is the fleet file's. Two clusters may well have the same node names.
 
-use crate::cluster::Node;
+use super::Node;
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::fleet::{Cluster, Member};
 use hybrid_core::text;
+use hybrid_fleet::file::{Cluster, Member};
 use kube::Config;
 use url::Url;
 

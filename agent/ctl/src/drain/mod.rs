@@ -1,4 +1,4 @@
-//! Carries out the steps of [`hybrid_core::drain`] in the cluster.
+//! Carries out the steps of [`hybrid_fleet::drain`] in the cluster.
 
 mod removal;
 mod survey;
@@ -7,7 +7,7 @@ use crate::cluster::{Node, cordon, is_lasting};
 use crate::interrupts::Interrupts;
 use crate::output::{self, inert};
 use anyhow::{bail, ensure};
-use hybrid_core::drain::{self, Drain, Obstacle, Pod, Removal, Step, Taint, Terms};
+use hybrid_fleet::drain::{self, Drain, Obstacle, Pod, Removal, Step, Taint, Terms};
 use kube::Client;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};

@@ -3,7 +3,7 @@
 use crate::cluster::failed;
 use crate::cluster::rights::{self, Rule};
 use crate::output::inert;
-use hybrid_core::drain::{Pod, Removal};
+use hybrid_fleet::drain::{Pod, Removal};
 use kube::Client;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::core::Request;

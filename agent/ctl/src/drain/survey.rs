@@ -1,7 +1,7 @@
 //! Reads what a drain must know from the cluster, as the core's plain types.
 
 use crate::cluster::{Node, pages};
-use hybrid_core::drain::{Labels, NAME_FIELD, Owner, Pod, Requirement, Seen, Volume};
+use hybrid_fleet::drain::{Labels, NAME_FIELD, Owner, Pod, Requirement, Seen, Volume};
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::api::ListParams;

@@ -7,7 +7,7 @@ use super::{folder_of, resolve};
 use crate::output;
 use anyhow::{Context, ensure};
 use hybrid_core::finding::Code;
-use hybrid_core::fleet::is_encrypted;
+use hybrid_fleet::file::is_encrypted;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};

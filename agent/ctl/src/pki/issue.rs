@@ -3,13 +3,13 @@
 use super::authority::Authority;
 use super::revocations::Revocations;
 use super::{Nodes, read_if_there};
+use crate::Invalid;
 use crate::files::{self, git};
-use crate::output::counted;
-use crate::{Invalid, output};
+use crate::output::{self, counted};
 use hybrid_core::finding::{Code, Finding, Findings};
-use hybrid_core::fleet::Holder;
 use hybrid_core::pki::{self, Certificate, Pair};
 use hybrid_core::secret::Secret;
+use hybrid_fleet::file::Holder;
 use jiff::{SignedDuration, Timestamp};
 use std::path::{Path, PathBuf};
 

@@ -11,7 +11,7 @@ mod verify;
 use crate::files;
 use crate::fleet::{self, Narrowing, Surroundings};
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::fleet::Holder;
+use hybrid_fleet::file::Holder;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

@@ -2,15 +2,15 @@
 
 use super::vault::{Minting, Operator};
 use super::{Nodes, read_if_there};
-use crate::files::{self, git::Untracked};
-use crate::output::counted;
-use crate::{Invalid, cluster, fleet, output};
+use crate::files::git::Untracked;
+use crate::output::{self, counted};
+use crate::{Invalid, cluster, files, fleet};
 use anyhow::Context;
 use hybrid_core::finding::{Code, Finding, Findings};
-use hybrid_core::fleet::{Holder, Member, TokenExpiry};
 use hybrid_core::secret::Secret;
-use hybrid_core::spec::Vault;
 use hybrid_core::text;
+use hybrid_core::vault::Vault;
+use hybrid_fleet::file::{Holder, Member, TokenExpiry};
 use jiff::{SignedDuration, Timestamp};
 use std::path::PathBuf;
 

@@ -3,10 +3,10 @@
 use anyhow::{Context, anyhow};
 use hybrid_core::aws::Reply;
 use hybrid_core::finding::Code;
+use hybrid_core::http::{CallError, Exchange};
 use hybrid_core::names::made_of;
-use hybrid_core::network::{CallError, Exchange};
 use hybrid_core::secret::Secret;
-use hybrid_core::spec::Vault;
+use hybrid_core::vault::Vault;
 use jiff::SignedDuration;
 use reqwest::{Certificate, Client, Identity, redirect};
 use serde_json::json;

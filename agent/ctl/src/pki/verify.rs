@@ -7,7 +7,7 @@ use anyhow::bail;
 use hybrid_core::aws::Reply;
 use hybrid_core::pki::{self, Certificate, NewKey, Pair};
 use hybrid_core::secret::{Secret, fingerprint};
-use hybrid_core::spec::Vault;
+use hybrid_core::vault::Vault;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use std::process::ExitCode;

@@ -6,9 +6,12 @@ use crate::cluster::{Node, Record};
 use crate::output::inert;
 use crate::status::row::{Row, State};
 use hybrid_core::bottlerocket::host::Version;
-use hybrid_core::fleet::{Enrollment, Member, Wanted};
 use hybrid_core::names::is_instance_id;
-use hybrid_core::update::{self, Change, Outline, Way};
+use hybrid_core::protocol;
+use hybrid_core::protocol::changes::Change;
+use hybrid_core::protocol::difference::Way;
+use hybrid_core::protocol::outline::Outline;
+use hybrid_fleet::file::{Enrollment, Member, Wanted};
 use jiff::Timestamp;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -251,7 +254,7 @@ impl<'a> Entry<'a> {
                     .get(item)
                     .is_some_and(|then| then.each_ref().map(Some) != seals.map(|now| now.get(item)))
             };
-            let mut changes = update::changes(&reported, &wanted.outline, &differs);
+            let mut changes = protocol::changes::changes(&reported, &wanted.outline, &differs);
             let stale_ca = wanted.excuse_followed_ca(&reported, &mut changes);
             self.notices.extend(stale_ca.map(Into::into));
             match wanted.enrollment(&reported) {

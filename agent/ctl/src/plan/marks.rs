@@ -1,9 +1,10 @@
 //! The labels and taints that `apply` itself puts on a Node, or takes off it.
 
 use crate::cluster::{Node, Record};
-use hybrid_core::fleet::Wanted;
 use hybrid_core::names::is_reserved_label;
-use hybrid_core::update::{Change, Outline};
+use hybrid_core::protocol::changes::Change;
+use hybrid_core::protocol::outline::Outline;
+use hybrid_fleet::file::Wanted;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -13,7 +13,7 @@ use crate::cluster::{self, Node, Record};
 use crate::fleet::{self, Narrowing, Surroundings};
 use crate::{Invalid, output};
 use hybrid_core::finding::Findings;
-use hybrid_core::fleet::{Member, Secrets, Selection, Wanted};
+use hybrid_fleet::file::{Member, Secrets, Selection, Wanted};
 use jiff::Timestamp;
 use kube::Client;
 use std::path::{Path, PathBuf};

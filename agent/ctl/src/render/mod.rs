@@ -5,13 +5,13 @@ mod handover;
 mod layout;
 mod stage;
 
+use crate::Invalid;
 use crate::check::Target;
 use crate::fleet::{self, Narrowing, Surroundings};
-use crate::output::counted;
-use crate::{Invalid, output};
+use crate::output::{self, counted};
 use anyhow::Context;
 use hybrid_core::finding::Findings;
-use hybrid_core::fleet::{Node, Secrets};
+use hybrid_fleet::file::{Node, Secrets};
 use stage::Stage;
 use std::fs;
 use std::ops::ControlFlow;

@@ -6,8 +6,8 @@ use crate::cluster::Node;
 use crate::cluster::names::{self, Index};
 use crate::output::inert;
 use hybrid_core::finding::{Code, Finding, Findings};
-use hybrid_core::fleet::Member;
 use hybrid_core::text::redacted;
+use hybrid_fleet::file::Member;
 
 pub struct Chosen<'a> {
     /// As the operator gave it.

@@ -2,7 +2,7 @@
 //! Node is deleted, and erased when a run has retired all of its nodes.
 
 use crate::cluster::objects::CONFIG_MAP;
-use hybrid_core::stored;
+use hybrid_core::protocol::format;
 use kube::Client;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -25,7 +25,7 @@ impl Receipt {
     /// One that cannot be read counts as none.
     pub async fn list(client: &Client) -> anyhow::Result<Vec<Self>> {
         let read = |object: &Value| {
-            let receipt: Self = stored::decode(object["data"][PURPOSE].as_str()?.as_bytes())?;
+            let receipt: Self = format::decode(object["data"][PURPOSE].as_str()?.as_bytes())?;
             (object["metadata"]["name"] == receipt.object_name()).then_some(receipt)
         };
         let objects = CONFIG_MAP.list(client, PURPOSE).await?;
@@ -37,7 +37,7 @@ impl Receipt {
     }
 
     pub async fn write(&self, client: &Client) -> anyhow::Result<()> {
-        let content = json!({"data": {PURPOSE: String::from_utf8(stored::encode(self))?}});
+        let content = json!({"data": {PURPOSE: String::from_utf8(format::encode(self))?}});
         let object = CONFIG_MAP.object(&self.object_name(), PURPOSE, None, content);
         CONFIG_MAP.put(client, &object).await
     }

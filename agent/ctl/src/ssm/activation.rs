@@ -1,16 +1,16 @@
 //! `hybridctl activation`.
 
 use super::{Arguments, Session, refused, timestamp};
-use crate::files::{self, git::Untracked};
-use crate::{fleet, output};
+use crate::files::git::Untracked;
+use crate::{files, fleet, output};
 use anyhow::Context;
 use aws_sdk_ssm::primitives::DateTime;
 use aws_sdk_ssm::types::Tag;
 use hybrid_core::finding::Code;
-use hybrid_core::fleet::Selection;
 use hybrid_core::names::arn_region;
 use hybrid_core::secret::Secret;
 use hybrid_core::spec::activation::{LARGEST_LIMIT, limit_for};
+use hybrid_fleet::file::Selection;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use std::path::{Path, PathBuf};

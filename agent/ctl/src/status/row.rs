@@ -4,10 +4,9 @@
 use crate::cluster::Node;
 use crate::cluster::names::{self, Index};
 use crate::output::inert;
-use hybrid_core::fleet::Member;
-use hybrid_core::report::{ANNOTATION, Report, UpdateReport};
-use hybrid_core::status;
-use hybrid_core::status::Renewal;
+use hybrid_core::protocol::report::{ANNOTATION, Report, UpdateReport};
+use hybrid_core::protocol::status::{self, Renewal};
+use hybrid_fleet::file::Member;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use std::collections::BTreeSet;

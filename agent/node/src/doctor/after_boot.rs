@@ -2,7 +2,7 @@
 
 use super::Report;
 use crate::host::Host;
-use hybrid_core::machine::backoff;
+use hybrid_engine::timing::backoff;
 use std::path::Path;
 use std::time::Duration;
 use tokio::{process::Command, time::sleep};

@@ -3,9 +3,12 @@
 pub mod after_boot;
 mod gather;
 
-use crate::{api::Api, console, host::Host, host::lock};
-use hybrid_core::doctor::{Check, Survey, Verdict, diagnose};
-use hybrid_core::machine::{Directory, recorded_status};
+use crate::api::Api;
+use crate::console;
+use crate::host::{Host, lock};
+use hybrid_engine::doctor::{Check, Survey, Verdict, diagnose};
+use hybrid_engine::report::recorded::recorded_status;
+use hybrid_engine::store::Directory;
 use serde::{Deserialize, Serialize};
 use std::{process::ExitCode, time::Duration};
 

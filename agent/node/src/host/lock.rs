@@ -1,8 +1,8 @@
 //! The lock that an agent holds while it runs.
 
 use super::Host;
+use hybrid_core::bottlerocket::container::LOCK;
 use hybrid_core::bottlerocket::path::HostPath;
-use hybrid_core::stored::LOCK;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;

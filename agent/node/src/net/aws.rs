@@ -12,7 +12,7 @@ use hybrid_core::aws::session::{self, SessionRequest};
 use hybrid_core::aws::{Reply, Request, Service};
 use hybrid_core::cluster::Described;
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::network::CallError;
+use hybrid_core::http::CallError;
 use hybrid_core::secret::Secret;
 use jiff::Timestamp;
 use reqwest::Url;

@@ -3,7 +3,7 @@
 use super::{Net, address};
 use hybrid_core::aws::{Reply, Request};
 use hybrid_core::finding::Code;
-use hybrid_core::network::{CallError, Exchange};
+use hybrid_core::http::{CallError, Exchange};
 
 impl Net {
     pub async fn ask_ca(&self, exchange: &Exchange) -> Result<Reply, CallError> {

@@ -3,7 +3,9 @@
 use super::{Net, address, get};
 use futures_util::future::select_ok;
 use hybrid_core::aws::{Reply, Service};
-use hybrid_core::network::{self, Call, CallError, Response};
+use hybrid_core::http::CallError;
+use hybrid_engine::calls::replies;
+use hybrid_engine::calls::{Call, Response};
 
 impl Net {
     pub async fn make(self, call: &Call) -> Result<Response, CallError> {
@@ -47,11 +49,11 @@ impl Net {
         };
         let each = registries
             .iter()
-            .map(|url| Box::pin(ask(url.clone(), network::registry_answers)));
+            .map(|url| Box::pin(ask(url.clone(), replies::registry_answers)));
         let any_registry = select_ok(Vec::from_iter(each));
         let ssm = ask(
             self.endpoint(Service::Ssm, region, None),
-            network::ssm_answers,
+            replies::ssm_answers,
         );
         tokio::try_join!(ssm, any_registry).map(|_| Response::Reached)
     }

@@ -3,12 +3,13 @@
 use super::{LARGEST_REPLY, Net, obstacle, read_body};
 use crate::timer;
 use hybrid_core::aws::Request;
-use hybrid_core::kubernetes::{
-    Access, NodeView, ONLY_METADATA, Patch, UPDATE_KEY, Verdict, Vitals, Watch,
-};
-use hybrid_core::network::{CallError, Obstacle, cluster_failure};
+use hybrid_core::http::CallError;
+use hybrid_core::protocol::offer::UPDATE_KEY;
 use hybrid_core::secret::Secret;
 use hybrid_core::text;
+use hybrid_engine::calls::obstacle::Obstacle;
+use hybrid_engine::calls::replies::cluster_failure;
+use hybrid_engine::kubernetes::{Access, NodeView, ONLY_METADATA, Patch, Verdict, Vitals, Watch};
 use serde_json::Value;
 use std::time::Duration;
 use tokio::time::timeout;

@@ -1,7 +1,7 @@
 //! Finds out who signed a certificate that is not trusted. The TLS library's error does not say.
 
 use super::{Net, address};
-use hybrid_core::network::Obstacle;
+use hybrid_engine::calls::obstacle::Obstacle;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};

@@ -1,7 +1,7 @@
 //! Looks names up as the host would after a change to its name servers or its hosts file. The C
 //! library can ask only the servers that the host has now.
 
-use hybrid_core::rehearsal::Names;
+use hybrid_engine::rehearsal::Names;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, Question, RCODE, TYPE};

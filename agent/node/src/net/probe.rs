@@ -1,9 +1,9 @@
 //! How far the way to an endpoint goes, and why it ends there.
 
 use super::{Net, address, get};
-use hybrid_core::doctor::{Probe, Stage};
-use hybrid_core::network::Obstacle;
 use hybrid_core::text;
+use hybrid_engine::calls::obstacle::Obstacle;
+use hybrid_engine::doctor::{Probe, Stage};
 use jiff::{SignedDuration, Timestamp};
 
 use std::{io, time::Duration};

@@ -4,8 +4,10 @@ use super::names::Resolver;
 use super::{LARGEST_REPLY, Net, Proxy, address, get, obstacle, read_body};
 use http_auth::ChallengeParser;
 use hybrid_core::finding::Code;
-use hybrid_core::network::{self, CallError, Obstacle};
-use hybrid_core::rehearsal::{Image, Rehearsal};
+use hybrid_core::http::CallError;
+use hybrid_engine::calls::obstacle::Obstacle;
+use hybrid_engine::calls::replies;
+use hybrid_engine::rehearsal::{Image, Rehearsal};
 use reqwest::header::{ACCEPT, AUTHORIZATION, WWW_AUTHENTICATE};
 use reqwest::{Method, Response, Url, redirect};
 use serde_json::Value;
@@ -36,7 +38,7 @@ impl Net {
         }
         let url = self.endpoint(rehearsal.service, &rehearsal.cluster.region, None);
         let reply = self.send(&get(url.clone())).await?;
-        if !network::is_from_service(&reply) {
+        if !replies::is_from_service(&reply) {
             let cause = format!("something on the way answers {} in its place", reply.status);
             return Err(CallError::Garbled(Code::Unreachable.at(
                 address(&url),

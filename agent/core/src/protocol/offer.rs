@@ -1,0 +1,82 @@
+//! An update, as it travels in a Secret. It is the whole state that the fleet file asks for, so
+//! the node works out for itself what differs.
+
+use super::format;
+use crate::bottlerocket::settings::Settings;
+use crate::secret::{self, Secret};
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+const LIFE: SignedDuration = SignedDuration::from_mins(15);
+
+/// It has no `Debug`, since it holds the node's secrets.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Update {
+    pub image: String,
+    pub user_data: String,
+    /// Nested, as the API takes them.
+    pub settings: Value,
+}
+
+/// Which Node an update is for, and what the operator has allowed.
+#[derive(Serialize, Deserialize)]
+pub struct Terms {
+    pub node_uid: String,
+    /// The Node is Ready, and so must be after the update.
+    pub is_ready: bool,
+    pub allows_unguarded: bool,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Offer {
+    #[serde(flatten)]
+    pub terms: Terms,
+    /// Makes each offer's hash its own, and useless for testing a guess at a secret.
+    nonce: String,
+    #[serde(flatten)]
+    pub update: Update,
+}
+
+impl Terms {
+    pub fn new(node_uid: &str, now: Timestamp) -> Self {
+        Self {
+            node_uid: node_uid.into(),
+            is_ready: true,
+            allows_unguarded: false,
+            expires_at: now.checked_add(LIFE).unwrap_or(now),
+        }
+    }
+}
+
+impl Update {
+    /// `settings` are those besides the agent's own entry.
+    pub fn new(image: &str, user_data: String, settings: &Settings) -> Self {
+        Self {
+            image: image.into(),
+            user_data,
+            settings: settings.to_nested().into_exposed(),
+        }
+    }
+
+    /// The bytes of the Secret, whose fingerprint goes on the Node. `None` if the system gives no random numbers.
+    pub fn offer(self, terms: Terms) -> Option<Secret<Vec<u8>>> {
+        Some(Secret::new(format::encode(&Offer {
+            terms,
+            nonce: secret::random()?,
+            update: self,
+        })))
+    }
+}
+
+/// Where `hybridctl apply` keeps its offers, its records and its lock.
+pub const NAMESPACE: &str = "hybrid-system";
+
+/// The key of an offer's Secret that holds the update.
+pub const UPDATE_KEY: &str = "update";
+
+/// The name of the Secret that holds a node's update, and of the Role that lets it read that.
+pub fn offer_name(node: &str) -> String {
+    format!("update-{node}")
+}

@@ -1,0 +1,37 @@
+//! What the agent does to its own host.
+
+use hybrid_core::bottlerocket::host::FileData;
+use hybrid_core::bottlerocket::path::HostPath;
+use hybrid_core::bottlerocket::settings::Settings;
+
+/// The actions of one pass do not depend on each other: one that fails does not stop the next.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Writes at paths that users chose. All are staged before any is renamed.
+    Write(Vec<(HostPath, FileData)>),
+    /// A write that must not happen twice.
+    Append(HostPath, FileData),
+    /// Removes a file or a link.
+    Remove(HostPath),
+    /// Writes one of the agent's own files, unless it is already so.
+    Save(HostPath, FileData),
+    /// One private transaction, committed and applied.
+    Commit(Settings),
+    /// Runs the applier again for these keys.
+    Apply(Vec<String>),
+    /// Unlinks these keys' files in the datastore, in this order. Nothing is applied.
+    Unset(Vec<String>),
+    /// Syncs these keys' files in the datastore, which Bottlerocket leaves to the kernel.
+    Sync(Vec<String>),
+    RestartControl,
+    /// Drops the agent's abandoned transactions, which may hold credentials.
+    DropTransactions,
+    /// Appends the host's journal to this file, without the lines that hold settings, and empties it.
+    ScrubJournal(HostPath),
+}
+
+impl Action {
+    pub fn apply(key: &str) -> Self {
+        Self::Apply(vec![key.into()])
+    }
+}

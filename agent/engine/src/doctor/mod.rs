@@ -1,0 +1,66 @@
+//! `hybrid-agent doctor`: from what the host and the network show, to the first thing that is wrong.
+//!
+//! [`Survey`] says what to ask, the node gathers the [`Evidence`], and [`diagnose`] judges it.
+
+mod aws;
+mod checks;
+mod cluster;
+mod network;
+mod renewal;
+mod survey;
+mod traffic;
+
+pub use checks::{Check, Verdict};
+pub use network::{Probe, Stage};
+
+pub use survey::{Survey, Target};
+
+use hybrid_core::aws::Reply;
+use hybrid_core::aws::profile::Issued;
+use hybrid_core::cluster::Described;
+use hybrid_core::finding::Finding;
+use hybrid_core::http::CallError;
+use hybrid_core::protocol::status::Status;
+
+const START_THE_AGENT: &str =
+    "check that its host container is enabled and its image can be pulled";
+
+/// `None` where the question could not be asked.
+pub type Asked<T> = Option<Result<T, Finding>>;
+
+#[derive(Default)]
+pub struct Evidence {
+    /// One for each of the survey's targets.
+    pub probes: Vec<Probe>,
+    pub session: Asked<Issued>,
+    /// What Vault says of its health.
+    pub vault: Option<Result<Reply, CallError>>,
+    pub caller_arn: Asked<String>,
+    /// SSM's ping status, if it knows the instance.
+    pub ping: Asked<Option<String>>,
+    pub described: Asked<Described>,
+    pub self_review: Asked<Reply>,
+    pub node: Asked<Reply>,
+    pub server_version: Asked<Reply>,
+    /// The API server's addresses in the VPC, and whether each took a connection.
+    pub server_addresses: Vec<(String, bool)>,
+    /// `None` unless the agent is running.
+    pub agent: Option<Status>,
+}
+
+pub fn diagnose(survey: &Survey, evidence: &Evidence) -> Vec<Check> {
+    let mut checks = checks::Checks::default();
+    let settings = survey.check(&mut checks);
+    let ways = network::check(survey, evidence, &settings, &mut checks);
+    renewal::check(survey, evidence, &mut checks);
+    let known_to_aws = aws::check(survey, evidence, &settings, &ways, &mut checks);
+    cluster::check(
+        survey,
+        evidence,
+        &settings,
+        &ways.cluster,
+        &known_to_aws,
+        &mut checks,
+    );
+    checks.done
+}

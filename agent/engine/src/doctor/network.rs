@@ -1,0 +1,164 @@
+//! The clock, and the way to each endpoint.
+
+use super::checks::{Checks, Judged, Outcome, Premise, Verdict, fail, pass, skip, warn};
+use super::{Evidence, Survey, Target};
+use crate::calls::obstacle::Obstacle;
+use hybrid_core::aws::Service;
+use hybrid_core::cluster;
+use hybrid_core::pki::MOST_SKEW;
+use jiff::SignedDuration;
+
+const DOUBTFUL_SKEW: SignedDuration = SignedDuration::from_mins(1);
+const NTP: &str = "set settings.ntp.time-servers to servers that the node can reach";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Proxy,
+    Dns,
+    Tcp,
+    Tls,
+}
+
+#[derive(Clone, Debug)]
+pub struct Probe {
+    /// The host and port.
+    pub address: String,
+    /// The same of the proxy, if the way leads through it.
+    pub proxy: Option<String>,
+    /// How far the node's clock is ahead of the server's, or where and why the attempt ended.
+    pub result: Result<Option<SignedDuration>, (Stage, Obstacle)>,
+}
+
+/// The checks of the clock, and of the way to each endpoint.
+#[derive(Default)]
+pub struct Ways {
+    pub clock: Premise,
+    pub provider: Premise,
+    pub eks: Premise,
+    pub cluster: Premise,
+}
+
+struct Way<'a> {
+    target: &'a Target,
+    probe: &'a Probe,
+}
+
+pub fn check(
+    survey: &Survey,
+    evidence: &Evidence,
+
+    settings: &Premise,
+    checks: &mut Checks,
+) -> Ways {
+    let probed = survey.targets.iter().zip(&evidence.probes);
+    let all = Vec::from_iter(probed.map(|(target, probe)| Way { target, probe }));
+    let worst_at = |stage| {
+        let stops = all.iter().filter_map(|way| way.stopped_at(stage, survey));
+        let stops = stops.filter(|outcome| outcome.result != Verdict::Skip);
+        stops.min_by_key(|outcome| outcome.result != Verdict::Fail)
+    };
+    let mut ways = Ways {
+        clock: checks.run("clock", &[settings], || clock(&evidence.probes)),
+        ..Ways::default()
+    };
+    let proxy = checks.run("proxy", &[settings], || {
+        let fine = match all.iter().find_map(|way| way.probe.proxy.as_ref()) {
+            Some(proxy) => format!("{proxy} passes requests on"),
+            None => "none is used".into(),
+        };
+        Ok(worst_at(Stage::Proxy).unwrap_or(pass(fine)))
+    });
+    let dns = checks.run("dns", &[&proxy], || {
+        Ok(worst_at(Stage::Dns).unwrap_or(pass("every name that the node needs resolves")))
+    });
+    for way in &all {
+        let judge = |stage, fine: &str| {
+            let otherwise = match way.probe.result {
+                Ok(_) | Err((Stage::Tls, _)) => pass(format!("{} {fine}", way.probe.address)),
+                Err(_) => skip("the connection did not get this far"),
+            };
+            Ok(way.stopped_at(stage, survey).unwrap_or(otherwise))
+        };
+        let name = |layer| format!("{layer}-{}", way.target.name());
+        let tcp = checks.run(&name("tcp"), &[&dns], || {
+            judge(Stage::Tcp, "takes connections")
+        });
+        let tls = checks.run(&name("tls"), &[&tcp], || judge(Stage::Tls, "is trusted"));
+        match way.target {
+            Target::Aws(Service::Ssm | Service::RolesAnywhere, _) => ways.provider = tls,
+            Target::Aws(Service::Eks, _) => ways.eks = tls,
+            Target::Aws(Service::Sts, _) => {}
+            Target::Cluster => ways.cluster = tls,
+        }
+    }
+    ways
+}
+
+fn clock(probes: &[Probe]) -> Judged {
+    let skew = probes.iter().find_map(|probe| probe.result.clone().ok()?);
+    let skew = skew.ok_or_else(|| skip("no server told its time"))?;
+    let side = if skew.is_negative() {
+        "behind"
+    } else {
+        "ahead"
+    };
+    let minutes = (skew.abs().as_secs() + 30) / 60;
+    let detail = format!("the node's clock is about {minutes} min {side}");
+    Ok(match skew.abs() {
+        skew if skew > MOST_SKEW => fail(detail, NTP),
+        skew if skew > DOUBTFUL_SKEW => warn(detail, NTP),
+        _ => pass("it is within a minute of the server's"),
+    })
+}
+
+impl Way<'_> {
+    /// `None` unless the way ended at this stage.
+    fn stopped_at(&self, stage: Stage, survey: &Survey) -> Option<Outcome> {
+        let (_, why) = self
+            .probe
+            .result
+            .as_ref()
+            .err()
+            .filter(|(at, _)| *at == stage)?;
+        let address = &self.probe.address;
+        let detail = match self.probe.proxy.as_ref().filter(|_| stage == Stage::Proxy) {
+            Some(proxy) => {
+                format!("{address}: the proxy at {proxy} does not pass the request on ({why})")
+            }
+            None => format!("{address}: {why}"),
+        };
+        Some(match self.target {
+            // Kubelet signs its token offline, and it is the cluster that calls STS.
+            Target::Aws(Service::Sts, _) => skip(format!("a node needs no way to STS ({detail})")),
+            Target::Aws(Service::Eks, _) if !cluster::is_unknown(&survey.known) => {
+                warn(detail, self.remedy(stage, why))
+            }
+            _ => fail(detail, self.remedy(stage, why)),
+        })
+    }
+
+    fn remedy(&self, stage: Stage, why: &Obstacle) -> &'static str {
+        match (stage, why, self.target) {
+            (Stage::Proxy, Obstacle::ProxyRefusal(403), _) => {
+                "have the proxy allow this host, and check the user name and password in settings.network.https-proxy"
+            }
+            (Stage::Proxy, ..) => {
+                "check settings.network.https-proxy and its password, and that the proxy allows this host"
+            }
+            (Stage::Dns, ..) => {
+                "check the name, and the servers from DHCP or settings.dns.name-servers"
+            }
+            (Stage::Tcp, ..) => {
+                "open the route and firewall to it, or set settings.network.https-proxy"
+            }
+            (_, Obstacle::CertificateExpired | Obstacle::CertificateNotYetValid, _) => NTP,
+            _ if !why.is_about_a_certificate() => "check for a firewall or a low MTU on the way",
+            (Stage::Tls, _, Target::Cluster) => {
+                "set settings.kubernetes.cluster-certificate to this cluster's CA"
+            }
+            (Stage::Tls, _, Target::Aws(..)) => {
+                "if a proxy inspects TLS, add its CA to settings.pki with trusted = true"
+            }
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Every decision of `hybrid-agent`, with no I/O and no clock.
+//!
+//! [`agent`] is its loop, and [`update::guard`] that of an update's guard. A driver runs either as a
+//! [`program::Program`].
+
+#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+pub mod action;
+pub mod agent;
+pub mod calls;
+pub mod doctor;
+pub mod enrollment;
+pub mod health;
+pub mod kubernetes;
+pub mod pacing;
+pub mod program;
+pub mod reconcile;
+pub mod rehearsal;
+pub mod report;
+pub mod store;
+pub mod timing;
+pub mod transaction;
+pub mod update;

@@ -1,0 +1,126 @@
+//! When the next pass comes, and the next call to the cluster.
+
+use crate::action::Action;
+use crate::timing::{Now, backoff};
+use jiff::{SignedDuration, Timestamp};
+use std::time::Duration;
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const SLOWEST_RETRY: Duration = Duration::from_secs(15);
+/// Nothing wakes the agent when the clock is corrected, or when a setting changes that renders no file.
+const WHILE_UNWELL: Duration = Duration::from_secs(30);
+/// Without inotify, each step of a join is found only by looking.
+const WHILE_UNWELL_AND_BLIND: Duration = Duration::from_secs(1);
+/// More in a row means that something undoes the actions.
+const MOST_REPEATS: u32 = 5;
+const CLOCK_STEP: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Default)]
+pub struct Pacing {
+    recent_actions: [Vec<Action>; 2],
+    repeats: u32,
+    failed_passes: u32,
+    /// When the agent started, by the clock as it was at the last pass.
+    started_at: Option<Timestamp>,
+}
+
+impl Pacing {
+    /// Takes the actions that succeeded in a pass, and says whether passes are going round in a circle.
+    pub fn is_circling(&mut self, actions: Vec<Action>) -> bool {
+        let is_repeat = !actions.is_empty() && self.recent_actions.contains(&actions);
+        self.repeats = if is_repeat {
+            self.repeats.saturating_add(1)
+        } else {
+            0
+        };
+        self.recent_actions = [actions, std::mem::take(&mut self.recent_actions[0])];
+        self.repeats >= MOST_REPEATS
+    }
+
+    pub fn clock_was_set(&mut self, now: Now) -> bool {
+        let started_at = now.wall.checked_sub(now.elapsed).unwrap_or_default();
+        let before = self.started_at.replace(started_at);
+        before.is_some_and(|before| started_at.duration_since(before).abs() > CLOCK_STEP)
+    }
+
+    /// The longest wait after a pass that failed, or did not.
+    pub fn retry(&mut self, failed: bool, now: Now) -> Duration {
+        if !failed {
+            self.failed_passes = 0;
+            return Duration::MAX;
+        }
+        self.failed_passes = self.failed_passes.saturating_add(1);
+        backoff(
+            FIRST_RETRY,
+            SLOWEST_RETRY,
+            self.failed_passes - 1,
+            now.jitter,
+        )
+    }
+}
+
+/// The longest wait for a node in this condition.
+pub fn longest_wait(is_well: bool, notices_changes: bool) -> Duration {
+    match (is_well, notices_changes) {
+        (true, true) => Duration::MAX,
+        (true, false) | (false, true) => WHILE_UNWELL,
+        (false, false) => WHILE_UNWELL_AND_BLIND,
+    }
+}
+
+/// Allows a burst of calls and then one in each period. After a failure, it waits for a random part
+/// of a time that doubles, which spreads a fleet out before the cluster is back.
+pub struct Throttle {
+    period: Duration,
+    burst: u32,
+    /// When all of the calls so far will have been paid for.
+    paid_at: Duration,
+    failures: u32,
+    retry_at: Duration,
+}
+
+impl Throttle {
+    pub fn new(period: Duration, burst: u32) -> Self {
+        Self {
+            period,
+            burst,
+            paid_at: Duration::ZERO,
+            failures: 0,
+            retry_at: Duration::ZERO,
+        }
+    }
+
+    pub fn next(&self) -> Duration {
+        self.paid_at
+            .saturating_sub(self.period * (self.burst - 1))
+            .max(self.retry_at)
+    }
+
+    /// For a call that is not to wait for its turn, only for the cluster.
+    pub fn next_after_failure(&self) -> Duration {
+        self.retry_at
+    }
+
+    pub fn spend(&mut self, now: Now) {
+        self.paid_at = self.paid_at.max(now.elapsed) + self.period;
+    }
+
+    pub fn note(&mut self, succeeded: bool, now: Now) {
+        if succeeded {
+            self.failures = 0;
+            return;
+        }
+        let longest = backoff(
+            Duration::from_secs(5),
+            Duration::from_mins(4),
+            self.failures,
+            0.0,
+        );
+        self.retry_at = now.elapsed + longest.mul_f64(0.2 + now.jitter * 0.8);
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failures > 0
+    }
+}

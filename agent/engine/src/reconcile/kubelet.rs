@@ -1,0 +1,88 @@
+//! Whether kubelet stays up. systemd restarts it every five seconds for ever, and tells nobody.
+
+use super::memory::{Awaited, KubeletHistory};
+use super::pass::Pass;
+use hybrid_core::bottlerocket::kubelet;
+use hybrid_core::finding::Code;
+use std::time::Duration;
+
+/// Kubelet checks its settings first, so one that has run this long has accepted them.
+const STARTED: Duration = Duration::from_secs(2);
+/// A shorter gap is an ordinary restart, and no change of state.
+const ORDINARY_GAP: Duration = Duration::from_secs(5);
+/// Time for four of systemd's tries.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// A kubelet that has run this long makes up for earlier exits.
+const STABLE: Duration = Duration::from_secs(2 * 60);
+const TOO_MANY_EXITS: u32 = 3;
+const QUICKEST_POLL: Duration = Duration::from_millis(250);
+const SLOWEST_POLL: Duration = Duration::from_secs(5);
+
+/// For a host whose kubelet has all of its settings, and so should be running.
+pub fn watch(pass: &mut Pass) {
+    if !pass.host.lists_processes() {
+        return;
+    }
+    let age = observe(pass);
+    let keeps_exiting = pass.memory.kubelet.exits >= TOO_MANY_EXITS;
+    // No file changes when a process ends, so a young kubelet is looked at again and again.
+    if let Some(age) = age.filter(|age| *age >= STARTED && !keeps_exiting) {
+        if age < STABLE {
+            pass.recheck_in(age);
+        }
+        return;
+    }
+    let waited = pass.wait(Awaited::KubeletToStayUp).duration;
+    pass.recheck_in(match age {
+        Some(age) if age < STARTED => STARTED - age,
+        _ => (waited / 4).clamp(QUICKEST_POLL, SLOWEST_POLL),
+    });
+    let remedy = "take back the last change to its options, or give them valid values; \
+                  `journalctl -u kubelet` in the admin container says why it exits";
+    if keeps_exiting || waited >= PATIENCE {
+        let cause =
+            "it keeps exiting or does not start, so the node runs no new pods and goes NotReady";
+        return pass.report(Code::KubeletExits.at("kubelet", cause, remedy));
+    }
+    pass.plan.settling = true;
+    if waited >= ORDINARY_GAP {
+        pass.report(Code::KubeletStarting.at(
+            "kubelet",
+            "it is not running yet",
+            "wait a few seconds",
+        ));
+    }
+}
+
+/// Counts an exit if the last pass's kubelet has gone. Gives the age of the one that runs now.
+fn observe(pass: &mut Pass) -> Option<Duration> {
+    let (now, history) = (pass.now, &mut pass.memory.kubelet);
+    let rendered_at = kubelet::rendered_at(pass.host);
+    // An apply restarts kubelet, and may have mended it.
+    if history.rendered_at != rendered_at {
+        *history = KubeletHistory {
+            rendered_at,
+            ..KubeletHistory::default()
+        };
+    }
+    let oldest = pass
+        .host
+        .kubelets()
+        .into_iter()
+        .min_by_key(|its| its.started_at);
+    let has_gone = |(id, _): &mut (String, _)| oldest.as_ref().is_none_or(|its| its.id != *id);
+    history.exits += u32::from(history.running.take_if(has_gone).is_some());
+    let process = oldest?;
+    let (_, first_seen) = history.running.get_or_insert((process.id, now.elapsed));
+    let by_its_start = process
+        .started_at
+        .and_then(|at| now.wall.duration_since(at).try_into().ok());
+    let age = now
+        .elapsed
+        .saturating_sub(*first_seen)
+        .max(by_its_start.unwrap_or_default());
+    if age >= STABLE {
+        history.exits = 0;
+    }
+    Some(age)
+}

@@ -1,0 +1,194 @@
+//! The pair on the host, and the signing helper's command line that points at it.
+
+use super::pass::Pass;
+use super::{files, session};
+use crate::action::Action;
+use hybrid_core::aws::profile;
+use hybrid_core::bottlerocket::host::{FileData, Seen};
+use hybrid_core::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
+use hybrid_core::bottlerocket::settings::{CONFIG, NODE_NAME, PROVIDER_ID, Settings};
+use hybrid_core::finding::{Code, Finding};
+use hybrid_core::identity::claim::{Certified, PairOwner};
+use hybrid_core::identity::helper::{self, CREDENTIAL_PROCESS, Helper};
+use hybrid_core::pki::{Pair, certificates_pem};
+use hybrid_core::protocol::status::State;
+use hybrid_core::text::to_base64;
+
+/// Reports what can be told of the pair without asking AWS.
+pub fn inspect(pass: &mut Pass, certified: &Certified, pair: &Pair, name: &str) {
+    let (now, place) = (pass.now.wall, certified.place());
+    let is_unread =
+        certified.owner == PairOwner::Host && certified.setup.flag(helper::INTERMEDIATES).is_none();
+    if is_unread && !pair.chain.is_empty() {
+        pass.report(Code::ChainUnused.at(
+            &place,
+            "the signing helper ignores a chain that follows the certificate",
+            "keep the chain in a file of its own, and name it with --intermediates",
+        ));
+    }
+    let findings = [
+        pair.warnings(name, &place),
+        certified.setup.warnings(name),
+        certified.setup.faults(name, pass.os.has_shell()),
+    ];
+    let of_time = [
+        pair.expiring(now, &place),
+        pair.expired(now, &place),
+        pair.not_yet_valid(now, &place),
+    ];
+    for finding in findings
+        .into_iter()
+        .flatten()
+        .chain(of_time.into_iter().flatten())
+    {
+        pass.report(finding);
+    }
+    pass.recheck_at(pair.leaf.not_after);
+}
+
+/// A key is no credential until the helper is pointed at it.
+pub fn helper_has_key(pass: &Pass, certified: &Certified) -> bool {
+    let key = &certified.setup.paths.key;
+    let configured = Helper::configured(pass.settings).ok().flatten();
+    let named = configured.and_then(|helper| helper.path(helper::PRIVATE_KEY).ok());
+    named.as_ref() == Some(key) && !pass.host.watched_file(key).bytes().is_empty()
+}
+
+pub fn blank_key(pass: &mut Pass, certified: &Certified) {
+    let blank = (certified.setup.paths.key.clone(), FileData::new("", 0o600));
+    pass.act(Action::Write(vec![blank]));
+}
+
+/// A kill between the pair's two renames leaves a new certificate beside the old key. The new key
+/// must wait for the identity, so the old one is blanked meanwhile.
+pub fn blank_mismatched_key(pass: &mut Pass, certified: &Certified) {
+    let is_mismatched = || {
+        let on_host = certified.setup.pair_on_host(pass.host);
+        on_host.is_err_and(|(_, finding)| finding.is(Code::KeyMismatch))
+    };
+    if certified.owner == PairOwner::UserData && !is_withheld(pass, certified) && is_mismatched() {
+        blank_key(pass, certified);
+    }
+}
+
+/// Whether the agent's own pair must stay off the host. Someone may be copying a valid one there,
+/// whose files are in turn missing, empty, cut short and mismatched.
+pub fn is_withheld(pass: &Pass, certified: &Certified) -> bool {
+    let (PairOwner::UserData, Ok(pair)) = (certified.owner, &certified.pair) else {
+        return false;
+    };
+    let is_refused = || match &certified.request {
+        Ok(request) => session::is_refused(pass, request),
+        // The chain may be the file that is being copied.
+        Err(_) => session::has_refused_certificate(pass, &pair.leaf),
+    };
+    // A refused pair may go where there is none, since AWS may yet take it. An expired one is of no use.
+    pass.now.wall > pair.leaf.not_after || (is_refused() && has_part_of_a_pair(pass, certified))
+}
+
+/// Looks where the helper does now, and where user-data would have it look.
+fn has_part_of_a_pair(pass: &Pass, certified: &Certified) -> bool {
+    let configured = Helper::configured(pass.settings).ok().flatten();
+    let in_use = configured.and_then(|helper| helper.pair_paths().ok());
+    in_use
+        .iter()
+        .chain([&certified.setup.paths])
+        .flat_map(|paths| [&paths.certificate, &paths.key])
+        .any(|path| pass.host.file(path) != Seen::Missing)
+}
+
+#[derive(PartialEq)]
+pub enum Installation {
+    UnderWay,
+    Complete,
+}
+
+/// Writes the pair, and in a later pass points the helper at it.
+pub fn install(pass: &mut Pass, certified: &Certified, pair: &Pair) -> Installation {
+    if certified.owner == PairOwner::UserData {
+        let wanted = files_of(certified, pair);
+        let is_there = |(path, data): &(_, _)| {
+            files::holds(pass.host, path, &pass.host.watched_file(path), data)
+        };
+        if !wanted.iter().all(is_there) {
+            if !is_withheld(pass, certified) {
+                pass.act(Action::Write(wanted));
+            }
+            return Installation::UnderWay;
+        }
+    }
+    point_helper(pass, &certified.command)
+}
+
+pub fn point_helper(pass: &mut Pass, command: &Result<Helper, Finding>) -> Installation {
+    match command {
+        Ok(command)
+            if Helper::configured(pass.settings).ok().flatten().as_ref() == Some(command) =>
+        {
+            pass.memory.record.removed_helper = None;
+            pass.memory.record.replaced_identity.clear();
+            return Installation::Complete;
+        }
+        Ok(_) if pass.has_linked_credentials => pass.report(linked()),
+        Ok(command) => pass.act(Action::Commit(command.settings(pass.settings))),
+        // Whatever its code, the helper cannot run.
+        Err(finding) => pass.plan.health.worsen(State::Degraded, finding.clone()),
+    }
+    Installation::UnderWay
+}
+
+pub fn linked() -> Finding {
+    Code::NoHelper.at(
+        AWS_CREDENTIALS,
+        "this is a symlink of AWS's bootstrap script, so kubelet uses its keys and the agent cannot set up the signing helper",
+        "set that bootstrap container's mode to \"off\", and reboot",
+    )
+}
+
+fn files_of(certified: &Certified, pair: &Pair) -> Vec<(HostPath, FileData)> {
+    let paths = &certified.setup.paths;
+    let mut files = Vec::from_iter(
+        certified
+            .chain_file
+            .clone()
+            .map(|file| (file.path, file.data)),
+    );
+    if !pair.chain.is_empty() {
+        let chain = FileData::new(certificates_pem(&pair.chain), 0o644);
+        files.push((certified.chain_path.clone(), chain));
+    }
+    let leaf = certificates_pem(std::slice::from_ref(&pair.leaf));
+    let key = pair.key.pem().into_exposed();
+    if paths.certificate == paths.key {
+        files.push((paths.key.clone(), FileData::new(leaf + &key, 0o600)));
+    } else {
+        files.push((paths.certificate.clone(), FileData::new(leaf, 0o644)));
+        files.push((paths.key.clone(), FileData::new(key, 0o600)));
+    }
+    files
+}
+
+/// Takes the helper out of `aws.config`, and keeps its command and its node's identity for a
+/// return to Roles Anywhere.
+pub fn remove_helper(pass: &mut Pass) {
+    let config = pass.settings.decoded(CONFIG);
+    if let Some(command) = profile::get(config.expose(), CREDENTIAL_PROCESS) {
+        pass.memory.record.removed_helper = Some(command.into());
+        let derived = pass.stored.derived_provider_id.as_deref();
+        let chosen = |key: &str| {
+            Some((
+                key.into(),
+                pass.settings
+                    .text(key)
+                    .filter(|its| Some(*its) != derived)?
+                    .into(),
+            ))
+        };
+        pass.memory.record.replaced_identity = [NODE_NAME, PROVIDER_ID]
+            .into_iter()
+            .filter_map(chosen)
+            .collect();
+        let config = profile::set(config.expose(), CREDENTIAL_PROCESS, None);
+        pass.act(Action::Commit(Settings::of(CONFIG, to_base64(config))));
+    }
+}

@@ -1,0 +1,230 @@
+//! What a node must reach by the new values, before it takes a change that could stop every pull.
+//! After such a change, no guard could be pulled to roll it back.
+
+use crate::kubernetes::Access;
+use hybrid_core::aws::Service;
+use hybrid_core::bottlerocket::host::HostView;
+use hybrid_core::bottlerocket::path::{CA_BUNDLE, HostPath};
+use hybrid_core::bottlerocket::settings::{
+    API_SERVER, CLUSTER_CERTIFICATE, NAME_SERVERS, PROXY, SEARCH_LIST, Settings, comparable, items,
+};
+use hybrid_core::bottlerocket::{kubelet, registry};
+use hybrid_core::secret::Secret;
+use hybrid_core::spec::Provider;
+use hybrid_core::{pki, text};
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+const HOSTS: &str = "network.hosts";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rehearsal {
+    /// The hash of the offer that has the new values.
+    pub offer: String,
+    /// The host's, as they would be. They name the proxy.
+    pub settings: Settings,
+    /// The host's CA bundle as it would be, in PEM.
+    pub authorities: String,
+    /// `None` if names would be looked up as they are now.
+    pub names: Option<Names>,
+    pub images: Vec<Image>,
+    /// The one that gives the node its credentials.
+    pub service: Service,
+    pub cluster: Access,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Names {
+    pub hosts: Vec<(String, IpAddr)>,
+    pub servers: Vec<IpAddr>,
+    pub search_list: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Image {
+    pub name: String,
+    /// At each mirror, and then at the registry itself. One that serves it is enough.
+    pub manifest_urls: Vec<String>,
+    /// `user:password` in base64.
+    pub login: Option<Secret>,
+}
+
+impl Rehearsal {
+    /// `guard` is the image that a roll-back needs.
+    pub fn new(
+        offer: &str,
+        live: &Settings,
+        mut settings: Settings,
+        guard: &str,
+        provider: Provider,
+        mut cluster: Access,
+        host: &dyn HostView,
+    ) -> Self {
+        // As every program on the host would get it.
+        settings.set(PROXY, settings.text(PROXY).map(kubelet::escaped));
+        let source = |entry| settings.text(&format!("{entry}.source"));
+        let images = BTreeSet::from_iter(
+            settings
+                .enabled_entries("host-containers")
+                .filter_map(source)
+                .chain([guard]),
+        );
+        // Such a pull signs its requests with the node's credentials, and passes by every mirror.
+        let images = images
+            .into_iter()
+            .filter(|image| !registry::is_private_ecr(registry::host(image)));
+        cluster.server = settings
+            .text(API_SERVER)
+            .unwrap_or_default()
+            .trim_end_matches('/')
+            .into();
+        cluster.authority = settings.decoded(CLUSTER_CERTIFICATE).into_exposed();
+        let changes_names = [HOSTS, NAME_SERVERS, SEARCH_LIST]
+            .iter()
+            .any(|key| live.get(key) != settings.get(key));
+        let service = match provider {
+            Provider::Ssm => Service::Ssm,
+            Provider::RolesAnywhere => Service::RolesAnywhere,
+        };
+        Self {
+            offer: offer.into(),
+            authorities: authorities(live, &settings, host),
+            names: changes_names.then(|| {
+                Names::of(
+                    &settings,
+                    live,
+                    host.file(&HostPath::known("/etc/resolv.conf")).text(),
+                )
+            }),
+            images: images.map(|name| Image::of(name, &settings)).collect(),
+            service,
+            cluster,
+            settings,
+        }
+    }
+}
+
+fn authorities(live: &Settings, new: &Settings, host: &dyn HostView) -> String {
+    let read = |pem: &[u8]| pki::certificates(pem, "").unwrap_or_default();
+    let bundles = |settings: &Settings, is_trusted| {
+        let entries = settings.entries("pki").into_iter();
+        let entries =
+            entries.filter(|entry| settings.is_true(&format!("{entry}.trusted")) == is_trusted);
+        Vec::from_iter(
+            entries.flat_map(|entry| read(settings.bytes(&format!("{entry}.data")).expose())),
+        )
+    };
+    let ders = |certificates: Vec<pki::Certificate>| certificates.into_iter().map(|its| its.der);
+    // As bytes, since a certificate that we cannot parse must not cost the others.
+    let on_host =
+        pem::parse_many(host.file(&HostPath::known(CA_BUNDLE)).bytes()).unwrap_or_default();
+    let mut all = BTreeSet::from_iter(on_host.into_iter().map(pem::Pem::into_contents));
+    ders(bundles(live, true)).for_each(|der| _ = all.remove(&der));
+    all.extend(ders(bundles(new, true)));
+    ders(bundles(new, false)).for_each(|der| _ = all.remove(&der));
+    all.into_iter()
+        .map(|der| pem::encode(&pem::Pem::new("CERTIFICATE", der)))
+        .collect()
+}
+
+impl Names {
+    fn of(settings: &Settings, live: &Settings, resolv_conf: &str) -> Self {
+        // What the settings leave out comes from DHCP, as it does now.
+        let listed = |key, keyword| {
+            let lines = resolv_conf
+                .lines()
+                .filter_map(|line| line.strip_prefix(keyword));
+            let in_file = || {
+                lines
+                    .flat_map(str::split_whitespace)
+                    .map(String::from)
+                    .collect()
+            };
+            settings
+                .get(key)
+                .map(comparable)
+                // The file has the old list of a setting that is being emptied.
+                .filter(|list| {
+                    !list.is_empty() || live.get(key).is_some_and(|old| !comparable(old).is_empty())
+                })
+                .unwrap_or_else(in_file)
+        };
+        let mut hosts = vec![("localhost".to_owned(), IpAddr::from([127, 0, 0, 1]))];
+        for entry in settings.get(HOSTS).into_iter().flat_map(items) {
+            let address = entry[0]
+                .as_str()
+                .and_then(|text| text.parse::<IpAddr>().ok());
+            hosts.extend(
+                comparable(&entry[1])
+                    .into_iter()
+                    .filter_map(|name| Some((name, address?))),
+            );
+        }
+        Self {
+            hosts,
+            servers: listed(NAME_SERVERS, "nameserver ")
+                .iter()
+                .filter_map(|text| text.parse().ok())
+                .collect(),
+            search_list: listed(SEARCH_LIST, "search "),
+        }
+    }
+}
+
+impl Image {
+    fn of(name: &str, settings: &Settings) -> Self {
+        let registry = registry::host(name);
+        let rest = name
+            .strip_prefix(registry)
+            .unwrap_or(name)
+            .trim_start_matches('/');
+        let (named, digest) = rest
+            .split_once('@')
+            .map_or((rest, None), |(named, digest)| (named, Some(digest)));
+        let (path, tag) = named.rsplit_once(':').unwrap_or((named, "latest"));
+        let reference = digest.unwrap_or(tag);
+        let roots = registry::usable_urls(name, settings).into_iter();
+        // host-ctr looks a login up under the registry's own name, even for a mirror.
+        let lists = [registry::LOGINS, registry::LOGINS_ALIAS]
+            .into_iter()
+            .filter_map(|list| settings.get(list));
+        let entry = lists.flat_map(items).find(|entry| {
+            entry["registry"].as_str().map(registry::served_by)
+                == Some(registry::served_by(registry))
+        });
+        let login = entry.and_then(|entry| {
+            match ["auth", "username", "password"].map(|key| entry[key].as_str()) {
+                [_, Some(user), Some(password)] => {
+                    Some(text::to_base64(format!("{user}:{password}")))
+                }
+                [auth, ..] => auth.map(Into::into),
+            }
+        });
+        Self {
+            name: name.into(),
+            manifest_urls: roots
+                .map(|root| format!("{root}{path}/manifests/{reference}?ns={registry}"))
+                .collect(),
+            login: login.map(Secret::new),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    const FILE: &str = "search corp.example\n";
+
+    #[test]
+    fn an_emptied_list_is_not_rehearsed_with_its_old_value() {
+        let [emptied, old] =
+            [json!([]), json!(["corp.example"])].map(|list| Settings::of(SEARCH_LIST, list));
+        assert!(Names::of(&emptied, &old, FILE).search_list.is_empty());
+        assert_eq!(
+            Names::of(&emptied, &Settings::default(), FILE).search_list,
+            ["corp.example"]
+        );
+    }
+}

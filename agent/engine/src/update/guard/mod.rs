@@ -1,0 +1,318 @@
+//! The guard of an update: a second host container, with the image that the agent had before. It
+//! commits the update, and then passes it or rolls it back, whatever has become of the agent.
+//!
+//! Each step is in the journal before it is taken, so a guard that is killed or rebooted carries on.
+
+mod judge;
+mod steps;
+
+use super::journal::{self, Journal, Trial};
+use crate::action::Action;
+use crate::calls::{Call, Response, Subject};
+use crate::program::{Level, Next, Program};
+use crate::store::file::{StoredFile, save};
+use crate::timing::{Now, backoff};
+use hybrid_core::bottlerocket::host::{HostView, Os};
+use hybrid_core::bottlerocket::settings::{Settings, container_key};
+use hybrid_core::finding::{Code, Finding};
+use hybrid_core::http::CallError;
+use hybrid_core::protocol::keys::GUARD_SUFFIX;
+use hybrid_core::protocol::report::Outcome;
+use judge::Judge;
+use std::collections::VecDeque;
+use std::time::Duration;
+use steps::{Advance, Walk};
+
+const POLL: Duration = Duration::from_millis(100);
+/// Between two tries of something that has failed, or of being dismissed.
+const RETRY: Duration = Duration::from_secs(2);
+
+pub struct Guard {
+    /// The name of the agent's host container.
+    agent: String,
+    file: StoredFile<Journal>,
+    journal: Journal,
+    /// The offer that was on trial when this guard started. A later one gets a guard of its own image.
+    serves: Option<String>,
+    /// When this guard took the trial over, and how much time had been spent by then.
+    took_over: Option<(Duration, Duration)>,
+    walk: Walk,
+    judge: Judge,
+    /// When the last step of a roll-back was seen to be done.
+    restored_at: Option<Duration>,
+    queue: VecDeque<Next>,
+    acting: Option<Action>,
+    calls: Vec<Subject>,
+    retry_at: Duration,
+    save_at: Duration,
+    dismissals: u32,
+    may_have_transactions: bool,
+    is_synced: bool,
+}
+
+impl Guard {
+    /// `None` unless the host container with this name is a guard.
+    pub fn new(container: &str, host: &dyn HostView) -> Option<Self> {
+        let agent = container.strip_suffix(GUARD_SUFFIX)?;
+        let file: StoredFile<Journal> = StoredFile::open(journal::path(agent), host);
+        Some(Self {
+            agent: agent.into(),
+            serves: file.saved.trial.as_ref().map(|trial| trial.offer.clone()),
+            journal: file.saved.clone(),
+            file,
+            took_over: None,
+            walk: Walk::default(),
+            judge: Judge::default(),
+            restored_at: None,
+            queue: VecDeque::new(),
+            acting: None,
+            calls: Vec::new(),
+            retry_at: Duration::ZERO,
+            save_at: Duration::ZERO,
+            dismissals: 0,
+            may_have_transactions: true,
+            is_synced: false,
+        })
+    }
+
+    fn own_key(&self, name: &str) -> String {
+        container_key(&format!("{}{GUARD_SUFFIX}", self.agent), name)
+    }
+
+    fn log(&mut self, level: Level, line: &str) {
+        self.queue
+            .push_back(Next::Log(level, format!("hybrid-agent guard: {line}")));
+    }
+
+    fn decide(&mut self, live: Option<&Settings>, host: &dyn HostView, now: Now) -> Option<Action> {
+        let Some(trial) = self.journal.trial.clone() else {
+            return self.dismiss_itself(live?, now);
+        };
+        if Some(&trial.offer) != self.serves.as_ref() {
+            return None;
+        }
+        let Some(progress) = &trial.progress else {
+            let path = journal::ready_path(&self.agent);
+            let is_due = live.is_some()
+                && host.file(&path).text() != trial.offer
+                && self.retry_at <= now.elapsed;
+            return is_due.then(|| save(path, trial.offer.clone().into()));
+        };
+        let (since, earlier) = *self.took_over.get_or_insert((now.elapsed, progress.spent));
+        let spent = earlier + (now.elapsed - since);
+        if !progress.is_rolling_back {
+            if spent >= trial.timeout || now.wall > progress.deadline {
+                let lacking = self.judge.lacking.as_ref().unwrap_or(&progress.lacking);
+                self.roll_back(format!(
+                    "the trial did not pass in {} s: {lacking}",
+                    trial.timeout.as_secs()
+                ));
+                return None;
+            }
+            // Each write is a sync, so the time is counted in tenths.
+            if spent >= progress.spent + trial.timeout / 10 {
+                let progress = self.journal.trial.as_mut()?.progress.as_mut()?;
+                progress.spent = spent;
+                progress.lacking = self
+                    .judge
+                    .lacking
+                    .clone()
+                    .unwrap_or(progress.lacking.clone());
+            }
+        }
+        let Some(live) = live else {
+            self.judge
+                .start_anew("Bottlerocket's API is not answering".into());
+            return None;
+        };
+        // A guard that restarts must know what its commits have begun. A roll-back cannot wait for a full disk.
+        if self.retry_at > now.elapsed || (self.save_at > now.elapsed && !progress.is_rolling_back)
+        {
+            return None;
+        }
+        if self.may_have_transactions {
+            return Some(Action::DropTransactions);
+        }
+        // Or a power cut could keep a later step, or the journal's result, and lose this one.
+        if !std::mem::replace(&mut self.is_synced, true) {
+            let own = ["source", "enabled", "superpowered"].map(|name| self.own_key(name));
+            let [after, before] =
+                [&trial.after, &trial.before].map(|its| Settings::from_nested(its.clone()));
+            return Some(Action::Sync(
+                after
+                    .keys()
+                    .chain(before.keys())
+                    .map(Into::into)
+                    .chain(own)
+                    .collect(),
+            ));
+        }
+        match self
+            .walk
+            .advance(self.journal.trial.as_mut()?, &self.agent, live, host, now)
+        {
+            Advance::Act(action) => return Some(action),
+            Advance::Wait(lacking) => self.judge.start_anew(lacking),
+            Advance::Done if progress.is_rolling_back => {
+                let reason = match steps::not_restored(&trial, &self.agent, live, host).join(", ") {
+                    none if none.is_empty() => progress.lacking.clone(),
+                    names => format!(
+                        "the host did not take back {names}, so the node is partly changed; {}",
+                        progress.lacking
+                    ),
+                };
+                self.await_old_agent(&trial, &reason, host, now)
+            }
+            Advance::Done => self.judge(&trial, live, host, now),
+        }
+        None
+    }
+
+    fn judge(&mut self, trial: &Trial, live: &Settings, host: &dyn HostView, now: Now) {
+        let (has_passed, call) = self.judge.judge(trial, &self.agent, live, host, now);
+        if let Some(call) = call.filter(|call| !self.calls.contains(&call.subject())) {
+            self.calls.push(call.subject());
+            self.queue.push_back(Next::Start(call));
+        }
+        if has_passed {
+            self.journal
+                .end(&trial.offer, Outcome::Applied, "the trial has passed");
+        }
+    }
+
+    fn roll_back(&mut self, reason: String) {
+        self.log(
+            Level::Warning,
+            &format!("rolling the update back: {reason}"),
+        );
+        self.walk = Walk::default();
+        if let Some(progress) = self
+            .journal
+            .trial
+            .as_mut()
+            .and_then(|trial| trial.progress.as_mut())
+        {
+            (progress.is_rolling_back, progress.lacking) = (true, reason);
+            (progress.step, progress.awaited) = (0, None);
+        }
+    }
+
+    /// So that `rolled-back` means that the node is as well as it was.
+    fn await_old_agent(&mut self, trial: &Trial, reason: &str, host: &dyn HostView, now: Now) {
+        let since = *self.restored_at.get_or_insert(now.elapsed);
+        match judge::steady_agent(trial, &self.agent, host) {
+            Ok(_) => self.journal.end(&trial.offer, Outcome::RolledBack, reason),
+            Err(lacking) if now.elapsed > since + trial.timeout => {
+                let reason = format!("{reason}. After the roll-back, {lacking}");
+                self.journal.end(&trial.offer, Outcome::RolledBack, &reason);
+            }
+            Err(_) => {}
+        }
+    }
+
+    /// Only once the result is on disk. A guard that still runs after this has had its apply lost.
+    fn dismiss_itself(&mut self, live: &Settings, now: Now) -> Option<Action> {
+        if self.took_over.is_some() || self.retry_at > now.elapsed {
+            return None;
+        }
+        let key = self.own_key("enabled");
+        self.retry_at = now.elapsed
+            + backoff(
+                RETRY * 5,
+                Duration::from_mins(15),
+                self.dismissals,
+                now.jitter,
+            );
+        self.dismissals += 1;
+        if live.is_true(&key) {
+            Some(Action::Commit(Settings::of(&key, false)))
+        } else {
+            (self.dismissals > 1).then(|| Action::Apply(vec![key]))
+        }
+    }
+}
+
+impl Program for Guard {
+    fn pass(&mut self, api: Result<(&Os, &Settings), Finding>, host: &dyn HostView, now: Now) {
+        self.queue.clear();
+        if self.took_over.is_none() {
+            let is_first_read = self.file.read_failure().is_some();
+            self.file.read_again(journal::path(&self.agent), host);
+            self.journal = self.file.saved.clone();
+            if is_first_read {
+                self.serves = self.journal.trial.as_ref().map(|its| its.offer.clone());
+            }
+        }
+        // It may hold a trial. If it never reads, the agent gives it up and dismisses the guard.
+        if self.file.read_failure().is_some() {
+            return self.queue.push_back(Next::Pause(RETRY));
+        }
+        let action = self.decide(api.ok().map(|(_, live)| live), host, now);
+        let write = self
+            .file
+            .next_save(&self.journal)
+            .filter(|_| self.took_over.is_some() && self.save_at <= now.elapsed);
+        let is_busy = write.is_some() || action.is_some();
+        self.queue
+            .extend(write.into_iter().chain(action).map(Next::Act));
+        if !is_busy {
+            let poll = self.journal.trial.as_ref().map_or(RETRY, Trial::poll);
+            self.queue.push_back(Next::Pause(poll.max(POLL)));
+        }
+    }
+
+    fn next(&mut self, _: Now) -> Next {
+        let next = self.queue.pop_front().unwrap_or(Next::Pass);
+        if let Next::Act(action) = &next {
+            self.acting = Some(action.clone());
+        }
+        next
+    }
+
+    fn finished(&mut self, result: Result<(), Finding>, now: Now) {
+        let is_forward = self
+            .journal
+            .progress()
+            .is_some_and(|its| !its.is_rolling_back);
+        self.is_synced &= !matches!(self.acting, Some(Action::Commit(_)));
+        match (self.acting.take(), result) {
+            // The kernel syncs within half a minute anyway.
+            (Some(Action::Sync(_)), _) => {}
+            (Some(Action::Save(..)), Ok(())) if self.took_over.is_some() => {
+                self.file.note_saved(self.journal.clone());
+                // From here on the journal is the agent's again.
+                self.took_over.take_if(|_| self.journal.trial.is_none());
+            }
+            (Some(Action::Save(..)), Err(why)) if self.took_over.is_some() => {
+                self.save_at = now.elapsed + RETRY;
+                if is_forward {
+                    self.queue.clear();
+                    self.judge.start_anew(why.to_string());
+                }
+            }
+            (Some(Action::DropTransactions), _) => self.may_have_transactions = false,
+            (Some(action), Ok(())) => self.walk.succeeded(&action, now),
+            (_, Err(why)) if is_forward && why.is(Code::ApiRefused) => self.roll_back(format!(
+                "{}; check that this OS version takes these settings",
+                why.cause
+            )),
+            (_, Err(why)) => {
+                self.retry_at = now.elapsed + RETRY;
+                self.walk.failed(&why);
+            }
+            (None, Ok(())) => {}
+        }
+    }
+
+    fn secret_was_logged(&mut self, warning: Finding) {
+        self.log(Level::Warning, &warning.to_string());
+        if let Some(trial) = &mut self.journal.trial {
+            trial.warnings.insert(warning.to_string());
+        }
+    }
+
+    fn answered(&mut self, call: &Call, result: Result<Response, CallError>, now: Now) {
+        self.calls.retain(|subject| *subject != call.subject());
+        self.judge.answered(call, result, now);
+    }
+}

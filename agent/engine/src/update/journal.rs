@@ -1,0 +1,170 @@
+//! What the agent and its guard tell each other, in files. The two may be of different releases, so
+//! add fields with defaults, and change nothing else.
+//!
+//! The journal has one writer at a time. It is the agent's until that gives the trial a [`Progress`],
+//! and the guard's from then until the trial is taken out of it.
+
+use hybrid_core::bottlerocket::container::JOURNAL;
+use hybrid_core::bottlerocket::host::{FileData, Owner};
+use hybrid_core::bottlerocket::path::HostPath;
+use hybrid_core::protocol::report::{Outcome, UpdateReport};
+use hybrid_core::secret::Secret;
+use hybrid_core::text;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// An offer lasts for 15 minutes, in which no node is offered nearly so many.
+const OFFERS_KEPT: usize = 100;
+
+/// It has no `Debug`, since a trial holds the node's secrets.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Journal {
+    /// The hashes of the offers that have ended, the latest first.
+    pub tried: Vec<String>,
+    pub last: Option<UpdateReport>,
+    /// The last offer has not been seen to leave the Node, so it is no replay to find it there.
+    pub is_still_offered: bool,
+    pub trial: Option<Trial>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    pub offer: String,
+    pub timeout: Duration,
+    pub was_ready: bool,
+    /// The codes of what was wrong with the node already.
+    pub earlier_errors: BTreeSet<String>,
+    /// The settings that the guard commits, nested. The new agent commits those that its user-data maps to.
+    pub after: Value,
+    /// The snapshot: the old value of every setting that either may commit.
+    pub before: Value,
+    /// Those that had no value.
+    pub created: BTreeSet<String>,
+    /// What was at each path that only the new user-data writes.
+    pub files: BTreeMap<String, Option<SavedFile>>,
+    pub progress: Option<Progress>,
+    /// The guard's, which are told with the result.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub warnings: BTreeSet<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct SavedFile {
+    /// Base64.
+    content: String,
+    mode: u32,
+    owner: (u32, u32),
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// Counts the time for which the machine is off. `spent` holds if the clock is set back.
+    pub deadline: Timestamp,
+    pub spent: Duration,
+    /// What keeps the trial from passing, and so the reason if it ends now.
+    pub lacking: String,
+    pub is_rolling_back: bool,
+    /// How many steps of this direction are done.
+    pub step: usize,
+    pub awaited: Option<Awaited>,
+}
+
+/// The apply of a step's keys. It is stored before their commit, which may restart the guard itself.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Awaited {
+    /// Each key, with the time that the file which it renders had before.
+    pub keys: BTreeMap<String, Option<Timestamp>>,
+    pub repeats: u32,
+}
+
+/// What the agent says of itself while a trial is open.
+#[derive(Serialize, Deserialize)]
+pub struct Pulse {
+    /// The time of its user-data's file when it started. Bottlerocket rewrites that before each restart.
+    pub started_on: Option<Timestamp>,
+    /// Why it is not `configured`, by code.
+    pub errors: BTreeMap<String, String>,
+    /// For how long it has had these codes, with none of its own work under way. `None` while some is.
+    pub steady_for: Option<Duration>,
+}
+
+pub fn path(agent: &str) -> HostPath {
+    HostPath::of_container(agent).join(JOURNAL)
+}
+
+pub fn pulse_path(agent: &str) -> HostPath {
+    HostPath::in_memory(agent, "pulse.json")
+}
+
+/// A guard that has started writes its trial's hash here.
+pub fn ready_path(agent: &str) -> HostPath {
+    HostPath::in_memory(agent, "guard-ready")
+}
+
+impl Journal {
+    /// Records the result and erases the snapshot, which one write then does on disk.
+    pub fn end(&mut self, offer: &str, outcome: Outcome, reason: &str) {
+        self.tried.retain(|other| other != offer);
+        self.tried.insert(0, offer.into());
+        self.tried.truncate(OFFERS_KEPT);
+        let warnings = self.trial.iter().flat_map(|trial| &trial.warnings);
+        let reason = warnings.fold(reason.to_owned(), |all, next| format!("{all}; {next}"));
+        self.last = Some(UpdateReport::new(offer, Some(outcome), &reason));
+        (self.is_still_offered, self.trial) = (true, None);
+    }
+
+    pub fn progress(&self) -> Option<&Progress> {
+        self.trial.as_ref()?.progress.as_ref()
+    }
+}
+
+impl Trial {
+    pub fn is_rolling_back(&self) -> bool {
+        self.progress
+            .as_ref()
+            .is_some_and(|its| its.is_rolling_back)
+    }
+
+    /// For how long the new agent must be well.
+    pub fn window(&self) -> Duration {
+        self.timeout / 5
+    }
+
+    /// How long the guard may take to start.
+    pub fn time_to_summon(&self) -> Duration {
+        self.timeout.min(Duration::from_mins(3))
+    }
+
+    /// After this, an apply counts as lost.
+    pub fn time_to_apply(&self) -> Duration {
+        self.window().min(Duration::from_secs(10))
+    }
+
+    /// Nothing wakes either program when the other writes, so both look this often.
+    pub fn poll(&self) -> Duration {
+        (self.window() / 20).min(Duration::from_secs(1))
+    }
+}
+
+impl SavedFile {
+    pub fn of(data: &FileData) -> Self {
+        Self {
+            content: text::to_base64(data.content.expose()),
+            mode: data.mode,
+            owner: (data.owner.user, data.owner.group),
+        }
+    }
+
+    pub fn data(&self) -> FileData {
+        let (user, group) = self.owner;
+        FileData {
+            content: Secret::new(text::from_strict_base64(&self.content).unwrap_or_default()),
+            mode: self.mode,
+            owner: Owner { user, group },
+        }
+    }
+}

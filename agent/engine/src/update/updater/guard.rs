@@ -1,0 +1,117 @@
+//! Starts the guard of a trial, hands the trial over, and keeps the guard running.
+
+use super::{BETWEEN_TRIES, Stage, Step, Updater};
+use crate::action::Action;
+use crate::timing::Now;
+use crate::update::journal::{self, Progress};
+use hybrid_core::bottlerocket::host::HostView;
+use hybrid_core::bottlerocket::settings::{Settings, container_key};
+use hybrid_core::finding::Code;
+use hybrid_core::protocol::keys::environment_file;
+use std::time::Duration;
+
+/// Each repeat cuts short a pull of the guard's image.
+const MOST_REPEATS: u32 = 3;
+
+impl Updater {
+    pub(super) fn keep_guard(&mut self, live: &Settings, now: Now) -> Step {
+        let Some((trial, progress)) = self.journal.trial.as_ref().zip(self.journal.progress())
+        else {
+            return Step::default();
+        };
+        let is_overdue = now
+            .wall
+            .duration_since(progress.deadline)
+            .try_into()
+            .is_ok_and(|late: Duration| late > trial.timeout * 2);
+        let mut step = Step::wait(if is_overdue {
+            BETWEEN_TRIES
+        } else {
+            trial.poll()
+        });
+        step.warning = is_overdue.then(|| {
+            let cause = "it has neither passed the last update nor rolled it back, and the node takes no other until it does";
+            Code::UpdateUnfinished.at(format!("the host container {}", self.guard), cause, "make sure that the agent's earlier image can be pulled")
+        });
+        // A power cut may have lost the whole entry.
+        let before = Settings::from_nested(trial.before.clone());
+        let image = before.text(&container_key(&self.container, "source"));
+        if let Some(commit) = image.and_then(|image| self.start_guard(image, live)) {
+            step.action = self.paced(commit, now).action;
+        }
+        step
+    }
+
+    /// The next commit that the guard's entry needs.
+    fn start_guard(&self, image: &str, live: &Settings) -> Option<Action> {
+        let [source, enabled, superpowered] =
+            ["source", "enabled", "superpowered"].map(|name| container_key(&self.guard, name));
+        if live.text(&source) != Some(image) {
+            // By itself, since a commit is not atomic on disk, and an entry with no source stops a boot.
+            return Some(self.set_guard("source", image));
+        }
+        let mut entry = Settings::of(&enabled, true);
+        entry.set(&superpowered, true);
+        (!entry.differing_from(live).is_empty()).then_some(Action::Commit(entry))
+    }
+
+    pub(super) fn summon(&mut self, live: &Settings, host: &dyn HostView, now: Now) -> Step {
+        let [source, enabled] = ["source", "enabled"].map(|name| container_key(&self.guard, name));
+        let image = live
+            .text(&container_key(&self.container, "source"))
+            .unwrap_or_default();
+        let commit = self.start_guard(image, live);
+        let (Some(trial), Some((_, Stage::Summoning(summons)))) =
+            (&mut self.journal.trial, &mut self.work)
+        else {
+            return Step::default();
+        };
+        let (poll, time_to_apply) = (trial.poll(), trial.time_to_apply());
+        let action = if now.elapsed > summons.since + trial.time_to_summon() {
+            let reason = format!(
+                "the guard did not start in {} s, so a roll-back could not be pulled either; make sure that the node can pull {image}",
+                trial.time_to_summon().as_secs()
+            );
+            self.refuse(&reason);
+            return Step::wait(Duration::ZERO);
+        } else if self.file.saved.trial.is_some() && self.save_at > now.elapsed {
+            self.refuse(
+                "the trial cannot be handed to its guard; free some space on the node's disk",
+            );
+            return Step::wait(Duration::ZERO);
+        } else if live.text(&source) == Some(image)
+            && !std::mem::replace(&mut summons.is_source_synced, true)
+        {
+            Action::Sync(vec![source])
+        } else if let Some(commit) = commit {
+            commit
+        } else if host.file(&journal::ready_path(&self.container)).text() == trial.offer {
+            trial.progress = Some(Progress {
+                deadline: now.wall.checked_add(trial.timeout).unwrap_or(now.wall),
+                spent: Duration::ZERO,
+                lacking: "the guard was not running".into(),
+                is_rolling_back: false,
+                step: 0,
+                awaited: None,
+            });
+            return Step::wait(poll);
+        } else {
+            let file = host.file(&environment_file(&self.guard));
+            let is_applied = file.modified() != summons.rendered_at
+                && !file.text().contains("CTR_ENABLED=false");
+            let was_enabled = std::mem::replace(&mut summons.is_enabled, true);
+            if !was_enabled {
+                self.retry_at = now.elapsed + time_to_apply;
+            }
+            if is_applied || summons.repeats >= MOST_REPEATS || now.elapsed < self.retry_at {
+                return Step::wait(poll);
+            }
+            (summons.repeats, summons.is_enabled) = (summons.repeats + 1, false);
+            Action::Apply(vec![enabled])
+        };
+        Step {
+            recheck: Some(poll),
+            ..self.paced(action, now)
+        }
+    }
+}

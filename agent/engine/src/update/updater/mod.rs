@@ -1,0 +1,279 @@
+//! The agent's part in an update. It fetches an offer, checks and rehearses it, and starts a guard.
+//! From then on the trial is the guard's, and the agent only tells it how the node is.
+
+mod guard;
+mod offer;
+
+use super::journal::{self, Journal, Pulse, Trial};
+use super::proposal::Present;
+use crate::action::Action;
+use crate::calls::Call;
+use crate::health::Health;
+use crate::program::Level;
+use crate::report::reporter::Sighting;
+use crate::store::file::{StoredFile, save};
+use crate::timing::Now;
+use hybrid_core::bottlerocket::host::HostView;
+use hybrid_core::bottlerocket::path::HostPath;
+use hybrid_core::bottlerocket::settings::{Settings, container_key};
+use hybrid_core::finding::Code;
+use hybrid_core::finding::Finding;
+use hybrid_core::protocol::format;
+use hybrid_core::protocol::keys::GUARD_SUFFIX;
+use hybrid_core::protocol::report::{Outcome, UpdateReport};
+use hybrid_core::secret::Secret;
+use jiff::Timestamp;
+use std::time::Duration;
+
+const BETWEEN_TRIES: Duration = Duration::from_secs(2);
+const SLOWEST_RETRY: Duration = Duration::from_secs(30);
+
+/// What the updater asks for in one pass.
+#[derive(Default)]
+pub struct Step {
+    pub action: Option<Action>,
+    pub call: Option<Call>,
+    pub recheck: Option<Duration>,
+    pub warning: Option<Finding>,
+}
+
+/// What has been done about the offer that is on the Node.
+enum Stage {
+    Fetching {
+        failures: u32,
+        empty: u32,
+        due: Duration,
+    },
+    Fetched(Secret<Vec<u8>>),
+    /// With the trial that is to follow, and the result once there is one.
+    Rehearsing(Box<Trial>, Option<Result<(), Finding>>),
+    Summoning(Summons),
+}
+
+struct Summons {
+    since: Duration,
+    /// The time of the guard's environment file before.
+    rendered_at: Option<Timestamp>,
+    is_source_synced: bool,
+    is_enabled: bool,
+    repeats: u32,
+}
+
+pub struct Updater {
+    container: String,
+    guard: String,
+    file: StoredFile<Journal>,
+    journal: Journal,
+    /// The file may be the guard's now, so it is read again in each pass.
+    is_handed_over: bool,
+    work: Option<(String, Stage)>,
+    /// After a write of the journal has failed, its next try.
+    save_at: Duration,
+    /// When the last action may be taken again.
+    retry_at: Duration,
+    last_action: Option<Action>,
+    started_on: Option<Timestamp>,
+    /// The codes of the agent's errors, and since when it has been at rest with them.
+    steady: Option<(Vec<Code>, Duration)>,
+    told: Option<UpdateReport>,
+}
+
+impl Step {
+    fn wait(recheck: Duration) -> Self {
+        Self {
+            recheck: Some(recheck),
+            ..Self::default()
+        }
+    }
+}
+
+impl Updater {
+    pub fn new(container: &str, host: &dyn HostView) -> Self {
+        let file: StoredFile<Journal> = StoredFile::open(journal::path(container), host);
+        let mut journal = file.saved.clone();
+        let is_handed_over = journal.progress().is_some();
+        if let Some(trial) = journal.trial.take_if(|_| !is_handed_over) {
+            // Its snapshot may be out of date, and nothing has been changed yet.
+            journal.end(
+                &trial.offer,
+                Outcome::Refused,
+                "the agent restarted before its guard had started; run `hybridctl apply` again",
+            );
+        }
+        Self {
+            container: container.into(),
+            guard: format!("{container}{GUARD_SUFFIX}"),
+            told: file.saved.last.clone(),
+            file,
+            journal,
+            is_handed_over,
+            work: None,
+            save_at: Duration::ZERO,
+            retry_at: Duration::ZERO,
+            last_action: None,
+            started_on: host.file(&HostPath::user_data_of(container)).modified(),
+            steady: None,
+        }
+    }
+
+    /// Reads what the guard has written.
+    pub fn look(&mut self, host: &dyn HostView) {
+        if self.is_handed_over {
+            self.file.read_again(journal::path(&self.container), host);
+            self.journal = self.file.saved.clone();
+            self.is_handed_over = self.journal.progress().is_some();
+        }
+    }
+
+    pub fn read_failure(&self) -> Option<&Finding> {
+        self.file.read_failure()
+    }
+
+    pub fn journal_warning(&self, now: Now) -> Option<Finding> {
+        self.file.warning(now)
+    }
+
+    pub fn is_on_trial(&self) -> bool {
+        self.journal.trial.is_some()
+    }
+
+    pub fn is_rolling_back(&self) -> bool {
+        self.journal
+            .trial
+            .as_ref()
+            .is_some_and(Trial::is_rolling_back)
+    }
+
+    /// An operator may be waiting for a result, even from user-data that turns reports off.
+    pub fn owes_a_report(&self) -> bool {
+        self.is_on_trial() || self.journal.is_still_offered
+    }
+
+    pub fn report(&self) -> Option<UpdateReport> {
+        let (offer, doing) = match (&self.journal.trial, &self.work) {
+            (Some(trial), _) if self.is_rolling_back() => (&trial.offer, "rolling back"),
+            (Some(trial), _) if trial.progress.is_some() => (&trial.offer, "on trial"),
+            (Some(trial), _) => (&trial.offer, "starting its guard"),
+            (None, Some((offer, Stage::Rehearsing(..)))) => (offer, "rehearsing the new values"),
+            _ => return self.journal.last.clone(),
+        };
+        Some(UpdateReport::new(offer, None, doing))
+    }
+
+    /// For the console, once for each result.
+    pub fn news(&mut self) -> Option<(Level, String)> {
+        let last = self
+            .journal
+            .last
+            .clone()
+            .filter(|last| self.told.as_ref() != Some(last))?;
+        let (outcome, reason) = (last.result?, self.told.insert(last).reason.clone());
+        let level = if outcome == Outcome::Applied {
+            Level::Info
+        } else {
+            Level::Warning
+        };
+        Some((level, format!("hybrid-agent: update {outcome}: {reason}")))
+    }
+
+    /// The write by which the guard learns the verdict of this pass.
+    pub fn pulse(&mut self, health: &Health, is_settling: bool, now: Now) -> Option<Action> {
+        let codes = Vec::from_iter(health.reasons.iter().map(|its| its.code));
+        self.steady
+            .take_if(|(earlier, _)| is_settling || *earlier != codes);
+        if !is_settling {
+            self.steady.get_or_insert((codes, now.elapsed));
+        }
+        self.journal.progress()?;
+        let pulse = Pulse {
+            started_on: self.started_on,
+            errors: health
+                .reasons
+                .iter()
+                .map(|its| (its.code.name().into(), its.to_string()))
+                .collect(),
+            steady_for: self.steady.as_ref().map(|(_, since)| now.elapsed - *since),
+        };
+        Some(save(
+            journal::pulse_path(&self.container),
+            format::encode(&pulse),
+        ))
+    }
+
+    /// `present` is `None` until the node has user-data that takes updates, and a verdict.
+    pub fn step(
+        &mut self,
+        live: &Settings,
+        host: &dyn HostView,
+        present: Option<&Present>,
+        sighting: Option<Sighting>,
+        now: Now,
+    ) -> Step {
+        if self.is_handed_over {
+            return self.keep_guard(live, now);
+        }
+        if let Some(sighting) = sighting.as_ref().filter(|_| !self.is_on_trial()) {
+            let last = self.journal.last.as_ref().map(|last| &last.offer);
+            self.journal.is_still_offered &= sighting.offer.as_ref() == last;
+            self.work
+                .take_if(|(offer, _)| Some(&*offer) != sighting.offer.as_ref());
+        }
+        let is_guard_on = live.is_true(&container_key(&self.guard, "enabled"));
+        let mut step = match (self.is_on_trial(), present.zip(sighting)) {
+            (true, _) => self.summon(live, host, now),
+            // Also for a guard that was stopped before it could disable itself.
+            (false, _) if is_guard_on => self.paced(self.set_guard("enabled", false), now),
+            (false, Some((present, sighting))) => self.take_offer(present, sighting, now),
+            (false, None) => Step::default(),
+        };
+        // No guard is started, and none is dismissed, before the journal says why.
+        match self.file.next_save(&self.journal) {
+            Some(write) if self.is_on_trial() || self.save_at <= now.elapsed => {
+                step.action = Some(write)
+            }
+            Some(_) => step.recheck = step.recheck.or(Some(SLOWEST_RETRY)),
+            None => {}
+        }
+        step
+    }
+
+    fn set_guard(&self, name: &str, value: impl Into<serde_json::Value>) -> Action {
+        Action::Commit(Settings::of(&container_key(&self.guard, name), value))
+    }
+
+    /// The same action again has to wait.
+    fn paced(&mut self, action: Action, now: Now) -> Step {
+        let is_due = self.retry_at <= now.elapsed || self.last_action.as_ref() != Some(&action);
+        Step {
+            action: is_due.then_some(action),
+            ..Step::wait(BETWEEN_TRIES)
+        }
+    }
+
+    fn refuse(&mut self, reason: &str) {
+        if let Some(trial) = self.journal.trial.take() {
+            self.journal.end(&trial.offer, Outcome::Refused, reason);
+        }
+        self.work = None;
+    }
+
+    /// The result of a [`Step`]'s action.
+    pub fn finished(&mut self, action: Action, result: Result<(), Finding>, now: Now) {
+        if !matches!(action, Action::Save(..)) {
+            (self.retry_at, self.last_action) = (now.elapsed + BETWEEN_TRIES, Some(action));
+            return;
+        }
+        // Even a write that failed may have reached the guard, so the file decides.
+        self.is_handed_over = self.journal.progress().is_some();
+        self.save_at = result
+            .as_ref()
+            .map_or(now.elapsed + SLOWEST_RETRY, |()| Duration::ZERO);
+        match result {
+            Ok(()) => self.file.note_saved(self.journal.clone()),
+            Err(why) if !self.is_handed_over => self.refuse(&format!(
+                "the snapshot of the old values cannot be kept: {why}"
+            )),
+            Err(_) => {}
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Trials at moments that random lives seldom reach.
+
+use super::intent::{Intent, LAB_CAS, PROD_CA, UNTRUSTED};
+use super::world::cluster::Trouble;
+use super::world::updates::{
+    BROKEN_MIRROR, CRASHING_IMAGE, MIRRORS, MISSING_IMAGE, SOURCE, mirror,
+};
+use super::world::{Event, World};
+use super::{MINUTE, SECOND};
+use crate::disk::CONTAINER;
+use hybrid_core::bottlerocket::settings::{CLUSTER_CERTIFICATE, Settings};
+use hybrid_core::text::to_base64;
+use hybrid_engine::calls::Call;
+
+fn joined(is_wanted: fn(&Intent) -> bool) -> World {
+    let mut worlds = (0..).map(|seed| World::new(fastrand::Rng::with_seed(seed), false));
+    let mut world = worlds
+        .find(|its| its.intent.takes_updates && is_wanted(&its.intent))
+        .unwrap();
+    world.run_for(5 * MINUTE);
+    world
+}
+
+/// The offer stays for as long as it takes.
+fn offer(world: &mut World, intent: Intent, image: Option<&str>, settings: Settings) {
+    let intent = Intent {
+        has_activation: false,
+        ..intent
+    };
+    let image = image.or(world.live.text(SOURCE)).unwrap().into();
+    world.offer(intent, image, settings);
+    world
+        .events
+        .retain(|(_, event)| *event != Event::WithdrawOffer);
+}
+
+fn offer_mirror(world: &mut World, endpoint: &str) {
+    let settings = Settings::of(MIRRORS, mirror(endpoint));
+    offer(world, world.intent, None, settings);
+}
+
+fn await_handover(world: &mut World) {
+    let deadline = world.now + 4 * MINUTE;
+    while world.journal()["trial"]["progress"].is_null() {
+        assert!(world.now < deadline);
+        world.run_for(SECOND);
+    }
+}
+
+#[test]
+fn the_rehearsal_of_a_withdrawn_offer_vouches_for_no_other() {
+    let mut world = joined(|_| true);
+    offer_mirror(&mut world, "https://good.example");
+    let is_rehearsal = |(_, event): &&mut _| matches!(event, Event::Answer(Call::Rehearse(_), _));
+    while world
+        .events
+        .iter_mut()
+        .find(is_rehearsal)
+        .map(|(at, _)| *at += 9 * SECOND)
+        .is_none()
+    {
+        assert!(world.now < 6 * MINUTE);
+        world.run_for(1);
+    }
+    offer_mirror(&mut world, BROKEN_MIRROR);
+    world.run_for(10 * MINUTE);
+    assert_eq!(world.journal()["last"]["result"], "refused");
+}
+
+#[test]
+fn a_trial_outlasts_failing_reads_of_its_journal() {
+    let mut world = joined(|_| true);
+    offer_mirror(&mut world, "https://good.example");
+    await_handover(&mut world);
+    world.faults.reads_fail_until = world.now + MINUTE;
+    world.restart_agent();
+    world.restart_guard();
+    world.run_for(10 * MINUTE);
+    assert_eq!(world.journal()["last"]["result"], "applied");
+}
+
+#[test]
+fn a_node_between_two_providers_takes_no_update() {
+    let mut world = joined(|its| its.by_ssm && its.has_node_config);
+    world.change(|its| (its.by_ssm, its.pair) = (false, UNTRUSTED));
+    world.run_for(2 * MINUTE);
+    offer_mirror(&mut world, "https://good.example");
+    world.run_for(10 * MINUTE);
+    let last = &world.journal()["last"];
+    assert!(
+        last["result"] == "refused" && last.to_string().contains("change of provider"),
+        "{last}"
+    );
+}
+
+#[test]
+fn one_refused_pair_does_not_excuse_another() {
+    let mut world = joined(|its| !its.by_ssm);
+    world.is_calm = false;
+    let (working, other) = (world.intent.pair, 1 - world.intent.pair);
+    world.change(|its| its.pair = UNTRUSTED);
+    world.run_for(2 * MINUTE);
+    world.faults.refused_pair = Some(other);
+    let intent = Intent {
+        pair: other,
+        ..world.intent
+    };
+    offer(&mut world, intent, None, Settings::default());
+    world.run_for(15 * MINUTE);
+    assert_eq!(world.journal()["last"]["result"], "rolled-back");
+    assert_eq!(world.helpers_pair().unwrap().unwrap().1, working);
+}
+
+/// The operator changes the provider by hand while a trial runs that will be rolled back.
+fn change_provider_during_a_trial(world: &mut World) {
+    let intent = world.intent;
+    offer(world, intent, Some(CRASHING_IMAGE), Settings::default());
+    await_handover(world);
+    world.run_for(30 * SECOND);
+    world.change(|its| its.by_ssm = !its.by_ssm);
+    world.run_for(3 * MINUTE);
+    assert!(world.has_rightful_identity());
+}
+
+#[test]
+fn a_roll_back_loses_no_helper_that_a_change_of_provider_put_back() {
+    let mut world = joined(|its| !its.by_ssm && !its.has_node_config);
+    world.change(|its| its.by_ssm = true);
+    world.run_for(3 * MINUTE);
+    change_provider_during_a_trial(&mut world);
+    while world.unit_has(CONTAINER, CRASHING_IMAGE) {
+        assert!(world.now < 20 * MINUTE);
+        world.run_for(1);
+    }
+    // The old image is slow to pull, so the guard gets to aws.config first.
+    for (at, event) in &mut world.events {
+        if *event == Event::StartAgent {
+            *at += MINUTE;
+        }
+    }
+    world.run_for(10 * MINUTE);
+    assert_eq!(world.journal()["last"]["result"], "rolled-back");
+    world.change(|its| its.by_ssm = false);
+    world.run_for(50 * MINUTE);
+    world.assert_converged();
+}
+
+#[test]
+fn a_roll_back_gives_no_helper_to_a_node_that_stays_on_ssm() {
+    let mut world = joined(|its| !its.by_ssm && its.has_node_config);
+    change_provider_during_a_trial(&mut world);
+    world.faults.throttled_until = world.now + 15 * MINUTE;
+    world.run_for(14 * MINUTE);
+    assert_eq!(world.journal()["last"]["result"], "rolled-back");
+    world.change(|its| its.by_ssm = true);
+    world.run_for(50 * MINUTE);
+    world.assert_converged();
+}
+
+#[test]
+fn a_roll_back_ends_though_the_user_data_is_set_by_hand_in_its_midst() {
+    let mut world = joined(|_| true);
+    let intent = world.intent;
+    offer(&mut world, intent, Some(MISSING_IMAGE), Settings::default());
+    for is_missing in [true, false] {
+        while (world.live.text(SOURCE) == Some(MISSING_IMAGE)) != is_missing {
+            assert!(world.now < 20 * MINUTE);
+            world.run_for(10);
+        }
+    }
+    world.change(|its| its.pod_identity = !its.pod_identity);
+    world.run_for(50 * MINUTE);
+    let last = world.journal()["last"].to_string();
+    assert!(
+        last.contains("rolled-back") && last.contains("partly changed"),
+        "{last}"
+    );
+    world.assert_converged();
+}
+
+fn offer_ca(world: &mut World, pem: &str) {
+    let settings = Settings::of(CLUSTER_CERTIFICATE, to_base64(pem));
+    offer(world, world.intent, None, settings);
+}
+
+/// Ends with EKS having dropped its first CA.
+fn rotate_ca(world: &mut World) {
+    world.publish_ca();
+    world.restart_agent();
+    world.run_for(2 * MINUTE);
+    (0..20).for_each(|_| world.advance_rotation());
+    assert_eq!(world.site.followed[0], 1);
+}
+
+#[test]
+fn an_offer_with_a_stale_ca_changes_nothing() {
+    for is_wanted in [
+        |its: &Intent| its.gives_ca,
+        |its: &Intent| !its.has_node_config,
+    ] {
+        let mut world = joined(is_wanted);
+        rotate_ca(&mut world);
+        offer_ca(&mut world, &LAB_CAS[0]);
+        world.run_for(10 * MINUTE);
+        assert_eq!(world.journal()["last"]["reason"], "nothing differs");
+    }
+}
+
+#[test]
+fn a_roll_back_keeps_the_ca_that_was_learnt_during_the_trial() {
+    let mut world = joined(|its| !its.has_node_config);
+    offer_ca(&mut world, &(LAB_CAS[0].clone() + &PROD_CA));
+    await_handover(&mut world);
+    world.faults.cluster_trouble = (Trouble::Down, world.now + 6 * MINUTE);
+    rotate_ca(&mut world);
+    world.run_for(15 * MINUTE);
+    let last = world.journal()["last"].to_string();
+    assert!(
+        last.contains("rolled-back") && !last.contains("partly"),
+        "{last}"
+    );
+    let trusted = world.live.decoded(CLUSTER_CERTIFICATE);
+    assert!(*trusted.expose() == LAB_CAS[1]);
+}
+
+#[test]
+fn an_offered_pair_that_aws_does_not_answer_for_is_never_used() {
+    let mut world = joined(|its| !its.by_ssm);
+    world.is_calm = false;
+    let working = world.intent.pair;
+    world.faults.throttled_until = world.now + 20 * MINUTE;
+    let intent = Intent {
+        pair: 1 - working,
+        ..world.intent
+    };
+    offer(&mut world, intent, None, Settings::default());
+    world.run_for(15 * MINUTE);
+    assert_eq!(world.journal()["last"]["result"], "rolled-back");
+    assert_eq!(world.helpers_pair().unwrap().unwrap().1, working);
+}

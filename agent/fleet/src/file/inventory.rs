@@ -1,0 +1,306 @@
+//! A table of machines, in CSV as spreadsheets and people save it.
+
+use super::sources::{self, Sources};
+use csv::{ReaderBuilder, StringRecord};
+use hybrid_core::document::tree::{Element, Place, Value};
+use hybrid_core::finding::{Code, Finding, Findings};
+use hybrid_core::text::{self, nearest, redacted};
+use std::collections::BTreeSet;
+
+const MAX_ROWS: usize = 200_000;
+/// Title rows may come first.
+const HEADER_WITHIN: usize = 50;
+const NAME: &str = "name";
+/// A row put after the last. A quote that is never closed swallows it.
+const END: &str = "\u{4}";
+
+pub struct Inventory {
+    file: String,
+    /// In lower case.
+    columns: Vec<String>,
+    name_column: usize,
+    /// Each with its line.
+    rows: Vec<(u64, StringRecord)>,
+}
+
+/// The rows that are not blank, each with its line.
+fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (u64, StringRecord)> {
+    let mut reader = ReaderBuilder::new();
+    reader
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true);
+    let records = reader
+        .from_reader(text.as_bytes())
+        .into_records()
+        .map_while(Result::ok);
+    let filled = records.filter(|record| record.iter().any(|cell| !cell.trim().is_empty()));
+    filled.map(move |record| {
+        // The reader counts from before the empty lines that it passed over.
+        let (line, byte) = record
+            .position()
+            .map_or((0, 0), |at| (at.line(), at.byte() as usize));
+        let skipped = text
+            .bytes()
+            .skip(byte)
+            .take_while(|byte| *byte == b'\n')
+            .count();
+        (line + skipped as u64, record)
+    })
+}
+
+/// The reader takes a quote for one only at the very start of a cell, and people type a blank there.
+fn without_blanks_before_quotes(text: &str) -> String {
+    let mut is_quoted = false;
+    let parts = text.split('"').map(|part| {
+        let trimmed = part.trim_end_matches(' ');
+        // An empty part lies between the two quotes that stand for one.
+        is_quoted = !is_quoted && (part.is_empty() || trimmed.ends_with([',', ';', '\t', '\n']));
+        if is_quoted { trimmed } else { part }
+    });
+    Vec::from_iter(parts).join("\"")
+}
+
+/// What a reader sees in a cell. East Asian keyboards have a second, wide form of each letter.
+fn letters(cell: &str) -> impl Iterator<Item = char> {
+    let narrow = |c: char| match c {
+        '！'..='～' => char::from_u32(u32::from(c) - 0xfee0).unwrap_or(c),
+        _ => c,
+    };
+    cell.chars().map(narrow).filter(|c| c.is_alphanumeric())
+}
+
+fn headings(record: &StringRecord) -> Vec<String> {
+    record
+        .iter()
+        .map(|cell| cell.trim().to_lowercase())
+        .collect()
+}
+
+impl Inventory {
+    pub fn read(name: &Element, sources: &Sources) -> Result<Self, Finding> {
+        let (bytes, _) = sources.bytes(name, super::MAX_BYTES)?;
+        let file = sources::label(name);
+        let refuse = |line: u64, cause: &str, remedy: &str| {
+            Code::BadCsv.at(format!("{file} line {line}"), cause, remedy)
+        };
+        let text = text::decode(&bytes).ok_or_else(|| {
+            Code::NotText.at(file, "this is not UTF-8 text", "save it as \"CSV UTF-8\"")
+        })?;
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let text = format!("{}\n{END}", without_blanks_before_quotes(&text));
+        let header = |delimiter: u8| {
+            let mut first = records(&text, delimiter)
+                .take(HEADER_WITHIN)
+                .map(|(line, record)| (line, headings(&record)));
+            first.find_map(|(line, columns)| {
+                let name_column = columns.iter().position(|column| column == NAME)?;
+                Some((line, delimiter, name_column, columns))
+            })
+        };
+        let found = [b',', b';', b'\t']
+            .into_iter()
+            .filter_map(header)
+            .min_by_key(|(line, ..)| *line);
+        let (header_line, delimiter, name_column, columns) = found.ok_or_else(|| {
+            let cause = "no row has a cell that says `name`, between commas, semicolons or tabs";
+            Code::BadCsv.at(
+                file,
+                cause,
+                "head the column of the nodes' names with `name`",
+            )
+        })?;
+        let mut rows = Vec::from_iter(
+            records(&text, delimiter)
+                .skip_while(|(line, _)| *line <= header_line)
+                .take(MAX_ROWS + 2),
+        );
+        if rows.len() > MAX_ROWS + 1 {
+            return Err(Code::Limit.at(
+                file,
+                "this is past the limit of 200,000 rows, and a fleet has at most 50,000 nodes",
+                "export only the nodes",
+            ));
+        }
+        match rows.pop() {
+            Some((_, last)) if last.get(0) == Some(END) => {}
+            last => {
+                return Err(refuse(
+                    last.map_or(header_line, |(line, _)| line),
+                    "a quote is not closed",
+                    "close it",
+                ));
+            }
+        }
+        let width = columns
+            .iter()
+            .rposition(|column| !column.is_empty())
+            .map_or(1, |at| at + 1);
+        let usual_length = rows
+            .iter()
+            .map(|(_, row)| row.len())
+            .fold(columns.len(), usize::min);
+        let is_header = |row: &StringRecord| {
+            row.get(name_column)
+                .is_some_and(|cell| cell.trim().eq_ignore_ascii_case(NAME))
+        };
+        // Joined exports repeat the header.
+        rows.retain(|(_, row)| !(is_header(row) && headings(row) == columns));
+        for (line, row) in &mut rows {
+            let holds_a_row = |cell: &str| {
+                cell.contains('\n') && cell.matches(char::from(delimiter)).count() + 1 >= width
+            };
+            if row.iter().any(holds_a_row) {
+                return Err(refuse(
+                    *line,
+                    "a quote here is closed only on a later line, and seems to swallow a row",
+                    "remove the stray quote, or keep the cell to one line",
+                ));
+            } else if is_header(row) {
+                return Err(refuse(
+                    *line,
+                    &format!(
+                        "this is a header too, and differs from the one at line {header_line}"
+                    ),
+                    "keep one",
+                ));
+            }
+            row.trim();
+            if row.len() > usual_length && row.iter().skip(width).any(|cell| !cell.is_empty()) {
+                return Err(refuse(
+                    *line,
+                    "this row has more cells than the header",
+                    "put quotes around a cell that holds the separator",
+                ));
+            }
+        }
+        Ok(Self {
+            file: file.into(),
+            columns,
+            name_column,
+            rows,
+        })
+    }
+
+    pub fn place(&self, row: usize) -> Place {
+        Place::root(&format!("{} line {}", self.file, self.rows[row].0))
+    }
+
+    pub fn name(&self, row: usize) -> &str {
+        self.rows[row].1.get(self.name_column).unwrap_or_default()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        (0..self.rows.len()).map(|row| self.name(row))
+    }
+
+    pub fn has_column(&self, name: &str) -> bool {
+        !name.is_empty() && self.columns.contains(&name.to_lowercase())
+    }
+
+    /// `asked_at` is where the fleet file names it.
+    pub fn column(&self, name: &str, asked_at: &Place) -> Result<usize, Finding> {
+        let lower = name.to_lowercase();
+        let mut found = (0..self.columns.len()).filter(|at| self.columns[*at] == lower);
+        let (file, shown) = (&self.file, redacted(name));
+        match (found.next(), found.next()) {
+            (Some(column), None) => Ok(column),
+            (Some(_), Some(_)) => Err(Code::BadCsv.at(
+                asked_at,
+                format!("{file} has two columns `{shown}`"),
+                "rename one",
+            )),
+            (None, _) => {
+                let remedy = match nearest(name, self.columns.iter().map(String::as_str)) {
+                    Some(known) => format!("did you mean `{}`?", redacted(known)),
+                    None => "add the column, or correct this name".into(),
+                };
+                Err(Code::UnknownKey.at(
+                    asked_at,
+                    format!("{file} has no column `{shown}`"),
+                    remedy,
+                ))
+            }
+        }
+    }
+
+    pub fn cell(&self, row: usize, column: usize) -> Result<&str, Finding> {
+        self.rows[row].1.get(column).ok_or_else(|| {
+            let cause = format!(
+                "this row ends before the column `{}`",
+                redacted(&self.columns[column])
+            );
+            Code::BadCsv.at(
+                self.place(row),
+                cause,
+                "give it all of its cells, or remove it if it is no machine",
+            )
+        })
+    }
+
+    /// One of several roles may have been renamed, and then the pool keeps only some of its nodes.
+    fn warn_of_unmatched(
+        &self,
+        choices: &[String],
+        column: usize,
+        place: &Place,
+        findings: &mut Findings,
+    ) {
+        let cells = self.rows.iter().filter_map(|(_, row)| row.get(column));
+        let cells = BTreeSet::from_iter(cells.map(str::to_lowercase));
+        for choice in choices.iter().filter(|choice| !cells.contains(*choice)) {
+            let cause = format!("no row of {} has `{}` here", self.file, redacted(choice));
+            findings.warn(Code::NoEffect.at(place, cause, "correct this value, or take it out"));
+        }
+    }
+
+    /// The rows that have one of the wanted values in each of the columns, in any letter case.
+    pub fn rows_where(
+        &self,
+        wanted: Option<&Element>,
+        findings: &mut Findings,
+    ) -> Result<Vec<usize>, Finding> {
+        let mut rows = Vec::from_iter(0..self.rows.len());
+        for (name, given) in wanted.map_or(&[][..], |wanted| wanted.entries(findings)) {
+            let column = self.column(name, &given.place)?;
+            let choices = match &given.value {
+                Value::List(choices) => choices,
+                _ => std::slice::from_ref(given),
+            };
+            let choices: Result<Vec<String>, _> = choices
+                .iter()
+                .map(|choice| choice.text().map(str::to_lowercase))
+                .collect();
+            let choices = choices?;
+            if choices.len() > 1 {
+                self.warn_of_unmatched(&choices, column, &given.place, findings);
+            }
+            rows.retain(|row| {
+                let Some(cell) = findings
+                    .keep(self.cell(*row, column))
+                    .map(str::to_lowercase)
+                else {
+                    return false;
+                };
+                let is_wanted = choices.contains(&cell);
+                if let Some(choice) = choices
+                    .iter()
+                    .find(|choice| !is_wanted && letters(choice).eq(letters(&cell)))
+                {
+                    let cause = format!(
+                        "this row is left out of a pool, since its `{}` only looks like `{}`",
+                        redacted(name),
+                        redacted(choice)
+                    );
+                    findings.warn(Code::NoEffect.at(
+                        self.place(*row),
+                        cause,
+                        "type that cell again, without punctuation or wide letters",
+                    ));
+                }
+                is_wanted
+            });
+        }
+        Ok(rows)
+    }
+}

@@ -1,0 +1,67 @@
+//! Layers, and how they merge.
+
+use super::marks;
+use hybrid_core::document::tree::{Element, Value};
+use hybrid_core::finding::{Code, Findings};
+
+pub const NODE_CONFIG_KEYS: [&str; 5] = ["cluster", "containerd", "hybrid", "instance", "kubelet"];
+pub const DELETE_LOCAL_DATA: &str = "deleteLocalData";
+const OWN_KEYS: [&str; 13] = [
+    "admin",
+    "agent",
+    "caBundleFiles",
+    "drain",
+    "image",
+    "labels",
+    "network",
+    "os",
+    "proxy",
+    "registryMirror",
+    "settings",
+    "taints",
+    "write_files",
+];
+
+/// `more` are the keys that only this kind of layer has.
+pub fn check_keys(layer: &Element, more: &[&str], findings: &mut Findings) {
+    let mut known = [&NODE_CONFIG_KEYS[..], &OWN_KEYS, more].concat();
+    known.sort_unstable();
+    layer.allow_keys(&known, findings);
+    // No setting is made from it, so nothing later would find a mistake in it.
+    if let Some(drain) = layer.get("drain") {
+        drain.allow_keys(&[DELETE_LOCAL_DATA], findings);
+        drain.flag(DELETE_LOCAL_DATA, findings);
+    }
+}
+
+/// Tables merge, and lists replace.
+pub fn merge(all: &mut Element, mut later: Element, findings: &mut Findings) {
+    if !matches!(later.value, Value::Map(_)) {
+        return;
+    }
+    marks::remove_unset(all, &mut later, findings);
+    marks::warn_of_dropped(all, &later, findings);
+    refuse_blanks(all, &later, findings);
+    all.merge(&later);
+}
+
+/// Refuses an empty value over an earlier one: the writer may mean to keep that, or to remove it.
+fn refuse_blanks(earlier: &Element, later: &Element, findings: &mut Findings) {
+    let Value::Map(entries) = &later.value else {
+        return;
+    };
+    for (key, element) in entries {
+        match (earlier.get(key), &element.value) {
+            (Some(_), Value::Null) => {
+                let remedy = "remove the key, or move the earlier value to the layers that need it";
+                findings.error(Code::BadValue.at(
+                    &element.place,
+                    "this is empty, and cannot unset an earlier layer's value",
+                    remedy,
+                ));
+            }
+            (Some(before), _) => refuse_blanks(before, element, findings),
+            (None, _) => {}
+        }
+    }
+}

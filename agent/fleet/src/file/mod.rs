@@ -1,0 +1,187 @@
+//! A fleet file, as one checked [`Node`] for each machine and shared settings for each pool.
+//!
+//! [`Fleet::read`] finds which nodes there are. [`Fleet::review`] merges each one's layers, fills in
+//! its placeholders and secrets, and checks the result as `hybridctl check` would.
+
+mod documents;
+mod holders;
+mod host;
+mod inventory;
+mod layer;
+mod marks;
+mod members;
+mod merged;
+mod mirror;
+mod network;
+mod node;
+mod owners;
+mod placeholders;
+mod pool_file;
+
+mod review;
+mod roster;
+mod secrets;
+mod selection;
+mod sources;
+mod tally;
+mod token_expiry;
+mod wanted;
+
+pub use holders::Holder;
+pub use marks::{NAME_LABEL, PIN_LABEL};
+pub use node::{Node, Rendered};
+
+pub use review::Review;
+pub use roster::{Cluster, Member};
+pub use secrets::Secrets;
+pub use selection::Selection;
+pub use sources::{Inputs, Unread, is_encrypted};
+pub use token_expiry::TokenExpiry;
+pub use wanted::{Enrollment, Wanted};
+
+use hybrid_core::document::tree::Element;
+use hybrid_core::document::yaml;
+use hybrid_core::finding::{Code, Finding, Findings};
+use hybrid_core::text;
+use inventory::Inventory;
+use members::Members;
+use sources::Sources;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+pub const MAX_BYTES: usize = 16 << 20;
+const MAX_VALUES: usize = 1_000_000;
+const KEYS: [&str; 3] = ["defaults", "sites", "pools"];
+
+pub struct Fleet<'a> {
+    pools: Vec<Pool>,
+    in_no_pool: Vec<String>,
+    sources: Sources<'a>,
+}
+
+/// The layers that pools share.
+struct Shared {
+    defaults: Element,
+    sites: BTreeMap<String, Element>,
+    /// SOPS has encrypted some of the file's values.
+    is_encrypted: bool,
+}
+
+pub struct Pool {
+    pub name: String,
+    /// Each name, with that node's own layer.
+    pub nodes: Vec<(String, Element)>,
+    shared: Rc<Shared>,
+    layer: Element,
+    /// With each node's row in it.
+    inventory: Option<(Rc<Inventory>, BTreeMap<String, usize>)>,
+}
+
+impl<'a> Fleet<'a> {
+    /// The pools that can be made out. There may be errors besides.
+    pub fn read(
+        bytes: &[u8],
+        origin: &str,
+        inputs: &'a dyn Inputs,
+        findings: &mut Findings,
+    ) -> Self {
+        let sources = Sources::new(inputs);
+        let root = findings.keep(document(bytes, origin));
+        let (pools, in_no_pool) = root
+            .map(|root| pools(root, &sources, findings))
+            .unwrap_or_default();
+        Self {
+            pools,
+            in_no_pool,
+            sources,
+        }
+    }
+
+    /// The names of the inventories' rows that no pool's `where` takes.
+    pub fn rows_in_no_pool(&self) -> &[String] {
+        &self.in_no_pool
+    }
+}
+
+/// Whether this is meant as a fleet file, and not as settings or user-data.
+pub fn is_fleet(bytes: &[u8]) -> bool {
+    let Some(text) = text::decode(bytes).filter(|text| KEYS.iter().any(|key| text.contains(key)))
+    else {
+        return false;
+    };
+    let starts_a_key = |line: &str| {
+        KEYS.iter().any(|key| {
+            line.strip_prefix(key)
+                .is_some_and(|rest| rest.starts_with(':'))
+        })
+    };
+    text.lines().any(starts_a_key)
+        || document(bytes, "").is_ok_and(|root| root.get("pools").is_some())
+}
+
+fn document(bytes: &[u8], origin: &str) -> Result<Element, Finding> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Code::Limit.at(
+            origin,
+            "this is past the limit of 16 MiB",
+            "split the fleet",
+        ));
+    }
+    let text = text::decode(bytes).ok_or_else(|| text::not_text(origin))?;
+    let documents = yaml::parse(
+        &text,
+        origin,
+        &mut yaml::Allowance::new(MAX_VALUES, 4 * MAX_BYTES),
+    )?;
+    let [root] = <[Element; 1]>::try_from(documents).map_err(|_| {
+        Code::BadValue.at(
+            origin,
+            "this is empty, or holds several documents",
+            "give one, with `pools`",
+        )
+    })?;
+    Ok(root)
+}
+
+fn pools(
+    mut root: Element,
+    sources: &Sources,
+    findings: &mut Findings,
+) -> (Vec<Pool>, Vec<String>) {
+    let is_encrypted = root.take("sops").is_some();
+    root.allow_keys(&KEYS, findings);
+    let mut defaults = root.take("defaults").unwrap_or_else(|| root.map([]));
+    secrets::require(&mut defaults, "site", sources, findings);
+    layer::check_keys(&defaults, &["site"], findings);
+    let mut sites = BTreeMap::new();
+    for (name, site) in root.entries_of("sites", findings) {
+        layer::check_keys(site, &[], findings);
+        sites.insert(name.clone(), site.clone());
+    }
+    let shared = Rc::new(Shared {
+        defaults,
+        sites,
+        is_encrypted,
+    });
+    let given = findings.keep(root.require("pools"));
+    let mut members = Members::new(sources);
+    let mut pools = Vec::new();
+    for (name, given) in given.map_or(&[][..], |pools| pools.entries(findings)) {
+        layer::check_keys(given, &["site", "nodes", "inventory"], findings);
+        let mut pool = Pool {
+            name: name.clone(),
+            nodes: Vec::new(),
+            shared: shared.clone(),
+            layer: given.clone(),
+            inventory: None,
+        };
+        let added = members.add_to(&mut pool, findings);
+        if findings
+            .keep(members::check_name(name, &given.place).and(added))
+            .is_some()
+        {
+            pools.push(pool);
+        }
+    }
+    (pools, members.in_no_pool())
+}

@@ -1,0 +1,351 @@
+//! One machine, from its merged layer.
+
+use super::host::{Host, agent_key, set_twice};
+use super::marks::{self, NAME_LABEL};
+use super::secrets::{Absent, STAND_IN_DOMAIN};
+use super::sources::Sources;
+use super::wanted::{self, Wanted};
+use super::{documents, network};
+use hybrid_core::bottlerocket::host::{DEFAULT_CONTAINER, NoHost};
+use hybrid_core::bottlerocket::registry::DEFAULT_REGISTRY;
+use hybrid_core::bottlerocket::settings::{
+    self, HOSTNAME, LABELS, Settings, container_key, segments,
+};
+use hybrid_core::check::{self, Target};
+use hybrid_core::document::tree::{Element, Place};
+use hybrid_core::finding::{Code, Finding, Findings};
+use hybrid_core::identity::claim::{Claim, Proof};
+use hybrid_core::protocol::outline::Outline;
+use hybrid_core::protocol::outliner::{Source, certificate_item};
+use hybrid_core::secret::fingerprint;
+use hybrid_core::spec::{Provider, Spec};
+use hybrid_core::text::to_base64;
+use hybrid_core::{identity, pki, userdata};
+use std::collections::BTreeSet;
+
+/// A machine whose settings have passed every check.
+pub struct Node {
+    name: String,
+    pub(super) provider: Provider,
+    pub(super) rendered: Rendered,
+    pub(super) wanted: Option<Box<Wanted>>,
+}
+
+impl Node {
+    /// Its name in the fleet file.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn rendered(&self) -> &Rendered {
+        &self.rendered
+    }
+}
+
+pub struct Rendered(pub Settings);
+
+impl Rendered {
+    /// What a running node can take with no restart but the agent's.
+    pub fn update(&self) -> Settings {
+        let mut update = self.0.clone();
+        let keys = ["source", "user-data"].map(agent_key);
+        update.retain(|key| keys.iter().any(|kept| kept == key));
+        update
+    }
+
+    /// An image whose tag the OS chooses is listed without one.
+    pub fn images(&self) -> impl Iterator<Item = String> {
+        self.0
+            .iter()
+            .filter_map(|(key, value)| match segments(key)[..] {
+                ["host-containers", name, "enabled"] if value == true => {
+                    let source = self.0.text(&container_key(name, "source"));
+                    Some(source.map_or_else(
+                        || format!("{DEFAULT_REGISTRY}/bottlerocket/bottlerocket-{name}"),
+                        Into::into,
+                    ))
+                }
+                ["bootstrap-containers", _, "source"] => value.as_str().map(Into::into),
+                _ => None,
+            })
+    }
+}
+
+/// What no other node may have too: each kind, with its value.
+pub type Identity = BTreeSet<(&'static str, String)>;
+
+/// A layer as the host's own settings, the user-data's documents, and what the agent makes of those.
+pub struct Parts {
+    pub settings: Settings,
+    pub documents: [Element; 2],
+    pub spec: Option<Spec>,
+}
+
+/// What a node is made for, besides its layer.
+pub struct Purpose<'a> {
+    /// What came from variables, and what could not.
+    pub absent: &'a Absent,
+    /// It is to be compared with a running node.
+    pub is_running: bool,
+}
+
+pub struct Maker<'a> {
+    pub target: Target,
+    pub sources: &'a Sources<'a>,
+    pub findings: &'a mut Findings,
+}
+
+impl Maker<'_> {
+    /// `os` says what the command line does not.
+    pub fn take_os(&mut self, layer: &mut Element) {
+        if let Some(os) = layer.take("os") {
+            os.allow_keys(&["variant", "version"], self.findings);
+            let variant = os.get("variant").map(|its| {
+                its.parsed("a variant such as vmware-k8s-1.33", |text| {
+                    text.parse().ok()
+                })
+            });
+            let version = os
+                .get("version")
+                .map(|its| its.parsed("a version such as 1.52.0", |text| text.parse().ok()));
+            let (target, findings) = (&mut self.target, &mut self.findings);
+            target.variant = target
+                .variant
+                .or(variant.and_then(|read| findings.keep(read)));
+            target.os_version = target
+                .os_version
+                .or(version.and_then(|read| findings.keep(read)));
+        }
+        self.target.check_os(self.findings);
+    }
+
+    pub fn parts(&mut self, mut layer: Element, name: Option<&str>) -> Parts {
+        let host = Host {
+            model: self.target.reader(),
+            sources: self.sources,
+            findings: self.findings,
+            settings: Settings::default(),
+        };
+        let settings = host.read(&mut layer);
+        let (documents, has_every_file) =
+            documents::take(&mut layer, name, self.sources, self.findings);
+        let origin = layer.place.to_string();
+        let mut checked =
+            userdata::read_documents(&documents, &self.target.context(&origin, &settings));
+        // A file that cannot be read has been reported, and should not be called missing as well.
+        checked.findings.errors.retain(|error| {
+            has_every_file || !(error.is(Code::MissingKey) || error.is(Code::HalfPair))
+        });
+        self.findings.absorb(checked.findings);
+        Parts {
+            settings,
+            documents,
+            spec: checked.spec,
+        }
+    }
+
+    /// `None` if the layer has an error. Even then, `identity` gets what is known of it.
+    pub fn node(
+        &mut self,
+        name: &str,
+        mut layer: Element,
+        identity: &mut Identity,
+        purpose: &Purpose,
+    ) -> Option<Node> {
+        let reserved_labels = purpose
+            .is_running
+            .then(|| marks::reserved_labels(&layer, self.findings));
+        self.take_os(&mut layer);
+        let place = layer.get("settings").unwrap_or(&layer).place.clone();
+        let network = match layer.take("network") {
+            Some(given) => network::read(&given, name, self.target.reader(), self.findings),
+            None => Some(network::Network::default()),
+        };
+        let lone_certificate = self.take_lone_certificate(&mut layer, name);
+        let Parts {
+            mut settings,
+            documents,
+            spec,
+        } = self.parts(layer, Some(name));
+        let addresses = network.iter().flat_map(|its| &its.addresses);
+        identity.extend(addresses.map(|address| ("address", address.clone())));
+        identity.extend(
+            node_ip(&settings).into_iter().chain(
+                lone_certificate
+                    .iter()
+                    .map(|(leaf, _)| ("certificate", fingerprint(&leaf.der))),
+            ),
+        );
+        let (spec, network) = spec
+            .zip(network)
+            .filter(|_| self.findings.errors.is_empty())?;
+        if spec.role.is_some() && self.target.build().has_fips() && !settings.has(settings::CONFIG)
+        {
+            // What the boot would have generated, had the helper's command not taken its place.
+            settings.set(
+                settings::CONFIG,
+                to_base64("[default]\nuse_fips_endpoint=true\n"),
+            );
+        }
+        self.add(&mut settings, &network.settings, &place);
+        let mut wanted = self.findings.keep(known_before_boot(&spec, &settings))?;
+        wanted.set(&settings::key(LABELS, NAME_LABEL), name);
+        let mut options = spec.options.clone();
+        let mut documents = documents.map(|document| document.to_json());
+        if options.updates || purpose.is_running {
+            [&settings, &wanted].into_iter().for_each(|given| {
+                wanted::list_settings(given, &purpose.absent.values, &mut options)
+            });
+        }
+        if options.updates {
+            wanted::write_lists(&mut documents[1], &options);
+        }
+        wanted.set(
+            &agent_key("user-data"),
+            to_base64(documents::user_data(&documents)),
+        );
+        if !settings.has(HOSTNAME) && !wanted.has(HOSTNAME) {
+            settings.set(HOSTNAME, name);
+        }
+        self.add(&mut settings, &wanted, &place);
+
+        let provider = spec.provider;
+        identity.extend(node_ip(&settings));
+        identity.extend(
+            spec.pair
+                .as_ref()
+                .map(|pair| ("certificate", fingerprint(&pair.leaf.der))),
+        );
+        let token = options.enroll.as_ref().and_then(|its| its.token.as_ref());
+        identity.extend(
+            token
+                .filter(|its| its.expose() != STAND_IN_DOMAIN)
+                .map(|its| ("token", fingerprint(its.expose()))),
+        );
+        // Under SSM the agent replaces both.
+        if provider == Provider::RolesAnywhere {
+            for (kind, key) in [
+                ("node name", settings::NODE_NAME),
+                ("provider ID", settings::PROVIDER_ID),
+            ] {
+                identity.extend(settings.text(key).map(|text| (kind, text.into())));
+            }
+        }
+        let wanted = reserved_labels.map(|reserved_labels| {
+            let variant = self.target.variant.map(|variant| variant.to_string());
+            let mut outline = Outline::of_file(&Source {
+                settings: &settings,
+                spec: &Spec {
+                    options: options.clone(),
+                    ..spec.clone()
+                },
+                container: DEFAULT_CONTAINER,
+                variant: variant.as_deref(),
+                seal_key: "",
+            });
+            outline
+                .given
+                .extend(lone_certificate.map(|(leaf, chain)| certificate_item(&leaf, &chain)));
+            Box::new(Wanted {
+                name: name.into(),
+                pool: String::new(),
+                site: None,
+                os_version: self.target.os_version,
+                outline,
+                reserved_labels,
+                settings: settings.clone(),
+                documents,
+                options,
+                unset: purpose
+                    .absent
+                    .names
+                    .iter()
+                    .filter(|name| name.starts_with('$'))
+                    .cloned()
+                    .collect(),
+                files: spec.files.iter().map(|file| file.path.clone()).collect(),
+            })
+        });
+        self.findings
+            .absorb(check::settings(&settings, Some(spec), &self.target).findings);
+        Some(Node {
+            name: name.into(),
+            provider,
+            rendered: Rendered(settings),
+            wanted,
+        })
+    }
+
+    /// Reports each of `more` that would replace a setting of the operator's.
+    fn add(&mut self, settings: &mut Settings, more: &Settings, place: &Place) {
+        // These two hold what was passed through, with more added.
+        let is_merged = |key: &str| key == settings::CONFIG || key == settings::CONTROL_USER_DATA;
+        for key in more
+            .differing_from(settings)
+            .keys()
+            .filter(|key| settings.get(key).is_some() && !is_merged(key))
+        {
+            self.findings.error(set_twice(key, place));
+        }
+        settings.overlay(more);
+    }
+
+    /// Checks a certificate whose key was passed over, and gives it with its chain.
+    fn take_lone_certificate(
+        &mut self,
+        layer: &mut Element,
+        node: &str,
+    ) -> Option<(pki::Certificate, Vec<pki::Certificate>)> {
+        let role = layer.get_mut("hybrid")?.get_mut("iamRolesAnywhere")?;
+        role.take(super::secrets::KEY_PASSED_OVER)?;
+        let file = self
+            .findings
+            .keep(self.sources.text(&role.take("certificateFile")?))?;
+        let (place, now) = (file.place.to_string(), self.target.now);
+        let mut chain = self
+            .findings
+            .keep(pki::certificates(file.text().ok()?.as_bytes(), &place))?;
+        let at = chain.iter().position(|its| !its.is_ca).unwrap_or(0);
+        let leaf = self.findings.keep(pki::take_leaf(&mut chain, at, &place))?;
+        let name = role
+            .get("nodeName")
+            .and_then(|name| name.text().ok())
+            .unwrap_or(node);
+        let of_time = [
+            leaf.expired(now, &place),
+            leaf.ends_within_a_month(now, &place),
+        ];
+        for finding in of_time
+            .into_iter()
+            .flatten()
+            .chain(leaf.warnings(&chain, name, &place))
+        {
+            self.findings.add(finding);
+        }
+        Some((leaf, chain))
+    }
+}
+
+fn node_ip(settings: &Settings) -> Option<(&'static str, String)> {
+    let address: std::net::IpAddr = settings.text(settings::NODE_IP)?.parse().ok()?;
+    Some(("address", address.to_string()))
+}
+
+/// All that the agent would set, as far as it is known before the machine boots.
+fn known_before_boot(spec: &Spec, given: &Settings) -> Result<Settings, Finding> {
+    let mut wanted = identity::common(spec, given, None);
+    if let Some(activation) = &spec.activation {
+        wanted.overlay(&activation.settings(given)?);
+    }
+    if spec.role.is_some()
+        && let Claim {
+            name,
+            proof: Proof::Certificate(certified),
+            ..
+        } = Claim::wanted(spec, given, &NoHost)?
+    {
+        wanted.overlay(&identity::named(spec, given, &name?, None)?);
+        wanted.overlay(&certified.command?.settings(given));
+    }
+    Ok(wanted)
+}

@@ -1,0 +1,135 @@
+//! The findings of many nodes, with each problem said once, where it can be mended.
+
+use super::Code;
+use hybrid_core::bottlerocket::netdog::STORE_COMMAND;
+use hybrid_core::bottlerocket::settings::{self, segments};
+use hybrid_core::document::tree::{Element, Place};
+use hybrid_core::finding::{Finding, Findings};
+use hybrid_core::userdata;
+use std::collections::BTreeMap;
+
+/// More than [`Findings`] lists, so that it says when there are more.
+const MOST_PROBLEMS: usize = 1000;
+const MOST_NAMED_AT_A_LAYER: usize = 5;
+const MOST_NAMED: usize = 50;
+
+struct Problem {
+    finding: Finding,
+    is_error: bool,
+    /// Its place is in a layer, and does not differ from node to node.
+    is_at_a_layer: bool,
+    count: usize,
+    nodes: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    problems: Vec<Problem>,
+    /// By code, place and cause.
+    positions: BTreeMap<(Code, String, String), usize>,
+    counts: [usize; 2],
+}
+
+impl Tally {
+    /// `layer` is the node's merged one, and `pool` the place of its pool.
+    pub fn add(&mut self, node: &str, layer: &Element, pool: &Place, found: Findings) {
+        let errors = found.errors.into_iter().map(|finding| (finding, true));
+        for (mut finding, is_error) in
+            errors.chain(found.warnings.into_iter().map(|finding| (finding, false)))
+        {
+            let setting = finding.place.strip_prefix("settings.");
+            let origin = setting.and_then(|setting| origin_of(setting, layer));
+            let is_at_a_layer =
+                origin.is_some() || (setting.is_none() && finding.place != layer.place.to_string());
+            finding.place = match (origin, setting) {
+                (Some(origin), _) => format!("{}, as {}", origin.place, finding.place),
+                (None, Some(_)) => format!("{pool}, as {}", finding.place),
+                (None, None) if is_at_a_layer => finding.place,
+                (None, None) => pool.to_string(),
+            };
+            let key = (finding.code, finding.place.clone(), finding.cause.clone());
+            let count = &mut self.counts[usize::from(is_error)];
+            if *count >= MOST_PROBLEMS && !self.positions.contains_key(&key) {
+                continue;
+            }
+            let at = *self.positions.entry(key).or_insert(self.problems.len());
+            if at == self.problems.len() {
+                *count += 1;
+                self.problems.push(Problem {
+                    finding,
+                    is_error,
+                    is_at_a_layer,
+                    count: 0,
+                    nodes: Vec::new(),
+                });
+            }
+            let problem = &mut self.problems[at];
+            problem.count += 1;
+            if problem.nodes.len() < MOST_NAMED {
+                problem.nodes.push(node.into());
+            }
+        }
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.counts[1] > 0
+    }
+
+    pub fn report(self, findings: &mut Findings) {
+        for Problem {
+            mut finding,
+            is_error,
+            is_at_a_layer,
+            count,
+            nodes,
+        } in self.problems
+        {
+            let names = nodes.join(", ");
+            finding.place += &match count {
+                1 if names_node(&finding.place, &names) => String::new(),
+                1 => format!(" (node {names})"),
+                _ if is_at_a_layer && count > MOST_NAMED_AT_A_LAYER => {
+                    format!(" ({count} nodes, such as {})", nodes[0])
+                }
+                _ if count > nodes.len() => format!(" ({count} nodes: {names} and more)"),
+                _ => format!(" ({count} nodes: {names})"),
+            };
+            if is_error {
+                findings.error(finding)
+            } else {
+                findings.warn(finding)
+            }
+        }
+    }
+}
+
+/// `web-1` is not named by `web-10`, nor `web` by `web-hosts.csv`.
+fn names_node(place: &str, node: &str) -> bool {
+    let continues = |c: char| c.is_alphanumeric() || c == '-';
+    place.match_indices(node).any(|(at, _)| {
+        !place[..at].ends_with(continues) && !place[at + node.len()..].starts_with(continues)
+    })
+}
+
+/// The value of the layer that a setting was made from.
+fn origin_of<'a>(setting: &str, layer: &'a Element) -> Option<&'a Element> {
+    let setting = setting.split([',', '[']).next()?;
+    if let Some(passed) = layer.at(&[&["settings"], &segments(setting)[..]].concat()) {
+        return Some(passed);
+    }
+    if let Some(option) = userdata::kubelet::option_of(setting) {
+        let in_config = [&["kubelet", "config"], &segments(&option)[..]].concat();
+        return layer
+            .at(&in_config)
+            .or(layer.at(&["kubelet", "flags"]))
+            .or(layer.at(&["kubelet"]));
+    }
+    match setting {
+        _ if setting == super::host::agent_key("source") => layer.at(&["image"]),
+        _ if setting.starts_with("container-registry") => layer.at(&["registryMirror"]),
+        settings::PROXY => layer.at(&["proxy", "url"]),
+        settings::NO_PROXY => layer.at(&["proxy", "noProxy"]),
+        STORE_COMMAND => layer.at(&["network"]),
+        _ => None,
+    }
+}

@@ -1,0 +1,283 @@
+//! What a fleet file asks of a node that is already running.
+
+use super::documents;
+use super::host::agent_key;
+use super::secrets::STAND_IN_DOMAIN;
+use hybrid_core::bottlerocket::host::{DEFAULT_CONTAINER, Version};
+use hybrid_core::bottlerocket::path::HostPath;
+use hybrid_core::bottlerocket::settings::{
+    CLUSTER_CERTIFICATE, CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, LABELS, Settings, TAINTS,
+    comparable,
+};
+use hybrid_core::protocol::changes::{self, Change};
+use hybrid_core::protocol::difference::Way;
+use hybrid_core::protocol::keys;
+use hybrid_core::protocol::offer::Update;
+use hybrid_core::protocol::outline::Outline;
+use hybrid_core::protocol::report::Report;
+use hybrid_core::secret::fingerprint;
+use hybrid_core::spec::{Options, Provider, activation};
+use hybrid_core::text::to_base64;
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+
+pub struct Wanted {
+    /// Its name in the fleet file.
+    pub name: String,
+    pub pool: String,
+    pub site: Option<String>,
+    pub os_version: Option<Version>,
+    pub outline: Outline,
+    /// Those that a node may not give itself.
+    pub reserved_labels: BTreeMap<String, String>,
+    pub(super) settings: Settings,
+    /// A NodeConfig, and a native document.
+    pub(super) documents: [Value; 2],
+    pub(super) options: Options,
+    /// The paths of the `write_files` entries, less the pair's.
+    pub(super) files: BTreeSet<HostPath>,
+    /// The variables that were passed over, each with its `$`.
+    pub(super) unset: BTreeSet<String>,
+}
+
+pub enum Enrollment {
+    Unremarkable,
+    /// One that no outline shows.
+    Change(Change),
+    Notice(String),
+    /// Why the node must not be offered the update.
+    Obstacle(String),
+}
+
+/// Notes which settings the fleet file gives, and which of those hold the value of a variable.
+/// Nothing says that such a value is public, so the node is not to report it.
+pub fn list_settings(settings: &Settings, variables: &[String], options: &mut Options) {
+    for (key, value) in settings
+        .iter()
+        .filter(|(key, value)| !keys::is_derived(key, value, DEFAULT_CONTAINER))
+    {
+        options.fleet_settings.insert(key.into());
+        let is_on_the_node = key.starts_with(LABELS) || key.starts_with(TAINTS);
+        if !is_on_the_node && variables.iter().any(|its| shows(its.trim(), value)) {
+            options.secret_settings.insert(key.into());
+        }
+    }
+}
+
+/// A value may be respelt on its way, as a mirror's URL is, or be only a part of a kubelet flag.
+fn shows(variable: &str, value: &Value) -> bool {
+    let words = |text: &str| {
+        let all = text.split(|c: char| !c.is_alphanumeric());
+        BTreeSet::from_iter(all.filter(|word| !word.is_empty()).map(str::to_lowercase))
+    };
+    let text = comparable(value).join(" ");
+    let shown = words(&text);
+    let has = |part: &str| match words(part) {
+        none if none.is_empty() => part == text && !part.is_empty(),
+        some => some.is_subset(&shown),
+    };
+    if variable.starts_with("--") {
+        variable.split(['=', ',', ' ', '<']).any(has)
+    } else {
+        has(variable)
+    }
+}
+
+/// Puts those lists into the native document.
+pub fn write_lists(native: &mut Value, options: &Options) {
+    let lists = [
+        ("settings", &options.fleet_settings),
+        ("secret", &options.secret_settings),
+        ("held", &options.held_settings),
+    ];
+    let lists = lists.into_iter().filter(|(_, keys)| !keys.is_empty());
+    native["fleet"] = lists.map(|(name, keys)| (name, json!(keys))).collect();
+}
+
+impl Wanted {
+    /// How this differs from what an older fleet file asks of the node.
+    pub fn changes_since(&self, older: &Self) -> Vec<Change> {
+        let differs =
+            |item: &str| older.outline.seals().get(item) != self.outline.seals().get(item);
+        let mut changes = changes::changes(&older.outline, &self.outline, &differs);
+        let newly_unset = Vec::from_iter(self.unset.difference(&older.unset).map(String::as_str));
+        if !newly_unset.is_empty() {
+            // What such a variable would give looks as if it had been removed.
+            changes.retain(|its| !its.is_removal && !its.text.contains(STAND_IN_DOMAIN));
+            changes.push(Change::of_node(format!(
+                "a value from {} (not set here, so neither it nor any removal is shown)",
+                newly_unset.join(", ")
+            )));
+        } else if !older.unset.is_subset(&self.unset) {
+            changes.retain(|its| !its.text.contains(STAND_IN_DOMAIN));
+            changes.push(Change::of_node(
+                "a value no longer comes from a variable (not set here, so not compared)".into(),
+            ));
+        }
+        for key in BTreeSet::from_iter(
+            [older, self]
+                .into_iter()
+                .flat_map(|its| its.reserved_labels.keys()),
+        ) {
+            let [from, to] =
+                [older, self].map(|its| its.reserved_labels.get(key).map(String::as_str));
+            changes.extend((from != to).then(|| Change::of_label(key, from, to)));
+        }
+        changes
+    }
+
+    /// Takes a CA out of `changes` if the node has learnt from EKS what stands in its place. Gives a
+    /// notice if the file is then out of step.
+    pub fn excuse_followed_ca(
+        &self,
+        reported: &Outline,
+        changes: &mut Vec<Change>,
+    ) -> Option<&str> {
+        let rotation = reported.rotation.as_ref();
+        let rotation = rotation.filter(|rotation| rotation.absorbs(&self.settings))?;
+        changes.retain(|change| change.item != CLUSTER_CERTIFICATE);
+        (!rotation.matches(&self.settings)).then_some(
+            "the node has followed EKS to other CAs than the file gives; save `aws eks describe-cluster` again before you make a new VM",
+        )
+    }
+
+    /// Says why, if the file's certificate is older than the one in use: it ends sooner, and is not
+    /// known to have been issued later.
+    pub fn older_certificate(&self, reported: &Outline, report: &Report) -> Option<&'static str> {
+        let (starts, ends) = self.outline.certificate_life?;
+        // Only a new VM gets the certificate of another provider.
+        if reported.provider() != self.outline.provider()
+            || ends >= report.status.certificate_expires_at?
+        {
+            return None;
+        }
+        match report.certificate_starts_at {
+            Some(in_use) if starts > in_use => None,
+            Some(_) => Some("ends sooner than the one in use, and was not issued later"),
+            None => Some(
+                "ends sooner than the one in use, whose start the node's agent is too old to report",
+            ),
+        }
+    }
+
+    /// A token goes only to a node that has yet to enroll there, or cannot log in, and has not tried this one.
+    fn sends_token(&self, reported: &Outline) -> bool {
+        let token = self
+            .options
+            .enroll
+            .as_ref()
+            .and_then(|its| its.token.as_ref());
+        token.is_some_and(|token| match reported.tried_token() {
+            Some(tried) => tried != fingerprint(token.expose()),
+            None => reported.enrollment() != self.outline.enrollment(),
+        })
+    }
+
+    /// What enrollment means for an update of a node with this outline.
+    pub fn enrollment(&self, reported: &Outline) -> Enrollment {
+        const MINT: &str = "mint one with `hybridctl pki token`";
+        let [has_enrolled, is_to_enroll] =
+            [reported, &self.outline].map(|its| !its.enrollment().is_empty());
+        let (is_asking, is_sent) = (reported.tried_token().is_some(), self.sends_token(reported));
+        if reported.provider() != self.outline.provider() {
+            let why = "it needs a new VM, and an update would end its renewals";
+            if has_enrolled {
+                Enrollment::Obstacle(why.into())
+            } else {
+                Enrollment::Unremarkable
+            }
+        } else if is_to_enroll && is_asking && is_sent {
+            Enrollment::Change(Change::of_node(
+                "a new enrollment token, since the node cannot log in to its CA".into(),
+            ))
+        } else if is_to_enroll && is_asking {
+            Enrollment::Notice(format!(
+                "it cannot log in to its CA, and the file has no new token; {MINT}"
+            ))
+        } else if is_to_enroll && !has_enrolled && !is_sent {
+            Enrollment::Obstacle(format!(
+                "it has yet to enroll, and the file has no token for it; {MINT}"
+            ))
+        } else {
+            Enrollment::Unremarkable
+        }
+    }
+
+    /// The update for a node with this outline. It leaves out those of `changes` that need a new machine.
+    pub fn update(&self, reported: &Outline, changes: &[Change]) -> Update {
+        let (mut settings, mut options) = (self.settings.clone(), self.options.clone());
+        let [mut node_config, mut native] = self.documents.clone();
+        for change in changes {
+            match (change.way, change.is_removal) {
+                // The setting stays in force, so later plans must still find it.
+                (Way::NewMachine, true) => {
+                    options.fleet_settings.insert(change.item.clone());
+                    if reported.seals().contains_key(&change.item) {
+                        options.secret_settings.insert(change.item.clone());
+                    }
+                }
+                (Way::NewMachine, false) => drop(options.held_settings.insert(change.item.clone())),
+                (_, true) if change.item.starts_with("pki.") => {
+                    settings.set(&format!("{}.data", change.item), "")
+                }
+                _ => {}
+            }
+        }
+        options
+            .held_settings
+            .retain(|key| settings.get(key).is_some());
+        let hybrid = node_config["spec"]
+            .get_mut("hybrid")
+            .and_then(Value::as_object_mut);
+        let keeps_identity = reported.provider() == self.outline.provider();
+        if let Some(hybrid) = hybrid {
+            hybrid.retain(|key, _| {
+                !key.eq_ignore_ascii_case("ssm")
+                    && (keeps_identity || !key.eq_ignore_ascii_case("iamRolesAnywhere"))
+            });
+        }
+        if let Some(agent) = native.get_mut("agent").and_then(Value::as_object_mut) {
+            if !keeps_identity {
+                agent.remove("enroll");
+            } else if let Some(enroll) = agent.get_mut("enroll").and_then(Value::as_object_mut)
+                && !self.sends_token(reported)
+            {
+                enroll.remove("token");
+            }
+        }
+        if !keeps_identity {
+            // With no role and no pair in its user-data, the agent goes on with those on the host.
+            native["iamra"] = (reported.provider() == Provider::RolesAnywhere).into();
+            if let Some(files) = native.get_mut("write_files").and_then(Value::as_array_mut) {
+                let path = |file: &Value| HostPath::parse(file["path"].as_str()?.trim(), "").ok();
+                files.retain(|file| {
+                    self.outline.provider() == Provider::Ssm
+                        || path(file).is_some_and(|path| self.files.contains(&path))
+                });
+            }
+            settings.retain(|key| key != CONTROL_ENABLED && key != CONFIG);
+        }
+        if settings.has(CONTROL_USER_DATA) {
+            let mut data = activation::control_user_data(&settings).unwrap_or_default();
+            data.remove("ssm");
+            settings.set(CONTROL_USER_DATA, to_base64(Value::from(data).to_string()));
+        }
+        settings.retain(|key| {
+            let is_own = key == agent_key("source")
+                || self
+                    .settings
+                    .get(key)
+                    .is_some_and(|value| keys::is_derived(key, value, DEFAULT_CONTAINER));
+            !is_own && !options.held_settings.contains(key)
+        });
+        if options.updates {
+            write_lists(&mut native, &options);
+        }
+        let image = self.settings.text(&agent_key("source")).unwrap_or_default();
+        Update::new(
+            image,
+            documents::user_data(&[node_config, native]),
+            &settings,
+        )
+    }
+}

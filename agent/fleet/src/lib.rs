@@ -1,0 +1,6 @@
+//! The decisions of `hybridctl` about a fleet, with no I/O and no clock.
+
+#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+pub mod drain;
+pub mod file;

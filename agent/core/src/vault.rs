@@ -1,9 +1,10 @@
 //! What is sent to Vault, and what its answers mean.
 
-use crate::aws::{Reply, plain_words};
+use crate::aws::plain_words;
 use crate::bottlerocket::settings::items;
 use crate::finding::{Code, Finding};
-use crate::http::{CallError, Exchange};
+use crate::http::JSON;
+use crate::http::{CallError, Reply, Request};
 use crate::names::made_of;
 use crate::pki::{MOST_SKEW, NewKey, Pair};
 use crate::secret::{Secret, fingerprint};
@@ -63,52 +64,52 @@ impl Vault {
         Code::RenewalFailing.at(format!("the CA at {}", self.url), cause, remedy)
     }
 
-    pub fn post(&self, path: &str, token: Option<&Secret>, body: &Value) -> Exchange {
-        let headers = [
-            ("content-type", Some("application/json")),
-            ("x-vault-token", token.map(|its| &**its.expose())),
-            ("x-vault-namespace", self.namespace.as_deref()),
-        ];
-        let given = headers
-            .into_iter()
-            .filter_map(|(name, value)| Some((name.into(), value?.into())));
-        Exchange {
-            url: format!("{}/v1/{path}", self.url),
-            headers: Secret::new(given.collect()),
-            body: Some(body.to_string()),
-            authorities: self.authorities.clone(),
-            identity: None,
-        }
+    pub fn enrolling(&self) -> Finding {
+        let cause = "the agent is getting a certificate from it, and will prove that with AWS";
+        Code::Enrolling.at(
+            format!("the CA at {}", self.url),
+            cause,
+            "wait a few seconds, and run `hybrid-agent doctor` if this lasts",
+        )
+    }
+
+    pub fn post(&self, path: &str, token: Option<&Secret>, body: &Value) -> Request {
+        let mut request = Request::post(format!("{}/v1/{path}", self.url), JSON, body);
+        request.authorities = self.authorities.clone();
+        let request = token.iter().fold(request, |request, token| {
+            request.header("x-vault-token", token.expose())
+        });
+        self.namespace.iter().fold(request, |request, name| {
+            request.header("x-vault-namespace", name)
+        })
     }
 
     /// It spends no token. A standby passes requests on, and so counts as well.
-    pub fn health(&self) -> Exchange {
-        let exchange = self.post(
-            "sys/health?standbyok=true&perfstandbyok=true",
-            None,
-            &Value::Null,
+    pub fn health(&self) -> Request {
+        let url = format!(
+            "{}/v1/sys/health?standbyok=true&perfstandbyok=true",
+            self.url
         );
-        Exchange {
-            headers: Secret::default(),
-            body: None,
-            ..exchange
+        Request {
+            authorities: self.authorities.clone(),
+            ..Request::get(url)
         }
     }
 
-    pub fn log_in(&self, login: &Pair) -> Exchange {
-        let exchange = self.post(
+    pub fn log_in(&self, login: &Pair) -> Request {
+        let request = self.post(
             &format!("auth/{}/login", self.auth_mount),
             None,
             &json!({"name": self.role}),
         );
-        Exchange {
+        Request {
             identity: Some(login.pem()),
-            ..exchange
+            ..request
         }
     }
 
     /// `more` has any further parameters.
-    pub fn sign(&self, path: &str, token: &Secret, key: &NewKey, mut more: Value) -> Exchange {
+    pub fn sign(&self, path: &str, token: &Secret, key: &NewKey, mut more: Value) -> Request {
         more["csr"] = key.request.as_str().into();
         self.post(path, Some(token), &more)
     }
@@ -208,14 +209,5 @@ pub fn precedes_the_token(reply: &Reply) -> bool {
             .filter_map(Value::as_str)
             .any(says_it_has_no_leader),
         _ => false,
-    }
-}
-
-/// Nobody supplies an enrolled node with a certificate.
-pub fn reword(finding: &mut Finding) {
-    if finding.is(Code::CertificateExpiring) || finding.is(Code::CertificateExpired) {
-        finding.remedy =
-            "the agent renews it as soon as its CA and AWS let it, so mend what it says of those"
-                .into();
     }
 }

@@ -113,7 +113,7 @@ pub struct Watch {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum WatchEvent {
     Unchanged,
     Changed,
     /// An error, or not one of Kubernetes's events at all.
@@ -131,7 +131,7 @@ impl Watch {
     }
 
     /// Takes one line of the answer. `seen` is the Node as of the lines so far.
-    pub fn take(&self, line: &[u8], seen: &mut Option<NodeView>) -> Verdict {
+    pub fn take(&self, line: &[u8], seen: &mut Option<NodeView>) -> WatchEvent {
         let event: Value = serde_json::from_slice(line).unwrap_or_default();
         match (event["type"].as_str(), NodeView::read(&event["object"])) {
             (Some("ADDED" | "MODIFIED"), Some(view)) => {
@@ -145,17 +145,17 @@ impl Watch {
                 });
                 *seen = Some(view);
                 if is_known {
-                    Verdict::Unchanged
+                    WatchEvent::Unchanged
                 } else {
-                    Verdict::Changed
+                    WatchEvent::Changed
                 }
             }
             (Some("DELETED"), _) => {
                 *seen = None;
-                Verdict::Changed
+                WatchEvent::Changed
             }
-            (Some("BOOKMARK"), _) => Verdict::Unchanged,
-            _ => Verdict::Failed,
+            (Some("BOOKMARK"), _) => WatchEvent::Unchanged,
+            _ => WatchEvent::Failed,
         }
     }
 }

@@ -1,7 +1,8 @@
 //! When the next pass comes, and the next call to the cluster.
 
 use crate::action::Action;
-use crate::timing::{Now, backoff};
+use crate::timing::Now;
+use crate::timing::Retry;
 use jiff::{SignedDuration, Timestamp};
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ const CLOCK_STEP: SignedDuration = SignedDuration::from_secs(10);
 pub struct Pacing {
     recent_actions: [Vec<Action>; 2],
     repeats: u32,
-    failed_passes: u32,
+    retry: Retry,
     /// When the agent started, by the clock as it was at the last pass.
     started_at: Option<Timestamp>,
 }
@@ -45,17 +46,11 @@ impl Pacing {
 
     /// The longest wait after a pass that failed, or did not.
     pub fn retry(&mut self, failed: bool, now: Now) -> Duration {
-        if !failed {
-            self.failed_passes = 0;
-            return Duration::MAX;
+        if failed {
+            return self.retry.back_off(FIRST_RETRY, SLOWEST_RETRY, now);
         }
-        self.failed_passes = self.failed_passes.saturating_add(1);
-        backoff(
-            FIRST_RETRY,
-            SLOWEST_RETRY,
-            self.failed_passes - 1,
-            now.jitter,
-        )
+        self.retry = Retry::default();
+        Duration::MAX
     }
 }
 
@@ -75,8 +70,7 @@ pub struct Throttle {
     burst: u32,
     /// When all of the calls so far will have been paid for.
     paid_at: Duration,
-    failures: u32,
-    retry_at: Duration,
+    pub retry: Retry,
 }
 
 impl Throttle {
@@ -85,20 +79,14 @@ impl Throttle {
             period,
             burst,
             paid_at: Duration::ZERO,
-            failures: 0,
-            retry_at: Duration::ZERO,
+            retry: Retry::default(),
         }
     }
 
     pub fn next(&self) -> Duration {
         self.paid_at
             .saturating_sub(self.period * (self.burst - 1))
-            .max(self.retry_at)
-    }
-
-    /// For a call that is not to wait for its turn, only for the cluster.
-    pub fn next_after_failure(&self) -> Duration {
-        self.retry_at
+            .max(self.retry.due)
     }
 
     pub fn spend(&mut self, now: Now) {
@@ -107,20 +95,18 @@ impl Throttle {
 
     pub fn note(&mut self, succeeded: bool, now: Now) {
         if succeeded {
-            self.failures = 0;
+            self.retry.count = 0;
             return;
         }
-        let longest = backoff(
+        let longest = self.retry.back_off(
             Duration::from_secs(5),
             Duration::from_mins(4),
-            self.failures,
-            0.0,
+            Now { jitter: 0.0, ..now },
         );
-        self.retry_at = now.elapsed + longest.mul_f64(0.2 + now.jitter * 0.8);
-        self.failures = self.failures.saturating_add(1);
+        self.retry.due -= longest.mul_f64(0.8 * (1.0 - now.jitter));
     }
 
     pub fn is_failing(&self) -> bool {
-        self.failures > 0
+        self.retry.count > 0
     }
 }

@@ -19,22 +19,22 @@ pub enum Level {
 
 #[derive(Debug)]
 pub enum Next {
-    /// Read the host's settings, and call [`Machine::pass`].
+    /// Read the host's settings, and call [`Agent::pass`].
     Pass,
-    /// Do this, and call [`Machine::finished`].
+    /// Do this, and call [`Agent::finished`].
     Act(Action),
-    /// Start this call, and go on without waiting. Its end goes to [`Machine::answered`].
+    /// Start this call, and go on without waiting. Its end goes to [`Agent::answered`].
     Start(Call),
     Log(Level, String),
     /// Wait this long, or until a call ends or a watched file changes.
     Sleep(Duration),
     /// The same, whatever the files do.
     Pause(Duration),
-    /// Only for a machine that was made to run [`Machine::once`].
+    /// Only for a machine that was made to run [`Agent::once`].
     Exit(State),
 }
 
-/// What a driver runs: the agent's [`Machine`], or the [`Guard`] of an update.
+/// What a driver runs: the agent's [`Agent`], or the [`Guard`] of an update.
 pub trait Program {
     fn pass(&mut self, api: Result<(&Os, &Settings), Finding>, host: &dyn HostView, now: Now);
     fn next(&mut self, now: Now) -> Next;

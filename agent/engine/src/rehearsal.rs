@@ -4,7 +4,9 @@
 use crate::kubernetes::Access;
 use hybrid_core::aws::Service;
 use hybrid_core::bottlerocket::host::HostView;
+use hybrid_core::bottlerocket::host::Observed;
 use hybrid_core::bottlerocket::path::{CA_BUNDLE, HostPath};
+use hybrid_core::bottlerocket::settings::container_key;
 use hybrid_core::bottlerocket::settings::{
     API_SERVER, CLUSTER_CERTIFICATE, NAME_SERVERS, PROXY, SEARCH_LIST, Settings, comparable, items,
 };
@@ -50,16 +52,19 @@ pub struct Image {
 }
 
 impl Rehearsal {
-    /// `guard` is the image that a roll-back needs.
     pub fn new(
         offer: &str,
-        live: &Settings,
         mut settings: Settings,
-        guard: &str,
+        agent: &str,
         provider: Provider,
         mut cluster: Access,
-        host: &dyn HostView,
+        seen: &Observed,
     ) -> Self {
+        let (live, host) = (seen.settings, seen.host);
+        // A roll-back needs the image that the agent has now.
+        let guard = live
+            .text(&container_key(agent, "source"))
+            .unwrap_or_default();
         // As every program on the host would get it.
         settings.set(PROXY, settings.text(PROXY).map(kubelet::escaped));
         let source = |entry| settings.text(&format!("{entry}.source"));

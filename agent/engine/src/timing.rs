@@ -20,3 +20,31 @@ pub fn backoff(first: Duration, most: Duration, attempt: u32, jitter: f64) -> Du
     let doubled = first.saturating_mul(1 << attempt.min(20)).min(most);
     doubled.mul_f64(1.0 + jitter / 5.0)
 }
+
+/// When something may next be tried. The default is due at once.
+#[derive(Clone, Copy, Default)]
+pub struct Retry {
+    /// How often it has been put off.
+    pub count: u32,
+    pub due: Duration,
+}
+
+impl Retry {
+    pub fn after(delay: Duration, now: Now) -> Self {
+        Self {
+            count: 1,
+            due: now.elapsed + delay,
+        }
+    }
+
+    pub fn is_due(self, now: Now) -> bool {
+        self.due <= now.elapsed
+    }
+
+    /// Puts it off by a [`backoff`], which it gives.
+    pub fn back_off(&mut self, first: Duration, most: Duration, now: Now) -> Duration {
+        let delay = backoff(first, most, self.count, now.jitter);
+        (self.count, self.due) = (self.count.saturating_add(1), now.elapsed + delay);
+        delay
+    }
+}

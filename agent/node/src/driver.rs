@@ -11,7 +11,7 @@ use hybrid_core::finding::Finding;
 use hybrid_core::http::CallError;
 use hybrid_core::protocol::status::State;
 use hybrid_engine::action::Action;
-use hybrid_engine::agent::Machine;
+use hybrid_engine::agent::Agent;
 use hybrid_engine::calls::{Call, Response};
 use hybrid_engine::program::{Next, Program};
 use hybrid_engine::timing::Now;
@@ -36,7 +36,7 @@ pub struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    pub fn of_agent(machine: Machine, host: &'a Host) -> anyhow::Result<Self> {
+    pub fn of_agent(machine: Agent, host: &'a Host) -> anyhow::Result<Self> {
         Self::new(Box::new(machine), Api::new(host, API_DEADLINE)?, host)
     }
 

@@ -4,7 +4,7 @@ use crate::driver::Driver;
 use crate::host::{Host, lock};
 use crate::{EXIT_INVALID, EXIT_WAITING, doctor};
 use hybrid_core::protocol::status::State;
-use hybrid_engine::agent::Machine;
+use hybrid_engine::agent::Agent;
 use hybrid_engine::update::guard::Guard;
 use std::{path::Path, process::ExitCode, time::Duration};
 use tokio::signal::unix::{SignalKind, signal};
@@ -65,7 +65,7 @@ async fn drive(host: &Host, container: &str, once: bool) -> anyhow::Result<State
         lock = lock::take(host, container);
     }
     host.watcher.start();
-    let machine = Machine::new(container, host);
+    let machine = Agent::new(container, host);
     Driver::of_agent(if once { machine.once() } else { machine }, host)?
         .run()
         .await

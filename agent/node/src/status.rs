@@ -9,14 +9,14 @@ use serde::Serialize;
 use std::process::ExitCode;
 
 #[derive(Serialize)]
-struct Report {
+struct LiveStatus {
     #[serde(flatten)]
     status: Status,
     running: bool,
 }
 
 pub fn show(host: &Host, container: &str, json: bool) -> ExitCode {
-    let report = Report {
+    let report = LiveStatus {
         status: recorded_status(container, host, jiff::Timestamp::now()),
         running: lock::is_held(host, container),
     };
@@ -28,7 +28,7 @@ pub fn show(host: &Host, container: &str, json: bool) -> ExitCode {
     ExitCode::from(u8::from(report.status.state != State::Configured))
 }
 
-fn for_people(Report { status, running }: &Report) -> String {
+fn for_people(LiveStatus { status, running }: &LiveStatus) -> String {
     let mut rows = vec![("state", status.state.to_string())];
     rows.extend(status.reason.lines().map(|line| ("reason", line.into())));
     let agent = if *running {

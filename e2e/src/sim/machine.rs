@@ -89,7 +89,9 @@ impl Machine {
         copy.args(["-a", "--parents"])
             .args(ON_DISK.map(|path| &path[1..]))
             .arg(&theirs.root);
-        assert!(copy.current_dir(&ours.root).status().unwrap().success());
+        // A file that the running agent is staging can vanish in the midst of a copy.
+        copy.current_dir(&ours.root);
+        poll(|| copy.status().unwrap().success().then_some(())).expect("the disk is copied");
         theirs.store.live = ours.store.live.clone();
         theirs.power_on().unwrap();
         drop(theirs);

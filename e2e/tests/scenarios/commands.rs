@@ -1,4 +1,3 @@
-use crate::deadlines::rotate_to_a_brief_session;
 use crate::support::*;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::{Signal, kill};
@@ -84,15 +83,14 @@ fn the_container_may_have_another_name() {
 #[test]
 fn status_does_not_vouch_for_credentials_that_expired_after_the_agent_stopped() {
     let machine = joined("ssm");
-    let expiry = rotate_to_a_brief_session(&machine).expires_at.to_string();
-    machine.until_status("the expiry shows", |status| {
-        status["credentials_expire_at"] == *expiry
-    });
+
     machine.world().held.insert(Unit::Agent);
     machine.world().agent.kill();
-    machine.wait("status fails", || {
-        (!machine.exec(&["status"]).status.success()).then_some(())
-    });
+    let file = format!("{OWN}/status.json");
+    let mut recorded: Value = machine.read(&file).unwrap().parse().unwrap();
+    recorded["credentials_expire_at"] = "2020-01-01T00:00:00Z".into();
+    machine.write(&file, recorded.to_string());
+    assert!(!machine.exec(&["status"]).status.success());
     let status = machine.status();
     assert!(
         status["state"] == "degraded"

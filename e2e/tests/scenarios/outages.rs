@@ -1,11 +1,11 @@
-use crate::deadlines::rotate_to_a_brief_session;
+use crate::expiry::expire_credentials;
 use crate::support::*;
 
 #[test]
 fn after_an_ssm_outage_control_is_restarted_once_the_registry_answers_too() {
     let machine = joined("ssm");
     machine.world().network().registry_answer = Response::text(429, "");
-    rotate_to_a_brief_session(&machine);
+    expire_credentials(&machine);
     let mut world = machine.world();
     world.cloud.session_life = SignedDuration::from_hours(1);
     world.cloud.reachable = false;

@@ -1,4 +1,4 @@
-use crate::deadlines::{in_time, past_its_certificates_end};
+use crate::expiry::past_its_certificates_end;
 use crate::support::*;
 
 fn with_pair(certificate: &str, key: &str) -> SettingsFile {
@@ -77,18 +77,12 @@ fn a_proxy_is_passed_to_the_helper() {
 
 #[test]
 fn a_certificate_that_is_not_yet_valid_is_a_wait() {
-    let machine = in_time(|seconds| {
-        let machine = Machine::default();
-        let life = valid_for(seconds).end..valid_for(YEAR).end;
-        let early = machine.world().cloud.authority.issue_for("node-01", life);
-        machine.boot(&SettingsFile::roles_anywhere(&early).to_toml());
-        let status = machine.until_status("the agent waits, or has no need to", |status| {
-            status["reason"].to_string().contains("not valid until")
-                || status["state"] == "configured"
-        });
-        (status["state"] == "waiting").then_some(machine)
-    });
-    assert_joins(&machine, "iam-ra");
+    let machine = Machine::default();
+    let life = valid_for(3600).end..valid_for(YEAR).end;
+    let early = machine.world().cloud.authority.issue_for("node-01", life);
+    machine.boot(&SettingsFile::roles_anywhere(&early).to_toml());
+    machine.until_state("waiting", "not valid until");
+    assert!(machine.world().cloud.nodes.is_empty());
 }
 
 #[test]

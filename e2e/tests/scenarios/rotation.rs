@@ -1,6 +1,6 @@
 //! Certificates that change under a running node, and a machine that changes its name.
 
-use crate::deadlines::past_its_certificates_end;
+use crate::expiry::past_its_certificates_end;
 use crate::support::*;
 use hybrid_e2e::pki::Authority;
 

@@ -1,4 +1,4 @@
-use crate::deadlines::rotate_to_a_brief_session;
+use crate::expiry::expire_credentials;
 use crate::support::*;
 use control::{CONTROL_ROOT, SSM_DIRECTORY, credentials_file, identity_config};
 
@@ -83,7 +83,7 @@ fn torn_stale_and_foreign_files_never_reach_the_host() {
 #[test]
 fn expiry_degrades_the_node_until_ssm_is_back() {
     let machine = joined("ssm");
-    rotate_to_a_brief_session(&machine);
+    expire_credentials(&machine);
     machine.until_state("degraded", "credentials-expired");
     machine.world().cloud.session_life = SignedDuration::from_hours(1);
     machine.rotate();

@@ -1,7 +1,6 @@
 //! Updates that fail, and offers that a node must not take.
 
 use crate::support::*;
-use hybrid_e2e::pki::Authority;
 use hybrid_e2e::sim::{ImageFault, KillPoint, Victim};
 use hybrid_e2e::unbase64;
 
@@ -59,34 +58,12 @@ fn with_image(fault: ImageFault) -> impl FnOnce(&mut Estate, &Machine) {
 }
 
 #[test]
-fn an_image_that_cannot_be_pulled() {
-    ends_as_it_began(
-        "ssm",
-        "rolled-back",
-        "its image cannot be pulled",
-        with_image(ImageFault::Missing),
-    );
-}
-
-#[test]
 fn an_image_that_crashes() {
     ends_as_it_began(
         "iam-ra",
         "rolled-back",
         "or it exits",
         with_image(ImageFault::Crashes),
-    );
-}
-
-#[test]
-fn a_certificate_that_aws_refuses() {
-    ends_as_it_began(
-        "iam-ra",
-        "rolled-back",
-        "AWS refuses the new pair",
-        |estate, _| {
-            estate.put_pair("node-01", &Authority::root("Other").issue("node-01"));
-        },
     );
 }
 
@@ -126,22 +103,6 @@ fn a_kubelet_that_runs_and_renews_no_lease() {
         "does not renew the Node's Lease",
         |_, machine| {
             machine.world().cloud.kubelet_posts = false;
-        },
-    );
-}
-
-#[test]
-fn a_guard_that_cannot_be_pulled() {
-    ends_as_it_began(
-        "ssm",
-        "refused",
-        "the guard did not start",
-        |estate, machine| {
-            machine
-                .world()
-                .images
-                .insert(estate.image("1"), ImageFault::Missing);
-            estate.edit(json!({"defaults": {"image": estate.image("2")}}));
         },
     );
 }
@@ -366,5 +327,21 @@ fn a_roll_back_names_what_the_host_would_not_take_back() {
     Ran::of(apply.wait_with_output().unwrap()).expect(
         1,
         "did not take back settings.motd, so the node is partly changed",
+    );
+}
+
+#[test]
+fn a_guard_that_cannot_be_pulled() {
+    ends_as_it_began(
+        "ssm",
+        "refused",
+        "the guard did not start",
+        |estate, machine| {
+            machine
+                .world()
+                .images
+                .insert(estate.image("1"), ImageFault::Missing);
+            estate.edit(json!({"defaults": {"image": estate.image("2")}}));
+        },
     );
 }

@@ -5,9 +5,7 @@ pub mod session;
 
 use crate::bottlerocket::settings::{CONFIG, Settings};
 use crate::finding::{Code, Finding};
-use crate::secret::Secret;
-use jiff::Timestamp;
-use serde_json::Value;
+use crate::http::Reply;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Service {
@@ -80,28 +78,7 @@ impl Endpoints {
     }
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Request {
-    pub method: &'static str,
-    pub url: String,
-    pub headers: Secret<Vec<(String, String)>>,
-    pub body: Vec<u8>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Reply {
-    pub status: u16,
-    /// The `X-Amzn-ErrorType` header.
-    pub error_type: Option<String>,
-    pub date: Option<Timestamp>,
-    pub body: Secret,
-}
-
 impl Reply {
-    pub fn json(&self) -> Value {
-        serde_json::from_str(self.body.expose()).unwrap_or_default()
-    }
-
     /// The text of an element of STS's XML.
     pub fn element(&self, name: &str) -> Option<&str> {
         let (_, rest) = self.body.expose().split_once(&format!("<{name}>"))?;

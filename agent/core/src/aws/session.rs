@@ -1,8 +1,9 @@
 //! Roles Anywhere's `CreateSession`, which no AWS SDK offers.
 
-use super::{Reply, Request, Service};
-use crate::aws::profile::{Issued, Keys};
+use super::Service;
+use super::profile::{Issued, Keys};
 use crate::finding::{Code, Finding};
+use crate::http::{Reply, Request};
 use crate::pki::Pair;
 use crate::secret::{Secret, fingerprint};
 use crate::text::{redacted, to_base64};
@@ -170,7 +171,8 @@ impl SessionRequest {
             method: "POST",
             url: url.into(),
             headers: Secret::new(headers.into_iter().collect()),
-            body: body.into(),
+            body,
+            ..Request::default()
         };
         Ok(Signed {
             request,

@@ -6,7 +6,7 @@ use crate::bottlerocket::settings::{self, Settings};
 use crate::bottlerocket::variant::Build;
 use crate::cluster;
 use crate::finding::{Code, Findings};
-use crate::identity::claim::{Claim, Proof};
+use crate::identity::claim::Claim;
 use crate::identity::{self, helper};
 use crate::spec::{Provider, Spec};
 use crate::text::redacted;
@@ -56,15 +56,23 @@ fn roles_anywhere(
     is_whole: bool,
     findings: &mut Findings,
 ) -> Option<String> {
-    if let Proof::Tpm(key) = &claim.proof {
-        findings.keep(key.command.clone());
-        let name = findings.keep(claim.name.clone())?;
-        let found = key.findings(spec, &spec.over(context.settings), &name, context.now);
-        found.into_iter().for_each(|finding| findings.add(finding));
-        return Some(name);
-    }
     let (given, certified) = (context.settings, claim.certified()?);
     let setup = &certified.setup;
+    if setup.has_tpm_key() {
+        findings.keep(certified.command.clone());
+        let name = findings.keep(claim.name.clone())?;
+        let of_certificate = certified.findings(spec, &spec.over(given), &name, context.now);
+        for finding in [
+            setup.faults(&name, true),
+            setup.warnings(&name),
+            of_certificate,
+        ]
+        .concat()
+        {
+            findings.add(finding);
+        }
+        return Some(name);
+    }
     // With neither a pair nor a helper, both may come with other settings, as for a pool.
     if (is_whole && spec.pair.is_some()) || setup.helper.is_some() {
         findings.keep(certified.command.clone());
@@ -92,7 +100,7 @@ fn roles_anywhere(
     let of_pair = spec.pair.iter().flat_map(|pair| {
         pair.warnings(&name, context.origin)
             .into_iter()
-            .chain(pair.not_yet_valid(context.now, context.origin))
+            .chain(pair.leaf.not_yet_valid(context.now, context.origin))
             // Nothing renews it, so a short life is no excuse.
             .chain(pair.leaf.ends_within_a_month(context.now, context.origin))
     });

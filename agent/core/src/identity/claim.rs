@@ -1,18 +1,16 @@
 //! Who the node is, and what it can prove that with. The agent, `doctor`, `check` and `render`
 //! all ask here.
 
-use super::helper::Helper;
 use super::roles_anywhere::Setup;
 use super::ssm::{self, Registration};
-use super::tpm::TpmKey;
 use crate::aws::profile::Issued;
-use crate::aws::session::SessionRequest;
 use crate::bottlerocket::host::HostView;
-use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{CONTROL_ENABLED, NODE_NAME, Settings};
 use crate::finding::{Code, Finding};
+use crate::identity::certified::Certified;
+use crate::identity::roles_anywhere::KeySource;
 use crate::pki::Pair;
-use crate::spec::{FileSpec, Provider, Spec, activation};
+use crate::spec::{Provider, Spec, activation};
 
 pub struct Claim {
     /// An error says why the node has no name yet.
@@ -26,37 +24,42 @@ pub enum Proof {
     /// The control container's credentials, if it has whole ones. They may have expired.
     Ssm(Option<Issued>),
     Certificate(Box<Certified>),
-    Tpm(Box<TpmKey>),
-}
-
-/// A pair, and the signing helper that uses it.
-pub struct Certified {
-    pub setup: Setup,
-    pub owner: PairOwner,
-    pub pair: Result<Pair, Finding>,
-    pub chain_path: HostPath,
-    /// A chain that user-data has in a file of its own. It changes together with the pair.
-    pub chain_file: Option<FileSpec>,
-    pub command: Result<Helper, Finding>,
-    /// What the helper asks AWS for.
-    pub request: Result<SessionRequest, Finding>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum PairOwner {
-    /// The agent writes the pair.
-    UserData,
-    /// The agent only reads it.
-    Host,
 }
 
 impl Claim {
     /// What user-data asks for.
     pub fn wanted(spec: &Spec, live: &Settings, host: &dyn HostView) -> Result<Self, Finding> {
-        match spec.provider {
-            Provider::Ssm => Ok(Self::by_ssm(spec, live, host)),
-            Provider::RolesAnywhere => Self::by_certificate(spec, live, host),
+        Self::holding(None, spec, live, host)
+    }
+
+    /// The same, for a node that enrolls and has this pair.
+    pub fn holding(
+        enrolled: Option<&Pair>,
+        spec: &Spec,
+        live: &Settings,
+        host: &dyn HostView,
+    ) -> Result<Self, Finding> {
+        if spec.provider == Provider::Ssm {
+            return Ok(Self::by_ssm(spec, live, host));
         }
+        let mut setup = Setup::new(spec, live)?;
+        if let KeySource::Enrolled(pair) = &mut setup.source {
+            *pair = enrolled.cloned().map(Box::new);
+        }
+        let certified = Certified::new(setup, spec, live, host);
+        let Certified { setup, leaf, .. } = &certified;
+        let name = match (setup.node_name(live, leaf.as_ref().ok()), leaf) {
+            // The name may yet come with the certificate.
+            (Err(_), Err(missing)) if setup.flag(super::helper::SESSION_NAME).is_none() => {
+                Err(missing.clone())
+            }
+            (name, _) => name,
+        };
+        Ok(Self {
+            name,
+            region: setup.region.clone(),
+            proof: Proof::Certificate(certified.into()),
+        })
     }
 
     /// What stands behind the name that the host has now, whatever user-data asks for.
@@ -71,11 +74,7 @@ impl Claim {
                     ..Spec::default()
                 };
                 let claim = Self::wanted(&bare, live, host).ok()?;
-                let is_whole = match &claim.proof {
-                    Proof::Ssm(_) => true,
-                    Proof::Certificate(its) => its.request.is_ok(),
-                    Proof::Tpm(its) => its.certificate.is_ok(),
-                };
+                let is_whole = claim.certified().is_none_or(Certified::is_whole);
                 (is_whole && claim.name.as_deref() == Ok(name)).then_some(claim)
             })
     }
@@ -83,13 +82,13 @@ impl Claim {
     pub fn provider(&self) -> Provider {
         match self.proof {
             Proof::Ssm(_) => Provider::Ssm,
-            Proof::Certificate(_) | Proof::Tpm(_) => Provider::RolesAnywhere,
+            Proof::Certificate(_) => Provider::RolesAnywhere,
         }
     }
 
     pub fn certified(&self) -> Option<&Certified> {
         match &self.proof {
-            Proof::Ssm(_) | Proof::Tpm(_) => None,
+            Proof::Ssm(_) => None,
             Proof::Certificate(certified) => Some(certified),
         }
     }
@@ -114,54 +113,6 @@ impl Claim {
                 }
             }
         }
-    }
-
-    fn by_certificate(spec: &Spec, live: &Settings, host: &dyn HostView) -> Result<Self, Finding> {
-        let setup = Setup::new(spec, live)?;
-        if setup.has_tpm_key() {
-            let key = TpmKey::new(setup, spec, live, host);
-            return Ok(Self {
-                name: key.setup.name_with(live, key.certificate.as_ref().ok()),
-                region: key.setup.region.clone(),
-                proof: Proof::Tpm(Box::new(key)),
-            });
-        }
-        let (owner, pair) = match &spec.pair {
-            Some(pair) => (PairOwner::UserData, Ok(pair.clone())),
-            None => (
-                PairOwner::Host,
-                setup.pair_on_host(host).map_err(|(_, finding)| finding),
-            ),
-        };
-        let name = match (setup.node_name(live, pair.as_ref().ok()), &pair) {
-            // The name may yet come with the pair.
-            (Err(_), Err(missing)) if setup.flag(super::helper::SESSION_NAME).is_none() => {
-                Err(missing.clone())
-            }
-            (name, _) => name,
-        };
-        let request = pair.as_ref().map_err(Clone::clone);
-        let certified = Certified {
-            request: request.and_then(|pair| setup.request(spec, live, host, pair)),
-            command: setup.command(spec, live),
-            chain_path: setup.chain_path(spec),
-            chain_file: setup.chain_file(spec).cloned(),
-            setup,
-            owner,
-            pair,
-        };
-        Ok(Self {
-            name,
-            region: certified.setup.region.clone(),
-            proof: Proof::Certificate(Box::new(certified)),
-        })
-    }
-}
-
-impl Certified {
-    /// What findings about the pair call it.
-    pub fn place(&self) -> String {
-        self.setup.paths.certificate.to_string()
     }
 }
 

@@ -1,10 +1,10 @@
 //! The settings that make a machine one particular hybrid node.
 
+pub mod certified;
 pub mod claim;
 pub mod helper;
 pub mod roles_anywhere;
 pub mod ssm;
-pub mod tpm;
 
 use crate::bottlerocket::host::Os;
 use crate::bottlerocket::settings::{self, Settings};

@@ -9,13 +9,25 @@ use crate::bottlerocket::settings::{self, Settings};
 use crate::finding::{Code, Finding, Findings};
 use crate::names;
 use crate::pki::{self, Certificate, Pair};
-use crate::protocol::status::State;
 use crate::spec::{FileSpec, PairPaths, Spec};
 use crate::text::redacted;
 
 const HELPERS_DEFAULT_SECONDS: u32 = 3600;
 
+/// Where the node's private key comes from.
+#[derive(Clone)]
+pub enum KeySource {
+    UserData(Box<Pair>),
+    /// Something else keeps the pair on the host, and the agent only reads it.
+    Host,
+    /// The agent makes it. Until it has stored a pair, any that is on the host serves.
+    Enrolled(Option<Box<Pair>>),
+    /// The host's helper signs with it and the agent cannot. It is in no file, so the certificate's path stands for both.
+    Tpm,
+}
+
 pub struct Setup {
+    pub source: KeySource,
     pub helper: Option<Helper>,
     pub paths: PairPaths,
     pub region: Option<String>,
@@ -28,16 +40,18 @@ impl Setup {
             Some(role) => Some(Helper::of_role(role, live)),
             None => Helper::configured(live)?,
         };
-        let paths = match &helper {
-            Some(helper) if helper.tpm_handle().is_some() => {
-                let certificate = helper.path(helper::CERTIFICATE)?;
-                PairPaths {
-                    key: certificate.clone(),
-                    certificate,
-                }
+        let source = match &spec.pair {
+            _ if helper.as_ref().and_then(Helper::tpm_handle).is_some() => KeySource::Tpm,
+            _ if spec.enrolls() => KeySource::Enrolled(None),
+            Some(pair) => KeySource::UserData(pair.clone().into()),
+            None => KeySource::Host,
+        };
+        let paths = match (&helper, &source) {
+            (Some(helper), KeySource::Tpm) => {
+                PairPaths::in_one_file(helper.path(helper::CERTIFICATE)?)
             }
-            Some(helper) => helper.pair_paths()?,
-            None => PairPaths::default(),
+            (Some(helper), _) => helper.pair_paths()?,
+            (None, _) => PairPaths::default(),
         };
         let config = live.decoded(settings::CONFIG);
         let anchor = helper.as_ref().and_then(|h| h.value(helper::TRUST_ANCHOR));
@@ -46,6 +60,7 @@ impl Setup {
             .or(profile::get(config.expose(), "region"))
             .or(anchor.and_then(names::arn_region));
         Ok(Self {
+            source,
             region: region.map(Into::into),
             helper,
             paths,
@@ -56,16 +71,19 @@ impl Setup {
         self.helper.as_ref()?.value(flag)
     }
 
-    /// The key is then in no file, and `paths` has the certificate's twice.
     pub fn has_tpm_key(&self) -> bool {
-        self.helper.as_ref().and_then(Helper::tpm_handle).is_some()
+        matches!(self.source, KeySource::Tpm)
     }
 
-    pub fn node_name(&self, live: &Settings, pair: Option<&Pair>) -> Result<String, Finding> {
-        self.name_with(live, pair.map(|pair| &pair.leaf))
+    /// The pair that the agent writes to the host, if it does.
+    pub fn own_pair(&self) -> Option<&Pair> {
+        match &self.source {
+            KeySource::UserData(pair) | KeySource::Enrolled(Some(pair)) => Some(pair),
+            _ => None,
+        }
     }
 
-    pub fn name_with(
+    pub fn node_name(
         &self,
         live: &Settings,
         leaf: Option<&Certificate>,
@@ -110,7 +128,7 @@ impl Setup {
     /// The `write_files` entry that the helper's `--intermediates` names, if user-data has the pair too.
     pub fn chain_file<'a>(&self, spec: &'a Spec) -> Option<&'a FileSpec> {
         let path = self.helper.as_ref()?.path(helper::INTERMEDIATES).ok()?;
-        let mut files = spec.files.iter().filter(|_| spec.pair.is_some());
+        let mut files = spec.files.iter().filter(|_| self.own_pair().is_some());
         files.find(|file| file.path == path && !file.append)
     }
 
@@ -124,13 +142,9 @@ impl Setup {
             helper::PLACE,
         )?;
         let named = command.path(helper::INTERMEDIATES).ok();
-        if spec
-            .pair
-            .as_ref()
-            .is_some_and(|pair| !pair.chain.is_empty())
-        {
+        if self.own_pair().is_some_and(|pair| !pair.chain.is_empty()) {
             command = command.set(helper::INTERMEDIATES, self.chain_path(spec).as_str());
-        } else if spec.pair.is_some() && named == Some(self.paths.chain()) {
+        } else if self.own_pair().is_some() && named == Some(self.paths.chain()) {
             command = command.without(helper::INTERMEDIATES);
         }
         if live.has(settings::PROXY) && !command.has(helper::WITH_PROXY) {
@@ -139,8 +153,8 @@ impl Setup {
         Ok(command)
     }
 
-    /// The pair where the helper looks, or the state that its absence or damage leaves the node in.
-    pub fn pair_on_host(&self, host: &dyn HostView) -> Result<Pair, (State, Finding)> {
+    /// The pair where the helper looks.
+    pub fn pair_on_host(&self, host: &dyn HostView) -> Result<Pair, Finding> {
         let [certificate, key] = [&self.paths.certificate, &self.paths.key].map(|path| {
             let cause = match host.watched_file(path) {
                 Seen::File(data, _) => return Ok(data.content),
@@ -151,7 +165,7 @@ impl Setup {
             };
             let remedy =
                 "put the pair in write_files, or at the paths that credential_process names";
-            Err((State::Waiting, Code::NoPair.at(path, cause, remedy)))
+            Err(Code::NoPair.at(path, cause, remedy))
         });
         let mut findings = Findings::default();
         let pair = Pair::read(
@@ -159,7 +173,7 @@ impl Setup {
             (key?.expose(), &self.paths.key.to_string()),
             &mut findings,
         );
-        pair.ok_or_else(|| (State::Degraded, findings.errors.swap_remove(0)))
+        pair.ok_or_else(|| findings.errors.swap_remove(0))
     }
 
     pub fn request(
@@ -171,7 +185,7 @@ impl Setup {
     ) -> Result<SessionRequest, Finding> {
         let command = self.command(spec, live)?;
         let mut pair = pair.clone();
-        if spec.pair.as_ref() != Some(&pair) || pair.chain.is_empty() {
+        if self.own_pair() != Some(&pair) || pair.chain.is_empty() {
             pair.chain = match (command.path(helper::INTERMEDIATES), self.chain_file(spec)) {
                 (Ok(path), Some(file)) => {
                     pki::certificates(file.data.content.expose(), &path.to_string())?

@@ -97,6 +97,12 @@ impl Certificate {
         text::redacted(self.common_name.as_deref().unwrap_or_default())
     }
 
+    /// Whether it has the issuer and the common name of `earlier`.
+    pub fn renews(&self, earlier: &Self) -> bool {
+        let issuer = |der| Some(parse_x509_certificate(der).ok()?.1.issuer().to_string());
+        (issuer(&self.der), &self.common_name) == (issuer(&earlier.der), &earlier.common_name)
+    }
+
     pub fn is_signed_by(&self, issuer: &Certificate) -> bool {
         parse_x509_certificate(&self.der).is_ok_and(|(_, subject)| {
             issuer.has_signed(
@@ -342,18 +348,6 @@ impl Pair {
                 self.chain.push(needed.clone());
             }
         }
-    }
-
-    pub fn expired(&self, now: Timestamp, place: &str) -> Option<Finding> {
-        self.leaf.expired(now, place)
-    }
-
-    pub fn expiring(&self, now: Timestamp, place: &str) -> Option<Finding> {
-        self.leaf.expiring(now, place)
-    }
-
-    pub fn not_yet_valid(&self, now: Timestamp, place: &str) -> Option<Finding> {
-        self.leaf.not_yet_valid(now, place)
     }
 
     pub fn warnings(&self, node_name: &str, place: &str) -> Vec<Finding> {

@@ -17,11 +17,7 @@ pub struct Enroll {
 
 impl PairPaths {
     pub fn enrolled(container: &str) -> Self {
-        let file = HostPath::of_container(container).join(FILE);
-        Self {
-            certificate: file.clone(),
-            key: file,
-        }
+        Self::in_one_file(HostPath::of_container(container).join(FILE))
     }
 
     pub fn are_enrolled(&self) -> bool {

@@ -138,6 +138,13 @@ impl PairPaths {
         }
     }
 
+    pub fn in_one_file(file: HostPath) -> Self {
+        Self {
+            certificate: file.clone(),
+            key: file,
+        }
+    }
+
     pub fn survive_reboots(&self) -> bool {
         self.certificate.survives_reboots() && self.key.survives_reboots()
     }

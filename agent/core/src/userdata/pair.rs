@@ -104,7 +104,7 @@ fn read(
         (key.content.as_deref()?, &key.place.to_string()),
         findings,
     )?;
-    if let Some(expired) = pair.expired(context.now, &place)
+    if let Some(expired) = pair.leaf.expired(context.now, &place)
         && !context.in_use
         && !is_on_host(&pair, context)
     {

@@ -1,9 +1,8 @@
 //! The operator's way to Vault.
 
 use anyhow::{Context, anyhow};
-use hybrid_core::aws::Reply;
 use hybrid_core::finding::Code;
-use hybrid_core::http::{CallError, Exchange};
+use hybrid_core::http::{CallError, Reply, Request};
 use hybrid_core::names::made_of;
 use hybrid_core::secret::Secret;
 use hybrid_core::vault::Vault;
@@ -86,32 +85,33 @@ pub fn told(error: CallError) -> anyhow::Error {
     anyhow!("{}; {}", why.problem(), why.remedy)
 }
 
-pub async fn send(exchange: &Exchange) -> anyhow::Result<Reply> {
+pub async fn send(request: &Request) -> anyhow::Result<Reply> {
     let sent = async {
         // A redirect would carry the token to another host.
         let mut client = Client::builder()
             .timeout(DEADLINE)
             .redirect(redirect::Policy::none());
-        if let Some(pem) = &exchange.authorities {
+        if let Some(pem) = &request.authorities {
             client = client.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes())?);
         }
-        if let Some(pem) = &exchange.identity {
+        if let Some(pem) = &request.identity {
             client = client.identity(Identity::from_pem(pem.expose().as_bytes())?);
         }
-        let mut request = match &exchange.body {
-            Some(body) => client.build()?.post(&exchange.url).body(body.clone()),
-            None => client.build()?.get(&exchange.url),
-        };
-        for (name, value) in exchange.headers.expose() {
-            request = request.header(name, value);
+        let method = request.method.parse().unwrap_or_default();
+        let mut outgoing = client
+            .build()?
+            .request(method, &request.url)
+            .body(request.body.clone());
+        for (name, value) in request.headers.expose() {
+            outgoing = outgoing.header(name, value);
         }
-        let (mut response, mut body) = (request.send().await?, Vec::new());
+        let (mut response, mut body) = (outgoing.send().await?, Vec::new());
         while let Some(chunk) = response
             .chunk()
             .await?
             .filter(|_| body.len() < LARGEST_REPLY)
         {
-            body.extend(chunk);
+            body.extend_from_slice(&chunk);
         }
         let date = response.headers().get("date").and_then(|date| {
             jiff::fmt::rfc2822::DateTimeParser::new()

@@ -4,7 +4,7 @@ use super::Nodes;
 use super::vault::{Minting, Operator, send, told};
 use crate::output::{self, BAD, GOOD};
 use anyhow::bail;
-use hybrid_core::aws::Reply;
+use hybrid_core::http::Reply;
 use hybrid_core::pki::{self, Certificate, NewKey, Pair};
 use hybrid_core::secret::{Secret, fingerprint};
 use hybrid_core::vault::Vault;

@@ -2,7 +2,7 @@
 //! takes it out of the journal again, which it does once, before kubelet has credentials.
 
 use crate::action::Action;
-use crate::store::Directory;
+use crate::store::Store;
 use crate::store::record::JournalScrub;
 use hybrid_core::aws::profile::has_keys;
 use hybrid_core::bottlerocket::container::FIRST_BOOT_LOG;
@@ -21,16 +21,16 @@ use jiff::{SignedDuration, Timestamp};
 const WARNING_LASTS: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// For the first pass that has the host's settings.
-pub fn scrub(directory: &Directory, seen: &Observed, now: Timestamp) -> Option<Action> {
-    let is_due = directory.record.saved.journal_scrub.is_none()
-        && !may_have_joined(directory, seen)
-        && held_a_secret(directory, seen, now);
-    is_due.then(|| Action::ScrubJournal(directory.path(FIRST_BOOT_LOG)))
+pub fn scrub(store: &Store, seen: &Observed, now: Timestamp) -> Option<Action> {
+    let is_due = store.record.journal_scrub.is_none()
+        && !may_have_joined(store, seen)
+        && held_a_secret(store, seen, now);
+    is_due.then(|| Action::ScrubJournal(store.path(FIRST_BOOT_LOG)))
 }
 
 /// The journal of such a node is someone's history, and a log shipper may have read it already.
-fn may_have_joined(directory: &Directory, seen: &Observed) -> bool {
-    let has_run_before = directory.sources.last_valid.is_some();
+fn may_have_joined(store: &Store, seen: &Observed) -> bool {
+    let has_run_before = store.sources.last_valid.is_some();
     // These last even if a full disk kept the agent from storing anything.
     let has_credentials = Claim::in_use(seen.settings, seen.host).is_some()
         || has_keys(seen.settings.decoded(CREDENTIALS).expose());
@@ -41,10 +41,10 @@ fn may_have_joined(directory: &Directory, seen: &Observed) -> bool {
     has_run_before || has_credentials || was_set_up || serving_certificate != Seen::Missing
 }
 
-fn held_a_secret(directory: &Directory, seen: &Observed, now: Timestamp) -> bool {
+fn held_a_secret(store: &Store, seen: &Observed, now: Timestamp) -> bool {
     let live = seen.settings;
     // Every node has these two, so what is in them decides.
-    let user_data = container_key(&directory.container, "user-data");
+    let user_data = container_key(&store.container, "user-data");
     let is_on_every_node = |key: &str| key == CONFIG || key == user_data;
     let target = Target {
         os_version: seen.os.version(),
@@ -52,7 +52,7 @@ fn held_a_secret(directory: &Directory, seen: &Observed, now: Timestamp) -> bool
         allow_unknown: false,
         now,
     };
-    let spec = directory.adopt(live, Some(seen.os), seen.host, now).spec;
+    let spec = store.adopt(live, Some(seen.os), seen.host, now).spec;
     // Any file may be a secret, and so may user-data that cannot be read.
     spec.is_none_or(|spec| !spec.files.is_empty())
         || !secrets_in::settings(live, &target).is_empty()

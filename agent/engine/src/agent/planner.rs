@@ -1,16 +1,12 @@
 //! The planner with all that it keeps: the user-data in use, its memory, and the files they go to.
 
-use crate::action::Action;
 use crate::enrollment::Enroller;
 use crate::health::{Health, expired_since};
 use crate::reconcile::{self, Memory, Plan};
-use crate::store::Directory;
-use crate::store::file::save;
-use crate::store::state::Stored;
+use crate::store::Store;
 use crate::timing::Now;
-use crate::update::proposal::Present;
+use crate::update::proposal::NodeState;
 use crate::update::updater::Updater;
-use hybrid_core::bottlerocket::container::LAST_VALID;
 use hybrid_core::bottlerocket::host::{HostView, Observed};
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::bottlerocket::settings::Settings;
@@ -26,7 +22,7 @@ use hybrid_core::userdata::{self, Adopted, Context};
 const LARGEST_OUTLINE: usize = 128 << 10;
 
 pub struct Planner {
-    pub directory: Directory,
+    pub store: Store,
     /// `None` until the host's settings have been read.
     adopted: Option<Adopted>,
 
@@ -34,29 +30,19 @@ pub struct Planner {
     is_rolling_back: bool,
     /// What is wrong with the user-data.
     findings: Findings,
-    pub stored: Stored,
+
     pub memory: Memory,
     /// What the last plan found. It stands while the host's API cannot be asked.
     last_health: Health,
 }
 
 impl Planner {
-    pub fn new(directory: Directory) -> Self {
+    pub fn new(store: Store) -> Self {
         let mut memory = Memory::default();
-        memory.record = directory.record.saved.clone();
-        memory.authorities = directory.authorities.saved.clone();
-
-        memory.renewing.holdings = directory.enrollment.saved.clone();
-        memory.renewing.stored = directory.enrollment.saved.clone();
-        let has_run_before = directory.sources.last_valid.is_some()
-            && directory.sources.current.as_ref().ok() == directory.sources.last_valid.as_ref();
-        memory.has_lost_state =
-            directory.state.is_new && (has_run_before || directory.state.problem.is_some());
+        memory.has_lost_state = store.has_lost_state();
         Self {
-            stored: directory.state.saved.clone(),
-            directory,
+            store,
             adopted: None,
-
             owes_a_report: false,
             is_rolling_back: false,
             findings: Findings::default(),
@@ -82,7 +68,7 @@ impl Planner {
         self.memory.reports =
             self.spec().is_none_or(|spec| spec.options.report) || self.owes_a_report;
         let plan = match self.adopted.as_ref().and_then(|its| its.spec.as_ref()) {
-            Some(spec) => reconcile::plan(spec, seen, &mut self.stored, &mut self.memory, now),
+            Some(spec) => reconcile::plan(spec, seen, &mut self.store, &mut self.memory, now),
             None => Plan::idle(Health::default()),
         };
         self.last_health = plan.health.clone();
@@ -93,9 +79,7 @@ impl Planner {
     pub fn plan_without_api(&mut self, why: Finding, host: &dyn HostView, now: Now) -> Plan {
         if self.adopted.is_none() {
             // Most mistakes show without the host's settings. The warnings may not hold with them.
-            let adopted = self
-                .directory
-                .adopt(&Settings::default(), None, host, now.wall);
+            let adopted = self.store.adopt(&Settings::default(), None, host, now.wall);
             self.findings.errors = adopted.findings.errors;
         }
         let mut health = self.last_health.clone();
@@ -112,45 +96,54 @@ impl Planner {
     }
 
     fn adopt(&mut self, seen: &Observed, now: Now) {
-        let (directory, record) = (&self.directory, &mut self.memory.record);
-        let settings = record.with_removed_helper(seen.settings);
-        let context = directory.context(&settings, Some(seen.os), seen.host, now.wall);
-        let adopted = directory.sources.adopt(context);
-        let enroller = &mut self.memory.renewing.enroller;
-        let asked = adopted.spec.as_ref().and_then(Enroller::of);
-        if enroller.as_ref().map(|old| &old.asked) != asked.as_ref().map(|new| &new.asked) {
-            *enroller = asked;
-        }
-        let last_valid = directory.sources.last_valid.as_ref();
-        let in_use = adopted
-            .to_keep
-            .as_ref()
-            .or(last_valid)
-            .map(|bytes| fingerprint(bytes.expose()));
-        if let Some(in_use) = in_use.filter(|in_use| *in_use != record.user_data) {
-            (record.user_data, record.put_backs, record.was_in_place) =
-                (in_use, Default::default(), false);
-            let context = Context {
-                in_use: true,
-                ..context
-            };
-            let earlier = last_valid.filter(|_| adopted.to_keep.is_some());
-            if let Some(earlier) =
-                earlier.and_then(|its| userdata::read(its.expose(), &context).spec)
-            {
-                let left_before = (
-                    record.dropped_settings.clone(),
-                    record.dropped_files.clone(),
-                );
-                reconcile::note_new_user_data(record, &earlier, &settings, now.wall);
-                // A guard puts back or unsets all that its trial has set or written.
-                if self.is_rolling_back {
-                    (record.dropped_settings, record.dropped_files) = left_before;
-                }
-            }
+        let store = &mut self.store;
+        let settings = store.record.with_removed_helper(seen.settings);
+        let adopted = store.adopt(&settings, Some(seen.os), seen.host, now.wall);
+        store.new_user_data = adopted.to_keep.clone();
+        let (old, new) = (
+            &mut self.memory.enroller,
+            adopted.spec.as_ref().and_then(Enroller::of),
+        );
+        if old.as_ref().map(|old| &old.asked) != new.as_ref().map(|new| &new.asked) {
+            *old = new;
         }
         self.findings = adopted.findings.clone();
         self.adopted = Some(adopted);
+        self.note_change_of_user_data(&settings, seen, now);
+    }
+
+    /// Starts the budgets anew, and notes what the earlier user-data has left on the host.
+    fn note_change_of_user_data(&mut self, settings: &Settings, seen: &Observed, now: Now) {
+        let store = &mut self.store;
+        let last_valid = store.sources.last_valid.as_ref();
+        let in_use = store
+            .new_user_data
+            .as_ref()
+            .or(last_valid)
+            .map(|bytes| fingerprint(bytes.expose()));
+        let Some(in_use) = in_use.filter(|in_use| *in_use != store.record.user_data) else {
+            return;
+        };
+        let context = Context {
+            in_use: true,
+            ..store.context(settings, Some(seen.os), seen.host, now.wall)
+        };
+        let replaced = last_valid.filter(|_| store.new_user_data.is_some());
+        let earlier = replaced.and_then(|bytes| userdata::read(bytes.expose(), &context).spec);
+        let record = &mut *store.record;
+        (record.user_data, record.put_backs, record.was_in_place) =
+            (in_use, Default::default(), false);
+        if let Some(earlier) = earlier {
+            let left_before = (
+                record.dropped_settings.clone(),
+                record.dropped_files.clone(),
+            );
+            reconcile::note_new_user_data(record, &earlier, settings, now.wall);
+            // A guard puts back or unsets all that its trial has set or written.
+            if self.is_rolling_back {
+                (record.dropped_settings, record.dropped_files) = left_before;
+            }
+        }
     }
 
     /// Adds what is wrong with the user-data and with the stored files.
@@ -164,14 +157,9 @@ impl Planner {
         for error in &self.findings.errors {
             health.worsen(State::Invalid, error.clone());
         }
-        let of_files = [
-            self.directory.state.warning(now),
-            self.directory.record.warning(now),
-            self.directory.enrollment.warning(now),
-            self.directory.authorities.warning(now),
-        ];
+
         let of_user_data = self.findings.warnings.iter().cloned();
-        for warning in of_user_data.chain(of_files.into_iter().flatten()) {
+        for warning in of_user_data.chain(self.store.warnings(now)) {
             health.warn(warning);
         }
     }
@@ -185,20 +173,20 @@ impl Planner {
         self.spec().filter(|spec| spec.options.updates)
     }
 
-    pub fn present<'a>(
+    pub fn node_state<'a>(
         &'a self,
         seen: &'a Observed,
         health: &'a Health,
         now: Now,
-    ) -> Option<Present<'a>> {
-        Some(Present {
+    ) -> Option<NodeState<'a>> {
+        Some(NodeState {
             seen,
-            container: &self.directory.container,
+            container: &self.store.container,
             spec: self.updatable_spec()?,
 
-            authorities: &self.memory.authorities,
+            authorities: &self.store.authorities,
             last_valid: self
-                .directory
+                .store
                 .sources
                 .last_valid
                 .as_ref()
@@ -211,23 +199,20 @@ impl Planner {
     /// The text of the annotation that `hybridctl plan` compares, if the node is to have one.
     pub fn outline(&mut self, seen: &Observed, health: &mut Health, now: Now) -> Option<String> {
         let spec = self.updatable_spec()?.clone();
-        let spec = self.memory.authorities.refreshed(spec);
-        let record = &mut self.memory.record;
+        let spec = self.store.authorities.refreshed(spec);
+        let record = &mut self.store.record;
         record.seal_key = record.seal_key.take().or_else(secret::random);
         let source = Source {
             settings: seen.settings,
             spec: &spec,
 
-            container: &self.directory.container,
+            container: &self.store.container,
             variant: Some(&seen.os.variant_id),
-            seal_key: self.memory.record.seal_key.as_ref()?,
+            seal_key: self.store.record.seal_key.as_ref()?,
         };
         let mut outline = Outline::of_host(&source, self.findings.errors.is_empty());
-        outline.rotation = self.memory.authorities.rotation(&spec.over(seen.settings));
-        let (enroller, held) = (
-            &self.memory.renewing.enroller,
-            &self.memory.renewing.holdings,
-        );
+        outline.rotation = self.store.authorities.rotation(&spec.over(seen.settings));
+        let (enroller, held) = (&self.memory.enroller, &self.store.enrollment);
         if enroller
             .as_ref()
             .is_some_and(|its| its.needs_token(held, now.wall))
@@ -246,71 +231,4 @@ impl Planner {
     pub fn metrics_file(&self) -> Option<&HostPath> {
         self.spec()?.options.metrics_file.as_ref()
     }
-
-    pub fn has_new_user_data(&self) -> bool {
-        self.adopted
-            .as_ref()
-            .is_some_and(|its| its.to_keep.is_some())
-    }
-
-    /// The write that this file needs next, if any.
-    pub fn next_save(&self, file: File) -> Option<Action> {
-        match file {
-            File::State => self.directory.state.next_save(&self.stored),
-            File::Record => self.directory.record.next_save(&self.memory.record),
-            File::Enrollment => self
-                .directory
-                .enrollment
-                .next_save(&self.memory.renewing.holdings),
-            File::Authorities => self
-                .directory
-                .authorities
-                .next_save(&self.memory.authorities),
-            // The record holds what the old copy asked for, so it must be on disk first.
-            File::UserData
-                if self.directory.record.saved.user_data != self.memory.record.user_data =>
-            {
-                None
-            }
-            File::UserData => {
-                let bytes = self.adopted.as_ref()?.to_keep.as_ref()?;
-                Some(save(
-                    self.directory.path(LAST_VALID),
-                    bytes.expose().clone(),
-                ))
-            }
-        }
-    }
-
-    pub fn note_saved(&mut self, file: File) {
-        match file {
-            File::State => self.directory.state.note_saved(self.stored.clone()),
-            File::Record => self.directory.record.note_saved(self.memory.record.clone()),
-            File::Authorities => self
-                .directory
-                .authorities
-                .note_saved(self.memory.authorities.clone()),
-            File::Enrollment => {
-                let renewing = &mut self.memory.renewing;
-                self.directory
-                    .enrollment
-                    .note_saved(renewing.holdings.clone());
-                renewing.stored = self.directory.enrollment.saved.clone();
-            }
-            File::UserData => {
-                let kept = self.adopted.as_mut().and_then(|its| its.to_keep.take());
-                self.directory.sources.last_valid = kept;
-            }
-        }
-    }
-}
-
-/// The files that the planner keeps.
-#[derive(Clone, Copy)]
-pub enum File {
-    State,
-    Record,
-    Enrollment,
-    Authorities,
-    UserData,
 }

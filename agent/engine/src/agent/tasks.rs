@@ -1,9 +1,9 @@
 //! What is left to do of one pass, and what has come of it so far.
 
-use super::planner::File;
 use crate::action::Action;
 use crate::program::Next;
 use crate::reconcile::Plan;
+use crate::store::File;
 use hybrid_core::bottlerocket::host::Seen;
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::finding::Finding;
@@ -24,7 +24,7 @@ pub enum Task {
     SaveSpareStatus,
     RemoveSpareStatus,
     /// Tells the guard of a trial how the node is.
-    Pulse,
+    Heartbeat,
     DropTransactions,
     Report,
     Rest,
@@ -39,7 +39,7 @@ pub struct Progress {
     pub plan: Plan,
     pub done: Vec<Action>,
     /// A key or a token is used only once it is on disk, so another pass follows.
-    pub has_new_holdings: bool,
+    pub has_new_enrollment: bool,
     pub failed: bool,
     pub save_failure: Option<Finding>,
     pub is_circling: bool,
@@ -53,7 +53,7 @@ impl Progress {
         Self {
             plan,
             done: Vec::new(),
-            has_new_holdings: false,
+            has_new_enrollment: false,
             failed: false,
             save_failure: None,
             is_circling: false,

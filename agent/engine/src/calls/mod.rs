@@ -5,11 +5,10 @@ pub mod replies;
 
 use crate::kubernetes::{Access, NodeView, Patch, Vitals, Watch};
 use crate::rehearsal::Rehearsal;
-use hybrid_core::aws::Reply;
 use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::aws::session::SessionRequest;
 use hybrid_core::cluster::Described;
-use hybrid_core::http::Exchange;
+use hybrid_core::http::{Reply, Request};
 use hybrid_core::secret::Secret;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,7 +30,7 @@ pub enum Call {
     Rehearse(Box<Rehearsal>),
     ReadVitals(Box<Access>),
     /// It fails as [`CallError::Unreachable`] only if the request was surely not sent.
-    AskCa(Box<Exchange>),
+    AskCa(Box<Request>),
 }
 
 /// The same for any two calls that ask the same thing.

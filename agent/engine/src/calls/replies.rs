@@ -1,8 +1,7 @@
 //! What a reply says of the service that was asked.
 
-use hybrid_core::aws::Reply;
 use hybrid_core::finding::Code;
-use hybrid_core::http::CallError;
+use hybrid_core::http::{CallError, Reply};
 
 /// Whether SSM, asked with no credentials, is there and would serve the control container.
 pub fn ssm_answers(address: &str, reply: &Reply) -> Result<(), CallError> {

@@ -4,12 +4,11 @@ use super::checks::{Checks, Judged, Outcome, Premise, answered, fail, pass, skip
 use super::network::Ways;
 use super::{Evidence, START_THE_AGENT, Survey};
 use hybrid_core::cluster;
-use hybrid_core::finding::{Code, Finding, Severity};
-use hybrid_core::identity::claim::{Claim, Proof};
+use hybrid_core::finding::{Code, Finding};
+use hybrid_core::identity::claim::Claim;
 use hybrid_core::identity::ssm;
 use hybrid_core::spec::Provider;
 use hybrid_core::text::redacted;
-use hybrid_core::vault::reword;
 
 const REGISTER_AGAIN: &str = "replace the machine, or disable control, \
     empty /local/host-containers/control/ssm, and enable it with a new activation";
@@ -130,18 +129,6 @@ fn ssm_credentials(survey: &Survey, evidence: &Evidence) -> Judged {
 }
 
 fn certificate(survey: &Survey) -> Judged {
-    if let Some(Proof::Tpm(key)) = survey.claim.as_ref().map(|claim| &claim.proof) {
-        let findings = key.findings(&survey.spec, &survey.known, survey.name(), survey.now);
-        let worst = findings
-            .iter()
-            .min_by_key(|its| its.severity() == Severity::Warning);
-        return worst.map_or(
-            Err(skip(
-                "it is in date, but its key is in the TPM, so only kubelet can try it with AWS",
-            )),
-            |its| Ok(its.into()),
-        );
-    }
     let certified = survey.claim.as_ref().and_then(Claim::certified);
     let certified = certified.ok_or_else(|| skip("there is no pair to look at"))?;
     if survey.spec.enrolls() && certified.pair.is_err() {
@@ -150,27 +137,19 @@ fn certificate(survey: &Survey) -> Judged {
             "see the checks `ca` and `renewal`",
         ));
     }
-    let (pair, place, now) = (
-        &certified.request.as_ref()?.pair,
-        &certified.place(),
-        survey.now,
-    );
-    if let Some(mut finding) = pair.expired(now, place).or(pair.not_yet_valid(now, place)) {
-        if survey.spec.enrolls() {
-            reword(&mut finding);
-        }
-        return Err((&finding).into());
+    match certified
+        .findings(&survey.spec, &survey.known, survey.name(), survey.now)
+        .first()
+    {
+        Some(worst) => Ok(worst.into()),
+        None if certified.setup.has_tpm_key() => Err(skip(
+            "it is in date, but its key is in the TPM, so only kubelet can try it with AWS",
+        )),
+        None => Ok(pass(format!(
+            "valid until {}",
+            certified.request.as_ref()?.pair.leaf.not_after
+        ))),
     }
-    let mut warnings = pair
-        .expiring(now, place)
-        // The check `renewal` speaks for such a node.
-        .filter(|_| !survey.spec.enrolls())
-        .into_iter()
-        .chain(pair.warnings(survey.name(), place));
-    Ok(match warnings.next() {
-        Some(warning) => (&warning).into(),
-        None => pass(format!("valid until {}", pair.leaf.not_after)),
-    })
 }
 
 fn chain(evidence: &Evidence) -> Judged {

@@ -2,9 +2,9 @@
 
 use super::checks::{Checks, Judged, Outcome, Premise, answered, fail, pass, skip, warn};
 use super::{Asked, Evidence, START_THE_AGENT, Survey, traffic};
-use hybrid_core::aws::Reply;
 use hybrid_core::bottlerocket::kubelet;
 use hybrid_core::bottlerocket::settings::{self, comparable, items};
+use hybrid_core::http::Reply;
 use hybrid_core::identity;
 use hybrid_core::protocol::status::State;
 use serde_json::Value;

@@ -11,15 +11,14 @@ mod survey;
 mod traffic;
 
 pub use checks::{Check, Verdict};
-pub use network::{Probe, Stage};
+pub use network::{Hop, Probe};
 
-pub use survey::{Survey, Target};
+pub use survey::{Destination, Survey};
 
-use hybrid_core::aws::Reply;
 use hybrid_core::aws::profile::Issued;
 use hybrid_core::cluster::Described;
 use hybrid_core::finding::Finding;
-use hybrid_core::http::CallError;
+use hybrid_core::http::{CallError, Reply};
 use hybrid_core::protocol::status::Status;
 
 const START_THE_AGENT: &str =

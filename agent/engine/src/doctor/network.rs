@@ -1,7 +1,7 @@
 //! The clock, and the way to each endpoint.
 
 use super::checks::{Checks, Judged, Outcome, Premise, Verdict, fail, pass, skip, warn};
-use super::{Evidence, Survey, Target};
+use super::{Destination, Evidence, Survey};
 use crate::calls::obstacle::Obstacle;
 use hybrid_core::aws::Service;
 use hybrid_core::cluster;
@@ -12,7 +12,7 @@ const DOUBTFUL_SKEW: SignedDuration = SignedDuration::from_mins(1);
 const NTP: &str = "set settings.ntp.time-servers to servers that the node can reach";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stage {
+pub enum Hop {
     Proxy,
     Dns,
     Tcp,
@@ -26,7 +26,7 @@ pub struct Probe {
     /// The same of the proxy, if the way leads through it.
     pub proxy: Option<String>,
     /// How far the node's clock is ahead of the server's, or where and why the attempt ended.
-    pub result: Result<Option<SignedDuration>, (Stage, Obstacle)>,
+    pub result: Result<Option<SignedDuration>, (Hop, Obstacle)>,
 }
 
 /// The checks of the clock, and of the way to each endpoint.
@@ -39,7 +39,7 @@ pub struct Ways {
 }
 
 struct Way<'a> {
-    target: &'a Target,
+    target: &'a Destination,
     probe: &'a Probe,
 }
 
@@ -66,29 +66,29 @@ pub fn check(
             Some(proxy) => format!("{proxy} passes requests on"),
             None => "none is used".into(),
         };
-        Ok(worst_at(Stage::Proxy).unwrap_or(pass(fine)))
+        Ok(worst_at(Hop::Proxy).unwrap_or(pass(fine)))
     });
     let dns = checks.run("dns", &[&proxy], || {
-        Ok(worst_at(Stage::Dns).unwrap_or(pass("every name that the node needs resolves")))
+        Ok(worst_at(Hop::Dns).unwrap_or(pass("every name that the node needs resolves")))
     });
     for way in &all {
         let judge = |stage, fine: &str| {
             let otherwise = match way.probe.result {
-                Ok(_) | Err((Stage::Tls, _)) => pass(format!("{} {fine}", way.probe.address)),
+                Ok(_) | Err((Hop::Tls, _)) => pass(format!("{} {fine}", way.probe.address)),
                 Err(_) => skip("the connection did not get this far"),
             };
             Ok(way.stopped_at(stage, survey).unwrap_or(otherwise))
         };
         let name = |layer| format!("{layer}-{}", way.target.name());
         let tcp = checks.run(&name("tcp"), &[&dns], || {
-            judge(Stage::Tcp, "takes connections")
+            judge(Hop::Tcp, "takes connections")
         });
-        let tls = checks.run(&name("tls"), &[&tcp], || judge(Stage::Tls, "is trusted"));
+        let tls = checks.run(&name("tls"), &[&tcp], || judge(Hop::Tls, "is trusted"));
         match way.target {
-            Target::Aws(Service::Ssm | Service::RolesAnywhere, _) => ways.provider = tls,
-            Target::Aws(Service::Eks, _) => ways.eks = tls,
-            Target::Aws(Service::Sts, _) => {}
-            Target::Cluster => ways.cluster = tls,
+            Destination::Aws(Service::Ssm | Service::RolesAnywhere, _) => ways.provider = tls,
+            Destination::Aws(Service::Eks, _) => ways.eks = tls,
+            Destination::Aws(Service::Sts, _) => {}
+            Destination::Cluster => ways.cluster = tls,
         }
     }
     ways
@@ -113,7 +113,7 @@ fn clock(probes: &[Probe]) -> Judged {
 
 impl Way<'_> {
     /// `None` unless the way ended at this stage.
-    fn stopped_at(&self, stage: Stage, survey: &Survey) -> Option<Outcome> {
+    fn stopped_at(&self, stage: Hop, survey: &Survey) -> Option<Outcome> {
         let (_, why) = self
             .probe
             .result
@@ -121,7 +121,7 @@ impl Way<'_> {
             .err()
             .filter(|(at, _)| *at == stage)?;
         let address = &self.probe.address;
-        let detail = match self.probe.proxy.as_ref().filter(|_| stage == Stage::Proxy) {
+        let detail = match self.probe.proxy.as_ref().filter(|_| stage == Hop::Proxy) {
             Some(proxy) => {
                 format!("{address}: the proxy at {proxy} does not pass the request on ({why})")
             }
@@ -129,34 +129,36 @@ impl Way<'_> {
         };
         Some(match self.target {
             // Kubelet signs its token offline, and it is the cluster that calls STS.
-            Target::Aws(Service::Sts, _) => skip(format!("a node needs no way to STS ({detail})")),
-            Target::Aws(Service::Eks, _) if !cluster::is_unknown(&survey.known) => {
+            Destination::Aws(Service::Sts, _) => {
+                skip(format!("a node needs no way to STS ({detail})"))
+            }
+            Destination::Aws(Service::Eks, _) if !cluster::is_unknown(&survey.known) => {
                 warn(detail, self.remedy(stage, why))
             }
             _ => fail(detail, self.remedy(stage, why)),
         })
     }
 
-    fn remedy(&self, stage: Stage, why: &Obstacle) -> &'static str {
+    fn remedy(&self, stage: Hop, why: &Obstacle) -> &'static str {
         match (stage, why, self.target) {
-            (Stage::Proxy, Obstacle::ProxyRefusal(403), _) => {
+            (Hop::Proxy, Obstacle::ProxyRefusal(403), _) => {
                 "have the proxy allow this host, and check the user name and password in settings.network.https-proxy"
             }
-            (Stage::Proxy, ..) => {
+            (Hop::Proxy, ..) => {
                 "check settings.network.https-proxy and its password, and that the proxy allows this host"
             }
-            (Stage::Dns, ..) => {
+            (Hop::Dns, ..) => {
                 "check the name, and the servers from DHCP or settings.dns.name-servers"
             }
-            (Stage::Tcp, ..) => {
+            (Hop::Tcp, ..) => {
                 "open the route and firewall to it, or set settings.network.https-proxy"
             }
             (_, Obstacle::CertificateExpired | Obstacle::CertificateNotYetValid, _) => NTP,
             _ if !why.is_about_a_certificate() => "check for a firewall or a low MTU on the way",
-            (Stage::Tls, _, Target::Cluster) => {
+            (Hop::Tls, _, Destination::Cluster) => {
                 "set settings.kubernetes.cluster-certificate to this cluster's CA"
             }
-            (Stage::Tls, _, Target::Aws(..)) => {
+            (Hop::Tls, _, Destination::Aws(..)) => {
                 "if a proxy inspects TLS, add its CA to settings.pki with trusted = true"
             }
         }

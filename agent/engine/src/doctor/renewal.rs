@@ -10,11 +10,7 @@ pub fn check(survey: &Survey, evidence: &Evidence, checks: &mut Checks) {
     let (Some(enroller), Some(answer)) = (Enroller::of(&survey.spec), &evidence.vault) else {
         return;
     };
-    let (vault, held, now) = (
-        &enroller.asked.vault,
-        survey.directory.holdings(),
-        survey.now,
-    );
+    let (vault, held, now) = (&enroller.asked.vault, &survey.store.enrollment, survey.now);
     let current = held.current(&enroller.name, now);
     // A node does without its CA until the last quarter of its certificate's life.
     let is_urgent = current.is_none_or(|current| current.is_in_last_quarter(now));

@@ -1,7 +1,7 @@
 //! What the host alone tells, and so what the network should be asked.
 
 use super::checks::{Checks, Outcome, Premise, Verdict, pass};
-use crate::store::Directory;
+use crate::store::Store;
 use hybrid_core::aws::Service;
 use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::aws::session::SessionRequest;
@@ -11,29 +11,29 @@ use hybrid_core::bottlerocket::settings::{self, Settings};
 use hybrid_core::bottlerocket::variant::Build;
 use hybrid_core::check::advice;
 use hybrid_core::finding::{Finding, Findings};
-use hybrid_core::http::Exchange;
+use hybrid_core::http::Request;
 use hybrid_core::identity::claim::{Claim, Proof};
 use hybrid_core::spec::{Provider, Spec, activation};
 use hybrid_core::{cluster, identity};
 use jiff::Timestamp;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Target {
+pub enum Destination {
     Aws(Service, String),
     Cluster,
 }
 
-impl Target {
+impl Destination {
     pub fn name(&self) -> &'static str {
         match self {
-            Target::Aws(service, _) => service.name(),
-            Target::Cluster => "cluster",
+            Destination::Aws(service, _) => service.name(),
+            Destination::Cluster => "cluster",
         }
     }
 }
 
 pub struct Survey<'a> {
-    pub(super) directory: &'a Directory,
+    pub(super) store: &'a Store,
     findings: Findings,
     pub(super) os: Result<&'a Os, Finding>,
     pub(super) host: &'a dyn HostView,
@@ -47,7 +47,7 @@ pub struct Survey<'a> {
     pub node_name: Option<String>,
     pub region: Option<String>,
     /// Each service with its region. Empty if a check of the host fails first.
-    pub targets: Vec<Target>,
+    pub targets: Vec<Destination>,
     /// The static keys that kubelet would use or, until it has any, the control container's.
     pub keys: Option<Keys>,
     pub session: Option<SessionRequest>,
@@ -56,18 +56,18 @@ pub struct Survey<'a> {
 impl<'a> Survey<'a> {
     /// `api` is what Bottlerocket's API said.
     pub fn new(
-        directory: &'a Directory,
+        store: &'a Store,
         api: Result<(&'a Os, &Settings), Finding>,
         host: &'a dyn HostView,
         now: Timestamp,
     ) -> Self {
         let (os, live) = api.clone().ok().unzip();
         let live = live
-            .map(|live| directory.settings_for_user_data(live))
+            .map(|live| store.record.with_removed_helper(live))
             .unwrap_or_default();
-        let adopted = directory.adopt(&live, os, host, now);
+        let adopted = store.adopt(&live, os, host, now);
         let mut survey = Self {
-            directory,
+            store,
             findings: adopted.findings,
             os: api.map(|(os, _)| os),
             host,
@@ -86,8 +86,8 @@ impl<'a> Survey<'a> {
             survey.problem = survey.look(&live).err();
         }
         // The agent has changed these on purpose.
-        directory.authorities().refresh(&mut survey.known);
-        for label in directory.dropped_labels() {
+        store.authorities.refresh(&mut survey.known);
+        for label in store.record.dropped_labels.keys() {
             let dropped = settings::key(settings::LABELS, label);
             survey.known.retain(|key| key != dropped);
         }
@@ -95,7 +95,7 @@ impl<'a> Survey<'a> {
     }
 
     /// The request for Vault's health, if the node enrolls.
-    pub fn vault_health(&self) -> Option<Exchange> {
+    pub fn vault_health(&self) -> Option<Request> {
         Some(self.spec.options.enroll.as_ref()?.vault.health())
     }
 
@@ -112,7 +112,7 @@ impl<'a> Survey<'a> {
     pub(super) fn controls_keys(&self) -> Option<&Issued> {
         match &self.claim.as_ref()?.proof {
             Proof::Ssm(issued) => issued.as_ref(),
-            Proof::Certificate(_) | Proof::Tpm(_) => None,
+            Proof::Certificate(_) => None,
         }
     }
 
@@ -144,11 +144,6 @@ impl<'a> Survey<'a> {
                     .take_if(|_| live.text(settings::NODE_NAME) != self.node_name.as_deref());
                 Service::RolesAnywhere
             }
-            Proof::Tpm(key) => {
-                key.command.clone()?;
-                self.keys = None;
-                Service::RolesAnywhere
-            }
         };
         let region = self
             .known
@@ -159,12 +154,12 @@ impl<'a> Survey<'a> {
         let of_provider = self.session.as_ref().map(|request| request.region.clone());
         let of_provider = of_provider.or(claim.region.clone());
         self.targets = vec![
-            Target::Aws(service, of_provider.unwrap_or(region.clone())),
-            Target::Aws(Service::Sts, region.clone()),
-            Target::Aws(Service::Eks, region.clone()),
+            Destination::Aws(service, of_provider.unwrap_or(region.clone())),
+            Destination::Aws(Service::Sts, region.clone()),
+            Destination::Aws(Service::Eks, region.clone()),
         ];
         if !cluster::is_unknown(&self.known) {
-            self.targets.push(Target::Cluster);
+            self.targets.push(Destination::Cluster);
         }
         (self.region, self.claim) = (Some(region), Some(claim));
         Ok(())

@@ -1,9 +1,8 @@
 //! One node's dealings with its CA: when to begin, what to send next, and what each answer leads to.
 
-use super::holdings::{Fate, Held, Holdings};
-use hybrid_core::aws::Reply;
+use super::state::{EnrollmentState, Fate, IssuedPair};
 use hybrid_core::finding::Finding;
-use hybrid_core::http::{CallError, Exchange};
+use hybrid_core::http::{CallError, Reply, Request};
 use hybrid_core::pki::{NewKey, Pair};
 use hybrid_core::secret::Secret;
 use hybrid_core::spec::{Enroll, Spec};
@@ -15,7 +14,7 @@ use std::time::Duration;
 /// More than any conversation needs. Certificates that are due as soon as they come would make one endless.
 const MOST_ANSWERS: u32 = 12;
 
-enum Step {
+enum Question {
     Health,
     /// Buys a login certificate with user-data's token.
     Enroll(Secret, NewKey),
@@ -39,7 +38,7 @@ pub struct Enroller {
     /// The node's.
     pub name: String,
     /// The request that is under way, or is to go out next.
-    step: Option<Step>,
+    step: Option<Question>,
     /// In this conversation.
     answers: u32,
     /// AWS refuses the candidate, so another may fare better.
@@ -65,7 +64,7 @@ impl Enroller {
     }
 
     /// A wait that suits a life of days, cut to this share of a shorter one.
-    pub fn at_most(&self, usual: Duration, parts: u32, held: &Holdings) -> Duration {
+    pub fn at_most(&self, usual: Duration, parts: u32, held: &EnrollmentState) -> Duration {
         let newest = held.candidate.as_ref().or(held.current.as_ref());
         newest.map_or(usual, |its| {
             usual
@@ -75,12 +74,12 @@ impl Enroller {
     }
 
     /// Whether this came by the settings that user-data has now. If not, those are unproved.
-    pub fn is_source_of(&self, held: &Held) -> bool {
+    pub fn is_source_of(&self, held: &IssuedPair) -> bool {
         held.source == self.asked.vault.fingerprint()
     }
 
     /// When the node next needs a certificate. `None` if it has none to go on with.
-    pub fn due_at(&self, held: &Holdings, now: Timestamp) -> Option<Timestamp> {
+    pub fn due_at(&self, held: &EnrollmentState, now: Timestamp) -> Option<Timestamp> {
         match held.candidate(&self.name, now) {
             Some(refused) if self.is_candidate_refused => {
                 let pause =
@@ -92,15 +91,15 @@ impl Enroller {
             None => held
                 .current(&self.name, now)
                 .filter(|its| self.is_source_of(its))
-                .map(Held::renew_at),
+                .map(IssuedPair::renew_at),
         }
     }
 
-    fn is_certificate_due(&self, held: &Holdings, now: Timestamp) -> bool {
+    fn is_certificate_due(&self, held: &EnrollmentState, now: Timestamp) -> bool {
         self.due_at(held, now).is_none_or(|at| now >= at)
     }
 
-    fn unsent_token(&self, held: &Holdings) -> Option<&Secret> {
+    fn unsent_token(&self, held: &EnrollmentState) -> Option<&Secret> {
         self.asked
             .token
             .as_ref()
@@ -108,14 +107,14 @@ impl Enroller {
     }
 
     /// Whether there is anything to ask for, and anything to ask with.
-    pub fn has_business(&self, held: &Holdings, now: Timestamp) -> bool {
+    pub fn needs_request(&self, held: &EnrollmentState, now: Timestamp) -> bool {
         match held.login(&self.name, now) {
             Some(_) => self.is_certificate_due(held, now) || self.is_login_due(held, now),
             None => held.new_login(&self.name, now).is_some() || self.unsent_token(held).is_some(),
         }
     }
 
-    fn is_login_due(&self, held: &Holdings, now: Timestamp) -> bool {
+    fn is_login_due(&self, held: &EnrollmentState, now: Timestamp) -> bool {
         held.is_login_due(now)
             || held
                 .login
@@ -124,33 +123,35 @@ impl Enroller {
     }
 
     /// Whether the node cannot renew until it is given a token.
-    pub fn needs_token(&self, held: &Holdings, now: Timestamp) -> bool {
+    pub fn needs_token(&self, held: &EnrollmentState, now: Timestamp) -> bool {
         self.is_login_refused || self.token_problem(held, now).is_some()
     }
 
-    pub fn token_problem(&self, held: &Holdings, now: Timestamp) -> Option<Finding> {
+    pub fn token_problem(&self, held: &EnrollmentState, now: Timestamp) -> Option<Finding> {
         let token = self.asked.token.as_ref();
         let problem = held
             .lockout(&self.name, token, now)
             .or_else(|| held.spent(token).filter(|_| self.is_login_refused));
-        problem.filter(|_| !matches!(self.step, Some(Step::Enroll(..))))
+        problem.filter(|_| !matches!(self.step, Some(Question::Enroll(..))))
     }
 
     pub fn begin(&mut self) {
         if self.step.is_none() {
-            (self.step, self.answers) = (Some(Step::Health), 0);
+            (self.step, self.answers) = (Some(Question::Health), 0);
         }
     }
 
-    /// `is_stored` says that the holdings are on disk. Until then a token could be sent twice.
-    pub fn request(&self, is_stored: bool) -> Option<Exchange> {
+    /// `is_stored` says that that is on disk. Until then a token could be sent twice.
+    pub fn request(&self, is_stored: bool) -> Option<Request> {
         let vault = &self.asked.vault;
         match self.step.as_ref()? {
-            Step::Health => Some(vault.health()),
-            Step::Enroll(..) if !is_stored => None,
-            Step::LogIn(login, _) => Some(vault.log_in(login)),
-            Step::Sign(token, key) => Some(vault.sign(&vault.sign_path, token, key, Value::Null)),
-            Step::Enroll(token, key) | Step::SignLogin(token, key) => {
+            Question::Health => Some(vault.health()),
+            Question::Enroll(..) if !is_stored => None,
+            Question::LogIn(login, _) => Some(vault.log_in(login)),
+            Question::Sign(token, key) => {
+                Some(vault.sign(&vault.sign_path, token, key, Value::Null))
+            }
+            Question::Enroll(token, key) | Question::SignLogin(token, key) => {
                 Some(vault.sign(&vault.login_sign_path, token, key, Value::Null))
             }
         }
@@ -160,15 +161,16 @@ impl Enroller {
     pub fn answered(
         &mut self,
         reply: Result<Reply, CallError>,
-        held: &mut Holdings,
+        held: &mut EnrollmentState,
         now: Timestamp,
     ) -> Option<Result<(), CallError>> {
         let step = self.step.take()?;
         self.answers += 1;
         match self.advance(step, reply, held, now) {
             Ok(next) => {
-                self.step = next
-                    .filter(|its| self.answers < MOST_ANSWERS || matches!(its, Step::Enroll(..)))
+                self.step = next.filter(|its| {
+                    self.answers < MOST_ANSWERS || matches!(its, Question::Enroll(..))
+                })
             }
             Err(failure) => return Some(Err(failure)),
         }
@@ -177,36 +179,36 @@ impl Enroller {
 
     fn advance(
         &mut self,
-        step: Step,
+        step: Question,
         reply: Result<Reply, CallError>,
-        held: &mut Holdings,
+        held: &mut EnrollmentState,
         now: Timestamp,
-    ) -> Result<Option<Step>, CallError> {
+    ) -> Result<Option<Question>, CallError> {
         let vault = &self.asked.vault;
         let obtained = |reply: &Reply, key| {
             let pair = vault.read_certificate(reply, key, now)?;
             let obtained_at = Timestamp::from_second(now.as_second()).unwrap_or(now);
-            Ok::<_, CallError>(Held {
+            Ok::<_, CallError>(IssuedPair {
                 pair,
                 obtained_at,
                 source: vault.fingerprint(),
             })
         };
         let token = match &step {
-            Step::Health => {
+            Question::Health => {
                 vault.read_health(&reply?, now)?;
                 let step = self
                     .log_in(Login::LeftOver, held, now)
                     .or_else(|| self.log_in(Login::Proved, held, now));
                 return step.map_or_else(|| self.enroll(held), |step| Ok(Some(step)));
             }
-            Step::Enroll(token, key) => {
+            Question::Enroll(token, key) => {
                 let login = reply.clone().and_then(|reply| obtained(&reply, key));
                 note_answer(token, &reply, login.as_ref().err(), held);
                 held.new_login = Some(login?);
                 return Ok(self.log_in(Login::Fresh, held, now));
             }
-            Step::LogIn(_, login) => {
+            Question::LogIn(_, login) => {
                 let what = if *login == Login::Proved {
                     "the node's login"
                 } else {
@@ -226,11 +228,11 @@ impl Enroller {
                     held.promote_new_login();
                 }
                 if self.is_certificate_due(held, now) {
-                    return Ok(Some(Step::Sign(token, self.new_key()?)));
+                    return Ok(Some(Question::Sign(token, self.new_key()?)));
                 }
                 token
             }
-            Step::Sign(token, key) => {
+            Question::Sign(token, key) => {
                 let mut candidate = obtained(&reply?, key)?;
                 if let Some(current) = held.current(&self.name, now) {
                     candidate.pair.keep_chain_of(&current.pair);
@@ -238,13 +240,13 @@ impl Enroller {
                 (held.candidate, self.is_candidate_refused) = (Some(candidate), false);
                 token.clone()
             }
-            Step::SignLogin(_, key) => {
+            Question::SignLogin(_, key) => {
                 held.new_login = Some(obtained(&reply?, key)?);
                 return Ok(self.log_in(Login::Fresh, held, now));
             }
         };
         self.is_login_due(held, now)
-            .then(|| Ok(Step::SignLogin(token, self.new_key()?)))
+            .then(|| Ok(Question::SignLogin(token, self.new_key()?)))
             .transpose()
     }
 
@@ -252,21 +254,21 @@ impl Enroller {
         NewKey::new(&self.name).map_err(CallError::Garbled)
     }
 
-    fn log_in(&self, login: Login, held: &Holdings, now: Timestamp) -> Option<Step> {
+    fn log_in(&self, login: Login, held: &EnrollmentState, now: Timestamp) -> Option<Question> {
         let pair = match login {
             Login::Proved => held.login(&self.name, now),
             Login::LeftOver | Login::Fresh => held.new_login(&self.name, now),
         };
-        Some(Step::LogIn(pair?.pair.clone().into(), login))
+        Some(Question::LogIn(pair?.pair.clone().into(), login))
     }
 
     /// The next way in, if there is one.
     fn after_refusal(
         &mut self,
         login: Login,
-        held: &mut Holdings,
+        held: &mut EnrollmentState,
         now: Timestamp,
-    ) -> Result<Option<Step>, CallError> {
+    ) -> Result<Option<Question>, CallError> {
         match (login, self.log_in(Login::Proved, held, now)) {
             (Login::LeftOver, Some(proved)) => Ok(Some(proved)),
             (Login::Fresh, Some(_)) => Ok(None),
@@ -277,11 +279,11 @@ impl Enroller {
         }
     }
 
-    fn enroll(&self, held: &mut Holdings) -> Result<Option<Step>, CallError> {
+    fn enroll(&self, held: &mut EnrollmentState) -> Result<Option<Question>, CallError> {
         let Some(token) = self.unsent_token(held) else {
             return Ok(None);
         };
-        let step = Step::Enroll(token.clone(), self.new_key()?);
+        let step = Question::Enroll(token.clone(), self.new_key()?);
         held.note(token, Some(Fate::Unanswered));
         Ok(Some(step))
     }
@@ -292,7 +294,7 @@ fn note_answer(
     token: &Secret,
     reply: &Result<Reply, CallError>,
     failure: Option<&CallError>,
-    held: &mut Holdings,
+    held: &mut EnrollmentState,
 ) {
     let fate = match (reply, failure) {
         (Err(CallError::Unreachable(_)), _) => None,

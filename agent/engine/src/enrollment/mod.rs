@@ -4,7 +4,7 @@
 //! that it does. With that the node logs in to Vault and renews both, even after it was off for long.
 
 mod conversation;
-mod holdings;
+mod state;
 
 pub use conversation::Enroller;
-pub use holdings::{Held, Holdings};
+pub use state::{EnrollmentState, IssuedPair};

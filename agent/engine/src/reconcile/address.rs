@@ -22,7 +22,7 @@ pub fn follow(pass: &mut Pass) -> Option<IpAddr> {
         .partition(|address| primary.has(address, pass.host));
     for (addresses, is_chosen) in [(&on_primary, false), (&on_others, true)] {
         if addresses.iter().any(|own| own.network.addr() == node_ip) {
-            pass.memory.record.chosen_address = is_chosen.then_some(node_ip);
+            pass.store.record.chosen_address = is_chosen.then_some(node_ip);
             return None;
         }
     }
@@ -56,6 +56,6 @@ fn is_operators(pass: &Pass, node_ip: IpAddr) -> bool {
     let mapped = pass.spec.settings.as_ref();
     pass.spec.options.fleet_settings.contains(NODE_IP)
         || mapped.is_some_and(|mapped| mapped.has(NODE_IP))
-        || pass.memory.record.chosen_address == Some(node_ip)
+        || pass.store.record.chosen_address == Some(node_ip)
         || netdog::static_addresses(pass.settings).contains(&node_ip)
 }

@@ -49,7 +49,7 @@ fn await_apply(pass: &mut Pass, key: &'static str, routine: bool) {
 /// The same for kubelet's files, whose repeated apply restarts kubelet and so has a budget.
 fn await_kubelet_apply(pass: &mut Pass, routine: bool) {
     let now = pass.now.wall;
-    if let Some(next) = pass.memory.record.put_backs.next_try(KUBELET_FILES, now) {
+    if let Some(next) = pass.store.record.put_backs.next_try(KUBELET_FILES, now) {
         return pass.does_not_stay(KUBELET_FILES, next);
     }
     await_apply(pass, NODE_NAME, routine);
@@ -57,14 +57,14 @@ fn await_kubelet_apply(pass: &mut Pass, routine: bool) {
         // If the files are as old as at the last repeat, that one was lost and restarted nothing.
         let rendered_at = kubelet::rendered_at(pass.host);
         if std::mem::replace(&mut pass.memory.repeated_render, rendered_at) != rendered_at {
-            pass.memory.record.put_backs.spend(KUBELET_FILES, now);
+            pass.store.record.put_backs.spend(KUBELET_FILES, now);
         }
     }
 }
 
 /// Notes the host as it is before a commit of kubelet's settings.
 pub fn expect_kubelet_render(pass: &mut Pass) {
-    pass.stored.awaited_render = Some(AwaitedRender {
+    pass.store.state.awaited_render = Some(AwaitedRender {
         rendered_at: kubelet::rendered_at(pass.host),
         kubelets: pass.host.kubelets().into_iter().map(|k| k.id).collect(),
     });
@@ -78,7 +78,7 @@ pub enum Kubelet {
 
 /// Waits until kubelet's files have the settings, and no kubelet from before them runs.
 pub fn confirm_kubelet(pass: &mut Pass, has_credentials: bool) -> Kubelet {
-    let awaited = pass.stored.awaited_render.clone();
+    let awaited = pass.store.state.awaited_render.clone();
     // Nothing of ours is on its way, and no first credentials are held back.
     let routine = has_credentials && awaited.is_none();
     let current = match kubelet::rendered(pass.host, pass.settings) {
@@ -104,7 +104,7 @@ pub fn confirm_kubelet(pass: &mut Pass, has_credentials: bool) -> Kubelet {
         }
     };
     if current {
-        pass.stored.awaited_render = None;
+        pass.store.state.awaited_render = None;
         return Kubelet::Current;
     }
     await_kubelet_apply(pass, routine);
@@ -120,7 +120,7 @@ fn await_recognisable_files(pass: &mut Pass, routine: bool) -> Kubelet {
         "the agent went on after 30 s: check the Node's name and provider ID",
     );
     if waited >= UNRECOGNISED_PATIENCE {
-        pass.stored.awaited_render = None;
+        pass.store.state.awaited_render = None;
         pass.warn(finding);
         return Kubelet::Current;
     }

@@ -1,15 +1,16 @@
 //! Who the node is in this pass: what user-data asks for or, until that is ready, what it was.
 
 use super::pass::Pass;
-use super::session::{self, Need, Verdict};
+use super::session::{self, Need, SessionVerdict};
 use super::{control, discovery, pair, static_keys};
 use hybrid_core::aws::profile::Issued;
 use hybrid_core::bottlerocket::settings::NODE_NAME;
 use hybrid_core::check::advice;
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::identity::claim::{Certified, Claim, PairOwner, Proof};
-use hybrid_core::identity::tpm::TpmKey;
+use hybrid_core::identity::certified::Certified;
+use hybrid_core::identity::claim::{Claim, Proof};
 use hybrid_core::names::is_instance_id;
+use hybrid_core::pki::Pair;
 use hybrid_core::spec::Provider;
 
 pub struct Choice {
@@ -22,8 +23,8 @@ pub fn choose(pass: &mut Pass) -> Result<Choice, Finding> {
     if let Some(finding) = advice::unsupported_os(pass.os) {
         return Err(finding);
     }
-    let restored = pass.memory.record.before_ssm(pass.settings);
-    let wanted = Claim::wanted(pass.spec, &restored, pass.host);
+    let restored = pass.store.record.before_ssm(pass.settings);
+    let wanted = Claim::holding(enrolled_pair(pass), pass.spec, &restored, pass.host);
     let previous = previous(pass, wanted.as_ref().ok());
     for claim in wanted.iter().chain(&previous) {
         control::reconcile(pass, claim);
@@ -52,6 +53,30 @@ pub fn choose(pass: &mut Pass) -> Result<Choice, Finding> {
     })
 }
 
+/// The pair that a node which enrolls is to use. It comes only from disk, so that no restart goes back to an older one.
+fn enrolled_pair<'a>(pass: &'a Pass) -> Option<&'a Pair> {
+    let (name, stored) = (
+        &pass.memory.enroller.as_ref()?.name,
+        &pass.store.enrollment.saved,
+    );
+    let issued = stored.current(name, pass.now.wall).or_else(|| {
+        let candidate = stored.candidate(name, pass.now.wall);
+        // An unproved pair replaces nothing that works.
+        match Claim::in_use(pass.settings, pass.host).filter(|claim| still_works(pass, claim)) {
+            Some(working) => candidate.filter(|new| {
+                working
+                    .certified()
+                    .is_some_and(|old| old.leaf.as_ref() == Ok(&new.pair.leaf))
+            }),
+            None => candidate.or(stored
+                .current
+                .as_ref()
+                .filter(|expired| expired.is_for(name))),
+        }
+    });
+    Some(&issued?.pair)
+}
+
 /// The claim in use, if the wanted one would replace it.
 fn previous(pass: &Pass, wanted: Option<&Claim>) -> Option<Claim> {
     let is_on_ssm = pass.settings.text(NODE_NAME).is_some_and(is_instance_id);
@@ -60,13 +85,13 @@ fn previous(pass: &Pass, wanted: Option<&Claim>) -> Option<Claim> {
     }
     let in_use = Claim::in_use(pass.settings, pass.host).or_else(|| behind_confirmed_name(pass))?;
     let both = in_use.certified().zip(wanted.and_then(Claim::certified));
-    let is_same = both.is_some_and(|(old, new)| old.request == new.request);
+    let is_same = both.is_some_and(|(old, new)| old.request == new.request && old.leaf == new.leaf);
     (!is_same).then_some(in_use)
 }
 
 /// The pair in use, while another program has changed the node's name and the agent has yet to put it back.
 fn behind_confirmed_name(pass: &Pass) -> Option<Claim> {
-    let [name, _] = pass.memory.record.confirmed_identity.as_ref()?;
+    let [name, _] = pass.store.record.confirmed_identity.as_ref()?;
     let mut settings = pass.settings.clone();
     settings.set(NODE_NAME, name.as_str());
     Claim::in_use(&settings, pass.host).filter(|claim| claim.certified().is_some())
@@ -93,8 +118,10 @@ fn not_ready(
             }
             cluster_not_ready(pass, issued.as_ref())
         }
+        (_, Proof::Certificate(certified)) if certified.setup.has_tpm_key() => {
+            tpm_not_ready(pass, certified, previous)
+        }
         (_, Proof::Certificate(certified)) => pair_not_ready(pass, certified, previous),
-        (_, Proof::Tpm(key)) => tpm_not_ready(pass, key, previous),
     }
 }
 
@@ -111,15 +138,15 @@ fn pair_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Opti
         return Some(pair::linked());
     }
     let (now, works) = (pass.now.wall, still_works(pass, previous));
-    let place = match wanted.owner {
-        PairOwner::UserData => "user-data".into(),
-        PairOwner::Host => wanted.place(),
-    };
-    if let Some(early) = request.pair.not_yet_valid(now, &place) {
+    let place = wanted
+        .setup
+        .own_pair()
+        .map_or_else(|| wanted.place(), |_| "user-data".into());
+    if let Some(early) = request.pair.leaf.not_yet_valid(now, &place) {
         pass.recheck_at(request.pair.leaf.not_before);
         return Some(early);
     }
-    if let Some(expired) = request.pair.expired(now, &place) {
+    if let Some(expired) = request.pair.leaf.expired(now, &place) {
         return works.then(|| match previous.provider() {
             Provider::Ssm => expired,
             Provider::RolesAnywhere => {
@@ -136,39 +163,41 @@ fn pair_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Opti
     let trial = session::keep(pass, request, Need::Trial);
     let needs_verdict = works || session::has_refused_certificate(pass, &request.pair.leaf);
     match trial.verdict {
-        Verdict::Pending => on_trial(
+        SessionVerdict::Pending => on_trial(
             "the agent is trying the new pair with AWS before it uses it".into(),
             "wait a few seconds",
         ),
-        Verdict::Refused(why) => {
+        SessionVerdict::Refused(why) => {
             let cause = format!(
                 "AWS refuses the new pair or role, so the node keeps what it has: {}",
                 why.cause
             );
             Some(Code::PairRefused.at(&place, cause, why.remedy))
         }
-        Verdict::Unanswered(why) if needs_verdict => on_trial(
+        SessionVerdict::Unanswered(why) if needs_verdict => on_trial(
             format!(
                 "the new pair or role cannot be tried, so the node keeps what it has: {}",
                 why.problem()
             ),
             &why.remedy,
         ),
-        Verdict::Granted | Verdict::Unanswered(_) => cluster_not_ready(pass, trial.keys.as_ref()),
+        SessionVerdict::Granted | SessionVerdict::Unanswered(_) => {
+            cluster_not_ready(pass, trial.keys.as_ref())
+        }
     }
 }
 
 /// The agent cannot sign with a TPM's key, and so cannot ask AWS. A certificate from the issuer and
 /// for the name of the one in use is as good as that one. Any other waits until that has expired.
-fn tpm_not_ready(pass: &mut Pass, wanted: &TpmKey, previous: &Claim) -> Option<Finding> {
-    let leaf = match wanted.command.as_ref().and(wanted.certificate.as_ref()) {
+fn tpm_not_ready(pass: &mut Pass, wanted: &Certified, previous: &Claim) -> Option<Finding> {
+    let leaf = match wanted.command.as_ref().and(wanted.leaf.as_ref()) {
         Ok(leaf) => leaf,
         Err(finding) => return Some(finding.clone()),
     };
     if !still_works(pass, previous) {
         return None;
     }
-    let (now, place) = (pass.now.wall, wanted.setup.paths.certificate.to_string());
+    let (now, place) = (pass.now.wall, wanted.place());
     pass.recheck_at(leaf.not_before);
     if let Some(of_time) = leaf
         .expired(now, &place)
@@ -176,10 +205,10 @@ fn tpm_not_ready(pass: &mut Pass, wanted: &TpmKey, previous: &Claim) -> Option<F
     {
         return Some(of_time);
     }
-    let Proof::Tpm(in_use) = &previous.proof else {
-        return None;
-    };
-    (!wanted.renews(in_use)).then(|| {
+    let in_use = previous
+        .certified()
+        .filter(|in_use| in_use.setup.has_tpm_key())?;
+    (!leaf.renews(in_use.leaf.as_ref().ok()?)).then(|| {
         Code::PairOnTrial.at(
             place,
             "the new certificate has another issuer or name than the one in use, and the agent cannot try a TPM's key with AWS, so the old one stays until it expires",
@@ -188,18 +217,14 @@ fn tpm_not_ready(pass: &mut Pass, wanted: &TpmKey, previous: &Claim) -> Option<F
     })
 }
 
-pub fn still_works(pass: &Pass, previous: &Claim) -> bool {
+fn still_works(pass: &Pass, previous: &Claim) -> bool {
     let now = pass.now.wall;
     match &previous.proof {
         Proof::Ssm(issued) => {
             static_keys::latest_expiry(pass, issued.as_ref()).is_some_and(|at| at > now)
         }
-        Proof::Certificate(its) => its
-            .pair
-            .as_ref()
-            .is_ok_and(|pair| pair.leaf.is_valid_at(now)),
-        Proof::Tpm(its) => its
-            .certificate
+        Proof::Certificate(certified) => certified
+            .leaf
             .as_ref()
             .is_ok_and(|leaf| leaf.is_valid_at(now)),
     }
@@ -209,7 +234,7 @@ pub fn still_works(pass: &Pass, previous: &Claim) -> bool {
 fn unless_early(pass: &mut Pass, mut claim: Claim) -> Claim {
     if let Some(certified) = claim.certified()
         && let Ok(pair) = &certified.pair
-        && let Some(early) = pair.not_yet_valid(pass.now.wall, &certified.place())
+        && let Some(early) = pair.leaf.not_yet_valid(pass.now.wall, &certified.place())
     {
         pass.recheck_at(pair.leaf.not_before);
         claim.name = Err(early);

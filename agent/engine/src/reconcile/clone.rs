@@ -18,7 +18,7 @@ const MARGIN: SignedDuration = SignedDuration::from_millis(100);
 
 /// Says whether this machine is a clone. One that is given a name of its own is a clone no more.
 pub fn give_way(pass: &mut Pass, claim: &Claim) -> bool {
-    let owner = pass.memory.record.owner.clone();
+    let owner = pass.store.record.owner.clone();
     let Some(owner) = owner.filter(|owner| {
         owner.has_answered
             && pass.memory.reports

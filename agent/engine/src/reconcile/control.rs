@@ -55,8 +55,8 @@ fn activate(pass: &mut Pass, activation: &Activation) {
 fn end_back_off(pass: &mut Pass, expired: bool, region: &str) {
     let now = pass.now.wall;
     // A clock that was set back must not put off the next restart for as long again.
-    let restarted_at = pass.stored.control_restarted_at.map(|at| at.min(now));
-    pass.stored.control_restarted_at = restarted_at;
+    let restarted_at = pass.store.state.control_restarted_at.map(|at| at.min(now));
+    pass.store.state.control_restarted_at = restarted_at;
     let allowed = pass.spec.options.restart_control && pass.settings.is_true(CONTROL_ENABLED);
     // Private ECR would answer, and then refuse the pull.
     let private = registry::private_ecr(pass.settings, CONTROL_SOURCE);
@@ -82,7 +82,7 @@ fn end_back_off(pass: &mut Pass, expired: bool, region: &str) {
     }
     let waited = pass.wait(Awaited::ControlToFetch).duration;
     if pass.memory.reachable.value.take().is_some() {
-        pass.stored.control_restarted_at = Some(now);
+        pass.store.state.control_restarted_at = Some(now);
         return pass.act(Action::RestartControl);
     }
     if let Some(failure) = pass.memory.reachable.finding() {
@@ -90,7 +90,7 @@ fn end_back_off(pass: &mut Pass, expired: bool, region: &str) {
     }
     let due = (pass.now.elapsed + GRACE.saturating_sub(waited))
         .max(pass.memory.reachable.due(URGENT.first, URGENT))
-        .max(pass.memory.no_restart_before);
+        .max(pass.memory.control_restart.due);
     let registries = registry::usable_urls(image, pass.settings);
     pass.call(
         due,

@@ -4,16 +4,19 @@ use super::identity::{Access, Confirmed};
 use super::memory::Awaited;
 use super::pair::{self, Installation};
 use super::pass::Pass;
-use super::session::{self, Need, Verdict};
-use super::{applies, discovery, pod_identity, static_keys, tpm};
+use super::session::{self, Need, SessionVerdict};
+use super::{applies, discovery, pod_identity, static_keys};
 use hybrid_core::aws::profile::{self, Issued};
 use hybrid_core::bottlerocket::path::{AWS_CONFIG, AWS_CREDENTIALS, HostPath};
 use hybrid_core::bottlerocket::settings::{CONFIG, CREDENTIALS, NODE_NAME};
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::identity::claim::{Certified, Claim, PairOwner, Proof};
+use hybrid_core::identity::certified::Certified;
+use hybrid_core::identity::claim::{Claim, Proof};
 use hybrid_core::identity::helper::CREDENTIAL_PROCESS;
+use hybrid_core::identity::roles_anywhere::KeySource;
 use hybrid_core::names::is_instance_id;
 use hybrid_core::protocol::status::State;
+use hybrid_core::spec::FileSpec;
 use hybrid_core::spec::Provider;
 use std::time::Duration;
 
@@ -43,29 +46,26 @@ pub fn gather<'a>(pass: &mut Pass, claim: &'a Claim) -> Supply<'a> {
     match &claim.proof {
         Proof::Ssm(issued) => supply.keys = issued.clone(),
         Proof::Certificate(certified) => examine_pair(pass, certified, &mut supply),
-        Proof::Tpm(key) => claim
-            .name
-            .iter()
-            .for_each(|name| tpm::examine(pass, key, name)),
     }
-    if let Some(issued) = &supply.keys {
-        static_keys::note_times(pass, issued);
-    }
+    static_keys::note_times(pass, supply.keys.as_ref());
     supply
 }
 
 fn examine_pair(pass: &mut Pass, certified: &Certified, supply: &mut Supply) {
-    let pair = match &certified.pair {
-        Ok(pair) => pair,
+    let leaf = match &certified.leaf {
+        Ok(leaf) => leaf,
         Err(finding) => return pass.report(finding.clone()),
     };
-    pass.plan.health.note_certificate(&pair.leaf);
+    pass.plan.health.note_certificate(leaf);
+    pass.recheck_at(leaf.not_before);
+    pass.recheck_at(leaf.not_after);
     let Ok(name) = &supply.claim.name else {
         return;
     };
-    pair::inspect(pass, certified, pair, name);
+    pair::inspect(pass, certified, name);
     let request = match &certified.request {
         Ok(request) => request,
+        Err(_) if certified.setup.has_tpm_key() => return,
         // Without a helper, the pair is written first. Installing it then reports that.
         Err(_) if certified.command.is_err() && !supply.is_static => return,
         Err(finding) => return pass.report(finding.clone()),
@@ -79,11 +79,11 @@ fn examine_pair(pass: &mut Pass, certified: &Certified, supply: &mut Supply) {
     );
     (supply.keys, supply.failure) = (standing.keys, standing.failure);
     match standing.verdict {
-        Verdict::Granted => {}
-        Verdict::Refused(finding) => pass.plan.health.worsen(State::Degraded, finding),
-        Verdict::Unanswered(_) if uses_keys || !standing.keeps_failing => {}
-        Verdict::Unanswered(finding) => pass.warn(finding),
-        Verdict::Pending => {
+        SessionVerdict::Granted => {}
+        SessionVerdict::Refused(finding) => pass.plan.health.worsen(State::Degraded, finding),
+        SessionVerdict::Unanswered(_) if uses_keys || !standing.keeps_failing => {}
+        SessionVerdict::Unanswered(finding) => pass.warn(finding),
+        SessionVerdict::Pending => {
             let waited = pass.wait(Awaited::FirstVerdictOnPair).duration;
             if waited < VERDICT_PATIENCE {
                 pass.plan.settling = true;
@@ -110,18 +110,22 @@ fn access(pass: &Pass, claim: &Claim) -> Access {
         rendered(AWS_CONFIG).text(),
     ) {
         Access::BeingRemoved
-    } else if let Proof::Tpm(key) = &claim.proof {
-        tpm::access(pass, key)
     } else {
-        match claim.certified().filter(|_| pass.os.has_shell()) {
-            // A pair that someone else is yet to put there may come at any moment.
-            Some(its) if its.pair.is_err() && !pass.spec.enrolls() => Access::Foreign,
-            Some(its) if pair::helper_has_key(pass, its) => match its.owner {
-                PairOwner::UserData => Access::Ours,
-                PairOwner::Host => Access::Foreign,
-            },
-            _ => Access::None,
-        }
+        let certified = claim.certified().filter(|_| pass.os.has_shell());
+        certified.map_or(Access::None, |certified| access_by_helper(pass, certified))
+    }
+}
+
+fn access_by_helper(pass: &Pass, certified: &Certified) -> Access {
+    let is_unwritten = |file: &FileSpec| pass.host.file(&file.path).bytes().is_empty();
+    match &certified.setup.source {
+        KeySource::Tpm if certified.file.as_ref().is_some_and(is_unwritten) => Access::None,
+        KeySource::Tpm => Access::Foreign,
+        // A pair that someone else is yet to put there may come at any moment.
+        KeySource::Host if certified.pair.is_err() && !pass.spec.enrolls() => Access::Foreign,
+        _ if !pair::helper_has_key(pass, certified) => Access::None,
+        KeySource::Host | KeySource::Enrolled(None) => Access::Foreign,
+        KeySource::UserData(_) | KeySource::Enrolled(Some(_)) => Access::Ours,
     }
 }
 
@@ -135,8 +139,7 @@ fn is_leaving_helper(pass: &Pass, claim: &Claim) -> bool {
 /// may as well work.
 pub fn revoke(pass: &mut Pass, supply: &Supply) {
     let is_ready = match &supply.claim.proof {
-        Proof::Certificate(certified) if !supply.is_static => certified.pair.is_ok(),
-        Proof::Tpm(key) if !supply.is_static => key.certificate.is_ok(),
+        Proof::Certificate(certified) if !supply.is_static => certified.leaf.is_ok(),
         _ => supply
             .keys
             .as_ref()
@@ -149,7 +152,7 @@ pub fn revoke(pass: &mut Pass, supply: &Supply) {
         pair::remove_helper(pass);
     }
     if let Some(certified) = supply.claim.certified()
-        && certified.owner == PairOwner::UserData
+        && certified.setup.own_pair().is_some()
         && pair::helper_has_key(pass, certified)
     {
         pair::blank_key(pass, certified);
@@ -170,13 +173,11 @@ pub fn deliver(pass: &mut Pass, supply: &Supply, _: &Confirmed) {
         Some(issued) => pod_identity::keep(pass, &issued.keys),
         None => {}
     }
-    if let (Proof::Tpm(key), false) = (&supply.claim.proof, supply.is_static) {
-        tpm::install(pass, key);
-    }
+
     // Even with no `sh`, so that the helper works from the first moment of an updated OS.
     if let Some(certified) = supply.claim.certified()
-        && let Ok(pair) = &certified.pair
-        && pair::install(pass, certified, pair) == Installation::Complete
+        && certified.leaf.is_ok()
+        && pair::install(pass, certified) == Installation::Complete
         && !supply.is_static
     {
         // Static keys outrank the helper, so they go once it can take over.

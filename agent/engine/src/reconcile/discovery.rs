@@ -50,16 +50,16 @@ fn is_left_out(pass: &Pass, key: &str) -> bool {
 fn is_missing(pass: &Pass, key: &str) -> bool {
     // A DNS address of the operator's, such as a node-local cache's, suits any cluster.
     let is_operators =
-        key == CLUSTER_DNS && pass.memory.record.discovered.is_some() && !was_discovered(pass, key);
+        key == CLUSTER_DNS && pass.store.record.discovered.is_some() && !was_discovered(pass, key);
     let is_stale = key == CLUSTER_DNS
-        && pass.memory.record.stale_dns == pass.settings.get(key).map(fingerprint_of);
+        && pass.store.record.stale_dns == pass.settings.get(key).map(fingerprint_of);
     is_left_out(pass, key)
         && (!pass.settings.has(key) || is_stale || (is_moving(pass) && !is_operators))
 }
 
 fn was_discovered(pass: &Pass, key: &str) -> bool {
     let recorded = pass
-        .memory
+        .store
         .record
         .discovered
         .as_ref()
@@ -89,7 +89,7 @@ pub fn reconcile(pass: &mut Pass, claim: &Claim, keys: Option<&Issued>) -> Clust
     }
     match find(pass, keys) {
         Ok(mut taken) => {
-            let successor = pass.memory.authorities.successor(&known_with(pass, &taken));
+            let successor = pass.store.authorities.successor(&known_with(pass, &taken));
             taken.set(CLUSTER_CERTIFICATE, successor);
             Cluster::Known(taken)
         }
@@ -184,7 +184,8 @@ pub fn look_up_again(pass: &mut Pass, keys: Option<&Issued>) {
 fn name_and_region(pass: &Pass) -> Option<[String; 2]> {
     // Where no setting has the region, the provider ID that the agent made has it.
     let of_id = || {
-        pass.stored
+        pass.store
+            .state
             .derived_provider_id
             .as_deref()?
             .split('/')
@@ -216,7 +217,7 @@ fn follow(pass: &mut Pass, described: &Described) -> Settings {
         go_without_dns(pass, "the cluster names no service CIDR");
     }
     let trust = described.compare_authority(&pass.known);
-    let mut recorded = pass.memory.record.discovered.clone().unwrap_or_default();
+    let mut recorded = pass.store.record.discovered.clone().unwrap_or_default();
     let mut taken = Settings::default();
     for (key, value) in found.iter().filter(|(key, _)| is_left_out(pass, key)) {
         let is_same = match key {
@@ -234,14 +235,14 @@ fn follow(pass: &mut Pass, described: &Described) -> Settings {
         }
     }
     if found.has(CLUSTER_DNS) && pass.settings.get(CLUSTER_DNS) == found.get(CLUSTER_DNS) {
-        pass.memory.record.stale_dns = None;
+        pass.store.record.stale_dns = None;
     }
     if !is_moving(pass) {
-        pass.memory.record.discovered = Some(recorded);
+        pass.store.record.discovered = Some(recorded);
     }
     let mut known = known_with(pass, &taken);
-    pass.memory.authorities.learn(described, &known);
-    pass.memory.authorities.refresh(&mut known);
+    pass.store.authorities.learn(described, &known);
+    pass.store.authorities.refresh(&mut known);
     // A name of the operator's own may lead to the cluster, through a proxy with a CA of its own.
     let is_direct = is_left_out(pass, API_SERVER) || described.is_reached_directly(&known);
     if is_direct {
@@ -253,7 +254,7 @@ fn follow(pass: &mut Pass, described: &Described) -> Settings {
 }
 
 fn go_without_dns(pass: &mut Pass, why: &str) {
-    pass.memory.record.stale_dns = pass.settings.get(CLUSTER_DNS).map(fingerprint_of);
+    pass.store.record.stale_dns = pass.settings.get(CLUSTER_DNS).map(fingerprint_of);
     let cause = if pass.settings.has(CLUSTER_DNS) {
         format!("pods keep the previous cluster's DNS address, since {why}")
     } else {

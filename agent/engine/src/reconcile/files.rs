@@ -5,6 +5,7 @@ use crate::action::Action;
 use hybrid_core::bottlerocket::host::{FileData, HostView, Seen};
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::finding::Code;
+use hybrid_core::identity::certified::certificate_file;
 use hybrid_core::identity::roles_anywhere::Setup;
 use hybrid_core::secret::{Secret, fingerprint};
 use hybrid_core::spec::{FileSpec, Provider};
@@ -19,15 +20,14 @@ pub fn reconcile(pass: &mut Pass) {
         .then(|| Setup::new(pass.spec, pass.settings).ok())
         .flatten();
     let chain = setup.as_ref().and_then(|setup| setup.chain_file(pass.spec));
-    // With the key in the TPM, its certificate is the credential, and waits for the identity.
     let withheld = setup
-        .filter(Setup::has_tpm_key)
-        .map(|setup| setup.paths.certificate);
+        .as_ref()
+        .and_then(|setup| certificate_file(setup, pass.spec));
     for file in pass
         .spec
         .files
         .iter()
-        .filter(|file| Some(&file.path) != withheld.as_ref())
+        .filter(|file| Some(*file) != withheld)
     {
         if chain == Some(file) && pass.host.file(&file.path) != Seen::Missing {
             // The old pair needs the old chain, so the new one is written with its pair.
@@ -55,7 +55,7 @@ fn append(pass: &mut Pass, file: &FileSpec) {
     }
     let addition = file.data.content.expose();
     let mark = fingerprint([file.path.as_str().as_bytes(), b"\0", addition].concat());
-    let begun_before = !pass.stored.appended.insert(mark) || pass.memory.has_lost_state;
+    let begun_before = !pass.store.state.appended.insert(mark) || pass.memory.has_lost_state;
     let shows = seen != Seen::Missing && memchr::memmem::find(seen.bytes(), addition).is_some();
     if !(begun_before && shows) {
         // A link is replaced by a copy of its target, which must be no easier to read than that.

@@ -77,7 +77,7 @@ pub fn reconcile(
     // Putting back what the Node already has makes no new Node, so the credentials can stay.
     let identity =
         [NODE_NAME, PROVIDER_ID].map(|key| wanted.text(key).unwrap_or_default().to_owned());
-    let is_new = pass.memory.record.confirmed_identity.as_ref() != Some(&identity);
+    let is_new = pass.store.record.confirmed_identity.as_ref() != Some(&identity);
     let is_other_provider = choice.claim.provider() != pass.spec.provider;
     if choice.is_previous && ((is_new && renames(&changes)) || is_other_provider) {
         // The rest belongs to an identity that is not ready. The old one still needs its CA and address.
@@ -110,12 +110,12 @@ pub fn reconcile(
     }
     if changes.is_empty() {
         pass.memory.unconfirmed_commit = None;
-        pass.memory.record.was_in_place |= !choice.is_previous;
+        pass.store.record.was_in_place |= !choice.is_previous;
         applies::confirm_hostname(pass);
         return Ok(match applies::confirm_kubelet(pass, has_credentials) {
             Kubelet::Current => {
                 if !choice.is_previous && !renames(&withheld) {
-                    pass.memory.record.confirmed_identity = Some(identity);
+                    pass.store.record.confirmed_identity = Some(identity);
                 }
                 Identity::InPlace(Confirmed { is_applied: true })
             }
@@ -136,7 +136,7 @@ pub fn reconcile(
         note_left_behind(pass, access);
     }
     if is_rename {
-        pass.memory.record.confirmed_identity = None;
+        pass.store.record.confirmed_identity = None;
     }
     if is_rename && matches!(access, Access::Ours | Access::BeingRemoved) {
         return Ok(Identity::Revoking);
@@ -167,13 +167,13 @@ fn is_fixed_at_registration(key: &str) -> bool {
 fn wanted(pass: &mut Pass, name: &str, region: Option<&str>) -> Result<Settings, Finding> {
     let usual = identity::usual_provider_id(pass.settings, name, region).ok();
     if usual.is_some() && usual.as_deref() == pass.settings.text(PROVIDER_ID) {
-        pass.stored.derived_provider_id = usual;
+        pass.store.state.derived_provider_id = usual;
     }
     let mut wanted = identity::common(pass.spec, pass.settings, Some(pass.os));
-    let mut chosen = pass.memory.record.before_ssm(pass.settings);
+    let mut chosen = pass.store.record.before_ssm(pass.settings);
     // Only Roles Anywhere keeps an operator's provider ID, and one that we derived is not theirs.
     if pass.spec.provider == Provider::RolesAnywhere
-        && chosen.text(PROVIDER_ID) == pass.stored.derived_provider_id.as_deref()
+        && chosen.text(PROVIDER_ID) == pass.store.state.derived_provider_id.as_deref()
     {
         chosen.retain(|key| key != PROVIDER_ID);
     }
@@ -210,7 +210,7 @@ fn commit(pass: &mut Pass, changes: Settings, wanted: &Settings) {
 /// A placeholder never had credentials, so it never became a Node.
 fn note_left_behind(pass: &mut Pass, access: Access) {
     let old = pass.settings.text(NODE_NAME);
-    let noted = &mut pass.stored.left_behind;
+    let noted = &mut pass.store.state.left_behind;
     if let Some(old) = old.filter(|old| names::is_instance_id(old) || access == Access::Ours)
         && noted.as_ref().is_none_or(|(name, _)| name != old)
     {

@@ -61,11 +61,11 @@ fn is_wanted(spec: &Spec, path: &str) -> bool {
 }
 
 pub fn tidy(pass: &mut Pass) {
-    let mut unwanted = std::mem::take(&mut pass.memory.record.unwanted_files);
+    let mut unwanted = std::mem::take(&mut pass.store.record.unwanted_files);
     if !unwanted.is_empty() && pod_identity::is_someone_elses(pass) {
         unwanted.remove(pod_identity::path().as_str());
     }
-    pass.memory.record.unwanted_files = remove(pass, unwanted);
+    pass.store.record.unwanted_files = remove(pass, unwanted);
     name_what_stays(pass);
     name_node_left_behind(pass);
 }
@@ -76,7 +76,7 @@ pub fn remove_earlier_pair(pass: &mut Pass, choice: &Choice) {
     if choice.is_previous || pass.memory.is_on_trial || !pass.plan.actions.is_empty() {
         return;
     }
-    let mut paths = std::mem::take(&mut pass.memory.record.earlier_pair);
+    let mut paths = std::mem::take(&mut pass.store.record.earlier_pair);
     if let Some(certified) = choice.claim.certified() {
         let in_use = &certified.setup.paths;
         for path in [&in_use.key, &in_use.certificate, &certified.chain_path] {
@@ -88,7 +88,7 @@ pub fn remove_earlier_pair(pass: &mut Pass, choice: &Choice) {
         let rendered = pass.host.file(&HostPath::known(AWS_CONFIG));
         rendered.text().contains(path) || pass.settings.decoded(CONFIG).expose().contains(path)
     };
-    pass.memory.record.earlier_pair = if paths.iter().any(is_named) {
+    pass.store.record.earlier_pair = if paths.iter().any(is_named) {
         paths
     } else {
         remove(pass, paths)
@@ -110,14 +110,14 @@ fn remove(pass: &mut Pass, mut paths: BTreeSet<String>) -> BTreeSet<String> {
 fn name_what_stays(pass: &mut Pass) {
     let (spec, host, live, now) = (pass.spec, pass.host, pass.settings, pass.now.wall);
     let is_recent = |at: &Timestamp| now.duration_since(*at) <= WEEK;
-    let record = &mut pass.memory.record;
+    let record = &mut pass.store.record;
     record.dropped_files.retain(|path, at| {
         is_recent(at)
             && !is_wanted(spec, path)
             && host.file(&HostPath::known(path)) != Seen::Missing
     });
     let reports = pass.memory.reports && !pass.has_tpm_key;
-    let record = &mut pass.memory.record;
+    let record = &mut pass.store.record;
     // A label is taken off the live Node, and discovery looks after what a NodeConfig leaves out.
     let is_kept_up = |key: &str| {
         (reports && key.starts_with(LABELS))
@@ -158,7 +158,7 @@ fn listing(
 
 fn name_node_left_behind(pass: &mut Pass) {
     let (now, current) = (pass.now.wall, pass.plan.health.node_name.as_ref());
-    let noted = &mut pass.stored.left_behind;
+    let noted = &mut pass.store.state.left_behind;
     noted.take_if(|(name, at)| now.duration_since(*at) > WEEK || current == Some(name));
     if let Some((name, at)) = noted.clone() {
         let cause =

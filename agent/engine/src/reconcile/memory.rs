@@ -1,19 +1,20 @@
 //! What one pass hands to the next.
 
 use super::remote::Remote;
-use super::renewing::Renewing;
 use crate::action::Action;
 use crate::calls::{Response, Subject};
+use crate::enrollment::Enroller;
+use crate::store::Store;
 use crate::store::budget::Budget;
 use crate::store::record::Record;
-use crate::store::state::Stored;
-use crate::timing::Now;
+use crate::timing::{Now, Retry};
 use hybrid_core::aws::profile::Issued;
-use hybrid_core::bottlerocket::settings::{CONFIG, Settings};
-use hybrid_core::cluster::{Authorities, Described};
+use hybrid_core::bottlerocket::settings::Settings;
+use hybrid_core::cluster::Described;
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::http::CallError;
+use hybrid_core::http::{CallError, Reply};
 use hybrid_core::secret::fingerprint;
+
 use jiff::Timestamp;
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
@@ -21,11 +22,6 @@ const AFTER_A_REFUSED_RESTART: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Memory {
-    /// The part that outlives the process.
-    pub record: Record,
-    /// This does too, in a file of its own.
-    pub authorities: Authorities,
-
     /// Whether the agent reports on its Node, and so needs keys of its own.
     pub reports: bool,
     /// `state.json` was lost, so an append that shows in its file counts as done.
@@ -35,7 +31,12 @@ pub struct Memory {
 
     /// The node's address, and since when the machine has not had it.
     pub(super) missing_address: Option<(IpAddr, Duration)>,
-    pub renewing: Renewing,
+    /// `None` unless user-data enrolls.
+    pub enroller: Option<Enroller>,
+    /// How the last conversation with the CA ended.
+    pub(super) renewal: Remote<()>,
+    /// The static keys of the last commit, with their times.
+    pub(super) committed_keys: Option<Issued>,
     pub(super) waits: BTreeMap<Awaited, Wait>,
     /// The last commit that restarted something, until a pass finds it in place.
     pub(super) unconfirmed_commit: Option<Settings>,
@@ -51,7 +52,7 @@ pub struct Memory {
     pub cluster_subject: Option<Subject>,
     pub(super) cluster: Remote<Described>,
     pub(super) reachable: Remote<()>,
-    pub(super) no_restart_before: Duration,
+    pub(super) control_restart: Retry,
     pub(super) kubelet: KubeletHistory,
     /// On a clone, the kubelets that started while it had credentials.
     pub(super) kubelets_with_token: Option<Vec<String>>,
@@ -73,8 +74,7 @@ pub enum Awaited {
 #[derive(Clone, Copy)]
 pub struct Wait {
     pub since: Duration,
-    pub next: Duration,
-    pub repeats: u32,
+    pub retry: Retry,
 }
 
 #[derive(Default)]
@@ -108,20 +108,15 @@ impl Session {
     }
 }
 
-/// When what the agent stores must be on disk, for an action.
-#[derive(PartialEq)]
-pub enum Saving {
-    /// The action does not wait for a sync.
-    Later,
-    /// It is tried first, but a full disk must not stop credentials.
-    Before,
-    /// Without it the action could happen twice, or could not be undone.
-    Required,
-}
-
 impl Memory {
     /// An answer on a subject that passes have since dropped is ignored.
-    pub fn answered(&mut self, subject: &Subject, result: Result<Response, CallError>, now: Now) {
+    pub fn answered(
+        &mut self,
+        subject: &Subject,
+        result: Result<Response, CallError>,
+        store: &mut Store,
+        now: Now,
+    ) {
         let session = match subject {
             Subject::Session(request) => self.sessions.get_mut(request),
             _ => None,
@@ -134,7 +129,8 @@ impl Memory {
                 self.cluster.record(Ok(described), now)
             }
             (Err(error), _) if is_our_cluster => self.cluster.record(Err(error), now),
-            (result, _) if *subject == Subject::Ca => self.renewing.answered(result, now),
+            (Ok(Response::Ca(reply)), _) => self.ca_answered(Ok(reply), store, now),
+            (Err(error), _) if *subject == Subject::Ca => self.ca_answered(Err(error), store, now),
             (result, _) if *subject == Subject::Reach => {
                 self.reachable.record(result.map(drop), now)
             }
@@ -142,29 +138,24 @@ impl Memory {
         }
     }
 
-    pub fn saving_before(&self, action: &Action, stored: &Stored) -> Saving {
-        match action {
-            Action::Append(..) | Action::RestartControl => Saving::Required,
-            Action::Commit(changes)
-                if changes.get(CONFIG).is_some() && self.record.removed_helper.is_some() =>
-            {
-                Saving::Required
-            }
-            Action::Commit(_) if stored.awaited_render.is_some() => Saving::Before,
-            _ => Saving::Later,
+    fn ca_answered(&mut self, reply: Result<Reply, CallError>, store: &mut Store, now: Now) {
+        if let Some(enroller) = &mut self.enroller
+            && let Some(end) = enroller.answered(reply, &mut store.enrollment, now.wall)
+        {
+            self.renewal.record(end, now);
         }
     }
 
     /// The back-off of each failed call starts anew, since a wrong clock may have been their cause.
     pub fn clock_was_set(&mut self) {
         self.cluster.hasten();
-        self.renewing.attempt.hasten();
+        self.renewal.hasten();
         for session in self.sessions.values_mut() {
             session.remote.hasten();
         }
     }
 
-    pub fn succeeded(&mut self, action: &Action, now: Timestamp) {
+    pub fn succeeded(&mut self, action: &Action, record: &mut Record, now: Timestamp) {
         if let Some((target, content)) = rewrite_of(action) {
             if self.written.insert(target.clone(), content.clone()) == Some(content) {
                 self.rewrites.spend(&target, now);
@@ -173,37 +164,33 @@ impl Memory {
             }
         } else if let Action::Commit(changes) = action {
             self.unconfirmed_commit = Some(changes.clone());
-            let Record {
-                put_backs,
-                was_in_place,
-                ..
-            } = &mut self.record;
+
             for key in changes.keys() {
-                if *was_in_place || put_backs.is_open(key) {
-                    put_backs.spend(key, now);
+                if record.was_in_place || record.put_backs.is_open(key) {
+                    record.put_backs.spend(key, now);
                 } else {
-                    put_backs.open(key);
+                    record.put_backs.open(key);
                 }
             }
         }
     }
 
-    pub fn failed(&mut self, action: &Action, why: &Finding, stored: &mut Stored, now: Now) {
+    pub fn failed(&mut self, action: &Action, why: &Finding, store: &mut Store, now: Now) {
         // With no answer from the API, the commit or the restart may have happened.
         if why.is(Code::ApiUnreachable)
-            && self.record.was_in_place
+            && store.record.was_in_place
             && rewrite_of(action).is_none()
             && let Action::Commit(changes) = action
         {
             changes
                 .keys()
-                .for_each(|key| self.record.put_backs.spend(key, now.wall));
+                .for_each(|key| store.record.put_backs.spend(key, now.wall));
         }
         if *action == Action::RestartControl && !why.is(Code::ApiUnreachable) {
-            stored.control_restarted_at = None;
+            store.state.control_restarted_at = None;
             self.reachable
                 .record(Err(CallError::Unreachable(why.clone())), now);
-            self.no_restart_before = now.elapsed + AFTER_A_REFUSED_RESTART;
+            self.control_restart = Retry::after(AFTER_A_REFUSED_RESTART, now);
         }
     }
 

@@ -22,26 +22,23 @@ mod plan;
 mod pod_identity;
 mod remote;
 mod renewal;
-mod renewing;
 mod session;
 mod static_keys;
-mod tpm;
 
 pub use applies::pending as apply_pending;
 pub use leftovers::note_new_user_data;
-pub use memory::{Memory, Saving};
+pub use memory::Memory;
 pub use own_node::access as node_access;
 pub use plan::{OwnNode, Plan};
 
 pub use remote::{Pace, Remote};
 
-use crate::store::state::Stored;
+use crate::store::Store;
 use crate::timing::Now;
 use hybrid_core::bottlerocket::host::Observed;
 use hybrid_core::bottlerocket::variant::Build;
 use hybrid_core::check::advice;
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::identity::claim::Proof;
 use hybrid_core::spec::Spec;
 use identity::Identity;
 use pass::Pass;
@@ -49,17 +46,16 @@ use pass::Pass;
 pub fn plan(
     spec: &Spec,
     seen: &Observed,
-    stored: &mut Stored,
+    store: &mut Store,
     memory: &mut Memory,
     now: Now,
 ) -> Plan {
-    let mut pass = Pass::new(spec, seen, stored, memory, now);
-    let enrolled = renewal::with_pair(&pass);
-    pass.spec = enrolled.as_ref().unwrap_or(spec);
+    let mut pass = Pass::new(spec, seen, store, memory, now);
+
     if let Err(finding) = reconcile(&mut pass) {
         pass.report(finding);
     }
-    renewal::conclude(&mut pass);
+
     // What a clone has taken away would read as a mistake in its settings.
     if pass
         .plan
@@ -87,13 +83,16 @@ pub fn plan(
 fn reconcile(pass: &mut Pass) -> Result<(), Finding> {
     files::reconcile(pass);
     let choice = choice::choose(pass)?;
-    pass.has_tpm_key = matches!(choice.claim.proof, Proof::Tpm(_));
+    pass.has_tpm_key = choice
+        .claim
+        .certified()
+        .is_some_and(|certified| certified.setup.has_tpm_key());
     let supply = credentials::gather(pass, &choice.claim);
     pass.plan.own_node = own_node::find(pass, &choice.claim, supply.keys.as_ref());
     if clone::give_way(pass, &choice.claim) {
         return Ok(());
     }
-    renewal::reconcile(pass);
+    renewal::reconcile(pass, &choice.claim);
     let cluster = discovery::reconcile(pass, &choice.claim, supply.keys.as_ref());
     let address = address::follow(pass);
     let identity = identity::reconcile(pass, &choice, supply.access, cluster, address)?;

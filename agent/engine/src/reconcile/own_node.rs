@@ -50,7 +50,7 @@ fn labels(pass: &mut Pass) -> BTreeMap<String, String> {
     let own = identity::hybrid_labels(pass.spec.provider).map(|(key, _)| key);
     let mut labels = BTreeMap::new();
     for key in given.map(|(key, _)| key).chain(own).chain(OS_LABELS) {
-        pass.memory.record.dropped_labels.remove(key);
+        pass.store.record.dropped_labels.remove(key);
         if let Some(value) = pass.settings.get(&settings::key(LABELS, key)) {
             labels.insert(key.into(), settings::comparable(value).concat());
         }

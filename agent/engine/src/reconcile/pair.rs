@@ -5,45 +5,41 @@ use super::{files, session};
 use crate::action::Action;
 use hybrid_core::aws::profile;
 use hybrid_core::bottlerocket::host::{FileData, Seen};
-use hybrid_core::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
+use hybrid_core::bottlerocket::path::AWS_CREDENTIALS;
 use hybrid_core::bottlerocket::settings::{CONFIG, NODE_NAME, PROVIDER_ID, Settings};
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::identity::claim::{Certified, PairOwner};
+use hybrid_core::identity::certified::Certified;
 use hybrid_core::identity::helper::{self, CREDENTIAL_PROCESS, Helper};
-use hybrid_core::pki::{Pair, certificates_pem};
+use hybrid_core::identity::roles_anywhere::KeySource;
 use hybrid_core::protocol::status::State;
 use hybrid_core::text::to_base64;
 
 /// Reports what can be told of the pair without asking AWS.
-pub fn inspect(pass: &mut Pass, certified: &Certified, pair: &Pair, name: &str) {
-    let (now, place) = (pass.now.wall, certified.place());
-    let is_unread =
-        certified.owner == PairOwner::Host && certified.setup.flag(helper::INTERMEDIATES).is_none();
-    if is_unread && !pair.chain.is_empty() {
+pub fn inspect(pass: &mut Pass, certified: &Certified, name: &str) {
+    let setup = &certified.setup;
+    let is_unread = setup.own_pair().is_none() && setup.flag(helper::INTERMEDIATES).is_none();
+    if is_unread
+        && certified
+            .pair
+            .as_ref()
+            .is_ok_and(|pair| !pair.chain.is_empty())
+    {
         pass.report(Code::ChainUnused.at(
-            &place,
+            certified.place(),
             "the signing helper ignores a chain that follows the certificate",
             "keep the chain in a file of its own, and name it with --intermediates",
         ));
     }
-    let findings = [
-        pair.warnings(name, &place),
-        certified.setup.warnings(name),
-        certified.setup.faults(name, pass.os.has_shell()),
-    ];
-    let of_time = [
-        pair.expiring(now, &place),
-        pair.expired(now, &place),
-        pair.not_yet_valid(now, &place),
-    ];
-    for finding in findings
-        .into_iter()
-        .flatten()
-        .chain(of_time.into_iter().flatten())
+    let of_certificate = certified.findings(pass.spec, &pass.known, name, pass.now.wall);
+    for finding in [
+        setup.faults(name, pass.os.has_shell()),
+        of_certificate,
+        setup.warnings(name),
+    ]
+    .concat()
     {
         pass.report(finding);
     }
-    pass.recheck_at(pair.leaf.not_after);
 }
 
 /// A key is no credential until the helper is pointed at it.
@@ -64,9 +60,9 @@ pub fn blank_key(pass: &mut Pass, certified: &Certified) {
 pub fn blank_mismatched_key(pass: &mut Pass, certified: &Certified) {
     let is_mismatched = || {
         let on_host = certified.setup.pair_on_host(pass.host);
-        on_host.is_err_and(|(_, finding)| finding.is(Code::KeyMismatch))
+        on_host.is_err_and(|finding| finding.is(Code::KeyMismatch))
     };
-    if certified.owner == PairOwner::UserData && !is_withheld(pass, certified) && is_mismatched() {
+    if certified.setup.own_pair().is_some() && !is_withheld(pass, certified) && is_mismatched() {
         blank_key(pass, certified);
     }
 }
@@ -74,7 +70,14 @@ pub fn blank_mismatched_key(pass: &mut Pass, certified: &Certified) {
 /// Whether the agent's own pair must stay off the host. Someone may be copying a valid one there,
 /// whose files are in turn missing, empty, cut short and mismatched.
 pub fn is_withheld(pass: &Pass, certified: &Certified) -> bool {
-    let (PairOwner::UserData, Ok(pair)) = (certified.owner, &certified.pair) else {
+    let now = pass.now.wall;
+    if let (KeySource::Tpm, Some(file), Ok(leaf)) =
+        (&certified.setup.source, &certified.file, &certified.leaf)
+    {
+        let is_first = now < leaf.not_before && pass.host.file(&file.path) == Seen::Missing;
+        return !leaf.is_valid_at(now) && !is_first;
+    }
+    let Some(pair) = certified.setup.own_pair() else {
         return false;
     };
     let is_refused = || match &certified.request {
@@ -83,7 +86,7 @@ pub fn is_withheld(pass: &Pass, certified: &Certified) -> bool {
         Err(_) => session::has_refused_certificate(pass, &pair.leaf),
     };
     // A refused pair may go where there is none, since AWS may yet take it. An expired one is of no use.
-    pass.now.wall > pair.leaf.not_after || (is_refused() && has_part_of_a_pair(pass, certified))
+    now > pair.leaf.not_after || (is_refused() && has_part_of_a_pair(pass, certified))
 }
 
 /// Looks where the helper does now, and where user-data would have it look.
@@ -104,29 +107,22 @@ pub enum Installation {
 }
 
 /// Writes the pair, and in a later pass points the helper at it.
-pub fn install(pass: &mut Pass, certified: &Certified, pair: &Pair) -> Installation {
-    if certified.owner == PairOwner::UserData {
-        let wanted = files_of(certified, pair);
-        let is_there = |(path, data): &(_, _)| {
-            files::holds(pass.host, path, &pass.host.watched_file(path), data)
-        };
-        if !wanted.iter().all(is_there) {
-            if !is_withheld(pass, certified) {
-                pass.act(Action::Write(wanted));
-            }
-            return Installation::UnderWay;
+pub fn install(pass: &mut Pass, certified: &Certified) -> Installation {
+    let wanted = certified.files();
+    let is_there =
+        |(path, data): &(_, _)| files::holds(pass.host, path, &pass.host.watched_file(path), data);
+    if !wanted.iter().all(is_there) {
+        if !is_withheld(pass, certified) {
+            pass.act(Action::Write(wanted));
         }
+        return Installation::UnderWay;
     }
-    point_helper(pass, &certified.command)
-}
-
-pub fn point_helper(pass: &mut Pass, command: &Result<Helper, Finding>) -> Installation {
-    match command {
+    match &certified.command {
         Ok(command)
             if Helper::configured(pass.settings).ok().flatten().as_ref() == Some(command) =>
         {
-            pass.memory.record.removed_helper = None;
-            pass.memory.record.replaced_identity.clear();
+            pass.store.record.removed_helper = None;
+            pass.store.record.replaced_identity.clear();
             return Installation::Complete;
         }
         Ok(_) if pass.has_linked_credentials => pass.report(linked()),
@@ -145,36 +141,13 @@ pub fn linked() -> Finding {
     )
 }
 
-fn files_of(certified: &Certified, pair: &Pair) -> Vec<(HostPath, FileData)> {
-    let paths = &certified.setup.paths;
-    let mut files = Vec::from_iter(
-        certified
-            .chain_file
-            .clone()
-            .map(|file| (file.path, file.data)),
-    );
-    if !pair.chain.is_empty() {
-        let chain = FileData::new(certificates_pem(&pair.chain), 0o644);
-        files.push((certified.chain_path.clone(), chain));
-    }
-    let leaf = certificates_pem(std::slice::from_ref(&pair.leaf));
-    let key = pair.key.pem().into_exposed();
-    if paths.certificate == paths.key {
-        files.push((paths.key.clone(), FileData::new(leaf + &key, 0o600)));
-    } else {
-        files.push((paths.certificate.clone(), FileData::new(leaf, 0o644)));
-        files.push((paths.key.clone(), FileData::new(key, 0o600)));
-    }
-    files
-}
-
 /// Takes the helper out of `aws.config`, and keeps its command and its node's identity for a
 /// return to Roles Anywhere.
 pub fn remove_helper(pass: &mut Pass) {
     let config = pass.settings.decoded(CONFIG);
     if let Some(command) = profile::get(config.expose(), CREDENTIAL_PROCESS) {
-        pass.memory.record.removed_helper = Some(command.into());
-        let derived = pass.stored.derived_provider_id.as_deref();
+        pass.store.record.removed_helper = Some(command.into());
+        let derived = pass.store.state.derived_provider_id.as_deref();
         let chosen = |key: &str| {
             Some((
                 key.into(),
@@ -184,7 +157,7 @@ pub fn remove_helper(pass: &mut Pass) {
                     .into(),
             ))
         };
-        pass.memory.record.replaced_identity = [NODE_NAME, PROVIDER_ID]
+        pass.store.record.replaced_identity = [NODE_NAME, PROVIDER_ID]
             .into_iter()
             .filter_map(chosen)
             .collect();

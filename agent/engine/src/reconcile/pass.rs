@@ -5,8 +5,9 @@ use super::plan::Plan;
 use crate::action::Action;
 use crate::calls::Call;
 use crate::health::Health;
-use crate::store::state::Stored;
-use crate::timing::{Now, backoff};
+use crate::store::Store;
+use crate::timing::Now;
+use crate::timing::Retry;
 use hybrid_core::bottlerocket::host::{HostView, Observed, Os};
 use hybrid_core::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use hybrid_core::bottlerocket::settings::Settings;
@@ -39,7 +40,7 @@ pub struct Pass<'a> {
     pub has_linked_credentials: bool,
     /// The agent cannot sign with such a key, and so cannot report.
     pub has_tpm_key: bool,
-    pub stored: &'a mut Stored,
+    pub store: &'a mut Store,
     pub memory: &'a mut Memory,
     pub now: Now,
     pub plan: Plan,
@@ -52,7 +53,7 @@ impl<'a> Pass<'a> {
     pub fn new(
         spec: &'a Spec,
         seen: &Observed<'a>,
-        stored: &'a mut Stored,
+        store: &'a mut Store,
         memory: &'a mut Memory,
         now: Now,
     ) -> Self {
@@ -66,7 +67,7 @@ impl<'a> Pass<'a> {
             has_tpm_key: false,
             earlier_waits: std::mem::take(&mut memory.waits),
             earlier_sessions: std::mem::take(&mut memory.sessions),
-            stored,
+            store,
             memory,
             now,
             plan: Plan::idle(Health {
@@ -95,7 +96,7 @@ impl<'a> Pass<'a> {
     pub fn withhold_over_budget(&mut self, changes: &mut Settings) -> Settings {
         let mut withheld = Settings::default();
         for (key, value) in changes.iter() {
-            if let Some(next) = self.memory.record.put_backs.next_try(key, self.now.wall) {
+            if let Some(next) = self.store.record.put_backs.next_try(key, self.now.wall) {
                 self.does_not_stay(&format!("settings.{key}"), next);
                 withheld.set(key, value.clone());
             }
@@ -154,23 +155,22 @@ impl<'a> Pass<'a> {
 
     /// Begins or goes on with a wait.
     pub fn wait(&mut self, awaited: Awaited) -> Waited {
-        let now = self.now.elapsed;
-        let mut wait = self.earlier_waits.remove(&awaited).unwrap_or(Wait {
-            since: now,
-            next: now + FIRST_REPEAT,
-            repeats: 0,
-        });
-        let due = now >= wait.next;
+        let now = self.now;
+        let begun = Wait {
+            since: now.elapsed,
+            retry: Retry::after(FIRST_REPEAT, now),
+        };
+        let mut wait = self.earlier_waits.remove(&awaited).unwrap_or(begun);
+        let due = wait.retry.is_due(now);
         if due {
-            wait.repeats += 1;
-            wait.next = now + backoff(FIRST_REPEAT, SLOWEST_REPEAT, wait.repeats, self.now.jitter);
+            wait.retry.back_off(FIRST_REPEAT, SLOWEST_REPEAT, now);
         }
-        self.recheck_in(wait.next - now);
+        self.recheck_in(wait.retry.due - now.elapsed);
         self.memory.waits.insert(awaited, wait);
         Waited {
-            duration: now.saturating_sub(wait.since),
+            duration: now.elapsed.saturating_sub(wait.since),
             due,
-            overdue: wait.repeats > 0,
+            overdue: wait.retry.count > 1,
         }
     }
 }

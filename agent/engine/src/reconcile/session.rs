@@ -33,7 +33,7 @@ pub enum Need {
     Check,
 }
 
-pub enum Verdict {
+pub enum SessionVerdict {
     Pending,
     Granted,
     Refused(Finding),
@@ -43,7 +43,7 @@ pub enum Verdict {
 pub struct Standing {
     /// The latest session, which may have expired.
     pub keys: Option<Issued>,
-    pub verdict: Verdict,
+    pub verdict: SessionVerdict,
     /// Why the last call failed.
     pub failure: Option<Finding>,
     pub keeps_failing: bool,
@@ -65,7 +65,7 @@ pub fn keep(pass: &mut Pass, request: &SessionRequest, need: Need) -> Standing {
         .as_ref()
         .is_some_and(|keys| (keys.retrieved_at..refresh_at(keys)).contains(&pass.now.wall));
     if let (Some(keys), Need::Keys) = (&keys, need) {
-        pass.stored.session = Some((CredentialTimes::of(keys), subject.clone()));
+        pass.store.state.session = Some((CredentialTimes::of(keys), subject.clone()));
         pass.recheck_at(refresh_at(keys));
         warn_if_short(pass, keys);
     }
@@ -82,10 +82,10 @@ pub fn keep(pass: &mut Pass, request: &SessionRequest, need: Need) -> Standing {
 
     let failure = session.remote.finding();
     let verdict = match (session.refusal.clone(), failure.clone()) {
-        (Some(refusal), _) => Verdict::Refused(refusal),
-        (None, Some(failure)) => Verdict::Unanswered(failure),
-        (None, None) if session.remote.has_ended() => Verdict::Granted,
-        (None, None) => Verdict::Pending,
+        (Some(refusal), _) => SessionVerdict::Refused(refusal),
+        (None, Some(failure)) => SessionVerdict::Unanswered(failure),
+        (None, None) if session.remote.has_ended() => SessionVerdict::Granted,
+        (None, None) => SessionVerdict::Pending,
     };
     let keeps_failing = session.remote.keeps_failing();
     pass.memory.sessions.insert(subject, session);
@@ -138,7 +138,7 @@ fn warn_if_short(pass: &mut Pass, session: &Issued) {
 
 /// Otherwise a restart during an outage would take a pair that is known to be bad for a good one.
 fn remember_refusal(pass: &mut Pass, request: &SessionRequest, is_refused: bool) {
-    let refused = &mut pass.memory.record.refused;
+    let refused = &mut pass.store.record.refused;
     if !is_refused {
         refused.retain(|refusal| !refusal.is_of(request));
     } else if !refused.iter().any(|refusal| refusal.is_of(request)) {
@@ -149,14 +149,14 @@ fn remember_refusal(pass: &mut Pass, request: &SessionRequest, is_refused: bool)
 
 /// Whether AWS refused this very request when it last answered it.
 pub fn is_refused(pass: &Pass, request: &SessionRequest) -> bool {
-    let refused = &pass.memory.record.refused;
+    let refused = &pass.store.record.refused;
     refused.iter().any(|refusal| refusal.is_of(request))
 }
 
 /// Whether AWS has refused the certificate, under whatever name or role.
 pub fn has_refused_certificate(pass: &Pass, leaf: &Certificate) -> bool {
     let certificate = fingerprint(&leaf.der);
-    pass.memory
+    pass.store
         .record
         .refused
         .iter()
@@ -179,7 +179,7 @@ fn from_before_restart(pass: &Pass, request: &SessionRequest, need: Need) -> Ses
         stored == request.fingerprint()
             || (need == Need::Keys && SessionRequest::is_earlier_fingerprint(stored))
     };
-    let stored = pass.stored.session.as_ref();
+    let stored = pass.store.state.session.as_ref();
     if let Some((times, _)) = stored.filter(|(_, stored)| is_for_request(stored)) {
         // Pod Identity's copy may be the older, and must not displace kubelet's.
         let keys = Keys::read(pass.settings.decoded(CREDENTIALS).expose())

@@ -20,7 +20,7 @@ fn commit(pass: &mut Pass, file: Secret) {
 /// The keys in the settings and their times, if they are keys that the agent delivered.
 pub fn delivered(pass: &Pass) -> Option<(Keys, CredentialTimes)> {
     let keys = Keys::read(pass.settings.decoded(CREDENTIALS).expose())?;
-    let times = pass.stored.lease.clone().filter(|t| t.covers(&keys))?;
+    let times = pass.store.state.lease.clone().filter(|t| t.covers(&keys))?;
     Some((keys, times))
 }
 
@@ -30,10 +30,13 @@ pub fn latest_expiry(pass: &Pass, issued: Option<&Issued>) -> Option<Timestamp> 
     on_host.max(issued.map(|issued| issued.expires_at))
 }
 
-/// The settings hold no times, so these are stored once their keys are seen there.
-pub fn note_times(pass: &mut Pass, issued: &Issued) {
-    if Keys::read(pass.settings.decoded(CREDENTIALS).expose()).as_ref() == Some(&issued.keys) {
-        pass.stored.lease = Some(CredentialTimes::of(issued));
+/// The settings hold no times, so these are stored once their keys are seen there. By then the
+/// provider's files may be torn by its next write, so the times of the last commit serve too.
+pub fn note_times(pass: &mut Pass, issued: Option<&Issued>) {
+    let on_host = Keys::read(pass.settings.decoded(CREDENTIALS).expose());
+    let mut known = issued.into_iter().chain(&pass.memory.committed_keys);
+    if let Some(issued) = known.find(|issued| on_host.as_ref() == Some(&issued.keys)) {
+        pass.store.state.lease = Some(CredentialTimes::of(issued));
     }
 }
 
@@ -45,6 +48,7 @@ pub fn deliver(pass: &mut Pass, issued: &Issued) {
     if is_newer && issued.expires_at > pass.now.wall && !pass.has_linked_credentials {
         let file = pass.settings.decoded(CREDENTIALS);
         commit(pass, issued.keys.written_into(file.expose()));
+        pass.memory.committed_keys = Some(issued.clone());
     }
 }
 

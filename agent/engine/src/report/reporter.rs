@@ -32,7 +32,7 @@ struct Written {
 }
 
 /// The Node, as far as an update depends on it.
-pub struct Sighting {
+pub struct SeenNode {
     pub access: Access,
     pub uid: String,
     pub offer: Option<String>,
@@ -101,7 +101,7 @@ impl Reporter {
     }
 
     /// `None` while the Node cannot be read, and on a clone.
-    pub fn sighting(&self, record: &Record, now: Now) -> Option<Sighting> {
+    pub fn seen_node(&self, record: &Record, now: Now) -> Option<SeenNode> {
         let own = self
             .own
             .as_ref()
@@ -110,7 +110,7 @@ impl Reporter {
             .node
             .as_ref()
             .filter(|_| self.clones.standing(record, &own.access.node) != Standing::Clone)?;
-        Some(Sighting {
+        Some(SeenNode {
             access: own.access.clone(),
             uid: node.uid.clone(),
             offer: node.offer.clone(),
@@ -197,7 +197,7 @@ impl Reporter {
         let is_undone = written.is_some_and(|its| self.is_undone(&node, &labels, its, standing));
         // An operator is waiting for this, and each offer brings only a few.
         let turn = if written.is_some_and(|its| its.report.update != report.update) {
-            self.writes.next_after_failure()
+            self.writes.retry.due
         } else {
             self.writes.next()
         };

@@ -8,6 +8,7 @@ use hybrid_core::finding::{Code, Finding};
 use hybrid_core::protocol::format::{self, FORMAT};
 use hybrid_core::secret::Secret;
 use serde::{Serialize, de::DeserializeOwned};
+use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 /// How long a file that could not be opened is mentioned.
@@ -17,7 +18,9 @@ pub fn save(path: HostPath, bytes: Vec<u8>) -> Action {
     Action::Save(path, FileData::new(bytes, 0o600))
 }
 
+/// It dereferences to the working copy, which is ahead of the file until it is saved.
 pub struct StoredFile<T> {
+    working: T,
     path: HostPath,
     /// What the file holds now.
     pub saved: T,
@@ -30,7 +33,21 @@ pub struct StoredFile<T> {
     damaged: Option<Secret<Vec<u8>>>,
 }
 
-impl<T: Default + PartialEq + Serialize + DeserializeOwned> StoredFile<T> {
+impl<T> Deref for StoredFile<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.working
+    }
+}
+
+impl<T> DerefMut for StoredFile<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.working
+    }
+}
+
+impl<T: Clone + Default + PartialEq + Serialize + DeserializeOwned> StoredFile<T> {
     pub fn open(path: HostPath, host: &dyn HostView) -> Self {
         let seen = host.file(&path);
         if let Some(format) = later_format(seen.bytes()) {
@@ -53,7 +70,7 @@ impl<T: Default + PartialEq + Serialize + DeserializeOwned> StoredFile<T> {
     }
 
     fn decode(seen: &Seen, path: HostPath) -> Self {
-        let saved = format::decode(seen.bytes());
+        let saved: Option<T> = format::decode(seen.bytes());
         let is_damaged = saved.is_none() && matches!(seen, Seen::File(..));
         let cause = match seen {
             Seen::Unreadable(why) => Some(format!(
@@ -68,6 +85,7 @@ impl<T: Default + PartialEq + Serialize + DeserializeOwned> StoredFile<T> {
         Self {
             path,
             is_new: saved.is_none(),
+            working: saved.clone().unwrap_or_default(),
             saved: saved.unwrap_or_default(),
             problem,
             is_unreadable: matches!(seen, Seen::Unreadable(why) if why != Seen::NOT_REGULAR),
@@ -75,12 +93,18 @@ impl<T: Default + PartialEq + Serialize + DeserializeOwned> StoredFile<T> {
         }
     }
 
-    /// Keeps what it knows if the read fails.
+    /// Drops any unsaved change. If the read fails, what the file last held stands.
     pub fn read_again(&mut self, path: HostPath, host: &dyn HostView) {
         let file = Self::open(path, host);
-        if !file.is_unreadable {
+        if file.is_unreadable {
+            self.working = self.saved.clone();
+        } else {
             *self = file;
         }
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.saved == self.working
     }
 
     pub fn read_failure(&self) -> Option<&Finding> {
@@ -91,21 +115,21 @@ impl<T: Default + PartialEq + Serialize + DeserializeOwned> StoredFile<T> {
         self.problem.clone().filter(|_| now.elapsed < WEEK)
     }
 
-    /// The next write that brings the file nearer to holding `content`.
-    pub fn next_save(&self, content: &T) -> Option<Action> {
+    /// The next write that brings the file nearer to the working copy.
+    pub fn next_save(&self) -> Option<Action> {
         if let Some(bytes) = &self.damaged {
             let aside = HostPath::known(&format!("{}.damaged", self.path.as_str()));
             return Some(save(aside, bytes.expose().clone()));
         }
         let replaces_damage = self.is_new && self.problem.is_some();
-        (replaces_damage || self.saved != *content)
-            .then(|| save(self.path.clone(), format::encode(content)))
+        (replaces_damage || !self.is_saved())
+            .then(|| save(self.path.clone(), format::encode(&self.working)))
     }
 
     /// For when the write of [`Self::next_save`] has succeeded.
-    pub fn note_saved(&mut self, content: T) {
+    pub fn note_saved(&mut self) {
         if self.damaged.take().is_none() {
-            (self.saved, self.is_new) = (content, false);
+            (self.saved, self.is_new) = (self.working.clone(), false);
         }
     }
 }

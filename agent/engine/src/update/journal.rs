@@ -4,6 +4,7 @@
 //! The journal has one writer at a time. It is the agent's until that gives the trial a [`Progress`],
 //! and the guard's from then until the trial is taken out of it.
 
+use crate::update::awaited::AwaitedApply;
 use hybrid_core::bottlerocket::container::JOURNAL;
 use hybrid_core::bottlerocket::host::{FileData, Owner};
 use hybrid_core::bottlerocket::path::HostPath;
@@ -66,24 +67,17 @@ pub struct Progress {
     pub deadline: Timestamp,
     pub spent: Duration,
     /// What keeps the trial from passing, and so the reason if it ends now.
-    pub lacking: String,
+    #[serde(rename = "lacking")]
+    pub blocked_by: String,
     pub is_rolling_back: bool,
     /// How many steps of this direction are done.
     pub step: usize,
-    pub awaited: Option<Awaited>,
-}
-
-/// The apply of a step's keys. It is stored before their commit, which may restart the guard itself.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Awaited {
-    /// Each key, with the time that the file which it renders had before.
-    pub keys: BTreeMap<String, Option<Timestamp>>,
-    pub repeats: u32,
+    pub awaited: Option<AwaitedApply>,
 }
 
 /// What the agent says of itself while a trial is open.
 #[derive(Serialize, Deserialize)]
-pub struct Pulse {
+pub struct Heartbeat {
     /// The time of its user-data's file when it started. Bottlerocket rewrites that before each restart.
     pub started_on: Option<Timestamp>,
     /// Why it is not `configured`, by code.
@@ -96,7 +90,7 @@ pub fn path(agent: &str) -> HostPath {
     HostPath::of_container(agent).join(JOURNAL)
 }
 
-pub fn pulse_path(agent: &str) -> HostPath {
+pub fn heartbeat_path(agent: &str) -> HostPath {
     HostPath::in_memory(agent, "pulse.json")
 }
 
@@ -117,6 +111,10 @@ impl Journal {
         (self.is_still_offered, self.trial) = (true, None);
     }
 
+    pub fn progress_mut(&mut self) -> Option<&mut Progress> {
+        self.trial.as_mut()?.progress.as_mut()
+    }
+
     pub fn progress(&self) -> Option<&Progress> {
         self.trial.as_ref()?.progress.as_ref()
     }
@@ -135,7 +133,7 @@ impl Trial {
     }
 
     /// How long the guard may take to start.
-    pub fn time_to_summon(&self) -> Duration {
+    pub fn time_to_start_guard(&self) -> Duration {
         self.timeout.min(Duration::from_mins(3))
     }
 

@@ -35,7 +35,7 @@ const ORIGIN: &str = "the update";
 const TIME_TO_ROLL_BACK: Duration = Duration::from_mins(2);
 
 /// The node as it is.
-pub struct Present<'a> {
+pub struct NodeState<'a> {
     pub seen: &'a Observed<'a>,
     pub container: &'a str,
     pub spec: &'a Spec,
@@ -58,15 +58,15 @@ pub fn consider(
     hash: &str,
     bytes: &[u8],
     node_uid: &str,
-    present: &Present,
+    node: &NodeState,
 ) -> Result<Option<Proposal>, String> {
     let Offer { terms, update, .. } = format::decode(bytes)
         .ok_or("this agent cannot read the update; use the hybridctl of its release")?;
-    let (live, container) = (present.seen.settings, present.container);
+    let (live, container) = (node.seen.settings, node.container);
     if terms.node_uid != node_uid {
         return Err("the update is for another Node, or for an earlier one of this name".into());
     }
-    if terms.expires_at < present.now {
+    if terms.expires_at < node.now {
         return Err(format!(
             "the offer expired at {:.0}, by the node's clock; check both clocks, and run `hybridctl apply` again",
             terms.expires_at
@@ -75,11 +75,11 @@ pub fn consider(
     let mut entry = Settings::of(&container_key(container, "source"), &*update.image);
     let is_new_image = !entry.differing_from(live).is_empty();
     let mut offered = Settings::from_nested(update.settings);
-    present.authorities.refresh(&mut offered);
+    node.authorities.refresh(&mut offered);
     let changes = differing(&offered, live, container);
     let mut checked = changes.clone();
     checked.overlay(&entry);
-    check_values(&checked, live, present, is_new_image)?;
+    check_values(&checked, live, node, is_new_image)?;
     entry.set(
         &container_key(container, "user-data"),
         to_base64(&update.user_data),
@@ -92,35 +92,35 @@ pub fn consider(
         origin: ORIGIN,
         container,
         settings: &merged,
-        os_version: present.seen.os.version(),
-        host: Some(present.seen.host),
-        now: present.now,
+        os_version: node.seen.os.version(),
+        host: Some(node.seen.host),
+        now: node.now,
         in_use: false,
     };
     let read = userdata::read_update(update.user_data.as_bytes(), &context, is_new_image);
     let spec = read.spec.ok_or_else(|| listed(&read.findings.errors))?;
-    let spec = present.authorities.refreshed(spec);
+    let spec = node.authorities.refreshed(spec);
     let mut touched = identity::common(&spec, &merged, None).differing_from(live);
     touched.overlay(&changes);
-    let mut as_it_is = present.authorities.refreshed(present.spec.clone());
+    let mut as_it_is = node.authorities.refreshed(node.spec.clone());
     // An activation and a token are left out once they have served.
     as_it_is.activation = None;
     if let Some(enroll) = &mut as_it_is.options.enroll {
         enroll.token = None;
     }
-    if touched.is_empty() && !is_new_image && present.last_valid.is_none() && spec == as_it_is {
+    if touched.is_empty() && !is_new_image && node.last_valid.is_none() && spec == as_it_is {
         return Ok(None);
     }
     // The change could complete during the trial, and a roll-back would then undo half of it.
-    if present
+    if node
         .health
         .provider
-        .is_some_and(|its| its != present.spec.provider)
+        .is_some_and(|its| its != node.spec.provider)
     {
         return Err("the node is in the midst of a change of provider; see that through as its status says, or set its earlier user-data again".into());
     }
-    check_identity(&spec, &touched, present)?;
-    check_whole(&merged, &spec, present)?;
+    check_identity(&spec, &touched, node)?;
+    check_whole(&merged, &spec, node)?;
     let stops_pulls = |key: &str| keys::can_stop_pulls(key) || costs_a_ca(key, live, &merged);
     if let Some(key) = changes
         .keys()
@@ -140,39 +140,39 @@ pub fn consider(
     });
     after.overlay(&entry);
     touched.overlay(&entry);
-    let (mut before, created) = snapshot(&touched, live, present.seen.host);
+    let (mut before, created) = snapshot(&touched, live, node.seen.host);
     // The update becomes the last valid copy, so a return to invalid user-data would leave it in force.
     before.set(
         &container_key(container, "user-data"),
-        present.last_valid.map(|bytes| to_base64(bytes.expose())),
+        node.last_valid.map(|bytes| to_base64(bytes.expose())),
     );
     let proves_enrollment = spec.options.enroll != as_it_is.options.enroll;
     let trial = Trial {
         offer: hash.into(),
         timeout: spec.options.update_timeout,
         was_ready: terms.is_ready,
-        earlier_errors: excused_errors(&spec, proves_enrollment, present),
+        earlier_errors: excused_errors(&spec, proves_enrollment, node),
         after: after.to_nested().into_exposed(),
         before: before.to_nested().into_exposed(),
         created,
-        files: files_to_restore(&spec, &merged, present)?,
+        files: files_to_restore(&spec, &merged, node)?,
         progress: None,
         warnings: BTreeSet::new(),
     };
-    check_lifetimes(&trial, &spec, present)?;
+    check_lifetimes(&trial, &spec, node)?;
     let to_rehearse = changes.keys().any(stops_pulls).then(|| spec.over(&merged));
     Ok(Some(Proposal { trial, to_rehearse }))
 }
 
 /// The codes of what is wrong with the node already, and says nothing of the update.
-fn excused_errors(spec: &Spec, proves_enrollment: bool, present: &Present) -> BTreeSet<String> {
-    let (health, live) = (present.health, present.seen.settings);
+fn excused_errors(spec: &Spec, proves_enrollment: bool, node: &NodeState) -> BTreeSet<String> {
+    let (health, live) = (node.health, node.seen.settings);
     // While the user-data is invalid, any other error is among the warnings.
     let hidden = health
         .warnings
         .iter()
         .filter(|its| health.state == State::Invalid && its.severity() != Severity::Warning);
-    let new_values = spec.over(live).differing_from(&present.spec.over(live));
+    let new_values = spec.over(live).differing_from(&node.spec.over(live));
     let is_excused = |error: &&Finding| {
         // While a rival keeps a new value out of force, the trial would prove nothing of it.
         let hides_a_new_value = error.is(Code::SettingDoesNotStay)
@@ -180,7 +180,7 @@ fn excused_errors(spec: &Spec, proves_enrollment: bool, present: &Present) -> BT
         // The node goes on with an older pair, so the trial would prove nothing of this one.
         let hides_a_new_pair = error.is(Code::PairOnTrial)
             || (error.is(Code::PairRefused)
-                && (&spec.pair, &spec.role) != (&present.spec.pair, &present.spec.role));
+                && (&spec.pair, &spec.role) != (&node.spec.pair, &node.spec.role));
         let is_of_enrollment = [
             Code::Enrolling,
             Code::NoToken,
@@ -242,14 +242,14 @@ fn costs_a_ca(key: &str, live: &Settings, merged: &Settings) -> bool {
 fn check_values(
     changes: &Settings,
     live: &Settings,
-    present: &Present,
+    node: &NodeState,
     allow_unknown: bool,
 ) -> Result<(), String> {
     let text = yaml::of_json(model::with_companions(changes, live).to_nested().expose());
     let documents =
         yaml::parse(&text, ORIGIN, &mut Default::default()).map_err(|why| why.to_string())?;
     let reader = Reader {
-        os_version: present.seen.os.version(),
+        os_version: node.seen.os.version(),
         allow_unknown,
         strict_types: false,
     };
@@ -264,9 +264,9 @@ fn check_values(
     }
 }
 
-fn check_identity(spec: &Spec, touched: &Settings, present: &Present) -> Result<(), String> {
-    let name = present.seen.settings.text(NODE_NAME);
-    let what = if spec.provider != present.spec.provider || spec.activation.is_some() {
+fn check_identity(spec: &Spec, touched: &Settings, node: &NodeState) -> Result<(), String> {
+    let name = node.seen.settings.text(NODE_NAME);
+    let what = if spec.provider != node.spec.provider || spec.activation.is_some() {
         "the provider or its activation".into()
     } else if spec
         .role
@@ -283,13 +283,13 @@ fn check_identity(spec: &Spec, touched: &Settings, present: &Present) -> Result<
 }
 
 /// What `hybridctl check` would say. An error that the node has already does not stand in the way of its cure.
-fn check_whole(merged: &Settings, spec: &Spec, present: &Present) -> Result<(), String> {
-    let Build { version, variant } = Build::of(present.seen.os);
+fn check_whole(merged: &Settings, spec: &Spec, node: &NodeState) -> Result<(), String> {
+    let Build { version, variant } = Build::of(node.seen.os);
     let target = Target {
         os_version: version,
         variant,
         allow_unknown: true,
-        now: present.now,
+        now: node.now,
     };
     let errors = |settings: &Settings, spec: &Spec| {
         let mut settings = spec.over(settings);
@@ -299,12 +299,9 @@ fn check_whole(merged: &Settings, spec: &Spec, present: &Present) -> Result<(), 
             .findings
             .errors
     };
-    let (earlier, mut found) = (
-        errors(present.seen.settings, present.spec),
-        errors(merged, spec),
-    );
+    let (earlier, mut found) = (errors(node.seen.settings, node.spec), errors(merged, spec));
     found.retain(|error| !earlier.contains(error));
-    if !is_container_name(&format!("{}{}", present.container, keys::GUARD_SUFFIX)) {
+    if !is_container_name(&format!("{}{}", node.container, keys::GUARD_SUFFIX)) {
         found.push(Code::BadName.at(
             "the agent's host container",
             "its name leaves no room for that of a guard",
@@ -319,12 +316,12 @@ fn check_whole(merged: &Settings, spec: &Spec, present: &Present) -> Result<(), 
 }
 
 /// With the agent gone, nothing renews static credentials.
-fn check_lifetimes(trial: &Trial, spec: &Spec, present: &Present) -> Result<(), String> {
-    let time = trial.time_to_summon() + trial.timeout + trial.timeout.min(TIME_TO_ROLL_BACK);
-    let end = present.now.checked_add(time).unwrap_or(present.now);
-    let has_static_keys = profile::has_keys(present.seen.settings.decoded(CREDENTIALS).expose());
+fn check_lifetimes(trial: &Trial, spec: &Spec, node: &NodeState) -> Result<(), String> {
+    let time = trial.time_to_start_guard() + trial.timeout + trial.timeout.min(TIME_TO_ROLL_BACK);
+    let end = node.now.checked_add(time).unwrap_or(node.now);
+    let has_static_keys = profile::has_keys(node.seen.settings.decoded(CREDENTIALS).expose());
     let leaf = spec.pair.as_ref().map(|pair| &pair.leaf);
-    if let Some(at) = present
+    if let Some(at) = node
         .health
         .credentials_expire_at
         .filter(|at| has_static_keys && *at < end)
@@ -333,7 +330,7 @@ fn check_lifetimes(trial: &Trial, spec: &Spec, present: &Present) -> Result<(), 
             "the node's credentials expire at {at:.0}, before a trial and its roll-back could end; try again once they are renewed"
         ))
     } else if let Some(leaf) =
-        leaf.filter(|leaf| leaf.not_after < end || leaf.not_before > present.now)
+        leaf.filter(|leaf| leaf.not_after < end || leaf.not_before > node.now)
     {
         Err(format!(
             "the certificate is valid from {:.0} to {:.0}, which does not cover a trial and its roll-back; issue another",
@@ -387,10 +384,10 @@ fn neutral_value(key: &str, host: &dyn HostView) -> Option<Value> {
 fn files_to_restore(
     spec: &Spec,
     merged: &Settings,
-    present: &Present,
+    node: &NodeState,
 ) -> Result<BTreeMap<String, Option<SavedFile>>, String> {
     let is_new = |file: &&FileSpec| {
-        let mut earlier = present.spec.files.iter();
+        let mut earlier = node.spec.files.iter();
         !earlier.any(|old| old == *file || (old.path == file.path && !old.append))
     };
     let mut paths = Vec::from_iter(
@@ -400,14 +397,14 @@ fn files_to_restore(
             .map(|file| file.path.clone()),
     );
     // A pair that something else put on the host is in no user-data to go back to.
-    if let (Some(_), None, Ok(setup)) = (&spec.pair, &present.spec.pair, Setup::new(spec, merged)) {
+    if let (Some(_), None, Ok(setup)) = (&spec.pair, &node.spec.pair, Setup::new(spec, merged)) {
         paths.extend([
             setup.chain_path(spec),
             setup.paths.certificate,
             setup.paths.key,
         ]);
     }
-    let saved = |path: HostPath| match present.seen.host.file(&path) {
+    let saved = |path: HostPath| match node.seen.host.file(&path) {
         Seen::Missing => Ok((path.as_str().into(), None)),
         Seen::File(data, _) => Ok((path.as_str().into(), Some(SavedFile::of(&data)))),
         Seen::Unreadable(why) => Err(format!(

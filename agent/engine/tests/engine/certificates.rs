@@ -113,8 +113,9 @@ fn validity_includes_both_ends() {
     let pair = pair(&issue(0..10, |_| {})).unwrap();
     let verdicts = [-1, 0, 10, 11].map(|second| {
         let now = START + SignedDuration::from_secs(second);
-        pair.not_yet_valid(now, "")
-            .or(pair.expired(now, ""))
+        pair.leaf
+            .not_yet_valid(now, "")
+            .or(pair.leaf.expired(now, ""))
             .map(|finding| finding.code.name())
     });
     assert_eq!(
@@ -141,6 +142,7 @@ fn the_warning_of_expiry_comes_at_30_days_or_a_third_and_sharpens() {
     ] {
         let found = pair(&issue(life.clone(), |_| {}))
             .unwrap()
+            .leaf
             .expiring(START, "");
         assert_eq!(
             found.is_some_and(|found| found.cause.contains(warning)),

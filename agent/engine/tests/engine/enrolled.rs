@@ -86,7 +86,7 @@ impl Outside {
         self.requests.push(format!(
             "{:?} {:?}",
             sent.headers.expose(),
-            str::from_utf8(&sent.body)
+            Some(&*sent.body)
         ));
         match &self.aws_failure {
             Some(failure) if request.pair.leaf.not_before >= self.aws_fails_since => {

@@ -11,10 +11,11 @@ use hybrid_core::http::CallError;
 use hybrid_core::protocol::status::Status;
 use hybrid_core::secret::Secret;
 use hybrid_engine::action::Action;
-use hybrid_engine::agent::Machine;
+use hybrid_engine::agent::Agent;
 use hybrid_engine::calls::{Call, Response};
 use hybrid_engine::health::Health;
 use hybrid_engine::program::Next;
+use hybrid_engine::program::Program;
 use hybrid_engine::report::recorded::recorded_status;
 use hybrid_engine::timing::Now;
 use jiff::{SignedDuration, Timestamp};
@@ -36,7 +37,7 @@ pub struct FakeHost {
     /// How many more steps the agent takes before it is killed. Each file, action and answer is one.
     pub kill_after: Option<u32>,
     pub console: Vec<String>,
-    machine: Machine,
+    machine: Agent,
     started: u64,
     in_flight: Vec<Call>,
     /// Each with the second at which it began. Only [`FakeHost::meet`] answers them.
@@ -67,7 +68,7 @@ impl FakeHost {
         }
         disk.put(&format!("{OWN}/user-data"), user_data, START);
         Self {
-            machine: Machine::new(CONTAINER, &disk),
+            machine: Agent::new(CONTAINER, &disk),
             os: os("vmware-k8s-1.33", "1.50.0"),
             live,
             disk,
@@ -85,7 +86,7 @@ impl FakeHost {
     }
 
     pub fn restart(&mut self) {
-        (self.machine, self.started) = (Machine::new(CONTAINER, &self.disk), self.second);
+        (self.machine, self.started) = (Agent::new(CONTAINER, &self.disk), self.second);
         self.in_flight.clear();
         self.node_calls.clear();
     }

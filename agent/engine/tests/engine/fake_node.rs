@@ -2,7 +2,7 @@
 
 use hybrid_core::protocol::report::ANNOTATION;
 use hybrid_engine::calls::{Call, Response};
-use hybrid_engine::kubernetes::{NodeView, Patch, Verdict, Watch};
+use hybrid_engine::kubernetes::{NodeView, Patch, Watch, WatchEvent};
 use serde_json::{Value, json};
 
 #[derive(Default)]
@@ -49,7 +49,7 @@ impl FakeNode {
     pub fn watch(&self, watch: &Watch, is_over: bool) -> Option<Response> {
         let (event, mut seen) = (json!({"type": "MODIFIED", "object": self.object}), None);
         let has_changed = !self.object.is_null()
-            && watch.take(event.to_string().as_bytes(), &mut seen) == Verdict::Changed;
+            && watch.take(event.to_string().as_bytes(), &mut seen) == WatchEvent::Changed;
         (has_changed || is_over).then_some(Response::Node(seen))
     }
 

@@ -1,9 +1,8 @@
 //! Vault in memory, with the answers that a real one was seen to give.
 
 use crate::fake_host::finding;
-use hybrid_core::aws::Reply;
 use hybrid_core::finding::Code;
-use hybrid_core::http::{CallError, Exchange};
+use hybrid_core::http::{CallError, Reply, Request};
 use hybrid_core::pki::{self, Certificate};
 use hybrid_core::secret::Secret;
 use hybrid_engine::calls::Response;
@@ -101,7 +100,7 @@ impl FakeVault {
         self.issuer = ca("later nodes", Some(&self.root));
     }
 
-    pub fn answer(&mut self, exchange: &Exchange, now: Timestamp) -> Result<Response, CallError> {
+    pub fn answer(&mut self, exchange: &Request, now: Timestamp) -> Result<Response, CallError> {
         if self.trouble == Trouble::Absent || !exchange.url.starts_with(self.url) {
             return Err(CallError::Unreachable(finding(Code::Unreachable)));
         }
@@ -112,7 +111,7 @@ impl FakeVault {
             exchange.body
         ));
         let (status, body) = self.serve(exchange, now);
-        if self.trouble == Trouble::LosesAnswers && exchange.body.is_some() {
+        if self.trouble == Trouble::LosesAnswers && exchange.method == "POST" {
             return Err(CallError::Garbled(finding(Code::Unreachable)));
         }
         Ok(Response::Ca(Reply {
@@ -123,7 +122,7 @@ impl FakeVault {
         }))
     }
 
-    fn serve(&mut self, exchange: &Exchange, now: Timestamp) -> (u16, Value) {
+    fn serve(&mut self, exchange: &Request, now: Timestamp) -> (u16, Value) {
         let error = |status, text: &str| (status, json!({"errors": [text]}));
         let (path, is_sealed) = (
             exchange.url.split_once("/v1/").unwrap().1,
@@ -186,7 +185,7 @@ impl FakeVault {
             "pki/sign/node" if is_of_login => (&self.issuer, self.life),
             _ => return error(403, "permission denied"),
         };
-        let body: Value = exchange.body.as_ref().unwrap().parse().unwrap();
+        let body: Value = exchange.body.parse().unwrap();
         let mut request =
             CertificateSigningRequestParams::from_pem(body["csr"].as_str().unwrap()).unwrap();
         let moment = |at: Timestamp| {

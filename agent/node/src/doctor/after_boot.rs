@@ -1,6 +1,6 @@
 //! Puts the reason why a node has not joined on the console, which may be the only way in.
 
-use super::Report;
+use super::Diagnosis;
 use crate::host::Host;
 use hybrid_engine::timing::backoff;
 use std::path::Path;
@@ -45,7 +45,7 @@ pub async fn until_joined(host: &Host, container: &str, host_root: Option<&Path>
 }
 
 /// In a process of its own, so that the agent keeps none of its memory and shares none of its risks.
-async fn examine(container: &str, host_root: Option<&Path>) -> Option<Report> {
+async fn examine(container: &str, host_root: Option<&Path>) -> Option<Diagnosis> {
     let mut command = Command::new(std::env::current_exe().ok()?);
     command
         .args(["doctor", "--json", "--name", container])

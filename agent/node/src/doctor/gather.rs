@@ -1,13 +1,14 @@
 //! Asks all that a survey calls for, as much of it at once as can be.
 
 use crate::host::Host;
-use crate::net::{Net, get};
+use crate::net::Net;
 use futures_util::future::{OptionFuture, join_all};
+use hybrid_core::aws::Service;
 use hybrid_core::aws::profile::Keys;
-use hybrid_core::aws::{Reply, Request, Service};
 use hybrid_core::bottlerocket::settings::{API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, items};
-use hybrid_core::secret::Secret;
-use hybrid_engine::doctor::{Asked, Evidence, Survey, Target};
+use hybrid_core::http::JSON;
+use hybrid_core::http::{Reply, Request};
+use hybrid_engine::doctor::{Asked, Destination, Evidence, Survey};
 use serde_json::json;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -31,7 +32,7 @@ pub async fn evidence(survey: &Survey<'_>, host: &Host) -> Evidence {
         cluster,
     };
     let probes = survey.targets.iter().map(|target| match target {
-        Target::Aws(service, region) => {
+        Destination::Aws(service, region) => {
             let session = survey
                 .session
                 .as_ref()
@@ -42,7 +43,7 @@ pub async fn evidence(survey: &Survey<'_>, host: &Host) -> Evidence {
                 session.and_then(|s| s.endpoint.as_deref()),
             ))
         }
-        Target::Cluster => gatherer.cluster.probe(gatherer.cluster_url("/livez")),
+        Destination::Cluster => gatherer.cluster.probe(gatherer.cluster_url("/livez")),
     });
     let vault = async { Some(gatherer.aws.ask_ca(&survey.vault_health()?).await) };
     let (probes, vault, answers) = tokio::join!(join_all(probes), vault, gatherer.as_the_node());
@@ -56,7 +57,7 @@ pub async fn evidence(survey: &Survey<'_>, host: &Host) -> Evidence {
 impl Gatherer<'_> {
     async fn as_the_node(&self) -> Evidence {
         let survey = self.survey;
-        let (Some(Target::Aws(provider, provider_region)), Some(region), Some(name)) =
+        let (Some(Destination::Aws(provider, provider_region)), Some(region), Some(name)) =
             (survey.targets.first(), &survey.region, &survey.node_name)
         else {
             return Evidence::default();
@@ -103,33 +104,22 @@ impl Gatherer<'_> {
     }
 
     async fn ask_cluster(&self, cluster: &str, region: &str, name: &str, keys: &Keys) -> Evidence {
-        let (true, Ok(token)) = (
-            self.survey.targets.contains(&Target::Cluster),
-            self.aws.cluster_token(cluster, region, keys),
-        ) else {
+        let token = self.aws.cluster_token(cluster, region, keys).ok();
+        let Some(token) = token.filter(|_| self.survey.targets.contains(&Destination::Cluster))
+        else {
             return Evidence::default();
         };
-        let headers = [
-            ("authorization", format!("Bearer {}", token.expose())),
-            ("content-type", "application/json".into()),
-        ];
-        let headers = Secret::new(Vec::from(
-            headers.map(|(name, value)| (name.to_owned(), value)),
-        ));
-        let at = |path: &str| Request {
-            headers: headers.clone(),
-            ..get(self.cluster_url(path))
+        let login = format!("Bearer {}", token.expose());
+        let at = |path: &str| Request::get(self.cluster_url(path));
+        let send = async |request: Request| {
+            let request = request.header("authorization", &login);
+            Some(self.cluster.send(&request).await.map_err(Into::into))
         };
-        let send =
-            async |request: Request| Some(self.cluster.send(&request).await.map_err(Into::into));
         // A review is a question: the cluster stores nothing.
+        let reviews = self.cluster_url("/apis/authentication.k8s.io/v1/selfsubjectreviews");
         let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
         let (self_review, node, server_version, server_addresses) = tokio::join!(
-            send(Request {
-                method: "POST",
-                body: review.to_string().into(),
-                ..at("/apis/authentication.k8s.io/v1/selfsubjectreviews")
-            }),
+            send(Request::post(reviews, JSON, review)),
             send(at(&format!("/api/v1/nodes/{name}"))),
             send(at("/version")),
             async {

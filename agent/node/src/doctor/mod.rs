@@ -8,7 +8,7 @@ use crate::console;
 use crate::host::{Host, lock};
 use hybrid_engine::doctor::{Check, Survey, Verdict, diagnose};
 use hybrid_engine::report::recorded::recorded_status;
-use hybrid_engine::store::Directory;
+use hybrid_engine::store::Store;
 use serde::{Deserialize, Serialize};
 use std::{process::ExitCode, time::Duration};
 
@@ -16,11 +16,11 @@ use std::{process::ExitCode, time::Duration};
 const API_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
-struct Report {
+struct Diagnosis {
     checks: Vec<Check>,
 }
 
-impl Report {
+impl Diagnosis {
     fn first_failure(&self) -> Option<&Check> {
         self.checks
             .iter()
@@ -29,20 +29,17 @@ impl Report {
 }
 
 pub async fn run(host: &Host, container: &str, json: bool) -> anyhow::Result<ExitCode> {
-    let (api, directory) = (
-        Api::new(host, API_DEADLINE)?,
-        Directory::read(container, host),
-    );
+    let (api, store) = (Api::new(host, API_DEADLINE)?, Store::read(container, host));
     let answers = tokio::try_join!(api.os(), api.settings());
     let api = answers
         .as_ref()
         .map(|(os, live)| (os, live))
         .map_err(Clone::clone);
     let now = jiff::Timestamp::now();
-    let survey = Survey::new(&directory, api, host, now);
+    let survey = Survey::new(&store, api, host, now);
     let mut evidence = gather::evidence(&survey, host).await;
     evidence.agent = lock::is_held(host, container).then(|| recorded_status(container, host, now));
-    let report = Report {
+    let report = Diagnosis {
         checks: diagnose(&survey, &evidence),
     };
     console::print(&if json {
@@ -53,7 +50,7 @@ pub async fn run(host: &Host, container: &str, json: bool) -> anyhow::Result<Exi
     Ok(ExitCode::from(u8::from(report.first_failure().is_some())))
 }
 
-fn for_people(report: &Report) -> String {
+fn for_people(report: &Diagnosis) -> String {
     let mut text = String::new();
     for check in &report.checks {
         let result = format!("{:?}", check.result).to_lowercase();

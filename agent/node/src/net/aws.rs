@@ -1,18 +1,18 @@
 //! The few AWS calls that the agent makes, always with explicit credentials.
 
-use super::{Net, get};
+use super::Net;
 use aws_credential_types::Credentials;
 use aws_sigv4::http_request::{
     SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign,
 };
 use aws_sigv4::sign::v4::SigningParams;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use hybrid_core::aws::Service;
 use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::aws::session::{self, SessionRequest};
-use hybrid_core::aws::{Reply, Request, Service};
 use hybrid_core::cluster::Described;
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::http::CallError;
+use hybrid_core::http::{CallError, Reply, Request};
 use hybrid_core::secret::Secret;
 use jiff::Timestamp;
 use reqwest::Url;
@@ -63,21 +63,14 @@ impl Net {
         keys: &Keys,
     ) -> Result<Described, CallError> {
         let endpoint = self.endpoint(Service::Eks, region, None);
-        let request = get(format!("{endpoint}/clusters/{name}"));
+        let request = Request::get(format!("{endpoint}/clusters/{name}"));
         let reply = self.call(Service::Eks, region, keys, request).await?;
         Described::read(&reply.json()["cluster"], Service::Eks.name()).map_err(CallError::Garbled)
     }
 
     pub async fn caller_arn(&self, region: &str, keys: &Keys) -> Result<String, Finding> {
-        let request = Request {
-            method: "POST",
-            url: self.endpoint(Service::Sts, region, None) + "/",
-            headers: Secret::new(vec![(
-                "content-type".into(),
-                "application/x-www-form-urlencoded".into(),
-            )]),
-            body: CALLER_IDENTITY.into(),
-        };
+        let url = self.endpoint(Service::Sts, region, None) + "/";
+        let request = Request::post(url, "application/x-www-form-urlencoded", CALLER_IDENTITY);
         let not_from_sts = || {
             Code::Unreachable.at(
                 "sts",
@@ -117,13 +110,9 @@ impl Net {
         region: &str,
         keys: &Keys,
     ) -> Result<Secret, Finding> {
-        let request = Request {
-            headers: Secret::new(vec![("x-k8s-aws-id".into(), cluster.into())]),
-            ..get(format!(
-                "{}/?{CALLER_IDENTITY}",
-                self.endpoint(Service::Sts, region, None)
-            ))
-        };
+        let endpoint = self.endpoint(Service::Sts, region, None);
+        let request =
+            Request::get(format!("{endpoint}/?{CALLER_IDENTITY}")).header("x-k8s-aws-id", cluster);
         let mut settings = SigningSettings::default();
         settings.signature_location = SignatureLocation::QueryParams;
         settings.expires_in = Some(Duration::from_secs(60));
@@ -161,7 +150,7 @@ pub(super) fn signed(
             request.method,
             &request.url,
             given,
-            SignableBody::Bytes(&request.body),
+            SignableBody::Bytes(request.body.as_bytes()),
         );
         let (additions, _) = sign(signable.ok()?, &parameters.into()).ok()?.into_parts();
         headers.extend(

@@ -1,21 +1,20 @@
 //! The requests about the machine's own Node, its Lease and its update.
 
-use super::{LARGEST_REPLY, Net, obstacle, read_body};
+use super::{LARGEST_REPLY, Net, obstacle};
 use crate::timer;
-use hybrid_core::aws::Request;
-use hybrid_core::http::CallError;
+use hybrid_core::http::JSON;
+use hybrid_core::http::{CallError, Request};
 use hybrid_core::protocol::offer::UPDATE_KEY;
 use hybrid_core::secret::Secret;
 use hybrid_core::text;
 use hybrid_engine::calls::obstacle::Obstacle;
 use hybrid_engine::calls::replies::cluster_failure;
-use hybrid_engine::kubernetes::{Access, NodeView, ONLY_METADATA, Patch, Verdict, Vitals, Watch};
+use hybrid_engine::kubernetes::{
+    Access, NodeView, ONLY_METADATA, Patch, Vitals, Watch, WatchEvent,
+};
 use serde_json::Value;
 use std::time::Duration;
 use tokio::time::timeout;
-
-/// A Secret holds at most 1 MiB, which comes as base64.
-const LARGEST_OBJECT: usize = 2 << 20;
 
 impl Net {
     /// A watch lasts for minutes, and should not keep the host's CA bundle in memory meanwhile.
@@ -23,43 +22,21 @@ impl Net {
         self.trusting(&access.authority)
     }
 
-    fn request(
-        &self,
-        access: &Access,
-        method: &'static str,
-        url: String,
-        content_type: &str,
-        body: Vec<u8>,
-    ) -> Result<Request, CallError> {
+    fn as_the_node(&self, access: &Access, request: Request) -> Result<Request, CallError> {
         let token = self
             .cluster_token(&access.cluster, &access.region, &access.keys)
             .map_err(CallError::Garbled)?;
-        let headers = [
-            ("authorization", format!("Bearer {}", token.expose())),
-            ("accept", ONLY_METADATA.into()),
-            ("content-type", content_type.into()),
-            (
+        Ok(request
+            .header("authorization", &format!("Bearer {}", token.expose()))
+            .header(
                 "user-agent",
-                concat!("hybrid-agent/", env!("CARGO_PKG_VERSION")).into(),
-            ),
-        ];
-        let headers = Secret::new(headers.map(|(name, value)| (name.into(), value)).into());
-        Ok(Request {
-            method,
-            url,
-            headers,
-            body,
-        })
+                concat!("hybrid-agent/", env!("CARGO_PKG_VERSION")),
+            ))
     }
 
     pub(super) async fn watch_node(&self, watch: &Watch) -> Result<Option<NodeView>, CallError> {
-        let request = self.request(
-            &watch.access,
-            "GET",
-            watch.url(),
-            "application/json",
-            Vec::new(),
-        )?;
+        let request = Request::get(watch.url()).header("accept", ONLY_METADATA);
+        let request = self.as_the_node(&watch.access, request)?;
         let broken = |error| self.unreachable(&request.url, &obstacle(&error));
         let silent = || self.unreachable(&request.url, &self.silence());
         let mut response = timeout(self.deadline, self.open(&request))
@@ -77,9 +54,9 @@ impl Net {
                     line.extend(piece);
                     if line.ends_with(b"\n") || line.len() > LARGEST_REPLY {
                         match watch.take(&std::mem::take(&mut line), &mut seen) {
-                            Verdict::Unchanged => {}
-                            Verdict::Changed => return Ok(seen),
-                            Verdict::Failed => return Err(failure),
+                            WatchEvent::Unchanged => {}
+                            WatchEvent::Changed => return Ok(seen),
+                            WatchEvent::Failed => return Err(failure),
                         }
                     }
                 }
@@ -97,39 +74,21 @@ impl Net {
             .ok_or_else(silent)?
     }
 
-    /// One try: the core spreads the next ones out.
-    async fn write(&self, request: Request) -> Result<hybrid_core::aws::Reply, CallError> {
-        self.exchange(&request)
+    /// One try: the engine spreads the next ones out. Gives the status and the object.
+    async fn ask(&self, access: &Access, request: Request) -> Result<(u16, Value), CallError> {
+        let request = self.as_the_node(access, request)?;
+        let reply = self
+            .exchange(&request)
             .await
-            .map_err(|why| self.unreachable(&request.url, &why))
-    }
-
-    /// The status, and the whole object.
-    async fn read(&self, access: &Access, url: String) -> Result<(u16, Value), CallError> {
-        let mut request = self.request(access, "GET", url, "application/json", Vec::new())?;
-        let mut headers = request.headers.into_exposed();
-        headers.retain(|(name, _)| name != "accept");
-        request.headers = Secret::new(headers);
-        let read = async {
-            let response = self.open(&request).await?;
-            let status = response.status().as_u16();
-            let body = read_body(response, LARGEST_OBJECT)
-                .await?
-                .unwrap_or_default();
-            Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
-        };
-        let result = timeout(self.deadline, read)
-            .await
-            .map_err(|_| self.silence());
-        let result = result.and_then(|read| read.map_err(|error| obstacle(&error)));
-        result.map_err(|why| self.unreachable(&request.url, &why))
+            .map_err(|why| self.unreachable(&request.url, &why))?;
+        Ok((reply.status, reply.json()))
     }
 
     pub(super) async fn fetch_offer(
         &self,
         access: &Access,
     ) -> Result<Option<Secret<Vec<u8>>>, CallError> {
-        match self.read(access, access.offer_url()).await? {
+        match self.ask(access, Request::get(access.offer_url())).await? {
             (200, secret) => Ok(secret["data"][UPDATE_KEY]
                 .as_str()
                 .and_then(text::from_strict_base64)
@@ -140,33 +99,33 @@ impl Net {
     }
 
     pub(super) async fn read_vitals(&self, access: &Access) -> Result<Vitals, CallError> {
-        let node = self.read(access, access.node_url()).await?;
-        match (node, self.read(access, access.lease_url()).await?) {
+        let node = self.ask(access, Request::get(access.node_url())).await?;
+        match (
+            node,
+            self.ask(access, Request::get(access.lease_url())).await?,
+        ) {
             ((200 | 404, node), (200 | 404, lease)) => Ok(Vitals::read(&node, &lease)),
             ((200 | 404, _), (status, _)) | ((status, _), _) => Err(cluster_failure(status)),
         }
     }
 
     pub(super) async fn patch_node(&self, patch: &Patch) -> Result<Option<NodeView>, CallError> {
-        let (access, body) = (&patch.access, patch.body.to_string().into());
-        let reply = self
-            .write(self.request(access, "PATCH", patch.url(), Patch::CONTENT_TYPE, body)?)
-            .await?;
-        let node = match reply.status {
-            404 => return Ok(None),
-            200 => NodeView::read(&reply.json()).ok_or_else(|| cluster_failure(200))?,
-            status => return Err(cluster_failure(status)),
+        let request = Request {
+            method: "PATCH",
+            ..Request::post(patch.url(), Patch::CONTENT_TYPE, &patch.body)
+        };
+        let node = match self
+            .ask(&patch.access, request.header("accept", ONLY_METADATA))
+            .await?
+        {
+            (404, _) => return Ok(None),
+            (200, node) => NodeView::read(&node).ok_or_else(|| cluster_failure(200))?,
+            (status, _) => return Err(cluster_failure(status)),
         };
         for event in patch.event.iter().chain(&patch.update_event) {
             // The Node has the report. An Event only repeats it, so a lost one is not sent again.
             let _ = self
-                .write(self.request(
-                    access,
-                    "POST",
-                    patch.event_url(),
-                    "application/json",
-                    event.to_string().into(),
-                )?)
+                .ask(&patch.access, Request::post(patch.event_url(), JSON, event))
                 .await;
         }
         Ok(Some(node))

@@ -11,12 +11,12 @@ mod proxy;
 mod rehearsal;
 mod ssm;
 
-use hybrid_core::aws::{Endpoints, Reply, Request};
+use hybrid_core::aws::Endpoints;
 use hybrid_core::bottlerocket::host::HostView;
 use hybrid_core::bottlerocket::path::{CA_BUNDLE, HostPath};
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::finding::Code;
-use hybrid_core::http::CallError;
+use hybrid_core::http::{CallError, Reply, Request};
 use hybrid_core::secret::Secret;
 use hybrid_core::text;
 use hybrid_engine::calls::obstacle::Obstacle;
@@ -26,7 +26,8 @@ use rustls::CertificateError;
 use std::{env, error::Error, io, time::Duration};
 use tokio::time::{sleep, timeout};
 
-const LARGEST_REPLY: usize = 1 << 20;
+/// A Secret holds at most 1 MiB, which comes as base64.
+const LARGEST_REPLY: usize = 2 << 20;
 const TRIES_WHILE_BUSY: u32 = 3;
 
 /// Holds no connection or client, so an idle agent keeps none in memory.
@@ -38,8 +39,7 @@ pub struct Net {
     authorities: Vec<u8>,
     /// In place of the host's own, for a rehearsal.
     resolver: Option<names::Resolver>,
-    /// The client's certificates and key, in PEM.
-    identity: Option<Secret>,
+
     connect_deadline: Option<Duration>,
     deadline: Duration,
 }
@@ -57,7 +57,7 @@ impl Net {
             endpoints: Endpoints::of(live),
             authorities: host.file(&HostPath::known(CA_BUNDLE)).bytes().into(),
             resolver: None,
-            identity: None,
+
             connect_deadline: None,
             deadline,
         }
@@ -92,10 +92,7 @@ impl Net {
             .connect_deadline
             .into_iter()
             .fold(client, ClientBuilder::connect_timeout);
-        let client = match &self.identity {
-            Some(pem) => client.identity(Identity::from_pem(pem.expose().as_bytes())?),
-            None => client,
-        };
+
         Ok(match self.proxy.on_the_way_to(url) {
             Some(_) => client.proxy(reqwest::Proxy::all(self.proxy.url.expose())?),
             None => client,
@@ -104,7 +101,11 @@ impl Net {
 
     /// Gives the answer's head, and leaves its body unread.
     async fn open(&self, request: &Request) -> reqwest::Result<Response> {
-        let client = self.client_for(&request.url)?.build()?;
+        let mut client = self.client_for(&request.url)?;
+        if let Some(pem) = &request.identity {
+            client = client.identity(Identity::from_pem(pem.expose().as_bytes())?);
+        }
+        let client = client.build()?;
         let mut outgoing = client.request(request.method.parse().unwrap_or_default(), &request.url);
         for (name, value) in request.headers.expose() {
             outgoing = outgoing.header(name, value);
@@ -194,17 +195,9 @@ pub async fn read_body(mut response: Response, limit: usize) -> reqwest::Result<
         if body.len() + chunk.len() > limit {
             return Ok(None);
         }
-        body.extend(chunk);
+        body.extend_from_slice(&chunk);
     }
     Ok(Some(body))
-}
-
-pub fn get(url: String) -> Request {
-    Request {
-        method: "GET",
-        url,
-        ..Request::default()
-    }
 }
 
 fn address(url: &str) -> String {

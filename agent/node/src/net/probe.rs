@@ -1,9 +1,10 @@
 //! How far the way to an endpoint goes, and why it ends there.
 
-use super::{Net, address, get};
+use super::{Net, address};
+use hybrid_core::http::Request;
 use hybrid_core::text;
 use hybrid_engine::calls::obstacle::Obstacle;
-use hybrid_engine::doctor::{Probe, Stage};
+use hybrid_engine::doctor::{Hop, Probe};
 use jiff::{SignedDuration, Timestamp};
 
 use std::{io, time::Duration};
@@ -21,7 +22,7 @@ impl Net {
         let walked = self.walk(url, proxy.as_ref().unwrap_or(&address)).await;
         let result = walked.map_err(|(stage, why)| {
             let is_at_proxy = proxy.is_some() && !why.is_about_a_certificate();
-            (if is_at_proxy { Stage::Proxy } else { stage }, why)
+            (if is_at_proxy { Hop::Proxy } else { stage }, why)
         });
         Probe {
             address,
@@ -34,24 +35,23 @@ impl Net {
         &self,
         url: String,
         first_hop: &str,
-    ) -> Result<Option<SignedDuration>, (Stage, Obstacle)> {
+    ) -> Result<Option<SignedDuration>, (Hop, Obstacle)> {
         let end = Instant::now() + self.deadline;
-        let found = Vec::from_iter(self.by(end, Stage::Dns, lookup_host(first_hop)).await?);
-        self.by(end, Stage::Tcp, TcpStream::connect(&*found))
-            .await?;
+        let found = Vec::from_iter(self.by(end, Hop::Dns, lookup_host(first_hop)).await?);
+        self.by(end, Hop::Tcp, TcpStream::connect(&*found)).await?;
         let reply = self
-            .exchange(&get(url))
+            .exchange(&Request::get(url))
             .await
-            .map_err(|why| (Stage::Tls, why))?;
+            .map_err(|why| (Hop::Tls, why))?;
         Ok(reply.date.map(|date| Timestamp::now().duration_since(date)))
     }
 
     async fn by<T>(
         &self,
         end: Instant,
-        stage: Stage,
+        stage: Hop,
         step: impl Future<Output = io::Result<T>>,
-    ) -> Result<T, (Stage, Obstacle)> {
+    ) -> Result<T, (Hop, Obstacle)> {
         let result = timeout_at(end, step)
             .await
             .map_err(|_| (stage, self.silence()))?;

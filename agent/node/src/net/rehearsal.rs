@@ -1,10 +1,11 @@
 //! Reaches the registries, AWS and the cluster by settings that the host does not have yet.
 
 use super::names::Resolver;
-use super::{LARGEST_REPLY, Net, Proxy, address, get, obstacle, read_body};
+use super::{LARGEST_REPLY, Net, Proxy, address, obstacle, read_body};
 use http_auth::ChallengeParser;
 use hybrid_core::finding::Code;
 use hybrid_core::http::CallError;
+use hybrid_core::http::Request;
 use hybrid_engine::calls::obstacle::Obstacle;
 use hybrid_engine::calls::replies;
 use hybrid_engine::rehearsal::{Image, Rehearsal};
@@ -37,7 +38,7 @@ impl Net {
             self.find_manifest(image).await?;
         }
         let url = self.endpoint(rehearsal.service, &rehearsal.cluster.region, None);
-        let reply = self.send(&get(url.clone())).await?;
+        let reply = self.send(&Request::get(url.clone())).await?;
         if !replies::is_from_service(&reply) {
             let cause = format!("something on the way answers {} in its place", reply.status);
             return Err(CallError::Garbled(Code::Unreachable.at(

@@ -1,18 +1,14 @@
 //! SSM's view of the node. The SDK's client is too large to carry for this one call.
 
-use super::{Net, aws::signed};
+use super::Net;
+use super::aws::signed;
 use aws_sigv4::http_request::SigningSettings;
+use hybrid_core::aws::Service;
 use hybrid_core::aws::profile::Keys;
-use hybrid_core::aws::{Request, Service};
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::secret::Secret;
+use hybrid_core::http::Request;
 use serde_json::{Value, json};
 use tokio::time::timeout;
-
-const HEADERS: [(&str, &str); 2] = [
-    ("content-type", "application/x-amz-json-1.1"),
-    ("x-amz-target", "AmazonSSM.DescribeInstanceInformation"),
-];
 
 impl Net {
     /// `None` if SSM does not know the instance.
@@ -49,13 +45,9 @@ impl Net {
         region: &str,
         keys: &Keys,
     ) -> Result<Option<Value>, Finding> {
-        let headers = HEADERS.map(|(name, value)| (name.into(), value.into()));
-        let request = Request {
-            method: "POST",
-            url: self.endpoint(Service::Ssm, region, None) + "/",
-            headers: Secret::new(headers.into()),
-            body: query.to_string().into(),
-        };
+        let url = self.endpoint(Service::Ssm, region, None) + "/";
+        let request = Request::post(url, "application/x-amz-json-1.1", query)
+            .header("x-amz-target", "AmazonSSM.DescribeInstanceInformation");
         let settings = SigningSettings::default();
         let request = signed(Service::Ssm, region, keys, request, settings)?;
         let reply = self.send(&request).await?;

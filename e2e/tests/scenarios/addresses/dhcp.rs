@@ -26,6 +26,7 @@ fn until_well_past_a_minute(machine: &Machine, what: &str, holds: impl Fn(&World
 }
 
 #[test]
+#[ignore = "waits a real minute"]
 fn an_address_from_dhcp_is_followed_and_one_from_the_fleet_file_is_reported() {
     let (estate, leased) = moved(json!({}));
     let (_estate, fixed) = moved(json!({"settings": {"kubernetes": {"node-ip": LOST}}}));

@@ -5,7 +5,7 @@ use crate::calls::{Call, Response, Subject};
 use crate::kubernetes::Vitals;
 use crate::reconcile::{Pace, Remote, node_access};
 use crate::timing::Now;
-use crate::update::journal::{self, Pulse, Trial};
+use crate::update::journal::{self, Heartbeat, Trial};
 use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::bottlerocket::host::HostView;
 use hybrid_core::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
@@ -21,7 +21,7 @@ use std::time::Duration;
 #[derive(Default)]
 pub struct Judge {
     /// What keeps the trial from passing.
-    pub lacking: Option<String>,
+    pub blocked_by: Option<String>,
     /// Since when the agent has been well, with every step done.
     well_since: Option<Duration>,
     /// A session of the guard's own, and the request for it.
@@ -30,42 +30,45 @@ pub struct Judge {
     /// Whether the call under way began after the agent had become well.
     awaits_vitals: bool,
     first_renewal: Option<Option<String>>,
+    /// When the agent was last seen not to run.
+    down_at: Option<Duration>,
     /// When the cluster last answered.
     answered_at: Duration,
 }
 
 /// `None` unless the agent runs, and has started since its entry was last applied.
-pub fn pulse(agent: &str, host: &dyn HostView) -> Option<Pulse> {
-    let pulse: Pulse = format::decode(host.file(&journal::pulse_path(agent)).bytes())?;
+pub fn heartbeat(agent: &str, host: &dyn HostView) -> Option<Heartbeat> {
+    let heartbeat: Heartbeat = format::decode(host.file(&journal::heartbeat_path(agent)).bytes())?;
     let user_data = host.file(&HostPath::user_data_of(agent));
-    (pulse.started_on == user_data.modified() && host.runs_agent(agent)).then_some(pulse)
+    (heartbeat.started_on == user_data.modified() && host.runs_agent(agent)).then_some(heartbeat)
 }
 
-/// The pulse of an agent that is at rest with no new error.
-pub fn steady_agent(trial: &Trial, agent: &str, host: &dyn HostView) -> Result<Pulse, String> {
-    let Some(pulse) = pulse(agent, host) else {
+/// The heartbeat of an agent that is at rest with no new error.
+pub fn steady_agent(trial: &Trial, agent: &str, host: &dyn HostView) -> Result<Heartbeat, String> {
+    let Some(heartbeat) = heartbeat(agent, host) else {
         return Err(if host.runs_agent(agent) {
-            "the agent tells its guard nothing: its image is of a release that takes no updates, or it hangs"
+            "the new agent runs but sends no heartbeat: its image is of a release that takes no updates, or it hangs"
         } else {
             "the agent does not run: its image cannot be pulled, or it exits"
         }
         .into());
     };
-    let mut errors = pulse.errors.iter();
+    let mut errors = heartbeat.errors.iter();
     match errors.find(|(code, _)| !trial.earlier_errors.contains(*code)) {
         Some((_, error)) => Err(format!("the agent says {error}")),
-        None if pulse.steady_for.is_none() => {
+        None if heartbeat.steady_for.is_none() => {
             Err("the agent is waiting for an apply, or for kubelet to stay up".into())
         }
-        None => Ok(pulse),
+        None => Ok(heartbeat),
     }
 }
 
 impl Judge {
-    pub fn start_anew(&mut self, lacking: String) {
+    pub fn start_anew(&mut self, blocked_by: String) {
         *self = Self {
-            lacking: Some(lacking),
+            blocked_by: Some(blocked_by),
             session: self.session.take(),
+            down_at: self.down_at,
             ..Self::default()
         };
     }
@@ -81,20 +84,28 @@ impl Judge {
     ) -> (bool, Option<Call>) {
         let mut call = None;
         match steady_agent(trial, agent, host) {
-            Ok(pulse) => {
-                self.lacking = self
-                    .examine(trial, &pulse, live, host, &mut call, now)
+            Ok(heartbeat) => {
+                self.blocked_by = self
+                    .examine(trial, &heartbeat, live, host, &mut call, now)
                     .err()
             }
-            Err(lacking) => self.start_anew(lacking),
+            Err(blocked_by) => self.start_anew(blocked_by),
         }
-        (self.lacking.is_none(), call)
+        // The time may run out in one of the moments for which an agent that keeps exiting runs.
+        if !host.runs_agent(agent) {
+            self.down_at = Some(now.elapsed);
+        } else if let (Some(why), Some(down_at)) = (&mut self.blocked_by, self.down_at)
+            && now.elapsed < down_at + trial.window()
+        {
+            *why += "; it has only just started, so its image is slow to pull, or it exits";
+        }
+        (self.blocked_by.is_none(), call)
     }
 
     fn examine(
         &mut self,
         trial: &Trial,
-        pulse: &Pulse,
+        heartbeat: &Heartbeat,
         live: &Settings,
         host: &dyn HostView,
         call: &mut Option<Call>,
@@ -128,7 +139,7 @@ impl Judge {
             .first_renewal
             .get_or_insert(vitals.lease_renewed_at.clone());
         // A kubelet that was down before is no new error.
-        if !pulse.errors.contains_key(Code::KubeletExits.name()) {
+        if !heartbeat.errors.contains_key(Code::KubeletExits.name()) {
             if trial.was_ready && !vitals.is_ready {
                 return Err("the Node was Ready before, and is not now".into());
             }
@@ -140,7 +151,7 @@ impl Judge {
         let well_for = self
             .answered_at
             .saturating_sub(since)
-            .min(pulse.steady_for.unwrap_or_default());
+            .min(heartbeat.steady_for.unwrap_or_default());
         if well_for < trial.window() {
             return Err(format!(
                 "the agent has not been well for {} s",
@@ -179,9 +190,6 @@ impl Judge {
                     "the control container has fetched no credentials since it was restarted"
                         .into(),
                 );
-            }
-            Proof::Tpm(_) => {
-                return Err("the key is in a TPM, with which the guard cannot sign".into());
             }
         };
         let request = Call::CreateSession(request.into());

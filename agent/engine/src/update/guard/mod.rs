@@ -6,12 +6,15 @@
 mod judge;
 mod steps;
 
+use super::journal::Progress;
 use super::journal::{self, Journal, Trial};
 use crate::action::Action;
 use crate::calls::{Call, Response, Subject};
 use crate::program::{Level, Next, Program};
 use crate::store::file::{StoredFile, save};
-use crate::timing::{Now, backoff};
+use crate::timing::Now;
+use crate::timing::Retry;
+use crate::update::guard::steps::View;
 use hybrid_core::bottlerocket::host::{HostView, Os};
 use hybrid_core::bottlerocket::settings::{Settings, container_key};
 use hybrid_core::finding::{Code, Finding};
@@ -30,8 +33,7 @@ const RETRY: Duration = Duration::from_secs(2);
 pub struct Guard {
     /// The name of the agent's host container.
     agent: String,
-    file: StoredFile<Journal>,
-    journal: Journal,
+    journal: StoredFile<Journal>,
     /// The offer that was on trial when this guard started. A later one gets a guard of its own image.
     serves: Option<String>,
     /// When this guard took the trial over, and how much time had been spent by then.
@@ -43,8 +45,8 @@ pub struct Guard {
     queue: VecDeque<Next>,
     acting: Option<Action>,
     calls: Vec<Subject>,
-    retry_at: Duration,
-    save_at: Duration,
+    retry: Retry,
+    save_retry: Retry,
     dismissals: u32,
     may_have_transactions: bool,
     is_synced: bool,
@@ -54,12 +56,11 @@ impl Guard {
     /// `None` unless the host container with this name is a guard.
     pub fn new(container: &str, host: &dyn HostView) -> Option<Self> {
         let agent = container.strip_suffix(GUARD_SUFFIX)?;
-        let file: StoredFile<Journal> = StoredFile::open(journal::path(agent), host);
+        let journal: StoredFile<Journal> = StoredFile::open(journal::path(agent), host);
         Some(Self {
             agent: agent.into(),
-            serves: file.saved.trial.as_ref().map(|trial| trial.offer.clone()),
-            journal: file.saved.clone(),
-            file,
+            serves: journal.trial.as_ref().map(|trial| trial.offer.clone()),
+            journal,
             took_over: None,
             walk: Walk::default(),
             judge: Judge::default(),
@@ -67,8 +68,8 @@ impl Guard {
             queue: VecDeque::new(),
             acting: None,
             calls: Vec::new(),
-            retry_at: Duration::ZERO,
-            save_at: Duration::ZERO,
+            retry: Retry::default(),
+            save_retry: Retry::default(),
             dismissals: 0,
             may_have_transactions: true,
             is_synced: false,
@@ -93,32 +94,14 @@ impl Guard {
         }
         let Some(progress) = &trial.progress else {
             let path = journal::ready_path(&self.agent);
-            let is_due = live.is_some()
-                && host.file(&path).text() != trial.offer
-                && self.retry_at <= now.elapsed;
+            let is_due =
+                live.is_some() && host.file(&path).text() != trial.offer && self.retry.is_due(now);
             return is_due.then(|| save(path, trial.offer.clone().into()));
         };
         let (since, earlier) = *self.took_over.get_or_insert((now.elapsed, progress.spent));
         let spent = earlier + (now.elapsed - since);
-        if !progress.is_rolling_back {
-            if spent >= trial.timeout || now.wall > progress.deadline {
-                let lacking = self.judge.lacking.as_ref().unwrap_or(&progress.lacking);
-                self.roll_back(format!(
-                    "the trial did not pass in {} s: {lacking}",
-                    trial.timeout.as_secs()
-                ));
-                return None;
-            }
-            // Each write is a sync, so the time is counted in tenths.
-            if spent >= progress.spent + trial.timeout / 10 {
-                let progress = self.journal.trial.as_mut()?.progress.as_mut()?;
-                progress.spent = spent;
-                progress.lacking = self
-                    .judge
-                    .lacking
-                    .clone()
-                    .unwrap_or(progress.lacking.clone());
-            }
+        if !progress.is_rolling_back && self.time_out(&trial, progress, spent, now) {
+            return None;
         }
         let Some(live) = live else {
             self.judge
@@ -126,14 +109,13 @@ impl Guard {
             return None;
         };
         // A guard that restarts must know what its commits have begun. A roll-back cannot wait for a full disk.
-        if self.retry_at > now.elapsed || (self.save_at > now.elapsed && !progress.is_rolling_back)
-        {
+        if !self.retry.is_due(now) || (!self.save_retry.is_due(now) && !progress.is_rolling_back) {
             return None;
         }
         if self.may_have_transactions {
             return Some(Action::DropTransactions);
         }
-        // Or a power cut could keep a later step, or the journal's result, and lose this one.
+        // Sync each commit before the next step, so that a power cut cannot reorder them.
         if !std::mem::replace(&mut self.is_synced, true) {
             let own = ["source", "enabled", "superpowered"].map(|name| self.own_key(name));
             let [after, before] =
@@ -147,18 +129,21 @@ impl Guard {
                     .collect(),
             ));
         }
-        match self
-            .walk
-            .advance(self.journal.trial.as_mut()?, &self.agent, live, host, now)
-        {
+        let view = View {
+            agent: &self.agent,
+            live,
+            host,
+            now,
+        };
+        match self.walk.advance(self.journal.trial.as_mut()?, view) {
             Advance::Act(action) => return Some(action),
-            Advance::Wait(lacking) => self.judge.start_anew(lacking),
+            Advance::Wait(blocked_by) => self.judge.start_anew(blocked_by),
             Advance::Done if progress.is_rolling_back => {
                 let reason = match steps::not_restored(&trial, &self.agent, live, host).join(", ") {
-                    none if none.is_empty() => progress.lacking.clone(),
+                    none if none.is_empty() => progress.blocked_by.clone(),
                     names => format!(
                         "the host did not take back {names}, so the node is partly changed; {}",
-                        progress.lacking
+                        progress.blocked_by
                     ),
                 };
                 self.await_old_agent(&trial, &reason, host, now)
@@ -166,6 +151,30 @@ impl Guard {
             Advance::Done => self.judge(&trial, live, host, now),
         }
         None
+    }
+
+    /// Begins the roll-back if the trial's time is up, and says whether it did.
+    fn time_out(&mut self, trial: &Trial, progress: &Progress, spent: Duration, now: Now) -> bool {
+        let blocked_by = self
+            .judge
+            .blocked_by
+            .as_ref()
+            .unwrap_or(&progress.blocked_by)
+            .clone();
+        if spent >= trial.timeout || now.wall > progress.deadline {
+            self.roll_back(format!(
+                "the trial did not pass in {} s: {blocked_by}",
+                trial.timeout.as_secs()
+            ));
+            return true;
+        }
+        // Save progress only ten times a trial, since each save syncs the disk.
+        if let Some(saved) = self.journal.progress_mut()
+            && spent >= saved.spent + trial.timeout / 10
+        {
+            (saved.spent, saved.blocked_by) = (spent, blocked_by);
+        }
+        false
     }
 
     fn judge(&mut self, trial: &Trial, live: &Settings, host: &dyn HostView, now: Now) {
@@ -186,13 +195,8 @@ impl Guard {
             &format!("rolling the update back: {reason}"),
         );
         self.walk = Walk::default();
-        if let Some(progress) = self
-            .journal
-            .trial
-            .as_mut()
-            .and_then(|trial| trial.progress.as_mut())
-        {
-            (progress.is_rolling_back, progress.lacking) = (true, reason);
+        if let Some(progress) = self.journal.progress_mut() {
+            (progress.is_rolling_back, progress.blocked_by) = (true, reason);
             (progress.step, progress.awaited) = (0, None);
         }
     }
@@ -202,8 +206,8 @@ impl Guard {
         let since = *self.restored_at.get_or_insert(now.elapsed);
         match judge::steady_agent(trial, &self.agent, host) {
             Ok(_) => self.journal.end(&trial.offer, Outcome::RolledBack, reason),
-            Err(lacking) if now.elapsed > since + trial.timeout => {
-                let reason = format!("{reason}. After the roll-back, {lacking}");
+            Err(blocked_by) if now.elapsed > since + trial.timeout => {
+                let reason = format!("{reason}. After the roll-back, {blocked_by}");
                 self.journal.end(&trial.offer, Outcome::RolledBack, &reason);
             }
             Err(_) => {}
@@ -212,17 +216,12 @@ impl Guard {
 
     /// Only once the result is on disk. A guard that still runs after this has had its apply lost.
     fn dismiss_itself(&mut self, live: &Settings, now: Now) -> Option<Action> {
-        if self.took_over.is_some() || self.retry_at > now.elapsed {
+        if self.took_over.is_some() || !self.retry.is_due(now) {
             return None;
         }
         let key = self.own_key("enabled");
-        self.retry_at = now.elapsed
-            + backoff(
-                RETRY * 5,
-                Duration::from_mins(15),
-                self.dismissals,
-                now.jitter,
-            );
+        self.retry.count = self.dismissals;
+        self.retry.back_off(RETRY * 5, Duration::from_mins(15), now);
         self.dismissals += 1;
         if live.is_true(&key) {
             Some(Action::Commit(Settings::of(&key, false)))
@@ -236,22 +235,22 @@ impl Program for Guard {
     fn pass(&mut self, api: Result<(&Os, &Settings), Finding>, host: &dyn HostView, now: Now) {
         self.queue.clear();
         if self.took_over.is_none() {
-            let is_first_read = self.file.read_failure().is_some();
-            self.file.read_again(journal::path(&self.agent), host);
-            self.journal = self.file.saved.clone();
+            let is_first_read = self.journal.read_failure().is_some();
+            self.journal.read_again(journal::path(&self.agent), host);
+
             if is_first_read {
                 self.serves = self.journal.trial.as_ref().map(|its| its.offer.clone());
             }
         }
         // It may hold a trial. If it never reads, the agent gives it up and dismisses the guard.
-        if self.file.read_failure().is_some() {
+        if self.journal.read_failure().is_some() {
             return self.queue.push_back(Next::Pause(RETRY));
         }
         let action = self.decide(api.ok().map(|(_, live)| live), host, now);
         let write = self
-            .file
-            .next_save(&self.journal)
-            .filter(|_| self.took_over.is_some() && self.save_at <= now.elapsed);
+            .journal
+            .next_save()
+            .filter(|_| self.took_over.is_some() && self.save_retry.is_due(now));
         let is_busy = write.is_some() || action.is_some();
         self.queue
             .extend(write.into_iter().chain(action).map(Next::Act));
@@ -279,12 +278,12 @@ impl Program for Guard {
             // The kernel syncs within half a minute anyway.
             (Some(Action::Sync(_)), _) => {}
             (Some(Action::Save(..)), Ok(())) if self.took_over.is_some() => {
-                self.file.note_saved(self.journal.clone());
+                self.journal.note_saved();
                 // From here on the journal is the agent's again.
                 self.took_over.take_if(|_| self.journal.trial.is_none());
             }
             (Some(Action::Save(..)), Err(why)) if self.took_over.is_some() => {
-                self.save_at = now.elapsed + RETRY;
+                self.save_retry = Retry::after(RETRY, now);
                 if is_forward {
                     self.queue.clear();
                     self.judge.start_anew(why.to_string());
@@ -297,7 +296,7 @@ impl Program for Guard {
                 why.cause
             )),
             (_, Err(why)) => {
-                self.retry_at = now.elapsed + RETRY;
+                self.retry = Retry::after(RETRY, now);
                 self.walk.failed(&why);
             }
             (None, Ok(())) => {}

@@ -1,11 +1,12 @@
-//! The steps by which a guard commits an update, or restores its snapshot. No apply reports how it
-//! went, so each is confirmed by the file that it rewrites, and repeated if that stays as it was.
+//! The steps by which a guard commits an update, or restores its snapshot. An apply that does not show is repeated.
 
 use super::{RETRY, judge};
 use crate::action::Action;
 use crate::store;
 use crate::timing::Now;
-use crate::update::journal::{Awaited, SavedFile, Trial};
+use crate::update::awaited::AwaitedApply;
+use crate::update::awaited::witness;
+use crate::update::journal::{SavedFile, Trial};
 use hybrid_core::aws::profile;
 use hybrid_core::bottlerocket::host::{FileData, HostView, Seen};
 use hybrid_core::bottlerocket::kubelet::line_value;
@@ -17,7 +18,6 @@ use hybrid_core::bottlerocket::settings::{
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::identity::helper::CREDENTIAL_PROCESS;
 use hybrid_core::protocol::keys;
-use jiff::Timestamp;
 use std::time::Duration;
 
 /// A newer OS may not write the file that we look at, and each repeat restarts something.
@@ -25,12 +25,22 @@ const MOST_REPEATS: u32 = 3;
 /// Bottlerocket kills a container 20 s after it has asked it to stop.
 const TIME_TO_STOP: Duration = Duration::from_secs(30);
 
-enum Step {
+enum TrialStep {
     /// The agent's own entry. It comes first, since the agent that runs would set keys back.
     Entry(Settings),
     Commit(Settings),
     Unset(Vec<String>),
     File(HostPath, Option<FileData>),
+}
+
+/// What one pass of the guard has seen.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    /// The name of the agent's host container.
+    pub agent: &'a str,
+    pub live: &'a Settings,
+    pub host: &'a dyn HostView,
+    pub now: Now,
 }
 
 pub enum Advance {
@@ -55,7 +65,7 @@ pub struct Walk {
 
 /// Beside any other key, a host container's would restart every host container. And as a commit is
 /// not atomic on disk, sources come first: an entry without one stops a boot.
-fn steps(trial: &Trial, agent: &str, is_rolling_back: bool, host: &dyn HostView) -> Vec<Step> {
+fn steps(trial: &Trial, agent: &str, is_rolling_back: bool, host: &dyn HostView) -> Vec<TrialStep> {
     let mut all = Settings::from_nested(
         if is_rolling_back {
             &trial.before
@@ -79,21 +89,46 @@ fn steps(trial: &Trial, agent: &str, is_rolling_back: bool, host: &dyn HostView)
         part.retain(|key| rank(key) == wanted);
         part
     };
-    let mut steps = vec![Step::Entry(part(0))];
-    steps.extend([1, 2, 3].map(part).map(Step::Commit));
+    let mut steps = vec![TrialStep::Entry(part(0))];
+    steps.extend([1, 2, 3].map(part).map(TrialStep::Commit));
     if is_rolling_back {
         let mut created = Vec::from_iter(trial.created.iter().cloned());
         created.sort_by_key(|key| rank(key) == 1);
         let (containers, others) = created.into_iter().partition(|key| rank(key) < 3);
-        steps.extend([Step::Unset(containers), Step::Unset(others)]);
+        steps.extend([TrialStep::Unset(containers), TrialStep::Unset(others)]);
         steps.extend(trial.files.iter().map(|(path, saved)| {
-            Step::File(HostPath::known(path), saved.as_ref().map(SavedFile::data))
+            TrialStep::File(HostPath::known(path), saved.as_ref().map(SavedFile::data))
         }));
     }
     steps
 }
 
-impl Step {
+impl TrialStep {
+    /// The keys whose apply has yet to show.
+    fn unconfirmed(&self, awaited: &AwaitedApply, trial: &Trial, view: View) -> Vec<String> {
+        let View {
+            agent, live, host, ..
+        } = view;
+        let is_unconfirmed = |key: &&String| match (self, witness(key, agent)) {
+            (TrialStep::Entry(entry), _) => {
+                // Someone may have set the entry again since a roll-back did, and no apply would then bring ours.
+                let entry = if trial.is_rolling_back() { live } else { entry };
+                !is_rendered(entry, agent, host) || awaited.is_unrendered(key, agent, host)
+            }
+            (_, Some(_)) => {
+                awaited.is_unrendered(key, agent, host) && awaited.repeats <= MOST_REPEATS
+            }
+            // An apply that leaves no trace is repeated once, in case it was lost.
+            (_, None) => awaited.repeats <= u32::from(matches!(self, TrialStep::Unset(_))),
+        };
+        awaited
+            .keys
+            .keys()
+            .filter(is_unconfirmed)
+            .cloned()
+            .collect()
+    }
+
     /// The action that the host still lacks, with the keys that it changes.
     fn write(
         &self,
@@ -102,7 +137,7 @@ impl Step {
         host: &dyn HostView,
     ) -> Option<(Action, Vec<String>)> {
         match self {
-            Step::Entry(wanted) | Step::Commit(wanted) => {
+            TrialStep::Entry(wanted) | TrialStep::Commit(wanted) => {
                 let mut changes = wanted.differing_from(live);
                 let is_rolling_back = trial.is_rolling_back();
                 // A neutral value is only for a key that the trial did get to set.
@@ -115,7 +150,7 @@ impl Step {
                 (!keys.is_empty())
                     .then(|| (Action::Commit(model::with_companions(&changes, live)), keys))
             }
-            Step::Unset(created) => {
+            TrialStep::Unset(created) => {
                 let keys = Vec::from_iter(
                     created
                         .iter()
@@ -124,7 +159,7 @@ impl Step {
                 );
                 (!keys.is_empty()).then(|| (Action::Unset(keys.clone()), keys))
             }
-            Step::File(path, saved) => match (saved, host.file(path)) {
+            TrialStep::File(path, saved) => match (saved, host.file(path)) {
                 (None, Seen::File(..)) => Some((Action::Remove(path.clone()), Vec::new())),
                 (Some(old), Seen::File(new, _)) if *old != new => {
                     Some((Action::Write(vec![(path.clone(), old.clone())]), Vec::new()))
@@ -152,23 +187,15 @@ pub fn not_restored(
     live: &Settings,
     host: &dyn HostView,
 ) -> Vec<String> {
-    let names = |step: &Step| match (step, step.write(trial, live, host)) {
+    let names = |step: &TrialStep| match (step, step.write(trial, live, host)) {
         (_, None) => Vec::new(),
-        (Step::File(path, _), _) => vec![path.to_string()],
+        (TrialStep::File(path, _), _) => vec![path.to_string()],
         (_, Some((_, keys))) => keys.iter().map(|key| format!("settings.{key}")).collect(),
     };
     steps(trial, agent, true, host)
         .iter()
         .flat_map(names)
         .collect()
-}
-
-/// The file by which the apply of this key shows.
-fn witness(key: &str, agent: &str) -> Option<HostPath> {
-    match container_of(key) {
-        Some(name) if name == agent => Some(HostPath::user_data_of(agent)),
-        _ => keys::effects(key).1,
-    }
 }
 
 /// A reboot rewrites the files too, perhaps from before the commit.
@@ -182,14 +209,10 @@ fn is_rendered(entry: &Settings, agent: &str, host: &dyn HostView) -> bool {
 }
 
 impl Walk {
-    pub fn advance(
-        &mut self,
-        trial: &mut Trial,
-        agent: &str,
-        live: &Settings,
-        host: &dyn HostView,
-        now: Now,
-    ) -> Advance {
+    pub fn advance(&mut self, trial: &mut Trial, view: View) -> Advance {
+        let View {
+            agent, live, host, ..
+        } = view;
         let Some(mut progress) = trial.progress.clone() else {
             return Advance::Done;
         };
@@ -207,7 +230,7 @@ impl Walk {
             let Some(step) = steps.get(progress.step) else {
                 break Advance::Done;
             };
-            match self.take(step, &mut progress.awaited, trial, agent, live, host, now) {
+            match self.take(step, &mut progress.awaited, trial, view) {
                 Advance::Done => (progress.step, progress.awaited) = (progress.step + 1, None),
                 other => break other,
             }
@@ -220,29 +243,17 @@ impl Walk {
         advance
     }
 
-    #[expect(
-        clippy::too_many_arguments,
-        reason = "they are all that one pass has seen"
-    )]
+    /// Writes what the step lacks, and then waits for its apply.
     fn take(
         &mut self,
-        step: &Step,
-        awaited: &mut Option<Awaited>,
+        step: &TrialStep,
+        awaited: &mut Option<AwaitedApply>,
         trial: &Trial,
-        agent: &str,
-        live: &Settings,
-        host: &dyn HostView,
-        now: Now,
+        view: View,
     ) -> Advance {
-        let rendered_at =
-            |key: &str| -> Option<Timestamp> { host.file(&witness(key, agent)?).modified() };
-        let begin = |keys: Vec<String>| Awaited {
-            keys: keys
-                .into_iter()
-                .map(|key| (key.clone(), rendered_at(&key)))
-                .collect(),
-            repeats: 0,
-        };
+        let View {
+            agent, live, host, ..
+        } = view;
         // What the API or the disk keeps refusing must not hold up the rest of a roll-back.
         let may_write = !self.has_written
             && (self.failures < MOST_REPEATS || RETRY * self.failures < trial.window());
@@ -250,38 +261,36 @@ impl Walk {
             let earlier = awaited
                 .take()
                 .into_iter()
-                .flat_map(|its| its.keys.into_keys());
-            *awaited = (!keys.is_empty()).then(|| begin(earlier.chain(keys).collect()));
+                .flat_map(|earlier| earlier.keys.into_keys());
+            *awaited =
+                (!keys.is_empty()).then(|| AwaitedApply::begin(earlier.chain(keys), agent, host));
             return Advance::Act(action);
         }
-        if let (Step::Entry(_), None) = (step, &awaited) {
+        if let (TrialStep::Entry(_), None) = (step, &awaited) {
             // Only an agent that starts after this can pass, so it is restarted even if its entry stays.
-            *awaited = Some(begin(vec![container_key(agent, "source")]));
+            *awaited = Some(AwaitedApply::begin(
+                [container_key(agent, "source")],
+                agent,
+                host,
+            ));
             self.is_apply_due = true;
         }
-        let Some(awaited) = awaited else {
-            return Advance::Done;
-        };
-        let is_behind = match step {
-            // Someone may have set the entry again since, and no apply would then bring ours.
-            Step::Entry(_) if trial.is_rolling_back() => !is_rendered(live, agent, host),
-            Step::Entry(entry) => !is_rendered(entry, agent, host),
-            _ => false,
-        };
-        // An apply that leaves no trace is repeated once, in case it was lost.
-        let is_unconfirmed =
-            |(key, before): &(&String, &Option<Timestamp>)| match (step, witness(key, agent)) {
-                (Step::Entry(_), _) => is_behind || rendered_at(key) == **before,
-                (_, Some(_)) => rendered_at(key) == **before && awaited.repeats <= MOST_REPEATS,
-                (_, None) => awaited.repeats <= u32::from(matches!(step, Step::Unset(_))),
-            };
-        let keys = Vec::from_iter(
-            awaited
-                .keys
-                .iter()
-                .filter(is_unconfirmed)
-                .map(|(key, _)| key.clone()),
-        );
+        awaited.as_mut().map_or(Advance::Done, |awaited| {
+            self.await_apply(step, awaited, trial, view)
+        })
+    }
+
+    fn await_apply(
+        &mut self,
+        step: &TrialStep,
+        awaited: &mut AwaitedApply,
+        trial: &Trial,
+        view: View,
+    ) -> Advance {
+        let View {
+            agent, host, now, ..
+        } = view;
+        let keys = step.unconfirmed(awaited, trial, view);
         let launched_at = *self.launched_at.get_or_insert(now.elapsed);
         if !keys.is_empty()
             && (self.is_apply_due || now.elapsed >= launched_at + trial.time_to_apply())
@@ -296,11 +305,9 @@ impl Walk {
             ));
         }
         let applied_at = *self.applied_at.get_or_insert(now.elapsed);
-        let may_be_old = || host.runs_agent(agent) && judge::pulse(agent, host).is_none();
-        if matches!(step, Step::Entry(_))
-            && now.elapsed < applied_at + TIME_TO_STOP.min(trial.timeout / 2)
-            && may_be_old()
-        {
+        let may_be_stopping = matches!(step, TrialStep::Entry(_))
+            && now.elapsed < applied_at + TIME_TO_STOP.min(trial.timeout / 2);
+        if may_be_stopping && host.runs_agent(agent) && judge::heartbeat(agent, host).is_none() {
             return Advance::Wait("the old agent has not ended".into());
         }
         Advance::Done

@@ -1,8 +1,9 @@
 //! Starts the guard of a trial, hands the trial over, and keeps the guard running.
 
-use super::{BETWEEN_TRIES, Stage, Step, Updater};
+use super::{BETWEEN_TRIES, OfferStage, Updater, UpdaterPlan};
 use crate::action::Action;
 use crate::timing::Now;
+use crate::timing::Retry;
 use crate::update::journal::{self, Progress};
 use hybrid_core::bottlerocket::host::HostView;
 use hybrid_core::bottlerocket::settings::{Settings, container_key};
@@ -14,17 +15,17 @@ use std::time::Duration;
 const MOST_REPEATS: u32 = 3;
 
 impl Updater {
-    pub(super) fn keep_guard(&mut self, live: &Settings, now: Now) -> Step {
+    pub(super) fn keep_guard(&mut self, live: &Settings, now: Now) -> UpdaterPlan {
         let Some((trial, progress)) = self.journal.trial.as_ref().zip(self.journal.progress())
         else {
-            return Step::default();
+            return UpdaterPlan::default();
         };
         let is_overdue = now
             .wall
             .duration_since(progress.deadline)
             .try_into()
             .is_ok_and(|late: Duration| late > trial.timeout * 2);
-        let mut step = Step::wait(if is_overdue {
+        let mut step = UpdaterPlan::wait(if is_overdue {
             BETWEEN_TRIES
         } else {
             trial.poll()
@@ -36,14 +37,14 @@ impl Updater {
         // A power cut may have lost the whole entry.
         let before = Settings::from_nested(trial.before.clone());
         let image = before.text(&container_key(&self.container, "source"));
-        if let Some(commit) = image.and_then(|image| self.start_guard(image, live)) {
+        if let Some(commit) = image.and_then(|image| self.guard_entry(image, live)) {
             step.action = self.paced(commit, now).action;
         }
         step
     }
 
     /// The next commit that the guard's entry needs.
-    fn start_guard(&self, image: &str, live: &Settings) -> Option<Action> {
+    fn guard_entry(&self, image: &str, live: &Settings) -> Option<Action> {
         let [source, enabled, superpowered] =
             ["source", "enabled", "superpowered"].map(|name| container_key(&self.guard, name));
         if live.text(&source) != Some(image) {
@@ -55,32 +56,38 @@ impl Updater {
         (!entry.differing_from(live).is_empty()).then_some(Action::Commit(entry))
     }
 
-    pub(super) fn summon(&mut self, live: &Settings, host: &dyn HostView, now: Now) -> Step {
+    pub(super) fn start_guard(
+        &mut self,
+        live: &Settings,
+        host: &dyn HostView,
+        now: Now,
+    ) -> UpdaterPlan {
         let [source, enabled] = ["source", "enabled"].map(|name| container_key(&self.guard, name));
         let image = live
             .text(&container_key(&self.container, "source"))
             .unwrap_or_default();
-        let commit = self.start_guard(image, live);
-        let (Some(trial), Some((_, Stage::Summoning(summons)))) =
+        let commit = self.guard_entry(image, live);
+        let is_unsaved = self.journal.saved.trial.is_some() && !self.save_retry.is_due(now);
+        let (Some(trial), Some((_, OfferStage::StartingGuard(start)))) =
             (&mut self.journal.trial, &mut self.work)
         else {
-            return Step::default();
+            return UpdaterPlan::default();
         };
         let (poll, time_to_apply) = (trial.poll(), trial.time_to_apply());
-        let action = if now.elapsed > summons.since + trial.time_to_summon() {
+        let action = if now.elapsed > start.since + trial.time_to_start_guard() {
             let reason = format!(
                 "the guard did not start in {} s, so a roll-back could not be pulled either; make sure that the node can pull {image}",
-                trial.time_to_summon().as_secs()
+                trial.time_to_start_guard().as_secs()
             );
             self.refuse(&reason);
-            return Step::wait(Duration::ZERO);
-        } else if self.file.saved.trial.is_some() && self.save_at > now.elapsed {
+            return UpdaterPlan::wait(Duration::ZERO);
+        } else if is_unsaved {
             self.refuse(
                 "the trial cannot be handed to its guard; free some space on the node's disk",
             );
-            return Step::wait(Duration::ZERO);
+            return UpdaterPlan::wait(Duration::ZERO);
         } else if live.text(&source) == Some(image)
-            && !std::mem::replace(&mut summons.is_source_synced, true)
+            && !std::mem::replace(&mut start.is_source_synced, true)
         {
             Action::Sync(vec![source])
         } else if let Some(commit) = commit {
@@ -89,27 +96,29 @@ impl Updater {
             trial.progress = Some(Progress {
                 deadline: now.wall.checked_add(trial.timeout).unwrap_or(now.wall),
                 spent: Duration::ZERO,
-                lacking: "the guard was not running".into(),
+                blocked_by: "the guard was not running".into(),
                 is_rolling_back: false,
                 step: 0,
                 awaited: None,
             });
-            return Step::wait(poll);
+            return UpdaterPlan::wait(poll);
         } else {
-            let file = host.file(&environment_file(&self.guard));
-            let is_applied = file.modified() != summons.rendered_at
-                && !file.text().contains("CTR_ENABLED=false");
-            let was_enabled = std::mem::replace(&mut summons.is_enabled, true);
-            if !was_enabled {
-                self.retry_at = now.elapsed + time_to_apply;
+            let is_still_off = host
+                .file(&environment_file(&self.guard))
+                .text()
+                .contains("CTR_ENABLED=false");
+            let is_lost =
+                is_still_off || start.apply.is_unrendered(&enabled, &self.container, host);
+            if !std::mem::replace(&mut start.is_launched, true) {
+                self.retry = Retry::after(time_to_apply, now);
             }
-            if is_applied || summons.repeats >= MOST_REPEATS || now.elapsed < self.retry_at {
-                return Step::wait(poll);
+            if !is_lost || start.apply.repeats >= MOST_REPEATS || !self.retry.is_due(now) {
+                return UpdaterPlan::wait(poll);
             }
-            (summons.repeats, summons.is_enabled) = (summons.repeats + 1, false);
+            (start.apply.repeats, start.is_launched) = (start.apply.repeats + 1, false);
             Action::Apply(vec![enabled])
         };
-        Step {
+        UpdaterPlan {
             recheck: Some(poll),
             ..self.paced(action, now)
         }

@@ -4,15 +4,17 @@
 mod guard;
 mod offer;
 
-use super::journal::{self, Journal, Pulse, Trial};
-use super::proposal::Present;
+use super::journal::{self, Heartbeat, Journal, Trial};
+use super::proposal::NodeState;
 use crate::action::Action;
 use crate::calls::Call;
 use crate::health::Health;
 use crate::program::Level;
-use crate::report::reporter::Sighting;
+use crate::report::reporter::SeenNode;
 use crate::store::file::{StoredFile, save};
 use crate::timing::Now;
+use crate::timing::Retry;
+use crate::update::awaited::AwaitedApply;
 use hybrid_core::bottlerocket::host::HostView;
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::bottlerocket::settings::{Settings, container_key};
@@ -30,7 +32,7 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 
 /// What the updater asks for in one pass.
 #[derive(Default)]
-pub struct Step {
+pub struct UpdaterPlan {
     pub action: Option<Action>,
     pub call: Option<Call>,
     pub recheck: Option<Duration>,
@@ -38,39 +40,34 @@ pub struct Step {
 }
 
 /// What has been done about the offer that is on the Node.
-enum Stage {
-    Fetching {
-        failures: u32,
-        empty: u32,
-        due: Duration,
-    },
+enum OfferStage {
+    /// With how often the cluster has had no update for it.
+    Fetching(Retry, u32),
     Fetched(Secret<Vec<u8>>),
     /// With the trial that is to follow, and the result once there is one.
     Rehearsing(Box<Trial>, Option<Result<(), Finding>>),
-    Summoning(Summons),
+    StartingGuard(GuardStart),
 }
 
-struct Summons {
+struct GuardStart {
     since: Duration,
-    /// The time of the guard's environment file before.
-    rendered_at: Option<Timestamp>,
     is_source_synced: bool,
-    is_enabled: bool,
-    repeats: u32,
+    apply: AwaitedApply,
+    /// That apply has been launched, and is given time to show.
+    is_launched: bool,
 }
 
 pub struct Updater {
     container: String,
     guard: String,
-    file: StoredFile<Journal>,
-    journal: Journal,
+    journal: StoredFile<Journal>,
     /// The file may be the guard's now, so it is read again in each pass.
     is_handed_over: bool,
-    work: Option<(String, Stage)>,
+    work: Option<(String, OfferStage)>,
     /// After a write of the journal has failed, its next try.
-    save_at: Duration,
+    save_retry: Retry,
     /// When the last action may be taken again.
-    retry_at: Duration,
+    retry: Retry,
     last_action: Option<Action>,
     started_on: Option<Timestamp>,
     /// The codes of the agent's errors, and since when it has been at rest with them.
@@ -78,7 +75,7 @@ pub struct Updater {
     told: Option<UpdateReport>,
 }
 
-impl Step {
+impl UpdaterPlan {
     fn wait(recheck: Duration) -> Self {
         Self {
             recheck: Some(recheck),
@@ -89,8 +86,8 @@ impl Step {
 
 impl Updater {
     pub fn new(container: &str, host: &dyn HostView) -> Self {
-        let file: StoredFile<Journal> = StoredFile::open(journal::path(container), host);
-        let mut journal = file.saved.clone();
+        let mut journal: StoredFile<Journal> = StoredFile::open(journal::path(container), host);
+
         let is_handed_over = journal.progress().is_some();
         if let Some(trial) = journal.trial.take_if(|_| !is_handed_over) {
             // Its snapshot may be out of date, and nothing has been changed yet.
@@ -103,13 +100,12 @@ impl Updater {
         Self {
             container: container.into(),
             guard: format!("{container}{GUARD_SUFFIX}"),
-            told: file.saved.last.clone(),
-            file,
+            told: journal.saved.last.clone(),
             journal,
             is_handed_over,
             work: None,
-            save_at: Duration::ZERO,
-            retry_at: Duration::ZERO,
+            save_retry: Retry::default(),
+            retry: Retry::default(),
             last_action: None,
             started_on: host.file(&HostPath::user_data_of(container)).modified(),
             steady: None,
@@ -119,18 +115,19 @@ impl Updater {
     /// Reads what the guard has written.
     pub fn look(&mut self, host: &dyn HostView) {
         if self.is_handed_over {
-            self.file.read_again(journal::path(&self.container), host);
-            self.journal = self.file.saved.clone();
+            self.journal
+                .read_again(journal::path(&self.container), host);
+
             self.is_handed_over = self.journal.progress().is_some();
         }
     }
 
     pub fn read_failure(&self) -> Option<&Finding> {
-        self.file.read_failure()
+        self.journal.read_failure()
     }
 
     pub fn journal_warning(&self, now: Now) -> Option<Finding> {
-        self.file.warning(now)
+        self.journal.warning(now)
     }
 
     pub fn is_on_trial(&self) -> bool {
@@ -154,7 +151,9 @@ impl Updater {
             (Some(trial), _) if self.is_rolling_back() => (&trial.offer, "rolling back"),
             (Some(trial), _) if trial.progress.is_some() => (&trial.offer, "on trial"),
             (Some(trial), _) => (&trial.offer, "starting its guard"),
-            (None, Some((offer, Stage::Rehearsing(..)))) => (offer, "rehearsing the new values"),
+            (None, Some((offer, OfferStage::Rehearsing(..)))) => {
+                (offer, "rehearsing the new values")
+            }
             _ => return self.journal.last.clone(),
         };
         Some(UpdateReport::new(offer, None, doing))
@@ -177,7 +176,7 @@ impl Updater {
     }
 
     /// The write by which the guard learns the verdict of this pass.
-    pub fn pulse(&mut self, health: &Health, is_settling: bool, now: Now) -> Option<Action> {
+    pub fn heartbeat(&mut self, health: &Health, is_settling: bool, now: Now) -> Option<Action> {
         let codes = Vec::from_iter(health.reasons.iter().map(|its| its.code));
         self.steady
             .take_if(|(earlier, _)| is_settling || *earlier != codes);
@@ -185,7 +184,7 @@ impl Updater {
             self.steady.get_or_insert((codes, now.elapsed));
         }
         self.journal.progress()?;
-        let pulse = Pulse {
+        let heartbeat = Heartbeat {
             started_on: self.started_on,
             errors: health
                 .reasons
@@ -195,40 +194,40 @@ impl Updater {
             steady_for: self.steady.as_ref().map(|(_, since)| now.elapsed - *since),
         };
         Some(save(
-            journal::pulse_path(&self.container),
-            format::encode(&pulse),
+            journal::heartbeat_path(&self.container),
+            format::encode(&heartbeat),
         ))
     }
 
-    /// `present` is `None` until the node has user-data that takes updates, and a verdict.
+    /// `node` is `None` until the node has user-data that takes updates, and a verdict.
     pub fn step(
         &mut self,
         live: &Settings,
         host: &dyn HostView,
-        present: Option<&Present>,
-        sighting: Option<Sighting>,
+        node: Option<&NodeState>,
+        seen_node: Option<SeenNode>,
         now: Now,
-    ) -> Step {
+    ) -> UpdaterPlan {
         if self.is_handed_over {
             return self.keep_guard(live, now);
         }
-        if let Some(sighting) = sighting.as_ref().filter(|_| !self.is_on_trial()) {
+        if let Some(seen_node) = seen_node.as_ref().filter(|_| !self.is_on_trial()) {
             let last = self.journal.last.as_ref().map(|last| &last.offer);
-            self.journal.is_still_offered &= sighting.offer.as_ref() == last;
+            self.journal.is_still_offered &= seen_node.offer.as_ref() == last;
             self.work
-                .take_if(|(offer, _)| Some(&*offer) != sighting.offer.as_ref());
+                .take_if(|(offer, _)| Some(&*offer) != seen_node.offer.as_ref());
         }
         let is_guard_on = live.is_true(&container_key(&self.guard, "enabled"));
-        let mut step = match (self.is_on_trial(), present.zip(sighting)) {
-            (true, _) => self.summon(live, host, now),
+        let mut step = match (self.is_on_trial(), node.zip(seen_node)) {
+            (true, _) => self.start_guard(live, host, now),
             // Also for a guard that was stopped before it could disable itself.
             (false, _) if is_guard_on => self.paced(self.set_guard("enabled", false), now),
-            (false, Some((present, sighting))) => self.take_offer(present, sighting, now),
-            (false, None) => Step::default(),
+            (false, Some((node, seen_node))) => self.take_offer(node, seen_node, now),
+            (false, None) => UpdaterPlan::default(),
         };
         // No guard is started, and none is dismissed, before the journal says why.
-        match self.file.next_save(&self.journal) {
-            Some(write) if self.is_on_trial() || self.save_at <= now.elapsed => {
+        match self.journal.next_save() {
+            Some(write) if self.is_on_trial() || self.save_retry.is_due(now) => {
                 step.action = Some(write)
             }
             Some(_) => step.recheck = step.recheck.or(Some(SLOWEST_RETRY)),
@@ -242,11 +241,11 @@ impl Updater {
     }
 
     /// The same action again has to wait.
-    fn paced(&mut self, action: Action, now: Now) -> Step {
-        let is_due = self.retry_at <= now.elapsed || self.last_action.as_ref() != Some(&action);
-        Step {
+    fn paced(&mut self, action: Action, now: Now) -> UpdaterPlan {
+        let is_due = self.retry.is_due(now) || self.last_action.as_ref() != Some(&action);
+        UpdaterPlan {
             action: is_due.then_some(action),
-            ..Step::wait(BETWEEN_TRIES)
+            ..UpdaterPlan::wait(BETWEEN_TRIES)
         }
     }
 
@@ -257,19 +256,19 @@ impl Updater {
         self.work = None;
     }
 
-    /// The result of a [`Step`]'s action.
+    /// The result of a [`UpdaterPlan`]'s action.
     pub fn finished(&mut self, action: Action, result: Result<(), Finding>, now: Now) {
         if !matches!(action, Action::Save(..)) {
-            (self.retry_at, self.last_action) = (now.elapsed + BETWEEN_TRIES, Some(action));
+            (self.retry, self.last_action) = (Retry::after(BETWEEN_TRIES, now), Some(action));
             return;
         }
         // Even a write that failed may have reached the guard, so the file decides.
         self.is_handed_over = self.journal.progress().is_some();
-        self.save_at = result
+        self.save_retry = result
             .as_ref()
-            .map_or(now.elapsed + SLOWEST_RETRY, |()| Duration::ZERO);
+            .map_or(Retry::after(SLOWEST_RETRY, now), |()| Retry::default());
         match result {
-            Ok(()) => self.file.note_saved(self.journal.clone()),
+            Ok(()) => self.journal.note_saved(),
             Err(why) if !self.is_handed_over => self.refuse(&format!(
                 "the snapshot of the old values cannot be kept: {why}"
             )),

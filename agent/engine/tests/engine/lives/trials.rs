@@ -238,3 +238,51 @@ fn an_offered_pair_that_aws_does_not_answer_for_is_never_used() {
     assert_eq!(world.journal()["last"]["result"], "rolled-back");
     assert_eq!(world.helpers_pair().unwrap().unwrap().1, working);
 }
+
+/// The world checks that a trial which does not pass leaves the old settings.
+#[track_caller]
+fn assert_ends(world: &mut World, result: &str, reason: &str) {
+    world.run_for(15 * MINUTE);
+    let last = &world.journal()["last"];
+    assert!(
+        last["result"] == result && last["reason"].to_string().contains(reason),
+        "{last}"
+    );
+}
+
+#[test]
+fn an_image_that_cannot_be_pulled_is_rolled_back() {
+    let mut world = joined(|_| true);
+    let intent = world.intent;
+    offer(&mut world, intent, Some(MISSING_IMAGE), Settings::default());
+    assert_ends(&mut world, "rolled-back", "its image cannot be pulled");
+}
+
+#[test]
+fn an_image_that_crashes_is_blamed_at_whatever_moment_the_time_runs_out() {
+    for seed in 0..12 {
+        let mut world = joined(|_| true);
+        let intent = world.intent;
+        (world.rng, world.restarts_slowly) = (fastrand::Rng::with_seed(seed), true);
+        offer(
+            &mut world,
+            intent,
+            Some(CRASHING_IMAGE),
+            Settings::default(),
+        );
+        assert_ends(&mut world, "rolled-back", "or it exits");
+    }
+}
+
+#[test]
+fn a_certificate_that_aws_refuses_is_rolled_back() {
+    let mut world = joined(|intent| !intent.by_ssm);
+    let intent = Intent {
+        pair: UNTRUSTED,
+        ..world.intent
+    };
+    offer(&mut world, intent, None, Settings::default());
+    assert_ends(&mut world, "rolled-back", "AWS refuses the new pair");
+}
+
+

@@ -260,3 +260,17 @@ fn setting_the_host_name_back_awaits_no_kubelet() {
     assert!(host.pass().commits(HOSTNAME));
     assert_eq!(host.pass().sleep, Some(Duration::from_mins(4)));
 }
+
+#[test]
+fn a_rotation_stands_though_ssm_tears_its_files_straight_after_the_commit() {
+    let mut host = joined();
+    at_second(&mut host, 1800);
+    assert!(host.pass().commits(CREDENTIALS));
+    host.disk
+        .put(&format!("{CONTROL_ROOT}/root/.aws/credentials"), "", START);
+    host.render();
+    assert_eq!(host.settle().verdict(), "configured");
+    // Nor may older keys replace them.
+    rotate(&mut host, INSTANCE, 1, 0);
+    assert!(!host.pass().commits(CREDENTIALS));
+}

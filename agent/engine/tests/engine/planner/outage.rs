@@ -1,8 +1,8 @@
 //! Restarting the control container after an outage.
 
 use super::*;
-use hybrid_core::aws::Reply;
 use hybrid_core::bottlerocket::registry;
+use hybrid_core::http::Reply;
 use hybrid_core::secret::Secret;
 use hybrid_engine::calls::replies::{registry_answers, ssm_answers};
 

@@ -9,17 +9,18 @@ use crate::lives::SECOND;
 use hybrid_core::bottlerocket::settings::{CONTROL_ENABLED, CREDENTIALS, Settings};
 use hybrid_core::finding::{Code, Finding};
 use hybrid_engine::action::Action;
-use hybrid_engine::agent::Machine;
+use hybrid_engine::agent::Agent;
 use hybrid_engine::calls::Call;
 use hybrid_engine::program::Next;
+use hybrid_engine::program::Program;
 use hybrid_engine::timing::Now;
 use std::time::Duration;
 
 /// Far more than any piece of work takes.
 const MOST_PASSES_IN_A_ROW: u32 = 30;
 
-pub struct Agent {
-    machine: Machine,
+pub struct AgentProcess {
+    machine: Agent,
     started: u64,
     passes_in_a_row: u32,
     /// Since its start, it has recorded a status.
@@ -43,7 +44,11 @@ impl World {
                 Event::Pass | Event::StartAgent | Event::AgentCrashes | Event::Answer(..)
             )
         });
-        let delay = if self.rng.bool() { 45 * SECOND } else { 1 };
+        let delay = if self.rng.bool() || self.restarts_slowly {
+            45 * SECOND
+        } else {
+            1
+        };
         self.after(delay, Event::StartAgent);
     }
 
@@ -62,8 +67,8 @@ impl World {
             self.put_backs.clear();
             self.refused_at.clear();
         }
-        self.agent = Some(Agent {
-            machine: Machine::new(CONTAINER, &self.disk),
+        self.agent = Some(AgentProcess {
+            machine: Agent::new(CONTAINER, &self.disk),
             started: self.now,
             passes_in_a_row: 0,
             has_published: false,
@@ -82,7 +87,7 @@ impl World {
         }
     }
 
-    fn clock_of(&mut self, agent: &Agent) -> Now {
+    fn clock_of(&mut self, agent: &AgentProcess) -> Now {
         Now {
             wall: self.wall(),
             elapsed: Duration::from_millis(self.now - agent.started),
@@ -106,7 +111,7 @@ impl World {
     }
 
     /// Does what the machine says, until it rests or wants a pass.
-    fn follow(&mut self, mut agent: Agent, now: Now, mut could_write: bool) {
+    fn follow(&mut self, mut agent: AgentProcess, now: Now, mut could_write: bool) {
         let sleep = loop {
             match agent.machine.next(now) {
                 Next::Act(action) => {

@@ -13,7 +13,7 @@ use crate::disk::*;
 use crate::fake_node::FakeNode;
 use crate::lives::intent::{FATAL_MAX_PODS, Intent, PAIRS};
 use crate::lives::{MINUTE, SECOND};
-use agent::Agent;
+use agent::AgentProcess;
 use aws::pair_with;
 use fastrand::Rng;
 use faults::Faults;
@@ -85,7 +85,7 @@ pub struct World {
     pub os: Os,
     pub live: Settings,
     pub disk: Disk,
-    pub agent: Option<Agent>,
+    pub agent: Option<AgentProcess>,
     pub kubelet: Option<Kubelet>,
     pub instance: Option<String>,
     pub failed_fetches: u32,
@@ -115,6 +115,8 @@ pub struct World {
     pub nodes: BTreeMap<(String, String), FakeNode>,
     /// Kubelet has registered at some time. `nodes` also has those that were only asked for.
     has_joined: bool,
+    /// The agent is always down for the 45 s that systemd waits after an exit.
+    pub restarts_slowly: bool,
 }
 
 impl World {
@@ -162,6 +164,7 @@ impl World {
             given_names: BTreeSet::new(),
             nodes: BTreeMap::new(),
             has_joined: false,
+            restarts_slowly: false,
         };
         world.move_machine();
         world

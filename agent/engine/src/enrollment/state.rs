@@ -13,17 +13,17 @@ const ONE_RENEWAL: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Holdings {
+pub struct EnrollmentState {
     /// The last login pair with which Vault let the node in.
-    pub login: Option<Held>,
+    pub login: Option<IssuedPair>,
     /// Its successor, until Vault has.
-    pub new_login: Option<Held>,
+    pub new_login: Option<IssuedPair>,
     /// The one from before the settings of Vault changed, for a roll-back.
-    earlier_login: Option<Held>,
+    earlier_login: Option<IssuedPair>,
     /// The last pair with which AWS granted a session.
-    pub current: Option<Held>,
+    pub current: Option<IssuedPair>,
     /// Its successor, until AWS has.
-    pub candidate: Option<Held>,
+    pub candidate: Option<IssuedPair>,
     /// The latest first.
     tokens: Vec<SentToken>,
     /// The last token on which Vault failed, perhaps after using it. It is sent again.
@@ -32,7 +32,7 @@ pub struct Holdings {
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Held {
+pub struct IssuedPair {
     #[serde(serialize_with = "to_pem", deserialize_with = "from_pem")]
     pub pair: Pair,
     pub obtained_at: Timestamp,
@@ -72,7 +72,7 @@ fn from_pem<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Pair, D::Error> 
     Pair::read(file, file, &mut Findings::default()).ok_or_else(|| de::Error::custom("no pair"))
 }
 
-impl Held {
+impl IssuedPair {
     /// A CA backdates its certificates, which would be much of a short life.
     fn start(&self) -> Timestamp {
         self.obtained_at.max(self.pair.leaf.not_before)
@@ -105,12 +105,12 @@ impl Held {
     }
 }
 
-impl Holdings {
-    pub fn login(&self, name: &str, now: Timestamp) -> Option<&Held> {
+impl EnrollmentState {
+    pub fn login(&self, name: &str, now: Timestamp) -> Option<&IssuedPair> {
         self.login.as_ref().filter(|its| its.serves(name, now))
     }
 
-    pub fn new_login(&self, name: &str, now: Timestamp) -> Option<&Held> {
+    pub fn new_login(&self, name: &str, now: Timestamp) -> Option<&IssuedPair> {
         self.new_login.as_ref().filter(|its| its.serves(name, now))
     }
 
@@ -126,17 +126,18 @@ impl Holdings {
     /// Goes by the settings of Vault with this fingerprint, which may be earlier ones again.
     pub fn follow(&mut self, source: &str) {
         self.candidate.take_if(|its| its.source != source);
-        let is_of_it = |held: &Option<Held>| held.as_ref().is_some_and(|its| its.source == source);
+        let is_of_it =
+            |held: &Option<IssuedPair>| held.as_ref().is_some_and(|its| its.source == source);
         if is_of_it(&self.earlier_login) && !is_of_it(&self.login) {
             std::mem::swap(&mut self.login, &mut self.earlier_login);
         }
     }
 
-    pub fn current(&self, name: &str, now: Timestamp) -> Option<&Held> {
+    pub fn current(&self, name: &str, now: Timestamp) -> Option<&IssuedPair> {
         self.current.as_ref().filter(|its| its.serves(name, now))
     }
 
-    pub fn candidate(&self, name: &str, now: Timestamp) -> Option<&Held> {
+    pub fn candidate(&self, name: &str, now: Timestamp) -> Option<&IssuedPair> {
         self.candidate.as_ref().filter(|its| its.serves(name, now))
     }
 

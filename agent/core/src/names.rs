@@ -42,7 +42,7 @@ pub fn is_yaml_text(word: &str) -> bool {
         });
     let is_keyword = "true false yes no y n on off"
         .split(' ')
-        .any(|its| its == lower);
+        .any(|keyword| keyword == lower);
     !is_number && !is_keyword && !word.ends_with(':')
 }
 

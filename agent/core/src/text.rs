@@ -104,3 +104,32 @@ pub fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .filter(|(distance, _)| *distance <= given.len().div_ceil(3))
         .map(|(_, name)| name)
 }
+
+/// Someone else's text, with nothing in it that moves the cursor, hides text or turns it round.
+pub fn strip_controls(text: &str) -> String {
+    let is_unseen = |c: char| c.is_control() || (!c.is_ascii() && c.escape_debug().len() > 1);
+    text.replace(is_unseen, " ")
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Each line's cells, padded to the widest of their column.
+pub fn aligned(lines: &[Vec<String>]) -> Vec<String> {
+    let width = |at: usize| {
+        lines
+            .iter()
+            .map(|line| line[at].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
+    let widths = Vec::from_iter((0..lines.first().map_or(0, Vec::len)).map(width));
+    let padded = |line: &Vec<String>| {
+        line.iter()
+            .zip(&widths)
+            .map(|(text, width)| format!("{text:width$}  "))
+            .collect()
+    };
+    lines.iter().map(padded).collect()
+}

@@ -1,12 +1,15 @@
 //! `hybridctl check`.
 
-use crate::fleet::{Narrowing, Surroundings};
-use crate::output::{self, BAD, GOOD, counted, print};
+use crate::fleet::{LocalInputs, Narrowing};
+use crate::output::{self, BAD, GOOD, print};
 use crate::{EXIT_INVALID, files};
 use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::bottlerocket::variant::Variant;
 use hybrid_core::check::{self, Report};
 use hybrid_core::finding::Code;
+use hybrid_core::text::counted;
+use hybrid_core::text::strip_controls;
+use hybrid_fleet::file::RenderMode;
 use hybrid_fleet::file::{self, Fleet, Secrets, Selection};
 use serde_json::json;
 use std::ops::ControlFlow;
@@ -22,14 +25,14 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    target: TargetFlags,
     #[command(flatten)]
     narrowing: Narrowing,
 }
 
 /// The Bottlerocket that the settings are for.
 #[derive(clap::Args)]
-pub struct Target {
+pub struct TargetFlags {
     /// Refuse settings that this Bottlerocket version lacks [default: the newest known]
     #[arg(long, value_name = "V")]
     os_version: Option<Version>,
@@ -41,8 +44,8 @@ pub struct Target {
     allow_unknown: bool,
 }
 
-impl Target {
-    pub fn whole(&self) -> check::Target {
+impl TargetFlags {
+    pub fn now(&self) -> check::Target {
         self.at(jiff::Timestamp::now())
     }
 
@@ -81,7 +84,7 @@ fn first_few<'a>(mut names: impl Iterator<Item = &'a String>) -> String {
         names
             .by_ref()
             .take(MOST_NAMED)
-            .map(|name| output::inert(name)),
+            .map(|name| strip_controls(name)),
     );
     first.join(", ") + names.next().map_or("", |_| " and more")
 }
@@ -93,11 +96,16 @@ fn check_fleet(
     selection: &Selection,
     report: &mut Report,
 ) {
-    let (surroundings, findings) = (Surroundings::of(path), &mut report.findings);
-    let fleet = Fleet::read(bytes, &path.display().to_string(), &surroundings, findings);
-    let review = fleet.review(target, selection, Secrets::IfPresent, findings, |_| {
-        ControlFlow::Continue(())
-    });
+    let (inputs, findings) = (LocalInputs::of(path), &mut report.findings);
+    let fleet = Fleet::read(bytes, &path.display().to_string(), &inputs, findings);
+    let review = fleet.review(
+        target,
+        selection,
+        Secrets::IfPresent,
+        RenderMode::FirstBoot,
+        findings,
+        |_| ControlFlow::Continue(()),
+    );
     if !findings.errors.is_empty() {
         return;
     }
@@ -128,7 +136,7 @@ fn check_fleet(
 }
 
 pub fn run(arguments: &Arguments) -> ExitCode {
-    let (target, selection) = (arguments.target.whole(), arguments.narrowing.selection());
+    let (target, selection) = (arguments.target.now(), arguments.narrowing.selection());
     let (mut all_valid, mut results) = (true, Vec::new());
     for path in &arguments.files {
         let Report {

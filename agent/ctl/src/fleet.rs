@@ -4,6 +4,7 @@ use crate::files;
 use crate::scratch::Interruption;
 use hybrid_core::finding::{Finding, Findings};
 use hybrid_fleet::file::{self, Inputs, Selection, Unread};
+use hybrid_fleet::file::{Member, Need};
 use std::cell::OnceCell;
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -27,7 +28,11 @@ pub struct Narrowing {
 
 impl Narrowing {
     pub fn selection(&self) -> Selection {
-        Selection::new(self.site.clone(), self.pool.clone(), self.node.clone())
+        Selection {
+            sites: self.site.clone(),
+            pools: self.pool.clone(),
+            nodes: self.node.clone(),
+        }
     }
 
     pub fn names_nodes(&self) -> bool {
@@ -35,14 +40,14 @@ impl Narrowing {
     }
 }
 
-pub struct Surroundings {
+pub struct LocalInputs {
     /// What the fleet's file names are relative to.
     directory: PathBuf,
     /// Set once signals no longer end the program by themselves.
     pub interruption: OnceCell<Interruption>,
 }
 
-impl Surroundings {
+impl LocalInputs {
     pub fn of(fleet: &Path) -> Self {
         // A pipe has no directory of its own, so the current one serves.
         let is_stream = fleet == Path::new("-")
@@ -85,7 +90,7 @@ impl Surroundings {
     }
 }
 
-impl Inputs for Surroundings {
+impl Inputs for LocalInputs {
     fn file(&self, name: &str, limit: usize) -> Result<Vec<u8>, Unread> {
         let path = if name == "-" {
             name.into()
@@ -110,34 +115,21 @@ impl Inputs for Surroundings {
 
 pub fn read<'a>(
     path: &Path,
-    surroundings: &'a Surroundings,
+    inputs: &'a LocalInputs,
     findings: &mut Findings,
 ) -> Result<file::Fleet<'a>, Finding> {
     let bytes = files::read(path, file::MAX_BYTES)?;
     Ok(file::Fleet::read(
         &bytes,
         &path.display().to_string(),
-        surroundings,
+        inputs,
         findings,
     ))
 }
 
 /// Every node of the fleet, with the selected ones marked.
-pub fn roster(path: &Path, selection: &Selection) -> anyhow::Result<Vec<file::Member>> {
-    listed(path, |fleet, findings| fleet.roster(selection, findings))
-}
-
-/// The same, for those that need a certificate.
-pub fn holders(path: &Path, selection: &Selection) -> anyhow::Result<Vec<file::Holder>> {
-    listed(path, |fleet, findings| fleet.holders(selection, findings))
-}
-
-/// What `list` finds in the fleet file, unless either has an error.
-pub fn listed<T>(
-    path: &Path,
-    list: impl FnOnce(&file::Fleet, &mut Findings) -> T,
-) -> anyhow::Result<T> {
-    let (surroundings, mut findings) = (Surroundings::of(path), Findings::default());
-    let all = list(&read(path, &surroundings, &mut findings)?, &mut findings);
+pub fn members(path: &Path, selection: &Selection, needs: &[Need]) -> anyhow::Result<Vec<Member>> {
+    let (inputs, mut findings) = (LocalInputs::of(path), Findings::default());
+    let all = read(path, &inputs, &mut findings)?.members(selection, needs, &mut findings);
     crate::Invalid::unless_sound(findings).map(|()| all)
 }

@@ -5,6 +5,7 @@ use crate::ssm::instances::{list, remove};
 use crate::{cluster, output, retire};
 use anyhow::{anyhow, ensure};
 use hybrid_core::names::is_instance_id;
+use hybrid_fleet::cluster::node::Node;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -56,10 +57,7 @@ async fn refuse_ready(ids: &[String], cluster: &cluster::Choice) -> anyhow::Resu
         );
         return Ok(());
     };
-    let ready = nodes
-        .iter()
-        .filter(|node| node.is_ready())
-        .map(cluster::Node::name);
+    let ready = nodes.iter().filter(|node| node.is_ready()).map(Node::name);
     let ready = Vec::from_iter(ready.filter(|name| ids.iter().any(|id| id == name)));
     ensure!(
         ready.is_empty(),

@@ -4,6 +4,8 @@ mod passwords;
 
 use anstyle::{AnsiColor, Style};
 use hybrid_core::finding::{Finding, Findings};
+use hybrid_core::text::aligned;
+use hybrid_core::text::strip_controls;
 use serde_json::Value;
 use std::io::{self, Write};
 use std::sync::OnceLock;
@@ -66,33 +68,6 @@ pub fn confirm(question: &str, done: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Someone else's text, with nothing in it that moves the cursor, hides text or turns it round.
-pub fn inert(text: &str) -> String {
-    text.replace(
-        |c: char| c.is_control() || (!c.is_ascii() && c.escape_debug().len() > 1),
-        " ",
-    )
-}
-
-/// Each line's cells, padded to the widest of their column.
-pub fn aligned(lines: &[Vec<String>]) -> Vec<String> {
-    let width = |at: usize| {
-        lines
-            .iter()
-            .map(|line| line[at].chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths = Vec::from_iter((0..lines.first().map_or(0, Vec::len)).map(width));
-    let padded = |line: &Vec<String>| {
-        line.iter()
-            .zip(&widths)
-            .map(|(text, width)| format!("{text:width$}  "))
-            .collect()
-    };
-    lines.iter().map(padded).collect()
-}
-
 /// Rows as a JSON list, or as a table with these columns.
 pub fn rows(rows: Vec<Value>, columns: &[&str], json: bool) {
     if json {
@@ -100,7 +75,7 @@ pub fn rows(rows: Vec<Value>, columns: &[&str], json: bool) {
     }
     let cell = |value: &Value| match value {
         Value::Null => "-".into(),
-        Value::String(text) => inert(text),
+        Value::String(text) => strip_controls(text),
         other => other.to_string(),
     };
     let mut lines = vec![Vec::from_iter(
@@ -113,8 +88,4 @@ pub fn rows(rows: Vec<Value>, columns: &[&str], json: bool) {
     aligned(&lines)
         .iter()
         .for_each(|line| print(line.trim_end()));
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

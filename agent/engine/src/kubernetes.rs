@@ -59,7 +59,8 @@ impl Vitals {
             .into_iter()
             .flatten();
         Self {
-            is_ready: conditions.any(|its| its["type"] == "Ready" && its["status"] == "True"),
+            is_ready: conditions
+                .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
             lease_renewed_at: lease["spec"]["renewTime"].as_str().map(Into::into),
         }
     }

@@ -119,7 +119,9 @@ fn authorities(live: &Settings, new: &Settings, host: &dyn HostView) -> String {
             entries.flat_map(|entry| read(settings.bytes(&format!("{entry}.data")).expose())),
         )
     };
-    let ders = |certificates: Vec<pki::Certificate>| certificates.into_iter().map(|its| its.der);
+    let ders = |certificates: Vec<pki::Certificate>| {
+        certificates.into_iter().map(|certificate| certificate.der)
+    };
     // As bytes, since a certificate that we cannot parse must not cost the others.
     let on_host =
         pem::parse_many(host.file(&HostPath::known(CA_BUNDLE)).bytes()).unwrap_or_default();

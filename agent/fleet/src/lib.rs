@@ -2,5 +2,9 @@
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+pub mod cluster;
 pub mod drain;
 pub mod file;
+pub mod plan;
+pub mod rollout;
+pub mod status;

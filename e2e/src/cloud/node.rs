@@ -139,12 +139,12 @@ impl Node {
                     |taint: &Value, name| taint[name].as_str().unwrap_or_default().to_owned();
                 new.taints = taints
                     .iter()
-                    .map(|its| {
+                    .map(|taint| {
                         format!(
                             "{}={}:{}",
-                            part(its, "key"),
-                            part(its, "value"),
-                            part(its, "effect")
+                            part(taint, "key"),
+                            part(taint, "value"),
+                            part(taint, "effect")
                         )
                     })
                     .collect();

@@ -29,8 +29,8 @@ impl Cloud {
             "GET" if is_collection => {
                 let selector = request.query().remove("labelSelector").unwrap_or_default();
                 let (key, value) = selector.split_once('=').ok_or(400_u16)?;
-                let listed = self.objects.iter().filter(|(at, its)| {
-                    at.starts_with(path) && its["metadata"]["labels"][key] == value
+                let listed = self.objects.iter().filter(|(at, object)| {
+                    at.starts_with(path) && object["metadata"]["labels"][key] == value
                 });
                 return Ok(
                     json!({"metadata": {}, "items": Vec::from_iter(listed.map(|(_, object)| object))}),
@@ -49,7 +49,7 @@ impl Cloud {
             }
             "PUT" => {
                 let versions = [&body, self.objects.get(path).ok_or(404_u16)?]
-                    .map(|its| &its["metadata"]["resourceVersion"]);
+                    .map(|object| &object["metadata"]["resourceVersion"]);
                 (versions[0].is_null() || versions[0] == versions[1])
                     .then(|| path.into())
                     .ok_or(409_u16)?

@@ -72,7 +72,7 @@ impl Datastore {
 
     pub fn table(&self, dotted: &str) -> serde_json::Map<String, Value> {
         let key = parse_key(dotted);
-        let nested = nest(self.live.iter().filter(|(its, _)| its.starts_with(&key)));
+        let nested = nest(self.live.iter().filter(|(live, _)| live.starts_with(&key)));
         let table = key.iter().fold(&nested, |table, name| &table[name]);
         table.as_object().cloned().unwrap_or_default()
     }

@@ -67,7 +67,9 @@ pub fn read(text: &str) -> Result<Primary, String> {
     interfaces
         .iter()
         .try_for_each(|(name, interface)| check(name, interface, version))?;
-    let marked = interfaces.iter().find(|(_, its)| its["primary"] == true);
+    let marked = interfaces
+        .iter()
+        .find(|(_, interface)| interface["primary"] == true);
     let (name, primary) = marked.or(interfaces.first()).ok_or("no interface")?;
     let address = primary["static4"]["addresses"][0].as_str();
     Ok(Primary {

@@ -171,7 +171,7 @@ fn check_and_the_simulator_agree_with_every_recording() {
             .replace(&ours, &base64(&file))
             .replace("10.20.0.17", address);
         let (code, output) = check("settings.toml", settings);
-        match refusals.iter().find(|(its, _)| its == name) {
+        match refusals.iter().find(|(refused, _)| refused == name) {
             Some((_, saying)) => {
                 assert!(
                     result.starts_with('1') && netdog::read(&file).is_err(),

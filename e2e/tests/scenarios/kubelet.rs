@@ -42,7 +42,7 @@ fn the_simulated_kubelet_exits_on_what_the_real_one_was_seen_to() {
         world.power_on().unwrap();
         let complaint = world.start_kubelet().map(|kubelet| kubelet.complaint);
         assert_eq!(
-            complaint.is_none_or(|its| its.is_some()),
+            complaint.is_none_or(|expected| expected.is_some()),
             exits,
             "{line}: {complaint:?}"
         );

@@ -27,9 +27,12 @@ fn every_command_has_an_example_and_every_argument_a_description() {
         assert!(help.contains("\nExample"), "{words:?}");
         // A long name has its description on the next line.
         let help = Regex::new(r"\n {10,}").unwrap().replace_all(&help, "  ");
-        for section in help.split("\n\n").filter(|its| {
-            !its.starts_with("Example")
-                && its.lines().next().is_some_and(|title| title.ends_with(':'))
+        for section in help.split("\n\n").filter(|section| {
+            !section.starts_with("Example")
+                && section
+                    .lines()
+                    .next()
+                    .is_some_and(|title| title.ends_with(':'))
         }) {
             for line in section.lines().skip(1) {
                 let (name, description) = line.trim().split_once("  ").unwrap_or((line, ""));

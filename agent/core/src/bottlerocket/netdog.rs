@@ -164,7 +164,7 @@ fn read_file(text: &str, origin: &str, findings: &mut Findings) -> Result<Addres
     let interfaces = root.entries(findings);
     let devices = interfaces
         .iter()
-        .filter_map(|(_, its)| its.get("device")?.text().ok());
+        .filter_map(|(_, interface)| interface.get("device")?.text().ok());
     let taken = interfaces
         .iter()
         .map(|(name, _)| &**name)

@@ -95,6 +95,13 @@ impl Settings {
         flatten(at.into(), value.into(), Arc::make_mut(&mut self.0));
     }
 
+    /// A copy with `more` over it.
+    pub fn with(&self, more: &Settings) -> Settings {
+        let mut merged = self.clone();
+        merged.overlay(more);
+        merged
+    }
+
     pub fn overlay(&mut self, other: &Settings) {
         Arc::make_mut(&mut self.0).extend(BTreeMap::clone(&other.0));
     }

@@ -10,7 +10,11 @@ use serde_json::Value as Json;
 use std::{collections::BTreeMap, fmt, rc::Rc};
 
 #[derive(Clone, Debug)]
-pub struct Place(Rc<Link>);
+pub struct Place {
+    link: Rc<Link>,
+    /// The value there came from an environment variable, and so may be a secret.
+    pub is_variable: bool,
+}
 
 #[derive(Debug)]
 struct Link {
@@ -21,40 +25,40 @@ struct Link {
 
 impl Place {
     pub fn root(origin: &str) -> Self {
-        Self(Rc::new(Link {
-            parent: None,
-            name: origin.into(),
-            line: None,
-        }))
+        Self::below(None, origin.into(), None)
     }
 
     pub fn key(&self, key: &str, line: Option<u64>) -> Self {
-        self.child(format!(".{}", redacted(key)), line)
+        Self::below(Some(self), format!(".{}", redacted(key)), line)
     }
 
     pub fn item(&self, index: usize, line: Option<u64>) -> Self {
-        self.child(format!("[{index}]"), line)
+        Self::below(Some(self), format!("[{index}]"), line)
     }
 
-    fn child(&self, name: String, line: Option<u64>) -> Self {
-        Self(Rc::new(Link {
-            parent: Some(self.clone()),
-            name,
-            line: line.or(self.0.line),
-        }))
+    fn below(parent: Option<&Self>, name: String, line: Option<u64>) -> Self {
+        let line = line.or(parent.and_then(|parent| parent.link.line));
+        Self {
+            link: Rc::new(Link {
+                parent: parent.cloned(),
+                name,
+                line,
+            }),
+            is_variable: false,
+        }
     }
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut path = String::new();
-        let mut link = &self.0;
+        let mut link = &self.link;
         while let Some(parent) = &link.parent {
             path.insert_str(0, &link.name);
-            link = &parent.0;
+            link = &parent.link;
         }
         f.write_str(&link.name)?;
-        if let Some(line) = self.0.line {
+        if let Some(line) = self.link.line {
             write!(f, " line {line}")?;
         }
         match path.strip_prefix('.').unwrap_or(&path) {
@@ -126,6 +130,22 @@ impl Element {
                 .map(|(_, element)| element),
             _ => None,
         }
+    }
+
+    pub fn of_json(json: &Json, place: Place) -> Self {
+        let scalar = |text: String, spelling| Value::Scalar(Secret::new(text), spelling);
+        let item = |(at, item)| Self::of_json(item, place.item(at, None));
+        let entry =
+            |(key, value): (&String, _)| (key.clone(), Self::of_json(value, place.key(key, None)));
+        let value = match json {
+            Json::Null => Value::Null,
+            Json::Bool(_) => scalar(json.to_string(), Spelling::Boolean),
+            Json::Number(_) => scalar(json.to_string(), Spelling::Number),
+            Json::String(text) => scalar(text.clone(), Spelling::Text),
+            Json::Array(items) => Value::List(items.iter().enumerate().map(item).collect()),
+            Json::Object(entries) => Value::Map(entries.iter().map(entry).collect()),
+        };
+        Self { place, value }
     }
 
     /// A number or a switch stays one only if JSON spells it the same, so `010` stays text.

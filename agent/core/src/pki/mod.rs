@@ -338,8 +338,12 @@ impl Pair {
 
     /// Adds the intermediates that `earlier` needs, so that one chain file serves both.
     pub fn keep_chain_of(&mut self, earlier: &Pair) {
-        let issuer =
-            |subject: &&Certificate| earlier.chain.iter().find(|its| subject.is_signed_by(its));
+        let issuer = |subject: &&Certificate| {
+            earlier
+                .chain
+                .iter()
+                .find(|issuer| subject.is_signed_by(issuer))
+        };
         for needed in std::iter::successors(Some(&earlier.leaf), issuer)
             .skip(1)
             .take(MAX_INTERMEDIATES)

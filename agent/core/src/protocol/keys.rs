@@ -4,8 +4,7 @@ use crate::aws::profile;
 use crate::bottlerocket::netdog::{REBOOT_COMMAND, STORE_COMMAND};
 use crate::bottlerocket::path::{AWS_CONFIG, CA_BUNDLE, HostPath};
 use crate::bottlerocket::settings::{
-    CLUSTER_NAME, CONFIG, CONTROL_USER_DATA, CREDENTIALS, HOSTNAME, NODE_IP, NODE_NAME,
-    PROVIDER_ID, REGION, Settings, segments,
+    CONFIG, CONTROL_USER_DATA, CREDENTIALS, HOSTNAME, NODE_NAME, PROVIDER_ID, Settings, segments,
 };
 use crate::identity::helper::{CREDENTIAL_PROCESS, Helper};
 use crate::identity::{self, OS_LABELS};
@@ -69,30 +68,6 @@ pub fn operators_part(key: &str, settings: &Settings) -> Option<Secret> {
 /// Bottlerocket turns a bootstrap entry's `once` into `off` when it has run.
 pub fn has_run_once(key: &str, wanted: &str, live: &str) -> bool {
     key.starts_with("bootstrap-") && key.ends_with(".mode") && (wanted, live) == ("once", "off")
-}
-
-/// A Node keeps its identity, and kubelet refuses to start on the state of another policy.
-pub fn needs_new_machine(key: &str) -> bool {
-    let policies = [
-        "kubernetes.cpu-manager-policy",
-        "kubernetes.memory-manager-policy",
-    ];
-    [CLUSTER_NAME, REGION, PROVIDER_ID, NODE_IP].contains(&key) || policies.contains(&key)
-}
-
-/// A wrong value stops every pull, the guard's too. So does the loss of a CA, which is not known by its key.
-pub fn can_stop_pulls(key: &str) -> bool {
-    matches!(
-        segments(key)[..],
-        ["container-registry" | "dns", ..] | ["network", "https-proxy" | "no-proxy" | "hosts"]
-    )
-}
-
-pub fn waits_for_reboot(key: &str) -> bool {
-    matches!(
-        segments(key)[..],
-        ["boot" | "bootstrap-commands" | "bootstrap-containers", ..]
-    )
 }
 
 /// What the apply of a setting restarts, and a file that it is known to rewrite.

@@ -4,12 +4,12 @@
 //! that to the fleet file's outline, and makes the node an [`offer`].
 
 pub mod changes;
-pub mod difference;
 pub mod format;
+pub mod item;
 pub mod keys;
 pub mod offer;
 pub mod outline;
 pub mod outliner;
 pub mod report;
 pub mod status;
-pub mod wording;
+mod wording;

@@ -2,26 +2,16 @@
 //! what it has and `hybridctl` one from the fleet file, by the same code, so that they can be compared.
 
 use super::format;
-use crate::bottlerocket::settings::{LABELS, TAINTS};
 use crate::cluster::Rotation;
+use crate::protocol::item::Item;
 use crate::spec::Provider;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The items that are no settings, or are not named by their keys.
-pub const CERTIFICATE: &str = "certificate";
-pub const IMAGE: &str = "image";
-pub const PROVIDER: &str = "hybrid";
-pub const ROLE: &str = "hybrid.iamRolesAnywhere.";
-pub const ENROLL: &str = "hybrid.iamRolesAnywhere.enroll.";
-const TOKEN: &str = "hybrid.iamRolesAnywhere.enroll.token";
-pub const FILES: &str = "write_files.";
-pub const INTERFACES: &str = "network.interfaces.";
-pub const VARIANT: &str = "os.variant";
-pub const INVALID: &str = "user-data";
-pub const UPDATES: &str = "agent.updates";
-pub const UPDATE_TIMEOUT: &str = "agent.update_timeout";
+const TOKEN: &str = "token";
+/// Starts the value of a CA bundle that the node trusts.
+pub const TRUSTED: &str = "trusted";
 /// Stands between what is shown of a value, and the digest by which it is compared.
 pub const DIGEST: &str = " sha256:";
 
@@ -29,14 +19,17 @@ pub const DIGEST: &str = " sha256:";
 #[serde(default)]
 pub struct Outline {
     /// What the fleet file or user-data asks for, as far as it may be shown.
-    pub given: BTreeMap<String, String>,
+    pub given: BTreeMap<Item, String>,
     /// The host's other settings, such as the OS's defaults.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub other: BTreeMap<String, String>,
+    pub other: BTreeMap<Item, String>,
     /// What user-data asks for, and the agent has not stored. It goes away with that user-data.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub unstored: BTreeSet<String>,
-    pub seals: BTreeMap<String, String>,
+    pub unstored: BTreeSet<Item>,
+    /// For each item with a secret in it, a value that changes when the secret does. A node's
+    /// are made with a key that only it has. A fleet file's are plain digests, and so are secrets too.
+    #[serde(rename = "seals")]
+    pub secret_hashes: BTreeMap<Item, String>,
     /// Only in the outline of a node that has seen its cluster's CA change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Rotation>,
@@ -49,7 +42,7 @@ impl Outline {
     /// `None` if the text is no outline, or one of a later format.
     pub fn read(text: &str) -> Option<Self> {
         format::decode::<Self>(text.as_bytes())
-            .filter(|outline| outline.given.contains_key(PROVIDER))
+            .filter(|outline| outline.given.contains_key(&Item::Provider))
     }
 
     pub fn text(&self) -> String {
@@ -58,82 +51,73 @@ impl Outline {
         json.to_string()
     }
 
-    pub fn get(&self, name: &str) -> Option<&str> {
+    pub fn get(&self, item: &Item) -> Option<&str> {
         self.given
-            .get(name)
-            .or(self.other.get(name))
+            .get(item)
+            .or(self.other.get(item))
             .map(String::as_str)
     }
 
-    /// For each item with a secret in it, a value that changes when the secret does. A node's seals
-    /// are made with a key that only it has. A fleet file's are plain digests, and so are secrets too.
-    pub fn seals(&self) -> &BTreeMap<String, String> {
-        &self.seals
-    }
-
     pub fn labels(&self) -> BTreeMap<&str, &str> {
-        let entries = self.given.iter();
-        entries
-            .filter_map(|(name, value)| Some((entry_of(LABELS, name)?, &**value)))
+        self.given
+            .iter()
+            .filter_map(|(item, value)| match item {
+                Item::Label(key) => Some((&**key, &**value)),
+                _ => None,
+            })
             .collect()
     }
 
     /// Those that kubelet registers with, each as `key=value:Effect`.
     pub fn taints(&self) -> BTreeSet<String> {
         let all = self.given.iter().chain(&self.other);
-        all.flat_map(|(name, values)| taints_in(name, values))
+        all.flat_map(|(item, values)| taints_in(item, values))
             .collect()
     }
 
     /// Those that say where the node enrolls.
-    pub fn enrollment(&self) -> Vec<(&String, &String)> {
+    pub fn enrollment(&self) -> Vec<(&Item, &String)> {
         self.given
             .iter()
-            .filter(|(item, _)| item.starts_with(ENROLL))
+            .filter(|(item, _)| matches!(item, Item::Enroll(_)))
             .collect()
     }
 
     /// `tried` is the fingerprint of the last token that the node has sent. A token is random, and that one is spent.
     pub fn ask_for_token(&mut self, tried: Option<&str>) {
         self.other
-            .insert(TOKEN.into(), tried.unwrap_or_default().into());
+            .insert(Item::Enroll(TOKEN.into()), tried.unwrap_or_default().into());
     }
 
     /// What [`Self::ask_for_token`] was given, if the node asks for one.
     pub fn tried_token(&self) -> Option<&str> {
-        self.get(TOKEN)
+        self.get(&Item::Enroll(TOKEN.into()))
     }
 
     pub fn takes_updates(&self) -> bool {
-        self.get(UPDATES) == Some("true")
+        self.get(&Item::AgentOption("updates".into())) == Some("true")
     }
 
     pub fn update_timeout(&self) -> Option<SignedDuration> {
-        self.get(UPDATE_TIMEOUT)?.parse().ok()
+        self.get(&Item::AgentOption("update_timeout".into()))?
+            .parse()
+            .ok()
     }
 
     pub fn provider(&self) -> Provider {
-        match self.get(PROVIDER) {
+        match self.get(&Item::Provider) {
             Some("ssm") => Provider::Ssm,
             _ => Provider::RolesAnywhere,
         }
     }
 }
 
-/// The name of a label or a taint, if this is the key of one.
-pub fn entry_of<'a>(table: &str, key: &'a str) -> Option<&'a str> {
-    Some(
-        key.strip_prefix(table)?
-            .strip_prefix('.')?
-            .trim_matches('"'),
-    )
-}
-
-pub fn taints_in(name: &str, values: &str) -> BTreeSet<String> {
-    let each = |key| {
-        values
-            .split(", ")
-            .map(move |value| format!("{key}={value}"))
+pub fn taints_in(item: &Item, values: &str) -> BTreeSet<String> {
+    let Item::Taint(key) = item else {
+        return BTreeSet::new();
     };
-    entry_of(TAINTS, name).into_iter().flat_map(each).collect()
+    values
+        .split(", ")
+        .map(|value| format!("{key}={value}"))
+        .collect()
 }

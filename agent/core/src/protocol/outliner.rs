@@ -1,10 +1,8 @@
 //! Makes an [`Outline`], and keeps each secret out of it.
 
 use super::keys;
-use super::outline::{
-    CERTIFICATE, DIGEST, ENROLL, FILES, IMAGE, INTERFACES, INVALID, Outline, PROVIDER, ROLE,
-    UPDATE_TIMEOUT, UPDATES, VARIANT,
-};
+use super::outline::{DIGEST, Outline};
+use crate::bottlerocket::host::Owner;
 use crate::bottlerocket::model;
 use crate::bottlerocket::netdog::STORE_COMMAND;
 use crate::bottlerocket::public::is_public;
@@ -13,7 +11,13 @@ use crate::bottlerocket::settings::{
 };
 use crate::document::toml;
 use crate::pki::Certificate;
+use crate::pki::Pair;
+use crate::protocol::item::Hazard;
+use crate::protocol::item::Item;
+use crate::protocol::outline::TRUSTED;
 use crate::secret::fingerprint;
+use crate::spec::FileSpec;
+use crate::spec::Options;
 use crate::spec::{Enroll, Provider, Spec};
 use crate::text;
 use crate::vault::Vault;
@@ -31,7 +35,7 @@ pub struct Source<'a> {
     /// The name of the agent's host container.
     pub container: &'a str,
     pub variant: Option<&'a str>,
-    pub seal_key: &'a str,
+    pub hash_key: &'a str,
 }
 
 struct Outliner {
@@ -48,8 +52,8 @@ impl Outline {
         let mapped = source.spec.settings.clone().unwrap_or_default();
         let is_given = |key: &str| {
             // The OS has no default for these, so they show even if they were set by hand.
-            let is_never_default =
-                key.starts_with("pki.") || (keys::can_stop_pulls(key) && !key.starts_with("dns."));
+            let is_never_default = Item::of_setting(key).hazard(false) == Some(Hazard::StopsPulls)
+                && !key.starts_with("dns.");
             is_never_default
                 || source.spec.options.fleet_settings.contains(key)
                 || mapped.get(key).is_some()
@@ -58,23 +62,25 @@ impl Outline {
         let unstored = mapped
             .keys()
             .filter(|key| source.settings.get(key).is_none());
-        outline.unstored = unstored.map(Into::into).collect();
+        outline.unstored = unstored.map(Item::of_setting).collect();
         if !has_valid_user_data {
-            outline.given.insert(INVALID.into(), "invalid".into());
+            outline
+                .given
+                .insert(Item::InvalidUserData, "invalid".into());
         }
         outline
     }
 }
 
-pub fn certificate_item(leaf: &Certificate, chain: &[Certificate]) -> (String, String) {
+pub fn certificate_item(leaf: &Certificate, chain: &[Certificate]) -> (Item, String) {
     let all = Vec::from_iter(
         [leaf]
             .into_iter()
             .chain(chain)
-            .flat_map(|its| its.der.iter().copied()),
+            .flat_map(|certificate| certificate.der.iter().copied()),
     );
     let date = leaf.not_after.strftime("%F");
-    (CERTIFICATE.into(), format!("expires {date}{}", digest(all)))
+    (Item::Certificate, format!("expires {date}{}", digest(all)))
 }
 
 fn digest(bytes: impl AsRef<[u8]>) -> String {
@@ -85,7 +91,7 @@ impl Outliner {
     fn outline(source: &Source, is_given: impl Fn(&str) -> bool) -> Outline {
         let mut outliner = Self {
             outline: Outline::default(),
-            key: hmac::Key::new(hmac::HMAC_SHA256, source.seal_key.as_bytes()),
+            key: hmac::Key::new(hmac::HMAC_SHA256, source.hash_key.as_bytes()),
         };
         let known = source.spec.over(source.settings);
         for (key, value) in known.iter() {
@@ -95,7 +101,7 @@ impl Outliner {
                 && let Some((name, shown)) = outliner.setting(key, value, &known, source)
             {
                 let outline = &mut outliner.outline;
-                let items = if name == IMAGE || is_given(key) {
+                let items = if name == Item::Image || is_given(key) {
                     &mut outline.given
                 } else {
                     &mut outline.other
@@ -111,16 +117,19 @@ impl Outliner {
         outliner
             .outline
             .other
-            .extend(source.variant.map(|name| (VARIANT.into(), name.into())));
+            .extend(source.variant.map(|name| (Item::Variant, name.into())));
         outliner.outline
     }
 
-    fn seal(&mut self, name: &str, secret: &[u8]) {
+    fn hash_secret(&mut self, item: &Item, secret: &[u8]) {
         // With the name, so that two items with one value do not show it.
-        let tag = hmac::sign(&self.key, &[name.as_bytes(), b"\0", secret].concat());
+        let tag = hmac::sign(
+            &self.key,
+            &[item.to_string().as_bytes(), b"\0", secret].concat(),
+        );
         self.outline
-            .seals
-            .insert(name.into(), format!("{:.32}", hex::encode(tag)));
+            .secret_hashes
+            .insert(item.clone(), format!("{:.32}", hex::encode(tag)));
     }
 
     /// The item's name, and what may be shown of it.
@@ -130,124 +139,128 @@ impl Outliner {
         value: &Value,
         known: &Settings,
         source: &Source,
-    ) -> Option<(String, String)> {
-        let (path, text) = (segments(key), comparable(value).join(", "));
-        let shown = match (&path[..], keys::operators_part(key, known)) {
+    ) -> Option<(Item, String)> {
+        let (item, text) = (Item::of_setting(key), comparable(value).join(", "));
+        let shown = match (&item, keys::operators_part(key, known)) {
             _ if key == container_key(source.container, "source") => {
-                return Some((IMAGE.into(), text));
+                return Some((Item::Image, text));
             }
-            (["pki", name, member], _) => {
-                let entry = format!("pki.{name}");
-                let is_trusted = known.is_true(&format!("{entry}.trusted"));
-                let trust = if is_trusted { "trusted" } else { "distrusted" };
-                return (*member == "data" && !text.is_empty())
-                    .then(|| (entry, format!("{trust}{}", digest(text))));
+            (Item::CaBundle(_), _) if !key.ends_with(".data") || text.is_empty() => return None,
+            (Item::CaBundle(_), _) if known.is_true(&format!("{item}.trusted")) => {
+                format!("{TRUSTED}{}", digest(text))
             }
+            (Item::CaBundle(_), _) => format!("distrusted{}", digest(text)),
+            (_, Some(part)) if part.expose().is_empty() => return None,
             (_, Some(part)) => {
-                self.seal(
-                    key,
-                    Some(part.expose())
-                        .filter(|part| !part.is_empty())?
-                        .as_bytes(),
-                );
+                self.hash_secret(&item, part.expose().as_bytes());
                 String::new()
             }
             // Only what is shown can be held back for a new machine, and the Node shows these anyway.
-            _ if keys::needs_new_machine(key) => text,
+            _ if item.needs_new_machine() => text,
             _ if !is_public(key, value) || source.spec.options.secret_settings.contains(key) => {
-                self.seal(key, text.as_bytes());
+                self.hash_secret(&item, text.as_bytes());
                 let host = text.rsplit_once('@').filter(|_| key == PROXY);
                 host.map_or(String::new(), |(_, host)| {
                     format!("…@{}", host.split(['/', '?']).next().unwrap_or_default())
                 })
             }
-            (["kubernetes", "node-taints", _], _) => text,
-            _ if text.len() > LONGEST_VALUE || model::is_base64(&path) => digest(text),
+            (Item::Taint(_), _) => text,
+            _ if text.len() > LONGEST_VALUE || model::is_base64(&segments(key)) => digest(text),
             _ => text,
         };
-        Some((key.into(), shown))
+        Some((item, shown))
     }
 
     fn user_data(&mut self, spec: &Spec, known: &Settings) {
-        let options = &spec.options;
-        let provider = match spec.provider {
-            Provider::Ssm => "ssm",
-            Provider::RolesAnywhere => "iamRolesAnywhere",
-        };
-        let timeout = SignedDuration::try_from(options.update_timeout).unwrap_or_default();
-        let mut items = vec![
-            (PROVIDER.to_owned(), provider.to_owned()),
-            (
-                "agent.pod_identity".into(),
-                spec.options.pod_identity.to_string(),
-            ),
-            (
-                "agent.restart_control".into(),
-                spec.options.restart_control.to_string(),
-            ),
-            ("agent.report".into(), options.report.to_string()),
-            (UPDATES.into(), options.updates.to_string()),
-            (UPDATE_TIMEOUT.into(), format!("{timeout:#}")),
-        ];
-        let metrics_file = spec.options.metrics_file.iter();
-        items.extend(metrics_file.map(|path| ("agent.metrics_file".into(), path.as_str().into())));
-        items.extend(
-            spec.pair
-                .iter()
-                .map(|pair| certificate_item(&pair.leaf, &pair.chain)),
-        );
-        let leaf = spec.pair.as_ref().map(|pair| &pair.leaf);
-        self.outline.certificate_life = leaf.map(|leaf| (leaf.not_before, leaf.not_after));
-        let node_name = spec
-            .role
-            .as_ref()
-            .map(|role| &*role.node_name)
-            .or(known.text(NODE_NAME));
-        let node_name = node_name.filter(|_| spec.provider == Provider::RolesAnywhere);
-        let role = spec.role.iter().flat_map(|role| {
-            [
-                ("trustAnchorArn", &*role.trust_anchor_arn),
-                ("profileArn", &role.profile_arn),
-                ("roleArn", &role.role_arn),
-                ("certificatePath", role.paths.certificate.as_str()),
-                ("privateKeyPath", role.paths.key.as_str()),
-            ]
-        });
-        let role = role.filter(|(field, _)| !(spec.enrolls() && field.ends_with("Path")));
-        if let Some(Enroll { vault, .. }) = &options.enroll {
-            let usual = Vault::at(String::new());
-            let paths = vault
-                .paths()
-                .filter(|path| !usual.paths().any(|its| its == *path));
-            items.extend(paths.map(|(key, text)| (format!("{ENROLL}vault.{key}"), text.into())));
-            items.extend(
-                vault
-                    .authorities
-                    .iter()
-                    .map(|pem| (format!("{ENROLL}caFile"), digest(pem))),
+        let given = &mut self.outline.given;
+        given.extend(agent_options(&spec.options));
+        given.extend(provider(spec, known));
+        if let Some(Pair { leaf, chain, .. }) = &spec.pair {
+            given.extend([certificate_item(leaf, chain)]);
+            self.outline.certificate_life = Some((leaf.not_before, leaf.not_after));
+        }
+        for FileSpec { path, data, append } in &spec.files {
+            let item = Item::File(path.as_str().into());
+            self.hash_secret(&item, data.content.expose());
+            let append = if *append { ", appended" } else { "" };
+            let Owner { user, group } = data.owner;
+            self.outline.given.insert(
+                item,
+                format!("mode {:04o}, owner {user}:{group}{append}", data.mode),
             );
-            items.push((format!("{ENROLL}url"), vault.url.clone()));
         }
-        let role = role.chain(node_name.map(|name| ("nodeName", name)));
-        items.extend(role.map(|(field, text)| (format!("{ROLE}{field}"), text.into())));
-        for file in &spec.files {
-            let (name, data) = (format!("{FILES}{}", file.path.as_str()), &file.data);
-            self.seal(&name, data.content.expose());
-            let append = if file.append { ", appended" } else { "" };
-            items.push((
-                name,
-                format!(
-                    "mode {:04o}, owner {}:{}{append}",
-                    data.mode, data.owner.user, data.owner.group
-                ),
-            ));
-        }
-        self.outline.given.extend(items);
     }
 }
 
+fn agent_options(options: &Options) -> impl Iterator<Item = (Item, String)> {
+    let timeout = SignedDuration::try_from(options.update_timeout).unwrap_or_default();
+    let always = [
+        ("pod_identity", options.pod_identity.to_string()),
+        ("restart_control", options.restart_control.to_string()),
+        ("report", options.report.to_string()),
+        ("updates", options.updates.to_string()),
+        ("update_timeout", format!("{timeout:#}")),
+    ];
+    let metrics_file = options
+        .metrics_file
+        .as_ref()
+        .map(|path| ("metrics_file", path.as_str().into()));
+    always
+        .into_iter()
+        .chain(metrics_file)
+        .map(|(key, value)| (Item::AgentOption(key.into()), value))
+}
+
+fn provider(spec: &Spec, known: &Settings) -> Vec<(Item, String)> {
+    if spec.provider == Provider::Ssm {
+        return vec![(Item::Provider, "ssm".into())];
+    }
+    let mut items = vec![(Item::Provider, "iamRolesAnywhere".into())];
+    let of_role = |key: &str, text: &str| (Item::Role(key.into()), text.to_owned());
+    let node_name = spec.role.as_ref().map(|role| &*role.node_name);
+    items.extend(
+        node_name
+            .or(known.text(NODE_NAME))
+            .map(|name| of_role("nodeName", name)),
+    );
+    let Some(role) = &spec.role else {
+        return items;
+    };
+    items.push(of_role("trustAnchorArn", &role.trust_anchor_arn));
+    items.push(of_role("profileArn", &role.profile_arn));
+    items.push(of_role("roleArn", &role.role_arn));
+    if let Some(Enroll { vault, .. }) = &spec.options.enroll {
+        items.extend(vault_items(vault));
+    } else {
+        items.push(of_role("certificatePath", role.paths.certificate.as_str()));
+        items.push(of_role("privateKeyPath", role.paths.key.as_str()));
+    }
+    items
+}
+
+/// The usual paths are left out.
+pub fn vault_items(vault: &Vault) -> Vec<(Item, String)> {
+    let usual = Vault::at(String::new());
+    let unusual = vault
+        .paths()
+        .filter(|path| !usual.paths().any(|usual| usual == *path));
+    let mut items =
+        Vec::from_iter(unusual.map(|(key, text)| (format!("vault.{key}"), text.into())));
+    items.extend(
+        vault
+            .authorities
+            .iter()
+            .map(|pem| ("caFile".into(), digest(pem))),
+    );
+    items.push(("url".into(), vault.url.clone()));
+    items
+        .into_iter()
+        .map(|(key, text)| (Item::Enroll(key), text))
+        .collect()
+}
+
 /// From the `net.toml` that the first boot stored.
-fn interfaces(known: &Settings) -> Option<Vec<(String, String)>> {
+fn interfaces(known: &Settings) -> Option<Vec<(Item, String)>> {
     let words = comparable(known.get(&format!("{STORE_COMMAND}.commands"))?);
     let file = text::from_strict_base64(words.last()?.strip_prefix("base64:")?)?;
     let tables = toml::parse(&text::decode(&file)?, "").ok()?.to_json();
@@ -260,7 +273,7 @@ fn interfaces(known: &Settings) -> Option<Vec<(String, String)>> {
         };
         let shown = addresses.map_or(dhcp.into(), |all| all.join(", "));
         (
-            format!("{INTERFACES}{name}"),
+            Item::Interface(name.clone()),
             shown + &digest(table.to_string()),
         )
     };

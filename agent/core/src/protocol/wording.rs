@@ -1,14 +1,15 @@
 //! A change in the fleet file's own words.
 
-use super::difference::{Difference, Way, costs_a_ca};
 use super::keys;
-use super::outline::{
-    CERTIFICATE, DIGEST, FILES, IMAGE, INTERFACES, INVALID, PROVIDER, VARIANT, entry_of, taints_in,
-};
+use super::outline::{DIGEST, taints_in};
 use crate::bottlerocket::settings::{
-    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CLUSTER_NAME, LABELS, NAME_SERVERS, NO_PROXY,
-    NODE_IP, PROXY, REGION, SEARCH_LIST, TAINTS, segments,
+    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CLUSTER_NAME, NAME_SERVERS, NO_PROXY, NODE_IP,
+    PROXY, REGION, SEARCH_LIST, segments,
 };
+use crate::protocol::item::Hazard;
+use crate::protocol::item::Item;
+use crate::protocol::item::Risk;
+use crate::protocol::outline::TRUSTED;
 use crate::text::redacted;
 use crate::userdata::kubelet::option_of;
 
@@ -49,125 +50,98 @@ pub fn taint(taint: &str, is_added: bool) -> String {
     }
 }
 
-/// Whether the item is one of Bottlerocket's settings, under its own key.
-pub fn is_setting(item: &str) -> bool {
-    ![CERTIFICATE, IMAGE, INVALID, PROVIDER, VARIANT].contains(&item)
-        && ![FILES, INTERFACES, "agent.", "hybrid."]
-            .iter()
-            .any(|start| item.starts_with(start))
-}
-
-fn name(item: &str) -> String {
-    if let Some((_, name)) = NAMES.iter().find(|(key, _)| *key == item) {
-        (*name).into()
-    } else if let Some(path) = item.strip_prefix(FILES) {
-        format!("write_files {}", redacted(path))
-    } else if let Some(bundle) = item
-        .strip_prefix("pki.")
-        .filter(|name| name.starts_with("ca-"))
-    {
-        format!("caBundleFiles {bundle}")
-    } else if let Some(option) = option_of(item) {
-        let members = segments(item).into_iter().skip(2);
-        format!(
-            "kubelet {option}{}",
-            String::from_iter(members.flat_map(|name| [".", name]))
-        )
-    } else if is_setting(item) {
-        format!("settings.{item}")
-    } else {
-        item.trim_start_matches(INTERFACES).into()
-    }
-}
-
-fn values(
-    &Difference {
-        item,
-        old,
-        new,
-        is_secret,
-        ..
-    }: &Difference,
-) -> String {
-    let shown = |value: &str| match value.split(DIGEST).next().unwrap_or_default() {
-        "" if is_secret || value.contains(DIGEST) => "(not shown)".to_owned(),
-        "" => "\"\"".into(),
-        text => text.into(),
-    };
-    match (old.map(shown), new.map(shown)) {
-        _ if item == INVALID => "invalid on the node -> the file's".into(),
-        (None, Some(new)) => format!("+ {new}"),
-        (_, None) => "removed".into(),
-        (Some(old), Some(new)) if old != new => {
-            format!("{old} -> {}", new.trim_start_matches("expires "))
+fn name(item: &Item) -> String {
+    match item {
+        Item::File(path) => format!("write_files {}", redacted(path)),
+        Item::CaBundle(name) if name.starts_with("ca-") => format!("caBundleFiles {name}"),
+        Item::CaBundle(_) => format!("settings.{item}"),
+        Item::Interface(name) => name.clone(),
+        Item::Setting(key) => {
+            match (NAMES.iter().find(|(named, _)| named == key), option_of(key)) {
+                (Some((_, name)), _) => (*name).into(),
+                (None, Some(option)) => [&[&*format!("kubelet {option}")], &segments(key)[2..]]
+                    .concat()
+                    .join("."),
+                (None, None) => format!("settings.{key}"),
+            }
         }
-        (_, Some(new)) if item == CERTIFICATE => format!("a new one that {new}"),
-        _ if item.starts_with(FILES) => "new content".into(),
-        _ if item.starts_with(INTERFACES) => "new routes or options".into(),
-        _ => "a new value (not shown)".into(),
+        _ => item.to_string(),
     }
 }
 
-fn notes(difference: &Difference, way: Way) -> Vec<String> {
-    let &Difference {
-        item,
-        old,
-        new,
-        is_first,
-        ..
-    } = difference;
-    if way == Way::NewMachine {
-        return vec!["needs a new VM".into()];
-    }
-    let is_stored = is_setting(item) && (new.is_some() || item.starts_with("pki."));
-    let restarts = keys::effects(item).0.filter(|_| is_stored);
-    let notes = [
-        (
-            new.is_none() && item.starts_with(FILES),
-            "the file stays on the host",
-        ),
-        (
-            keys::can_stop_pulls(item) || costs_a_ca(item, old, new),
-            "no roll-back if it stops pulls",
-        ),
-        (
-            keys::waits_for_reboot(item),
-            "untried until a reboot, and then no roll-back",
-        ),
-        (
-            is_first && is_stored && !item.starts_with("pki."),
-            "cannot be unset later",
-        ),
-    ];
-    let notes = notes
-        .into_iter()
-        .filter(|(applies, _)| *applies)
-        .map(|(_, note)| note.into());
-    restarts
-        .map(|what| format!("restarts {what}"))
-        .into_iter()
-        .chain(notes)
-        .collect()
+/// An item before and after. The same value twice means that its secret part differs.
+pub struct Difference<'a> {
+    pub item: &'a Item,
+    pub old: Option<&'a str>,
+    pub new: Option<&'a str>,
+    /// Neither the fleet file nor user-data had it.
+    pub is_first: bool,
+    pub is_secret: bool,
 }
 
-pub fn lines(difference: &Difference, way: Way) -> Vec<String> {
-    let &Difference { item, old, new, .. } = difference;
-    if let Some(key) = entry_of(LABELS, item) {
-        return vec![label(key, old, new)];
+impl Difference<'_> {
+    pub fn hazard(&self) -> Option<Hazard> {
+        self.item
+            .hazard(self.old.is_none() && self.new.is_some_and(|new| new.starts_with(TRUSTED)))
     }
-    if entry_of(TAINTS, item).is_some() {
-        let [old, new] =
-            [old, new].map(|values| values.map(|its| taints_in(item, its)).unwrap_or_default());
-        let mut lines = Vec::from_iter(
-            old.symmetric_difference(&new)
-                .map(|its| taint(its, new.contains(its))),
-        );
-        lines.sort();
-        return lines;
+
+    pub fn lines(&self, risk: Risk) -> Vec<String> {
+        match (self.item, self.notes(risk).join("; ")) {
+            (Item::Label(key), _) => vec![label(key, self.old, self.new)],
+            (Item::Taint(_), _) => {
+                let taints = |values: Option<&str>| {
+                    values
+                        .map(|values| taints_in(self.item, values))
+                        .unwrap_or_default()
+                };
+                let (old, new) = (taints(self.old), taints(self.new));
+                let added = new.difference(&old).map(|added| taint(added, true));
+                added
+                    .chain(old.difference(&new).map(|gone| taint(gone, false)))
+                    .collect()
+            }
+            (item, notes) if notes.is_empty() => vec![format!("{}: {}", name(item), self.values())],
+            (item, notes) => vec![format!("{}: {} ({notes})", name(item), self.values())],
+        }
     }
-    let line = format!("{}: {}", name(item), values(difference));
-    match notes(difference, way).join("; ") {
-        notes if notes.is_empty() => vec![line],
-        notes => vec![format!("{line} ({notes})")],
+
+    fn values(&self) -> String {
+        let shown = |value: &str| match value.split(DIGEST).next().unwrap_or_default() {
+            "" if self.is_secret || value.contains(DIGEST) => "(not shown)".to_owned(),
+            "" => "\"\"".into(),
+            text => text.into(),
+        };
+        match (self.item, self.old.map(shown), self.new.map(shown)) {
+            (Item::InvalidUserData, ..) => "invalid on the node -> the file's".into(),
+            (_, None, Some(new)) => format!("+ {new}"),
+            (_, _, None) => "removed".into(),
+            (_, Some(old), Some(new)) if old != new => {
+                format!("{old} -> {}", new.trim_start_matches("expires "))
+            }
+            (Item::Certificate, _, Some(new)) => format!("a new one that {new}"),
+            (Item::File(_), ..) => "new content".into(),
+            (Item::Interface(_), ..) => "new routes or options".into(),
+            _ => "a new value (not shown)".into(),
+        }
+    }
+
+    fn notes(&self, risk: Risk) -> Vec<String> {
+        if risk == Risk::NewMachine {
+            return vec!["needs a new VM".into()];
+        }
+        let is_set = matches!(self.item, Item::Setting(_)) && self.new.is_some();
+        let (restarts, _) = keys::effects(&self.item.to_string());
+        let restarts = restarts.filter(|_| is_set || matches!(self.item, Item::CaBundle(_)));
+        let mut notes = Vec::from_iter(restarts.map(|what| format!("restarts {what}")));
+        notes.extend(match (self.hazard(), self.item, self.new) {
+            (Some(Hazard::StopsPulls), ..) => Some("no roll-back if it stops pulls".into()),
+            (Some(Hazard::WaitsForReboot), ..) => {
+                Some("untried until a reboot, and then no roll-back".into())
+            }
+            (None, Item::File(_), None) => Some("the file stays on the host".into()),
+            _ => None,
+        });
+        notes.extend((self.is_first && is_set).then(|| "cannot be unset later".into()));
+        notes
     }
 }

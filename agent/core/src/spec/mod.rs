@@ -32,11 +32,7 @@ pub struct Spec {
 impl Spec {
     /// The host's settings, as they will be once the NodeConfig's are in place.
     pub fn over(&self, live: &Settings) -> Settings {
-        let mut merged = live.clone();
-        if let Some(settings) = &self.settings {
-            merged.overlay(settings);
-        }
-        merged
+        live.with(self.settings.as_ref().unwrap_or(&Settings::default()))
     }
 }
 

@@ -23,7 +23,7 @@ const MAX_BYTES: usize = 64 << 10;
 /// The text from the command on, if only harmless lines come before it.
 pub fn find(text: &str) -> Option<&str> {
     let harmless = statements(text).take_while(Statement::is_harmless);
-    let rest = text[harmless.map(|its| its.text.len()).sum()..].trim_start();
+    let rest = text[harmless.map(|statement| statement.text.len()).sum()..].trim_start();
     let rest = rest.strip_prefix("exec ").unwrap_or(rest);
     let program = rest.split_whitespace().next()?.rsplit('/').next()?;
     [SSM, ROLES_ANYWHERE].contains(&program).then_some(rest)
@@ -31,7 +31,7 @@ pub fn find(text: &str) -> Option<&str> {
 
 /// An earlier release took any line that starts with `set -`, so this is no error.
 pub fn warn_of_unrun(script: &str, origin: &str, findings: &mut Findings) {
-    if statements(script).any(|its| its.is_harmless() && its.has_operator) {
+    if statements(script).any(|statement| statement.is_harmless() && statement.has_operator) {
         let cause = "more follows `set` on its line, and the agent runs none of that";
         findings.warn(Code::NoEffect.at(origin, cause, "remove it"));
     }
@@ -77,9 +77,13 @@ fn parse(command: &str, origin: &str) -> Result<(String, Element), Finding> {
             "give one command, with each value written out and in quotes: no shell runs it";
         Code::BadCommand.at(origin, cause, remedy)
     };
-    let others =
-        statements(command).filter(|its| !its.is_harmless() && its.text.trim() != "exit 0");
-    let lines = Vec::from_iter(others.flat_map(|its| its.text.lines()).map(str::trim_end));
+    let others = statements(command)
+        .filter(|statement| !statement.is_harmless() && statement.text.trim() != "exit 0");
+    let lines = Vec::from_iter(
+        others
+            .flat_map(|statement| statement.text.lines())
+            .map(str::trim_end),
+    );
     let words = shlex::split(&lines.join("\n")).ok_or_else(|| refuse("a quote is not closed"))?;
     let mut words = words.into_iter().filter(|word| !word.is_empty()).peekable();
     let program = words.next().unwrap_or_default();

@@ -48,8 +48,8 @@ pub fn read(given: &Element, findings: &mut Findings) -> Option<Enroll> {
             )
         };
         vault.namespace = path("namespace");
-        vault.auth_mount = path("authMount").map_or(vault.auth_mount, |its| {
-            its.trim_start_matches("auth/").into()
+        vault.auth_mount = path("authMount").map_or(vault.auth_mount, |mount| {
+            mount.trim_start_matches("auth/").into()
         });
         vault.role = path("role").unwrap_or(vault.role);
         vault.sign_path = path("signPath").unwrap_or(vault.sign_path);

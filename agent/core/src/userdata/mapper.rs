@@ -2,7 +2,7 @@
 
 use super::Context;
 use super::draft::Draft;
-use crate::bottlerocket::model::Reader;
+use crate::bottlerocket::model::{self, Reader};
 use crate::bottlerocket::settings::Settings;
 use crate::document::tree::Element;
 use crate::finding::{Code, Findings};
@@ -17,6 +17,11 @@ pub struct Mapper<'a> {
 
 impl Mapper<'_> {
     pub fn set(&mut self, key: &str, element: &Element) {
+        self.draft
+            .spec
+            .options
+            .secret_settings
+            .extend(model::from_variables(key, element));
         let mut found = Findings::default();
         self.mapped
             .set(key, self.model.read(key, element, &mut found));

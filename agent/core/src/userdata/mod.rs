@@ -17,7 +17,7 @@ mod write_files;
 
 pub use adopt::{Adopted, Sources};
 pub use enroll::read as read_enroll;
-pub use node_config::{API_VERSION, DEFAULT_PAIR_PATHS};
+pub use node_config::{API_VERSION, DEFAULT_PAIR_PATHS, respell_keys};
 
 use crate::bottlerocket::host::{HostView, Version};
 use crate::bottlerocket::settings::Settings;

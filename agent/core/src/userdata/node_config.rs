@@ -13,6 +13,7 @@ use crate::spec::activation::{Activation, control_user_data};
 use crate::spec::{PairPaths, Provider, Role};
 use crate::{cluster, names};
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 pub const API_VERSION: &str = "node.eks.aws/v1alpha1";
 pub const DEFAULT_PAIR_PATHS: [(&str, &str); 2] = [
@@ -101,22 +102,45 @@ pub fn gather(document: &Element, draft: &mut Draft) {
     }
 }
 
+fn all_fields() -> impl Iterator<Item = &'static str> {
+    FIELDS.into_iter().chain(UNSUPPORTED.map(|(name, _)| name))
+}
+
+fn names_under(prefix: &str) -> Vec<&'static str> {
+    let names = all_fields().filter_map(|name| name.strip_prefix(prefix)?.split('.').next());
+    BTreeSet::from_iter(names).into_iter().collect()
+}
+
+/// Gives each key of a NodeConfig's table its usual case, which nodeadm does not insist on.
+pub fn respell_keys(prefix: &str, table: &mut Element) {
+    let (names, Value::Map(entries)) = (names_under(prefix), &mut table.value) else {
+        return;
+    };
+    if names.is_empty() {
+        return;
+    }
+    // Two spellings of one key merge.
+    for (key, mut element) in std::mem::take(entries) {
+        let key = names
+            .iter()
+            .find(|name| name.eq_ignore_ascii_case(&key))
+            .map_or(&*key, |name| name);
+        respell_keys(&format!("{prefix}{key}."), &mut element);
+        table.merge(&table.map([(key, element)]));
+    }
+}
+
 impl Fields {
     /// As in nodeadm, the case of a key does not matter.
     fn merge(&mut self, prefix: &str, table: &Element, findings: &mut Findings) {
-        let all = || FIELDS.into_iter().chain(UNSUPPORTED.map(|(name, _)| name));
-        let mut names: Vec<&str> = all()
-            .filter_map(|name| name.strip_prefix(prefix)?.split('.').next())
-            .collect();
-        names.sort();
-        names.dedup();
+        let names = names_under(prefix);
         for (key, element) in table.entries(findings) {
             let Some(name) = names.iter().find(|name| name.eq_ignore_ascii_case(key)) else {
                 findings.error(element.unknown_key(key, &names));
                 continue;
             };
             let dotted = format!("{prefix}{name}");
-            match all().find(|field| *field == dotted) {
+            match all_fields().find(|field| *field == dotted) {
                 Some(field) => self.merge_field(field, element, findings),
                 None => self.merge(&format!("{dotted}."), element, findings),
             }

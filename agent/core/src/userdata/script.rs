@@ -20,7 +20,7 @@ impl<'a> Statement<'a> {
             let harmless = || {
                 HARMLESS_OPERATORS
                     .iter()
-                    .find(|its| rest.starts_with(**its))
+                    .find(|operator| rest.starts_with(**operator))
             };
             match (quote, character) {
                 _ if at < skip_to => {}
@@ -36,7 +36,9 @@ impl<'a> Statement<'a> {
                     };
                     skip_to = at + blanks + 2;
                 }
-                _ if harmless().is_some() => skip_to = at + harmless().map_or(0, |its| its.len()),
+                _ if harmless().is_some() => {
+                    skip_to = at + harmless().map_or(0, |operator| operator.len())
+                }
                 _ if character == '`' || rest.starts_with("$(") => has_operator = true,
                 (Some(_), _) => {}
                 (None, '\'' | '"') => quote = Some(character),

@@ -1,13 +1,17 @@
 //! The change of one node, from its offer to its record.
 
 use super::offer;
-use crate::cluster::{Gone, Node};
-use crate::output::{self, inert};
-use crate::plan::Work;
+use crate::cluster::nodes::{self, Gone};
+use crate::cluster::records;
+use crate::output;
 use anyhow::{Context, bail};
+use hybrid_core::protocol::item::Item;
 use hybrid_core::protocol::offer::Terms;
 use hybrid_core::protocol::report::{Outcome, UpdateReport};
+use hybrid_core::text::strip_controls;
+use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::file::Wanted;
+use hybrid_fleet::plan::entry::Work;
 use jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
@@ -74,7 +78,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn say(&self, what: impl std::fmt::Display) {
-        output::note(format_args!("{}: {what}", self.wanted.name));
+        output::note(format_args!("{}: {what}", self.wanted.member.name));
     }
 
     pub async fn begin(
@@ -83,9 +87,9 @@ impl<'a> Job<'a> {
         allows_unguarded: bool,
         is_canary: bool,
     ) -> anyhow::Result<()> {
-        let node = self.work.node.read_again(client).await?;
+        let node = nodes::read_again(client, &self.work.node).await?;
         // The trial changes what the node reports, and an `apply` that follows this one must still know what to take off.
-        self.work.marks.before.write(client, &node).await?;
+        records::write(client, &node, &self.work.labels_and_taints.before).await?;
         let Some((reported, changes)) = &self.work.offer else {
             return Ok(());
         };
@@ -109,7 +113,7 @@ impl<'a> Job<'a> {
 
     /// The result and its reason, once there is one.
     pub async fn poll(&mut self, client: &Client) -> anyhow::Result<Option<(Ending, String)>> {
-        let node = match self.work.node.read_again(client).await {
+        let node = match nodes::read_again(client, &self.work.node).await {
             Ok(node) => node,
             Err(error) if error.is::<Gone>() || self.is_overdue() => return Err(error),
             Err(_) => return Ok(None),
@@ -123,7 +127,7 @@ impl<'a> Job<'a> {
             (
                 is_ours(&update),
                 update.result,
-                inert(&update.reason),
+                strip_controls(&update.reason),
                 update,
             )
         }) {
@@ -181,35 +185,35 @@ impl<'a> Job<'a> {
         mut node: Node,
         verdict: Option<String>,
     ) -> anyhow::Result<(Ending, String)> {
-        let (marks, mut record) = (&self.work.marks, self.work.marks.after());
+        let (labels_and_taints, mut record) = (
+            &self.work.labels_and_taints,
+            self.work.labels_and_taints.after(),
+        );
         if let Some(reported) = node.outline().filter(|_| verdict.is_some()) {
-            let both = |(item, ours): (&String, &String)| {
+            let both = |(item, ours): (&Item, &String)| {
                 Some((
                     item.clone(),
-                    [ours.clone(), reported.seals().get(item)?.clone()],
+                    [ours.clone(), reported.secret_hashes.get(item)?.clone()],
                 ))
             };
-            record.seals = self
+            record.secret_hashes = self
                 .wanted
                 .outline
-                .seals()
+                .secret_hashes
                 .iter()
                 .filter_map(both)
                 .collect();
         }
         let mut tries = 0;
-        while let Some(patch) = marks.patch(&node) {
+        while let Some(patch) = labels_and_taints.patch(&node) {
             tries += 1;
-            match node
-                .patch(client, patch, "set the Node's labels and taints")
-                .await
-            {
+            match nodes::patch(client, &node, patch, "set the Node's labels and taints").await {
                 Ok(_) => break,
                 Err(error) if tries == TRIES_TO_PATCH => return Err(error),
-                Err(_) => node = node.read_again(client).await?,
+                Err(_) => node = nodes::read_again(client, &node).await?,
             }
         }
-        record.write(client, &node).await?;
+        records::write(client, &node, &record).await?;
         let was_tried = self.has_begun();
         Ok(match verdict {
             _ if !was_tried && tries > 0 => {

@@ -2,16 +2,20 @@
 
 mod job;
 mod offer;
-mod queue;
 mod roll_out;
 
-use crate::cluster::Node;
 use crate::cluster::lock::Lock;
+use crate::cluster::nodes;
 use crate::interrupts::Interrupts;
 use crate::output;
-use crate::output::counted;
-use crate::plan::{self, Entry, File, Older, Subject};
+use crate::plan::{self, Subject};
 use anyhow::{anyhow, bail, ensure};
+use hybrid_core::text::counted;
+use hybrid_fleet::cluster::node::Node;
+use hybrid_fleet::plan::File;
+use hybrid_fleet::plan::entry::Work;
+use hybrid_fleet::plan::entry::{Entry, Older};
+use hybrid_fleet::plan::text::show;
 use job::Ending;
 use kube::Client;
 use roll_out::RollOut;
@@ -44,7 +48,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         arguments.yes || subject.fleet.as_os_str() != "-",
         "the fleet file takes standard input, where the answer would be read; give --yes"
     );
-    let file = File::read(subject)?;
+    let file = subject.read()?;
     crate::block_on(async {
         let (client, nodes) = subject.cluster.open(&file.members).await?;
         let agreed = match arguments.yes {
@@ -68,7 +72,7 @@ async fn allowed_plan<'a>(
     client: &Client,
     nodes: &[Node],
 ) -> anyhow::Result<Vec<Entry<'a>>> {
-    let mut entries = file.plan(client, nodes).await?;
+    let mut entries = plan::entries(file, client, nodes).await?;
     for entry in &mut entries {
         entry.withhold_unless(&arguments.allow_older);
     }
@@ -77,7 +81,7 @@ async fn allowed_plan<'a>(
 
 /// Shows the plan, and fails if it may not be carried out.
 fn present(arguments: &Arguments, entries: &[Entry]) -> anyhow::Result<()> {
-    for line in plan::show(entries) {
+    for line in show(entries) {
         if arguments.subject.json {
             output::note(line)
         } else {
@@ -86,7 +90,7 @@ fn present(arguments: &Arguments, entries: &[Entry]) -> anyhow::Result<()> {
     }
     let unguarded = entries
         .iter()
-        .filter(|entry| entry.work.as_ref().is_some_and(plan::Work::is_unguarded))
+        .filter(|entry| entry.work.as_ref().is_some_and(Work::is_unguarded))
         .count();
     if unguarded > 0 && !arguments.allow_unguarded {
         bail!(
@@ -98,7 +102,7 @@ fn present(arguments: &Arguments, entries: &[Entry]) -> anyhow::Result<()> {
 }
 
 /// What the operator agrees to.
-fn substance(entries: &[Entry]) -> serde_json::Value {
+fn plan_summary(entries: &[Entry]) -> serde_json::Value {
     entries
         .iter()
         .map(|entry| {
@@ -120,7 +124,7 @@ fn ask(arguments: &Arguments, entries: &[Entry]) -> anyhow::Result<serde_json::V
     {
         output::confirm("Apply this plan?", "changed")?;
     }
-    Ok(substance(entries))
+    Ok(plan_summary(entries))
 }
 
 async fn apply(
@@ -131,12 +135,12 @@ async fn apply(
     agreed: Option<serde_json::Value>,
 ) -> anyhow::Result<ExitCode> {
     // Read under the lock, so that no other `apply` has made it stale.
-    let nodes = Node::list(client).await?;
+    let nodes = nodes::list(client).await?;
     let entries = allowed_plan(arguments, file, client, &nodes).await?;
     match agreed {
         None => present(arguments, &entries)?,
         Some(agreed) => ensure!(
-            agreed == substance(&entries),
+            agreed == plan_summary(&entries),
             "nothing was changed, since the fleet is no longer as the plan showed it; run this again"
         ),
     }

@@ -1,12 +1,13 @@
 //! An update in the cluster: a Secret that only one node may read, and its hash on that node's Node.
 
-use crate::cluster::Node;
+use crate::cluster::nodes;
 use crate::cluster::objects::{Kind, ROLE, ROLE_BINDING, SECRET};
 use anyhow::ensure;
 use hybrid_core::protocol::offer::{UPDATE_KEY, offer_name};
 use hybrid_core::protocol::report::OFFER_ANNOTATION;
 use hybrid_core::secret::fingerprint;
 use hybrid_core::text::to_base64;
+use hybrid_fleet::cluster::node::Node;
 use kube::Client;
 use serde_json::json;
 
@@ -45,9 +46,14 @@ pub async fn make(client: &Client, node: &Node, update: &[u8]) -> anyhow::Result
 
 async fn annotate(client: &Client, node: &Node, hash: Option<&str>) -> anyhow::Result<()> {
     let patch = json!({"metadata": {"annotations": {OFFER_ANNOTATION: hash}}});
-    node.patch(client, patch, &format!("annotate the Node {}", node.name()))
-        .await
-        .map(drop)
+    nodes::patch(
+        client,
+        node,
+        patch,
+        &format!("annotate the Node {}", node.name()),
+    )
+    .await
+    .map(drop)
 }
 
 /// A trial that has begun goes on without it.

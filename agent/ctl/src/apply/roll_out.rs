@@ -1,13 +1,14 @@
 //! Takes each node through its job, in the queue's order.
 
 use super::job::{Ending, Job};
-use super::queue::{Candidate, Queue};
 use super::{Arguments, offer};
-use crate::cluster::Node;
 use crate::cluster::lock::Lock;
+use crate::cluster::nodes;
 use crate::output;
-use crate::plan::{Action, Entry};
+use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::file::PIN_LABEL;
+use hybrid_fleet::plan::entry::{Action, Entry};
+use hybrid_fleet::rollout::queue::{Candidate, Queue};
 use kube::Client;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -47,7 +48,7 @@ impl<'a> RollOut<'a> {
             let work = entry.work.as_ref()?;
             Some(Candidate {
                 id,
-                pool: &entry.wanted?.pool,
+                pool: &entry.wanted?.member.pool,
                 is_healthy: work.is_healthy,
                 is_busy: work.is_busy,
                 has_changes: has_changes(entry),
@@ -82,8 +83,9 @@ impl<'a> RollOut<'a> {
             .filter_map(|entry| Some((entry, entry.pin.as_ref()?)))
         {
             lock.is_held(client).await?;
-            node.patch(
+            nodes::patch(
                 client,
+                node,
                 json!({"metadata": {"labels": {PIN_LABEL: entry.name}}}),
                 "pin the Node's name",
             )

@@ -1,9 +1,11 @@
 //! The cordon and the taints of a drain. Each is marked as ours, so that a run which holds the lock
 //! can lift those of one that was killed, and nobody else's.
 
-use super::{Node, is_lasting};
+use super::{is_lasting, nodes};
+use crate::cluster::nodes::Gone;
 use crate::output;
 use hybrid_core::protocol::report::OFFER_ANNOTATION;
+use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::drain::Taint;
 use kube::Client;
 use serde_json::{Value, json};
@@ -50,10 +52,10 @@ async fn amend(
 ) -> anyhow::Result<Node> {
     let what = format!("{verb} {}", node.name());
     let once = async || {
-        let node = node.read_again(client).await?;
+        let node = nodes::read_again(client, node).await?;
         if let Some(mut patch) = patch_for(&node) {
             patch["metadata"]["resourceVersion"] = node.version().into();
-            node.patch(client, patch, &what).await?;
+            nodes::patch(client, &node, patch, &what).await?;
         }
         Ok(node)
     };
@@ -113,7 +115,7 @@ pub async fn lift<'a>(client: &Client, nodes: impl IntoIterator<Item = &'a Node>
                 "{} stays cordoned, since someone else cordoned it.",
                 node.name()
             )),
-            Err(error) if !error.is::<super::Gone>() => output::note(format_args!(
+            Err(error) if !error.is::<Gone>() => output::note(format_args!(
                 "{} may stay cordoned until the next run: {error}",
                 node.name()
             )),

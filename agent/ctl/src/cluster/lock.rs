@@ -2,8 +2,9 @@
 //! renewed, so no two clocks are compared.
 
 use super::objects::LEASE;
-use crate::output::{self, inert};
+use crate::output;
 use anyhow::{Context, bail};
+use hybrid_core::text::strip_controls;
 use jiff::Timestamp;
 use kube::Client;
 use kube::api::PostParams;
@@ -60,8 +61,9 @@ impl Lock {
                     LEASE.create(client, &ours).await?
                 }
                 Some(theirs) => {
-                    let [holder, since] = ["holderIdentity", "acquireTime"]
-                        .map(|key| inert(theirs["spec"][key].as_str().unwrap_or_default()));
+                    let [holder, since] = ["holderIdentity", "acquireTime"].map(|key| {
+                        strip_controls(theirs["spec"][key].as_str().unwrap_or_default())
+                    });
                     let version = &theirs["metadata"]["resourceVersion"];
                     ours["metadata"]["resourceVersion"] = version.clone();
                     let (first, at) = first_seen.get_or_insert_with(|| {

@@ -2,19 +2,18 @@
 
 pub mod cordon;
 pub mod lock;
-pub mod names;
-mod node;
+pub mod nodes;
 pub mod objects;
 pub mod pages;
-mod record;
+pub mod records;
 pub mod rights;
 mod sameness;
 
-pub use node::{Gone, Node};
-pub use record::Record;
-
+use crate::cluster::nodes::Gone;
 use crate::output;
 use anyhow::{Context, anyhow};
+use hybrid_core::text::strip_controls;
+use hybrid_fleet::cluster::{names, node::Node};
 use hybrid_fleet::file::Member;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
@@ -75,7 +74,7 @@ impl Choice {
         let clusters = sameness::clusters_of(members);
         sameness::check_server(&config, &clusters)?;
         let client = Client::try_from(config).map_err(failed("log in to the cluster"))?;
-        let nodes = Node::list(&client).await?;
+        let nodes = nodes::list(&client).await?;
         sameness::check_nodes(&nodes, &clusters)?;
         Ok((client, nodes))
     }
@@ -89,7 +88,7 @@ impl Choice {
             return Ok(None);
         }
         let list = async {
-            Node::list(
+            nodes::list(
                 &Client::try_from(self.config().await?).map_err(failed("log in to the cluster"))?,
             )
             .await
@@ -162,7 +161,7 @@ pub fn failed(what: &str) -> impl Fn(kube::Error) -> anyhow::Error {
             _ => (causes(&error).last().unwrap_or(&error).to_string(), login),
         };
         anyhow::Error::new(Failure {
-            text: format!("cannot {what}: {}; {remedy}", output::inert(&cause)),
+            text: format!("cannot {what}: {}; {remedy}", strip_controls(&cause)),
             status: match error {
                 kube::Error::Api(status) => Some(status.code),
                 _ => None,

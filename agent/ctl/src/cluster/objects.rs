@@ -1,7 +1,8 @@
 //! The objects that `hybridctl` keeps in its own namespace.
 
-use super::{Node, failed};
+use super::failed;
 use hybrid_core::protocol::offer::NAMESPACE;
+use hybrid_fleet::cluster::node::Node;
 use kube::Client;
 use kube::api::{DeleteParams, GetParams, ListParams, PostParams};
 use kube::core::Request;
@@ -47,7 +48,7 @@ impl Kind {
         ))
     }
 
-    fn deed(self, verb: &str) -> String {
+    fn describe_call(self, verb: &str) -> String {
         format!("{verb} a {} in {NAMESPACE}", self.name)
     }
 
@@ -78,7 +79,7 @@ impl Kind {
     ) -> anyhow::Result<Option<Value>> {
         match result {
             Err(kube::Error::Api(status)) if status.code == expected => Ok(None),
-            other => other.map(Some).map_err(failed(&self.deed(verb))),
+            other => other.map(Some).map_err(failed(&self.describe_call(verb))),
         }
     }
 
@@ -94,7 +95,13 @@ impl Kind {
 
     pub async fn list(self, client: &Client, purpose: &str) -> anyhow::Result<Vec<Value>> {
         let params = ListParams::default().labels(&format!("{PURPOSE_LABEL}={purpose}"));
-        super::pages::list(client, &self.requests(), params, &self.deed("look for")).await
+        super::pages::list(
+            client,
+            &self.requests(),
+            params,
+            &self.describe_call("look for"),
+        )
+        .await
     }
 
     /// `None` if there is one of that name already.

@@ -1,15 +1,15 @@
 //! Whether a kubeconfig's cluster is the fleet file's. Two clusters may well have the same node names.
 
-use super::Node;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::text;
+use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::file::{Cluster, Member};
 use kube::Config;
 use url::Url;
 
 pub fn clusters_of(members: &[Member]) -> Vec<&Cluster> {
     let mut clusters = Vec::new();
-    for member in members.iter().filter(|its| its.is_selected) {
+    for member in members.iter().filter(|member| member.is_selected) {
         if !clusters.contains(&&member.cluster) {
             clusters.push(&member.cluster);
         }

@@ -3,10 +3,12 @@
 mod removal;
 mod survey;
 
-use crate::cluster::{Node, cordon, is_lasting};
+use crate::cluster::{cordon, is_lasting};
 use crate::interrupts::Interrupts;
-use crate::output::{self, inert};
+use crate::output;
 use anyhow::{bail, ensure};
+use hybrid_core::text::strip_controls;
+use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::drain::{self, Drain, Obstacle, Pod, Removal, Step, Taint, Terms};
 use kube::Client;
 use std::collections::BTreeSet;
@@ -14,7 +16,7 @@ use std::time::{Duration, Instant};
 use survey::Survey;
 
 /// A node to drain.
-pub struct Target<'a> {
+pub struct DrainedNode<'a> {
     /// What messages call it.
     pub title: String,
     pub node: &'a Node,
@@ -30,10 +32,10 @@ pub struct Drainer<'a> {
 }
 
 /// A line for each obstacle, and one for each remedy.
-fn explained(target: &Target, obstacles: &[Obstacle]) -> String {
+fn explained(target: &DrainedNode, obstacles: &[Obstacle]) -> String {
     let mut lines = Vec::new();
     for obstacle in obstacles {
-        let cause = inert(&obstacle.to_string());
+        let cause = strip_controls(&obstacle.to_string());
         lines.push(format!("  {}: {cause}", target.title));
     }
     for remedy in BTreeSet::from_iter(obstacles.iter().map(Obstacle::remedy)) {
@@ -54,7 +56,7 @@ impl<'a> Drainer<'a> {
     }
 
     /// Cordons them all, or none if any is refused. Whatever follows, the caller must lift the cordons.
-    pub async fn begin(&mut self, targets: &[&Target<'_>]) -> anyhow::Result<()> {
+    pub async fn begin(&mut self, targets: &[&DrainedNode<'_>]) -> anyhow::Result<()> {
         self.survey.read_volumes(self.client).await?;
         let mut refusals = Vec::new();
         for target in targets {
@@ -69,7 +71,7 @@ impl<'a> Drainer<'a> {
         Ok(())
     }
 
-    async fn refusal(&mut self, target: &Target<'_>) -> anyhow::Result<Option<String>> {
+    async fn refusal(&mut self, target: &DrainedNode<'_>) -> anyhow::Result<Option<String>> {
         let started = Instant::now();
         loop {
             let look = self.survey.look(self.client, target.node);
@@ -82,7 +84,7 @@ impl<'a> Drainer<'a> {
         }
     }
 
-    pub async fn drain(&mut self, target: &Target<'_>) -> anyhow::Result<()> {
+    pub async fn drain(&mut self, target: &DrainedNode<'_>) -> anyhow::Result<()> {
         let (started, mut drain) = (Instant::now(), Drain::new(target.terms));
         let (client, mut has_volumes) = (self.client, false);
         loop {
@@ -113,7 +115,7 @@ impl<'a> Drainer<'a> {
 
     async fn act(
         &mut self,
-        target: &Target<'_>,
+        target: &DrainedNode<'_>,
         drain: &mut Drain,
         taints: &[Taint],
         pods: &[(Pod, Removal)],
@@ -136,7 +138,7 @@ impl<'a> Drainer<'a> {
 
     async fn wait(
         &mut self,
-        target: &Target<'_>,
+        target: &DrainedNode<'_>,
         obstacles: &[Obstacle],
         pause: Duration,
     ) -> anyhow::Result<()> {
@@ -148,7 +150,7 @@ impl<'a> Drainer<'a> {
 
     fn tell(&mut self, line: String) {
         if !self.told.contains(&line) {
-            output::note(inert(&line));
+            output::note(strip_controls(&line));
             self.told.insert(line);
         }
     }

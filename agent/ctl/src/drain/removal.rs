@@ -1,11 +1,12 @@
 //! Asks the cluster to remove one pod.
 
 use crate::cluster::failed;
+use crate::cluster::nodes;
 use crate::cluster::rights::{self, Rule};
-use crate::output::inert;
+use hybrid_core::text::strip_controls;
 use hybrid_fleet::drain::{Pod, Removal};
 use kube::Client;
-use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::api::PostParams;
 use kube::core::Request;
 use serde_json::json;
 
@@ -22,10 +23,7 @@ pub async fn remove(
 ) -> anyhow::Result<Result<(), String>> {
     let pods = Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace));
     // A StatefulSet's next pod has the same name, on another node.
-    let mut options = DeleteParams::default().preconditions(Preconditions {
-        uid: Some(pod.uid.clone()),
-        resource_version: None,
-    });
+    let mut options = nodes::only_with_uid(&pod.uid);
     options.grace_period_seconds = (removal == Removal::Force).then_some(0);
     let request = if removal == Removal::Evict {
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options});
@@ -47,7 +45,7 @@ pub async fn remove(
             let why = causes
                 .next()
                 .map_or(&status.message, |cause| &cause.message);
-            Ok(Err(inert(why)))
+            Ok(Err(strip_controls(why)))
         }
         Err(error) => Ok(Err(failure(error).to_string())),
     }

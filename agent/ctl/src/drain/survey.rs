@@ -1,6 +1,7 @@
 //! Reads what a drain must know from the cluster, as the core's plain types.
 
-use crate::cluster::{Node, pages};
+use crate::cluster::{nodes, pages};
+use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::drain::{Labels, NAME_FIELD, Owner, Pod, Requirement, Seen, Volume};
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
@@ -47,7 +48,7 @@ impl Survey {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name()));
         let request = Request::new("/api/v1/pods");
         let pods = pages::list(client, &request, on_node, "list the Node's pods").await?;
-        let node = node.read_again(client).await?;
+        let node = nodes::read_again(client, node).await?;
         let attachments = self
             .attachments
             .iter()

@@ -5,7 +5,7 @@ mod archive;
 mod disk;
 mod tools;
 
-use crate::check::Target;
+use crate::check::TargetFlags;
 use crate::scratch::Scratch;
 use crate::{Invalid, files, output};
 use anyhow::Context;
@@ -29,7 +29,7 @@ pub struct Arguments {
     #[arg(long, value_name = "NEW.ova")]
     out: PathBuf,
     #[command(flatten)]
-    target: Target,
+    target: TargetFlags,
 }
 
 fn bad_base(base: &Path, cause: impl Into<String>) -> Finding {
@@ -80,7 +80,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 /// The file's text, if it is valid and every machine may see it.
-fn shareable(path: &Path, target: &Target) -> anyhow::Result<String> {
+fn shareable(path: &Path, target: &TargetFlags) -> anyhow::Result<String> {
     let (origin, bytes) = (
         path.display().to_string(),
         files::read(path, layers::MAX_BYTES)?,
@@ -89,9 +89,9 @@ fn shareable(path: &Path, target: &Target) -> anyhow::Result<String> {
         mut findings,
         settings,
         ..
-    } = check::file(&bytes, &origin, &target.whole());
+    } = check::file(&bytes, &origin, &target.now());
     let settings = settings.unwrap_or_default();
-    for key in secrets_in::settings(&settings, &target.whole()) {
+    for key in secrets_in::settings(&settings, &target.now()) {
         let cause = "this holds a secret, and everyone who can read the OVA would have it";
         let remedy =
             "give it to each VM in guestinfo: pools/POOL.toml from `hybridctl render` has none";

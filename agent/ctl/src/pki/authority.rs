@@ -202,7 +202,7 @@ impl Authority {
         let chain = [&self.pair.leaf]
             .into_iter()
             .chain(&self.pair.chain)
-            .filter(|its| !its.self_issued);
+            .filter(|issuer| !issuer.self_issued);
         Ok((
             certificate.pem() + &pki::certificates_pem(&Vec::from_iter(chain.cloned())),
             Secret::new(key.serialize_pem()),
@@ -229,7 +229,7 @@ impl Authority {
             let path = entry
                 .map_err(|error| files::unreadable(&directory, &error))?
                 .path();
-            if path.extension().is_some_and(|its| its == "crt") {
+            if path.extension().is_some_and(|extension| extension == "crt") {
                 all.extend(pki::certificates(
                     &read_if_there(&path)?.unwrap_or_default(),
                     &path.display().to_string(),

@@ -5,11 +5,12 @@ use super::revocations::Revocations;
 use super::{Nodes, read_if_there};
 use crate::Invalid;
 use crate::files::{self, git};
-use crate::output::{self, counted};
+use crate::output;
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::pki::{self, Certificate, Pair};
 use hybrid_core::secret::Secret;
-use hybrid_fleet::file::Holder;
+use hybrid_core::text::counted;
+use hybrid_fleet::file::CertificateNode;
 use jiff::{SignedDuration, Timestamp};
 use std::path::{Path, PathBuf};
 
@@ -29,7 +30,7 @@ pub struct Arguments {
 }
 
 struct Due<'a> {
-    holder: &'a Holder,
+    holder: &'a CertificateNode,
     certificate: PathBuf,
     key: PathBuf,
     old: Option<Certificate>,
@@ -44,9 +45,9 @@ struct Survey<'a> {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let holders = arguments
-        .nodes
-        .with("certificateFile", |its| its.certificate_file.is_some())?;
+    let holders = arguments.nodes.with("certificateFile", |holder| {
+        holder.certificate_file.is_some()
+    })?;
     let (authority, now) = (Authority::open(&arguments.ca)?, Timestamp::now());
     let (last, place) = (authority.pair.leaf.not_after, authority.path("ca.crt"));
     let end = now.checked_add(arguments.life)?.min(last);
@@ -131,7 +132,7 @@ fn belongs(key: &[u8], certificate: &Certificate) -> Option<bool> {
         None => findings
             .errors
             .iter()
-            .all(|its| its.is(Code::KeyMismatch))
+            .all(|error| error.is(Code::KeyMismatch))
             .then_some(false),
     }
 }
@@ -146,7 +147,7 @@ fn not_replaced(path: &Path, cause: &str) -> Finding {
 
 impl Survey<'_> {
     /// `None` if the node keeps its pair.
-    fn due<'a>(&self, holder: &'a Holder) -> Result<Option<Due<'a>>, Finding> {
+    fn due<'a>(&self, holder: &'a CertificateNode) -> Result<Option<Due<'a>>, Finding> {
         let (Some(certificate), Some(key)) = (&holder.certificate_file, &holder.key_file) else {
             return Err(Code::HalfPair.at(
                 &holder.name,
@@ -167,7 +168,7 @@ impl Survey<'_> {
             .map(|content| pki::certificates(content, &certificate.display().to_string()));
         let old = all.transpose()?.map(|all| {
             all.into_iter()
-                .find(|its| !its.is_ca)
+                .find(|certificate| !certificate.is_ca)
                 .ok_or_else(|| not_replaced(&certificate, "this is a CA's certificate"))
         });
         let old = old.transpose()?;

@@ -9,9 +9,10 @@ mod vault;
 mod verify;
 
 use crate::files;
-use crate::fleet::{self, Narrowing, Surroundings};
+use crate::fleet::{self, LocalInputs, Narrowing};
 use hybrid_core::finding::{Code, Finding};
-use hybrid_fleet::file::Holder;
+use hybrid_fleet::file::CertificateNode;
+use hybrid_fleet::file::{Member, Need};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -70,18 +71,30 @@ struct Nodes {
 
 impl Nodes {
     /// The selected ones that have `key` under `hybrid.iamRolesAnywhere`. There is at least one.
-    fn with(&self, key: &str, has_it: impl Fn(&Holder) -> bool) -> anyhow::Result<Vec<Holder>> {
-        let holders = fleet::holders(&self.fleet, &self.narrowing.selection())?;
-        self.those_with(holders, key, has_it)
+    fn with(
+        &self,
+        key: &str,
+        has_it: impl Fn(&CertificateNode) -> bool,
+    ) -> anyhow::Result<Vec<CertificateNode>> {
+        let members = fleet::members(
+            &self.fleet,
+            &self.narrowing.selection(),
+            &[Need::Certificate],
+        )?;
+        self.those_with(&members, key, has_it)
     }
 
     fn those_with(
         &self,
-        mut holders: Vec<Holder>,
+        members: &[Member],
         key: &str,
-        has_it: impl Fn(&Holder) -> bool,
-    ) -> anyhow::Result<Vec<Holder>> {
-        holders.retain(|holder| holder.is_selected && has_it(holder));
+        has_it: impl Fn(&CertificateNode) -> bool,
+    ) -> anyhow::Result<Vec<CertificateNode>> {
+        let certified = members
+            .iter()
+            .filter_map(|member| member.certificate.clone());
+        let holders =
+            Vec::from_iter(certified.filter(|holder| holder.is_selected && has_it(holder)));
         if holders.is_empty() {
             let cause = format!("none of these nodes has hybrid.iamRolesAnywhere.{key}");
             return Err(Code::MissingKey
@@ -92,7 +105,7 @@ impl Nodes {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        Surroundings::of(&self.fleet).path(name)
+        LocalInputs::of(&self.fleet).path(name)
     }
 }
 

@@ -44,10 +44,10 @@ impl Revocations {
             let block = pem::parse(&*text::decode(&content)?).ok()?;
             let (_, list) = parse_x509_crl(block.contents()).ok()?;
             authority.pair.leaf.has_signed_list(&list).then_some(())?;
-            let entries = list.iter_revoked_certificates().map(|its| {
+            let entries = list.iter_revoked_certificates().map(|entry| {
                 Some((
-                    its.serial().to_bytes_be(),
-                    Timestamp::from_second(its.revocation_date.timestamp()).ok()?,
+                    entry.serial().to_bytes_be(),
+                    Timestamp::from_second(entry.revocation_date.timestamp()).ok()?,
                 ))
             });
             Some(Self {
@@ -63,7 +63,7 @@ impl Revocations {
     }
 
     pub fn has(&self, certificate: &Certificate, authority: &Authority) -> bool {
-        serial(certificate).is_some_and(|its| self.serials.contains_key(&its))
+        serial(certificate).is_some_and(|serial| self.serials.contains_key(&serial))
             && certificate.is_signed_by(&authority.pair.leaf)
     }
 
@@ -85,14 +85,14 @@ impl Revocations {
             invalidity_date: None,
         };
         let (_, ca) = parse_x509_certificate(&authority.pair.leaf.der)?;
-        let key_id = ca
-            .iter_extensions()
-            .find_map(|its| match its.parsed_extension() {
-                ParsedExtension::SubjectKeyIdentifier(id) => {
-                    Some(KeyIdMethod::PreSpecified(id.0.into()))
-                }
-                _ => None,
-            });
+        let key_id =
+            ca.iter_extensions()
+                .find_map(|extension| match extension.parsed_extension() {
+                    ParsedExtension::SubjectKeyIdentifier(id) => {
+                        Some(KeyIdMethod::PreSpecified(id.0.into()))
+                    }
+                    _ => None,
+                });
         let list = CertificateRevocationListParams {
             this_update: time(now),
             // Nothing would write the next one on time.

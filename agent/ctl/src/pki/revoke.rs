@@ -3,14 +3,16 @@
 use super::authority::Authority;
 use super::read_if_there;
 use super::revocations::{FILE, Revocations};
-use crate::fleet::{self, Surroundings};
-use crate::output::{self, counted};
+use crate::fleet::{self, LocalInputs};
+use crate::output;
 use anyhow::ensure;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::names::{arn_region, is_node_name};
 use hybrid_core::pki::{self, Certificate};
 use hybrid_core::text;
-use hybrid_fleet::file::{Holder, Selection};
+use hybrid_core::text::counted;
+use hybrid_fleet::file::Need;
+use hybrid_fleet::file::{CertificateNode, Selection};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -30,15 +32,15 @@ pub struct Arguments {
 
 /// A node's `certificateFile`.
 struct HeldFile<'a> {
-    holder: &'a Holder,
+    holder: &'a CertificateNode,
     path: PathBuf,
     /// Those in it that are no CA's and have not expired.
     leaves: Result<Vec<Certificate>, Finding>,
 }
 
 impl<'a> HeldFile<'a> {
-    fn read(holder: &'a Holder, surroundings: &Surroundings, now: Timestamp) -> Option<Self> {
-        let path = surroundings.path(holder.certificate_file.as_ref()?);
+    fn read(holder: &'a CertificateNode, inputs: &LocalInputs, now: Timestamp) -> Option<Self> {
+        let path = inputs.path(holder.certificate_file.as_ref()?);
         let leaves = read_if_there(&path).transpose()?.and_then(|content| {
             let mut all = pki::certificates(&content, &path.display().to_string())?;
             all.retain(|certificate| !certificate.is_ca && certificate.not_after > now);
@@ -53,7 +55,7 @@ impl<'a> HeldFile<'a> {
 }
 
 struct Search<'a> {
-    holders: &'a [Holder],
+    holders: &'a [CertificateNode],
     files: Vec<HeldFile<'a>>,
     authority: &'a Authority,
     now: Timestamp,
@@ -147,12 +149,17 @@ To replace an earlier import, whose ID `aws rolesanywhere list-crls {region}` sh
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let holders = fleet::holders(&arguments.fleet, &Selection::default())?;
+    let members = fleet::members(
+        &arguments.fleet,
+        &Selection::default(),
+        &[Need::Certificate],
+    )?;
+    let holders = Vec::from_iter(members.into_iter().filter_map(|member| member.certificate));
     let (authority, now) = (Authority::open(&arguments.ca)?, Timestamp::now());
-    let surroundings = Surroundings::of(&arguments.fleet);
+    let inputs = LocalInputs::of(&arguments.fleet);
     let files = holders
         .iter()
-        .filter_map(|holder| HeldFile::read(holder, &surroundings, now));
+        .filter_map(|holder| HeldFile::read(holder, &inputs, now));
     let search = Search {
         holders: &holders,
         files: files.collect(),

@@ -3,14 +3,16 @@
 use super::vault::{Minting, Operator};
 use super::{Nodes, read_if_there};
 use crate::files::git::Untracked;
-use crate::output::{self, counted};
+use crate::output;
 use crate::{Invalid, cluster, files, fleet};
 use anyhow::Context;
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::secret::Secret;
 use hybrid_core::text;
+use hybrid_core::text::counted;
 use hybrid_core::vault::Vault;
-use hybrid_fleet::file::{Holder, Member, TokenExpiry};
+use hybrid_fleet::file::Need;
+use hybrid_fleet::file::{CertificateNode, Member, TokenExpiry};
 use jiff::{SignedDuration, Timestamp};
 use std::path::PathBuf;
 
@@ -31,8 +33,8 @@ pub struct Arguments {
 }
 
 /// A node that enrolls, and its token's file.
-struct Target<'a> {
-    holder: &'a Holder,
+struct TokenFile<'a> {
+    holder: &'a CertificateNode,
     vault: &'a Vault,
     path: PathBuf,
     expiry_path: PathBuf,
@@ -40,8 +42,8 @@ struct Target<'a> {
     token: Secret,
 }
 
-impl<'a> Target<'a> {
-    fn read(holder: &'a Holder, vault: &'a Vault, nodes: &Nodes) -> Result<Self, Finding> {
+impl<'a> TokenFile<'a> {
+    fn read(holder: &'a CertificateNode, vault: &'a Vault, nodes: &Nodes) -> Result<Self, Finding> {
         let name = holder.token_file.as_ref().ok_or_else(|| {
             Code::MissingKey.at(
                 &holder.name,
@@ -93,15 +95,15 @@ impl<'a> Target<'a> {
 
 /// Those that need a token, and the others.
 async fn split_by_need<'a>(
-    targets: Vec<Target<'a>>,
+    targets: Vec<TokenFile<'a>>,
     arguments: &Arguments,
     members: &[Member],
-) -> anyhow::Result<(Vec<Target<'a>>, Vec<Target<'a>>)> {
+) -> anyhow::Result<(Vec<TokenFile<'a>>, Vec<TokenFile<'a>>)> {
     let (_, nodes) = arguments.cluster.open(members).await.context(
         "only the cluster can say which nodes have enrolled, so give --node or --all to do without it",
     )?;
     let now = Timestamp::now();
-    Ok(targets.into_iter().partition(|Target { holder, .. }| {
+    Ok(targets.into_iter().partition(|TokenFile { holder, .. }| {
         let node = nodes.iter().find(|node| node.name() == holder.node_name);
         node.is_none_or(|node| {
             holder.needs_token(node.report().as_ref(), node.outline().as_ref(), now)
@@ -111,14 +113,14 @@ async fn split_by_need<'a>(
 
 /// Writes nothing unless each gets one.
 async fn mint(
-    targets: &[Target<'_>],
+    targets: &[TokenFile<'_>],
     operator: &Operator<'_>,
     life: SignedDuration,
     is_forced: bool,
 ) -> anyhow::Result<()> {
     let secrets = Untracked::files(targets.iter().map(|target| &*target.path))?;
     let mut tokens = Vec::new();
-    for Target { holder, vault, .. } in targets {
+    for TokenFile { holder, vault, .. } in targets {
         let asked_at = Timestamp::now();
         let (token, granted) = operator
             .mint(vault, &holder.node_name, life)
@@ -144,28 +146,21 @@ async fn mint(
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let nodes = &arguments.nodes;
     let is_forced = arguments.all || nodes.narrowing.names_nodes();
-    // The fleet file may be a pipe, so it is read once for both.
-    let (holders, members) = fleet::listed(&nodes.fleet, |fleet, findings| {
-        let selection = nodes.narrowing.selection();
-        let holders = fleet.holders(&selection, findings);
-        let is_needed = !is_forced && findings.errors.is_empty();
-        (
-            holders,
-            is_needed.then(|| fleet.roster(&selection, findings)),
-        )
-    })?;
-    let holders = nodes.those_with(holders, "enroll", |holder| holder.vault.is_some())?;
+    let needs = [Need::Certificate, Need::Cluster];
+    let needs = if is_forced { &needs[..1] } else { &needs };
+    let members = fleet::members(&nodes.fleet, &nodes.narrowing.selection(), needs)?;
+    let holders = nodes.those_with(&members, "enroll", |holder| holder.vault.is_some())?;
     let mut findings = Findings::default();
     let targets = holders
         .iter()
-        .filter_map(|holder| findings.keep(Target::read(holder, holder.vault.as_ref()?, nodes)));
+        .filter_map(|holder| findings.keep(TokenFile::read(holder, holder.vault.as_ref()?, nodes)));
     let targets = Vec::from_iter(targets);
     Invalid::unless_sound(findings)?;
     let operator = arguments.minting.operator()?;
     crate::block_on(async {
-        let (needy, joined) = match &members {
-            Some(members) => split_by_need(targets, arguments, members).await?,
-            None => (targets, Vec::new()),
+        let (needy, joined) = match is_forced {
+            true => (targets, Vec::new()),
+            false => split_by_need(targets, arguments, &members).await?,
         };
         mint(&needy, &operator, arguments.life, is_forced).await?;
         let now = Timestamp::now();

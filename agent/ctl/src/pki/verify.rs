@@ -29,9 +29,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let holders = arguments.nodes.with("enroll", |its| its.vault.is_some())?;
+    let holders = arguments
+        .nodes
+        .with("enroll", |holder| holder.vault.is_some())?;
     let (operator, mut done, mut failures) = (arguments.minting.operator()?, Vec::new(), 0);
-    for vault in holders.iter().filter_map(|its| its.vault.as_ref()) {
+    for vault in holders.iter().filter_map(|holder| holder.vault.as_ref()) {
         if !done.contains(&vault) {
             done.push(vault);
             let name = format!(
@@ -47,8 +49,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             };
             let served = holders
                 .iter()
-                .filter(|its| its.vault.as_ref() == Some(vault));
-            crate::block_on(trial.run(&Vec::from_iter(served.map(|its| &*its.node_name))))?;
+                .filter(|holder| holder.vault.as_ref() == Some(vault));
+            crate::block_on(trial.run(&Vec::from_iter(served.map(|holder| &*holder.node_name))))?;
             failures += trial.failures;
         }
     }
@@ -149,7 +151,7 @@ impl Trial<'_> {
             self.obtain(&vault.login_sign_path, &renewing).await?,
         );
         self.token(Some(&login)).await?;
-        let [life, login_life] = [&pair, &login].map(|its| life_of(&its.leaf));
+        let [life, login_life] = [&pair, &login].map(|pair| life_of(&pair.leaf));
         let hours = |life: SignedDuration| life.as_hours();
         let is_short = (login_life <= life).then(|| "the login certificate lasts no longer, so a node that is off past its end cannot recover".into());
         self.judge(
@@ -201,7 +203,7 @@ impl Trial<'_> {
                 (&*vault.login_sign_path, login_life),
             ] {
                 let worded = |what: String| format!("{by} {what} at {path}");
-                // A role that lists a name gives it to either, so the whole fleet is tried once.
+                // Tokens and logins share the role, so try every name with the login only.
                 let tried = if login.is_some() {
                     nodes
                 } else {
@@ -264,7 +266,7 @@ impl Trial<'_> {
             let got = self
                 .attempt(path, &self.token(login).await?, name, Value::Null)
                 .await?;
-            if got.is_some_and(|its| its.common_name.as_ref() != Some(own)) {
+            if got.is_some_and(|leaf| leaf.common_name.as_ref() != Some(own)) {
                 taken.push(format!("got a certificate for {name}"));
             }
         }
@@ -291,8 +293,8 @@ impl Trial<'_> {
                     json!({key: value}),
                 )
                 .await?;
-            if got.is_some_and(|its| {
-                life_of(&its) > life.saturating_add(SignedDuration::from_mins(1))
+            if got.is_some_and(|leaf| {
+                life_of(&leaf) > life.saturating_add(SignedDuration::from_mins(1))
             }) {
                 granted.push(format!("got a longer life with `{key}`"));
             }

@@ -52,7 +52,7 @@ pub fn refuse(out: &Path) -> Result<(), Finding> {
     // An empty list, which is `{}` at most, is no loss.
     let is_foreign = |path: &Path| {
         path.metadata()
-            .is_ok_and(|its| its.is_dir() || (its.len() > 2 && !has_rendered))
+            .is_ok_and(|metadata| metadata.is_dir() || (metadata.len() > 2 && !has_rendered))
     };
     LISTS
         .map(|name| out.join(name))

@@ -6,11 +6,13 @@ mod layout;
 mod stage;
 
 use crate::Invalid;
-use crate::check::Target;
-use crate::fleet::{self, Narrowing, Surroundings};
-use crate::output::{self, counted};
+use crate::check::TargetFlags;
+use crate::fleet::{self, LocalInputs, Narrowing};
+use crate::output;
 use anyhow::Context;
 use hybrid_core::finding::Findings;
+use hybrid_core::text::counted;
+use hybrid_fleet::file::RenderMode;
 use hybrid_fleet::file::{Node, Secrets};
 use stage::Stage;
 use std::fs;
@@ -27,7 +29,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     #[command(flatten)]
-    target: Target,
+    target: TargetFlags,
     #[command(flatten)]
     narrowing: Narrowing,
 }
@@ -46,14 +48,12 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
 fn stage_and_swap(arguments: &Arguments) -> anyhow::Result<()> {
     let (out, selection): (&Path, _) = (&arguments.out, arguments.narrowing.selection());
-    let (surroundings, mut findings) = (Surroundings::of(&arguments.fleet), Findings::default());
-    let fleet = fleet::read(&arguments.fleet, &surroundings, &mut findings)?;
+    let (inputs, mut findings) = (LocalInputs::of(&arguments.fleet), Findings::default());
+    let fleet = fleet::read(&arguments.fleet, &inputs, &mut findings)?;
     fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
     let mut stage = Stage::new(out)?;
     foreign::refuse(out)?;
-    let interruption = surroundings
-        .interruption
-        .get_or_init(|| stage.interruption());
+    let interruption = inputs.interruption.get_or_init(|| stage.interruption());
 
     // Encoding and writing a node takes about as long as making it, so the two run side by side.
     let (sender, receiver) = mpsc::sync_channel::<Node>(64);
@@ -66,9 +66,10 @@ fn stage_and_swap(arguments: &Arguments) -> anyhow::Result<()> {
                 .map_or(ControlFlow::Break(()), ControlFlow::Continue)
         };
         let review = fleet.review(
-            arguments.target.whole(),
+            arguments.target.now(),
             &selection,
             Secrets::Required,
+            RenderMode::FirstBoot,
             &mut findings,
             send,
         );

@@ -67,8 +67,8 @@ impl Stage {
     }
 
     pub fn node(&mut self, node: &Node) -> anyhow::Result<()> {
-        let (name, node) = (node.name(), node.rendered());
-        let first_boot = to_toml(&node.0)?;
+        let name = &node.name;
+        let first_boot = to_toml(&node.settings)?;
         anyhow::ensure!(
             first_boot.len() <= layers::MAX_BYTES,
             "{name}'s settings are past Bottlerocket's limit of 2 MiB"

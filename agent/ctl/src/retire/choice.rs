@@ -2,11 +2,11 @@
 
 use super::receipt::Receipt;
 use crate::Invalid;
-use crate::cluster::Node;
-use crate::cluster::names::{self, Index};
-use crate::output::inert;
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::text::redacted;
+use hybrid_core::text::strip_controls;
+use hybrid_fleet::cluster::names::{self, Index};
+use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::file::Member;
 
 pub struct Chosen<'a> {
@@ -25,7 +25,7 @@ impl Chosen<'_> {
 
     pub fn title(&self) -> String {
         match self.node_name().filter(|node_name| *node_name != self.name) {
-            Some(node_name) => format!("{} ({})", self.name, inert(node_name)),
+            Some(node_name) => format!("{} ({})", self.name, strip_controls(node_name)),
             None => self.name.into(),
         }
     }
@@ -40,7 +40,7 @@ pub struct Directory<'a> {
 
 fn described(nodes: &[&Node]) -> String {
     let one = |node: &&Node| match node.address() {
-        Some(address) => format!("{} at {}", node.name(), inert(address)),
+        Some(address) => format!("{} at {}", node.name(), strip_controls(address)),
         None => node.name().into(),
     };
     Vec::from_iter(nodes.iter().map(one)).join(" and ")

@@ -7,7 +7,7 @@ mod run;
 use crate::cluster;
 use crate::cluster::lock::Lock;
 use crate::cluster::rights::{self, Rule};
-use crate::drain::Target;
+use crate::drain::DrainedNode;
 use crate::interrupts::Interrupts;
 use crate::ssm::Account;
 use crate::{fleet, output};
@@ -15,6 +15,7 @@ use anyhow::anyhow;
 use choice::{Chosen, Directory};
 use hybrid_core::names::is_instance_id;
 use hybrid_fleet::drain::Terms;
+use hybrid_fleet::file::Need;
 use receipt::Receipt;
 use run::Run;
 use std::path::PathBuf;
@@ -62,8 +63,8 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    fn target<'a>(&self, chosen: &Chosen<'a>) -> Option<Target<'a>> {
-        Some(Target {
+    fn target<'a>(&self, chosen: &Chosen<'a>) -> Option<DrainedNode<'a>> {
+        Some(DrainedNode {
             title: chosen.title(),
             node: chosen.node?,
             terms: Terms {
@@ -94,7 +95,11 @@ impl Arguments {
 }
 
 pub async fn run(arguments: &Arguments, mut account: Account) -> anyhow::Result<()> {
-    let members = fleet::roster(&arguments.fleet, &arguments.narrowing.selection())?;
+    let members = fleet::members(
+        &arguments.fleet,
+        &arguments.narrowing.selection(),
+        &[Need::Cluster],
+    )?;
     let selected = || members.iter().filter(|member| member.is_selected);
     let (client, nodes) = arguments.cluster.open(&members).await?;
     rights::require(&client, &RIGHTS).await?;

@@ -2,19 +2,20 @@
 
 use super::choice::Chosen;
 use super::receipt::Receipt;
-use crate::cluster::{Node, cordon};
-use crate::drain::{Drainer, Target};
+use crate::cluster::{cordon, nodes};
+use crate::drain::{DrainedNode, Drainer};
 use crate::interrupts::Interrupts;
 use crate::{output, ssm};
 use anyhow::{Context, anyhow};
 use hybrid_core::names::is_instance_id;
+use hybrid_fleet::cluster::node::Node;
 use kube::Client;
 use serde_json::{Value, json};
 
 pub struct Run<'a> {
     pub client: &'a Client,
     /// Each with its drain, if it has a Node.
-    pub nodes: Vec<(Chosen<'a>, Option<Target<'a>>)>,
+    pub nodes: Vec<(Chosen<'a>, Option<DrainedNode<'a>>)>,
     /// There is one if any node joined by SSM.
     pub session: Option<ssm::Session>,
     pub is_json: bool,
@@ -23,14 +24,14 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn targets(&self) -> Vec<&Target<'_>> {
+    fn targets(&self) -> Vec<&DrainedNode<'_>> {
         let left = self.nodes.iter().skip(self.rows.len());
         left.filter_map(|(_, target)| target.as_ref()).collect()
     }
 
     pub async fn retire_all(&mut self, interrupts: &mut Interrupts) -> anyhow::Result<()> {
         let (client, targets) = (self.client, self.targets());
-        let all = Node::list(client).await?;
+        let all = nodes::list(client).await?;
         let stays = |node: &&Node| targets.iter().all(|target| target.node.uid() != node.uid());
         let staying = Vec::from_iter(all.iter().filter(stays));
         cordon::lift_leftovers(client, staying.iter().copied()).await;
@@ -43,7 +44,7 @@ impl Run<'_> {
                 let removal = async {
                     drainer.drain(target).await?;
                     receipt.write(client).await?;
-                    target.node.delete(client).await
+                    nodes::delete(client, target.node).await
                 };
                 let name = chosen.name;
                 removal.await.map_err(|why| {
@@ -77,7 +78,7 @@ impl Run<'_> {
             None => {
                 let is_ssm = chosen
                     .member
-                    .is_some_and(|member| member.node_name.is_none());
+                    .is_some_and(|member| member.certificate.is_none());
                 let credentials = match is_ssm {
                     true => "look for it in `hybridctl node list`",
                     false => "revoke any certificate that it has",

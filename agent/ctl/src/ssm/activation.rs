@@ -10,6 +10,7 @@ use hybrid_core::finding::Code;
 use hybrid_core::names::arn_region;
 use hybrid_core::secret::Secret;
 use hybrid_core::spec::activation::{LARGEST_LIMIT, limit_for};
+use hybrid_fleet::file::Need;
 use hybrid_fleet::file::Selection;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -76,14 +77,14 @@ impl Create {
             return Ok(());
         };
         let pool = self.pool.join(" and ");
-        let members = fleet::roster(
-            path,
-            &Selection::new(Vec::new(), self.pool.clone(), Vec::new()),
-        )?;
-        let by_ssm = members
-            .into_iter()
-            .filter(|its| its.is_selected && its.node_name.is_none());
-        let clusters = Vec::from_iter(by_ssm.map(|its| (its.cluster.name, its.cluster.region)));
+        let selection = Selection {
+            pools: self.pool.clone(),
+            ..Selection::default()
+        };
+        let members = fleet::members(path, &selection, &[Need::Cluster])?.into_iter();
+        let by_ssm = members.filter(|member| member.is_selected && member.certificate.is_none());
+        let clusters =
+            Vec::from_iter(by_ssm.map(|member| (member.cluster.name, member.cluster.region)));
         let refuse = |cause: String, remedy: &str| {
             Err(Code::BadValue.at(path.display(), cause, remedy).into())
         };

@@ -163,7 +163,7 @@ impl Agent {
             // That a Node has no offer is news only to an updater that remembers one.
             let offer = reporter
                 .seen_node(record, now)
-                .map(|its| its.offer)
+                .map(|node| node.offer)
                 .filter(|offer| offer.is_some() || owes_a_report);
             (
                 record.owner.clone(),

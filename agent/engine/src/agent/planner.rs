@@ -67,7 +67,11 @@ impl Planner {
         }
         self.memory.reports =
             self.spec().is_none_or(|spec| spec.options.report) || self.owes_a_report;
-        let plan = match self.adopted.as_ref().and_then(|its| its.spec.as_ref()) {
+        let plan = match self
+            .adopted
+            .as_ref()
+            .and_then(|adopted| adopted.spec.as_ref())
+        {
             Some(spec) => reconcile::plan(spec, seen, &mut self.store, &mut self.memory, now),
             None => Plan::idle(Health::default()),
         };
@@ -201,21 +205,21 @@ impl Planner {
         let spec = self.updatable_spec()?.clone();
         let spec = self.store.authorities.refreshed(spec);
         let record = &mut self.store.record;
-        record.seal_key = record.seal_key.take().or_else(secret::random);
+        record.hash_key = record.hash_key.take().or_else(secret::random);
         let source = Source {
             settings: seen.settings,
             spec: &spec,
 
             container: &self.store.container,
             variant: Some(&seen.os.variant_id),
-            seal_key: self.store.record.seal_key.as_ref()?,
+            hash_key: self.store.record.hash_key.as_ref()?,
         };
         let mut outline = Outline::of_host(&source, self.findings.errors.is_empty());
         outline.rotation = self.store.authorities.rotation(&spec.over(seen.settings));
         let (enroller, held) = (&self.memory.enroller, &self.store.enrollment);
         if enroller
             .as_ref()
-            .is_some_and(|its| its.needs_token(held, now.wall))
+            .is_some_and(|enroller| enroller.needs_token(held, now.wall))
         {
             outline.ask_for_token(held.last_token());
         }

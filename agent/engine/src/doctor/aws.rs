@@ -98,12 +98,15 @@ fn ssm_credentials(survey: &Survey, evidence: &Evidence) -> Judged {
         evidence
             .caller_arn
             .as_ref()
-            .and_then(|its| its.as_ref().err()),
-        evidence.ping.as_ref().and_then(|its| its.as_ref().err()),
+            .and_then(|result| result.as_ref().err()),
+        evidence
+            .ping
+            .as_ref()
+            .and_then(|result| result.as_ref().err()),
         evidence
             .described
             .as_ref()
-            .and_then(|its| its.as_ref().err()),
+            .and_then(|result| result.as_ref().err()),
     ];
     let expired = failures
         .into_iter()

@@ -119,14 +119,18 @@ impl<'a> Survey<'a> {
     fn look(&mut self, live: &Settings) -> Result<(), Finding> {
         self.known = self.spec.over(live);
         // The pair that kubelet uses is examined. The agent's own check says why another is held back.
-        let in_use = Claim::in_use(live, self.host).filter(|its| its.provider() == self.provider());
+        let in_use =
+            Claim::in_use(live, self.host).filter(|claim| claim.provider() == self.provider());
         let claim = in_use.map_or_else(|| Claim::wanted(&self.spec, live, self.host), Ok)?;
         self.node_name = claim.name.clone().ok();
         self.keys = Keys::read(self.host.file(&HostPath::known(AWS_CREDENTIALS)).text());
         let service = match &claim.proof {
             Proof::Ssm(issued) => {
                 self.require_control(&claim, live)?;
-                self.keys = self.keys.take().or(issued.clone().map(|its| its.keys));
+                self.keys = self
+                    .keys
+                    .take()
+                    .or(issued.clone().map(|issued| issued.keys));
                 Service::Ssm
             }
             Proof::Certificate(certified) => {
@@ -181,7 +185,7 @@ impl<'a> Survey<'a> {
         let worst = |outcomes: Vec<Outcome>, fine: &str| {
             let first = outcomes
                 .into_iter()
-                .min_by_key(|its| its.result != Verdict::Fail);
+                .min_by_key(|outcome| outcome.result != Verdict::Fail);
             Ok(first.unwrap_or(pass(fine)))
         };
         let findings = &self.findings;
@@ -215,7 +219,10 @@ impl<'a> Survey<'a> {
             let build = self.os.clone().map(Build::of).unwrap_or_default();
             let advice = advice::on_machine(&self.spec, &self.known, build);
             // Whatever its code, nothing further could be looked at.
-            let problem = self.problem.iter().map(|its| Outcome::from(its).failed());
+            let problem = self
+                .problem
+                .iter()
+                .map(|problem| Outcome::from(problem).failed());
             worst(
                 problem.chain(advice.iter().map(Outcome::from)).collect(),
                 "they suit a hybrid node",

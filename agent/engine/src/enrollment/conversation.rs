@@ -66,9 +66,9 @@ impl Enroller {
     /// A wait that suits a life of days, cut to this share of a shorter one.
     pub fn at_most(&self, usual: Duration, parts: u32, held: &EnrollmentState) -> Duration {
         let newest = held.candidate.as_ref().or(held.current.as_ref());
-        newest.map_or(usual, |its| {
+        newest.map_or(usual, |issued| {
             usual
-                .min(its.life().unsigned_abs() / parts)
+                .min(issued.life().unsigned_abs() / parts)
                 .max(Duration::from_secs(1))
         })
     }
@@ -90,7 +90,7 @@ impl Enroller {
             Some(candidate) => Some(candidate.renew_at()),
             None => held
                 .current(&self.name, now)
-                .filter(|its| self.is_source_of(its))
+                .filter(|issued| self.is_source_of(issued))
                 .map(IssuedPair::renew_at),
         }
     }
@@ -119,7 +119,7 @@ impl Enroller {
             || held
                 .login
                 .as_ref()
-                .is_some_and(|its| !self.is_source_of(its))
+                .is_some_and(|issued| !self.is_source_of(issued))
     }
 
     /// Whether the node cannot renew until it is given a token.
@@ -168,8 +168,8 @@ impl Enroller {
         self.answers += 1;
         match self.advance(step, reply, held, now) {
             Ok(next) => {
-                self.step = next.filter(|its| {
-                    self.answers < MOST_ANSWERS || matches!(its, Question::Enroll(..))
+                self.step = next.filter(|step| {
+                    self.answers < MOST_ANSWERS || matches!(step, Question::Enroll(..))
                 })
             }
             Err(failure) => return Some(Err(failure)),

@@ -107,38 +107,44 @@ impl IssuedPair {
 
 impl EnrollmentState {
     pub fn login(&self, name: &str, now: Timestamp) -> Option<&IssuedPair> {
-        self.login.as_ref().filter(|its| its.serves(name, now))
+        self.login.as_ref().filter(|login| login.serves(name, now))
     }
 
     pub fn new_login(&self, name: &str, now: Timestamp) -> Option<&IssuedPair> {
-        self.new_login.as_ref().filter(|its| its.serves(name, now))
+        self.new_login
+            .as_ref()
+            .filter(|login| login.serves(name, now))
     }
 
     /// For when Vault has let the node in with it.
     pub fn promote_new_login(&mut self) {
         let old = std::mem::replace(&mut self.login, self.new_login.take());
-        let source = self.login.as_ref().map(|its| &its.source);
+        let source = self.login.as_ref().map(|login| &login.source);
         self.earlier_login = old
-            .filter(|its| Some(&its.source) != source)
+            .filter(|login| Some(&login.source) != source)
             .or(self.earlier_login.take());
     }
 
     /// Goes by the settings of Vault with this fingerprint, which may be earlier ones again.
     pub fn follow(&mut self, source: &str) {
-        self.candidate.take_if(|its| its.source != source);
+        self.candidate.take_if(|issued| issued.source != source);
         let is_of_it =
-            |held: &Option<IssuedPair>| held.as_ref().is_some_and(|its| its.source == source);
+            |held: &Option<IssuedPair>| held.as_ref().is_some_and(|issued| issued.source == source);
         if is_of_it(&self.earlier_login) && !is_of_it(&self.login) {
             std::mem::swap(&mut self.login, &mut self.earlier_login);
         }
     }
 
     pub fn current(&self, name: &str, now: Timestamp) -> Option<&IssuedPair> {
-        self.current.as_ref().filter(|its| its.serves(name, now))
+        self.current
+            .as_ref()
+            .filter(|issued| issued.serves(name, now))
     }
 
     pub fn candidate(&self, name: &str, now: Timestamp) -> Option<&IssuedPair> {
-        self.candidate.as_ref().filter(|its| its.serves(name, now))
+        self.candidate
+            .as_ref()
+            .filter(|issued| issued.serves(name, now))
     }
 
     /// It follows each new certificate, so that the time to recover in counts from the last renewal.
@@ -146,8 +152,8 @@ impl EnrollmentState {
         let newest = self.candidate.as_ref().or(self.current.as_ref());
         self.login.as_ref().is_some_and(|login| {
             now >= login.renew_at()
-                || newest.is_some_and(|its| {
-                    its.obtained_at.duration_since(login.obtained_at) > ONE_RENEWAL
+                || newest.is_some_and(|issued| {
+                    issued.obtained_at.duration_since(login.obtained_at) > ONE_RENEWAL
                 })
         })
     }
@@ -156,8 +162,8 @@ impl EnrollmentState {
         let wanted = fingerprint(token.expose());
         self.tokens
             .iter()
-            .find(|its| its.fingerprint == wanted)
-            .map(|its| &its.fate)
+            .find(|tried| tried.fingerprint == wanted)
+            .map(|tried| &tried.fate)
     }
 
     /// The fingerprint of the token that was sent last.
@@ -168,7 +174,7 @@ impl EnrollmentState {
     /// `None` says that it may be sent again.
     pub fn note(&mut self, token: &Secret, fate: Option<Fate>) {
         let fingerprint = fingerprint(token.expose());
-        self.tokens.retain(|its| its.fingerprint != fingerprint);
+        self.tokens.retain(|tried| tried.fingerprint != fingerprint);
         self.tokens
             .splice(..0, fate.map(|fate| SentToken { fingerprint, fate }));
         self.tokens.truncate(TOKENS_KEPT);
@@ -194,7 +200,7 @@ impl EnrollmentState {
             &mut self.current,
             &mut self.candidate,
         ] {
-            held.take_if(|its| now > its.pair.leaf.not_after);
+            held.take_if(|issued| now > issued.pair.leaf.not_after);
         }
     }
 
@@ -220,7 +226,7 @@ impl EnrollmentState {
         {
             return None;
         }
-        let cause = match self.login.as_ref().filter(|its| its.is_for(name)) {
+        let cause = match self.login.as_ref().filter(|login| login.is_for(name)) {
             Some(login) => format!(
                 "the node's login certificate ended at {}, and there is no new token",
                 login.pair.leaf.not_after

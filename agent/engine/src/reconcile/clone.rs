@@ -79,7 +79,7 @@ fn restart_kubelet(pass: &mut Pass) {
         kubelets
             .iter()
             .filter(may_have_token)
-            .map(|its| its.id.clone())
+            .map(|kubelet| kubelet.id.clone())
             .collect()
     });
     if kubelets.iter().any(|kubelet| old.contains(&kubelet.id))

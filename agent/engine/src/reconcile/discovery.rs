@@ -89,7 +89,7 @@ pub fn reconcile(pass: &mut Pass, claim: &Claim, keys: Option<&Issued>) -> Clust
     }
     match find(pass, keys) {
         Ok(mut taken) => {
-            let successor = pass.store.authorities.successor(&known_with(pass, &taken));
+            let successor = pass.store.authorities.successor(&pass.known.with(&taken));
             taken.set(CLUSTER_CERTIFICATE, successor);
             Cluster::Known(taken)
         }
@@ -98,12 +98,6 @@ pub fn reconcile(pass: &mut Pass, claim: &Claim, keys: Option<&Issued>) -> Clust
             Cluster::Unknown
         }
     }
-}
-
-fn known_with(pass: &Pass, taken: &Settings) -> Settings {
-    let mut known = pass.known.clone();
-    known.overlay(taken);
-    known
 }
 
 /// The settings that the agent takes from the lookup, or why the identity must wait for it.
@@ -123,7 +117,7 @@ pub fn find(pass: &mut Pass, keys: Option<&Issued>) -> Result<Settings, Finding>
         .memory
         .sessions
         .values()
-        .find_map(|its| its.remote.finding());
+        .find_map(|session| session.remote.finding());
     let lacks_only_dns = !is_missing(pass, API_SERVER) && !is_missing(pass, CLUSTER_CERTIFICATE);
     Err(match pass.memory.cluster.finding().or(of_session) {
         Some(failure) if lacks_only_dns => {
@@ -240,7 +234,7 @@ fn follow(pass: &mut Pass, described: &Described) -> Settings {
     if !is_moving(pass) {
         pass.store.record.discovered = Some(recorded);
     }
-    let mut known = known_with(pass, &taken);
+    let mut known = pass.known.with(&taken);
     pass.store.authorities.learn(described, &known);
     pass.store.authorities.refresh(&mut known);
     // A name of the operator's own may lead to the cluster, through a proxy with a CA of its own.

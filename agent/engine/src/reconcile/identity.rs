@@ -128,7 +128,7 @@ pub fn reconcile(
         && choice
             .claim
             .certified()
-            .is_some_and(|its| pair::is_withheld(pass, its))
+            .is_some_and(|certified| pair::is_withheld(pass, certified))
     {
         return Ok(Identity::Blocked);
     }
@@ -187,11 +187,10 @@ fn wanted(pass: &mut Pass, name: &str, region: Option<&str>) -> Result<Settings,
 /// Leaves out the values on which kubelet is known to exit. The advice on the settings names them.
 fn withhold_what_stops_kubelet(pass: &Pass, changes: &mut Settings) {
     while !changes.is_empty() {
-        let mut result = pass.settings.clone();
-        result.overlay(changes);
+        let result = pass.settings.with(changes);
         let mut objections = objections::to_values(&result, Build::of(pass.os));
-        objections.retain(|its| its.finding.is(Code::KubeletConflict));
-        let is_objected = |key: &str| objections.iter().any(|its| its.concerns(key));
+        objections.retain(|objection| objection.finding.is(Code::KubeletConflict));
+        let is_objected = |key: &str| objections.iter().any(|objection| objection.concerns(key));
         if !changes.keys().any(is_objected) {
             return;
         }

@@ -69,8 +69,9 @@ fn observe(pass: &mut Pass) -> Option<Duration> {
         .host
         .kubelets()
         .into_iter()
-        .min_by_key(|its| its.started_at);
-    let has_gone = |(id, _): &mut (String, _)| oldest.as_ref().is_none_or(|its| its.id != *id);
+        .min_by_key(|kubelet| kubelet.started_at);
+    let has_gone =
+        |(id, _): &mut (String, _)| oldest.as_ref().is_none_or(|kubelet| kubelet.id != *id);
     history.exits += u32::from(history.running.take_if(has_gone).is_some());
     let process = oldest?;
     let (_, first_seen) = history.running.get_or_insert((process.id, now.elapsed));

@@ -62,7 +62,7 @@ pub fn plan(
         .health
         .reasons
         .iter()
-        .any(|its| its.is(Code::Clone))
+        .any(|reason| reason.is(Code::Clone))
     {
         return pass.plan;
     }

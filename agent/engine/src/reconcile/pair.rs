@@ -153,7 +153,7 @@ pub fn remove_helper(pass: &mut Pass) {
                 key.into(),
                 pass.settings
                     .text(key)
-                    .filter(|its| Some(*its) != derived)?
+                    .filter(|text| Some(*text) != derived)?
                     .into(),
             ))
         };

@@ -126,10 +126,10 @@ fn judge(pass: &mut Pass, enroller: &Enroller, failure: Option<Finding>, is_refu
     let is_login_proved = stored
         .login
         .as_ref()
-        .is_some_and(|its| enroller.is_source_of(its));
+        .is_some_and(|login| enroller.is_source_of(login));
     let current = stored
         .current(&enroller.name, now)
-        .filter(|its| is_login_proved && enroller.is_source_of(its));
+        .filter(|issued| is_login_proved && enroller.is_source_of(issued));
     let failure = failure.map(|why| Code::RenewalFailing.at(why.place, why.cause, why.remedy));
     let health = &mut pass.plan.health;
     let failing = match (of_token, failure, current) {
@@ -164,7 +164,7 @@ fn judge(pass: &mut Pass, enroller: &Enroller, failure: Option<Finding>, is_refu
         due_at: current.map(IssuedPair::renew_at),
         recoverable_until: stored
             .login(&enroller.name, now)
-            .map(|its| its.pair.leaf.not_after),
+            .map(|login| login.pair.leaf.not_after),
         failing,
     });
     failing

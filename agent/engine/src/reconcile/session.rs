@@ -160,7 +160,7 @@ pub fn has_refused_certificate(pass: &Pass, leaf: &Certificate) -> bool {
         .record
         .refused
         .iter()
-        .any(|its| its.certificate == certificate)
+        .any(|refusal| refusal.certificate == certificate)
 }
 
 fn from_before_restart(pass: &Pass, request: &SessionRequest, need: Need) -> Session {

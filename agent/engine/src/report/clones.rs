@@ -54,7 +54,7 @@ fn is_same_machine(one: &str, other: &str) -> bool {
     one == other
         || fields.all(|(at, (one, other))| {
             if at < 3 {
-                swapped(one).is_ok_and(|its| its == other)
+                swapped(one).is_ok_and(|field| field == other)
             } else {
                 one == other
             }

@@ -35,11 +35,14 @@ pub struct Console {
 impl Console {
     pub fn lines(&mut self, health: &Health, now: Duration) -> Vec<(Level, String)> {
         let last = self.last.replace(health.clone());
-        let verdict = |its: &Health| {
+        let verdict = |health: &Health| {
             (
-                its.state,
-                its.reasons.clone(),
-                its.node_name.clone().filter(|_| its.reasons.is_empty()),
+                health.state,
+                health.reasons.clone(),
+                health
+                    .node_name
+                    .clone()
+                    .filter(|_| health.reasons.is_empty()),
             )
         };
         let mut lines = Vec::new();

@@ -149,7 +149,7 @@ impl Reporter {
         let heartbeat = self
             .written
             .as_ref()
-            .and_then(|its| its.heartbeat_at.checked_sub(now.elapsed));
+            .and_then(|written| written.heartbeat_at.checked_sub(now.elapsed));
         let time = match standing {
             Standing::Owner => heartbeat.unwrap_or(HEARTBEAT),
             Standing::InDoubt | Standing::Clone => WATCH_WHILE_IN_DOUBT,
@@ -188,15 +188,19 @@ impl Reporter {
             .as_ref()
             .map_or(node.outline.clone(), |text| text.as_ref().map(fingerprint));
         let labels = labels(own, &node, &health, record);
-        let written = self.written.as_ref().filter(|its| its.uid == node.uid);
-        let is_routine = written.is_none_or(|its| {
-            report.is_news_after(&its.report)
-                || its.outline != outline
-                || its.heartbeat_at <= now.elapsed
+        let written = self
+            .written
+            .as_ref()
+            .filter(|written| written.uid == node.uid);
+        let is_routine = written.is_none_or(|written| {
+            report.is_news_after(&written.report)
+                || written.outline != outline
+                || written.heartbeat_at <= now.elapsed
         });
-        let is_undone = written.is_some_and(|its| self.is_undone(&node, &labels, its, standing));
+        let is_undone =
+            written.is_some_and(|written| self.is_undone(&node, &labels, written, standing));
         // An operator is waiting for this, and each offer brings only a few.
-        let turn = if written.is_some_and(|its| its.report.update != report.update) {
+        let turn = if written.is_some_and(|written| written.report.update != report.update) {
             self.writes.retry.due
         } else {
             self.writes.next()
@@ -308,7 +312,10 @@ impl Reporter {
         if let Some(node) = node.as_ref().filter(|node| node.report != self.heard) {
             self.heard = node.report.clone();
             if let Some(report) = node.read_report() {
-                let replaces_ours = self.written.as_ref().is_some_and(|its| its.uid == node.uid);
+                let replaces_ours = self
+                    .written
+                    .as_ref()
+                    .is_some_and(|written| written.uid == node.uid);
                 self.clones.hear(
                     &report,
                     replaces_ours,

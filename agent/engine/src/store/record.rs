@@ -49,9 +49,9 @@ pub struct Record {
     pub dropped_labels: BTreeMap<String, Option<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<Owner>,
-    /// Random, and never sent anywhere, so that nobody can test a guess against the node's seals.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub seal_key: Option<String>,
+    /// Random, and never sent anywhere, so that nobody can test a guess against the hashes of the node's secrets.
+    #[serde(rename = "seal_key", skip_serializing_if = "Option::is_none")]
+    pub hash_key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub journal_scrub: Option<JournalScrub>,
     /// The node's address, if it was last seen on another interface than the primary one.

@@ -124,7 +124,7 @@ impl Trial {
     pub fn is_rolling_back(&self) -> bool {
         self.progress
             .as_ref()
-            .is_some_and(|its| its.is_rolling_back)
+            .is_some_and(|progress| progress.is_rolling_back)
     }
 
     /// For how long the new agent must be well.

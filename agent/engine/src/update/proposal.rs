@@ -13,12 +13,15 @@ use hybrid_core::bottlerocket::settings::{
 use hybrid_core::bottlerocket::variant::Build;
 use hybrid_core::check::{self, Target};
 use hybrid_core::cluster::Authorities;
-use hybrid_core::document::yaml;
+use hybrid_core::document::tree::{Element, Place};
 use hybrid_core::finding::{Code, Finding, Findings, Severity};
 use hybrid_core::identity;
 use hybrid_core::identity::roles_anywhere::Setup;
 use hybrid_core::names::is_container_name;
+use hybrid_core::protocol::item::Hazard;
+use hybrid_core::protocol::item::Item;
 use hybrid_core::protocol::offer::Offer;
+use hybrid_core::protocol::offer::Update;
 use hybrid_core::protocol::status::State;
 use hybrid_core::protocol::{format, keys};
 use hybrid_core::secret::Secret;
@@ -60,118 +63,148 @@ pub fn consider(
     node_uid: &str,
     node: &NodeState,
 ) -> Result<Option<Proposal>, String> {
-    let Offer { terms, update, .. } = format::decode(bytes)
-        .ok_or("this agent cannot read the update; use the hybridctl of its release")?;
-    let (live, container) = (node.seen.settings, node.container);
-    if terms.node_uid != node_uid {
-        return Err("the update is for another Node, or for an earlier one of this name".into());
-    }
-    if terms.expires_at < node.now {
-        return Err(format!(
-            "the offer expired at {:.0}, by the node's clock; check both clocks, and run `hybridctl apply` again",
-            terms.expires_at
-        ));
-    }
-    let mut entry = Settings::of(&container_key(container, "source"), &*update.image);
-    let is_new_image = !entry.differing_from(live).is_empty();
-    let mut offered = Settings::from_nested(update.settings);
-    node.authorities.refresh(&mut offered);
-    let changes = differing(&offered, live, container);
-    let mut checked = changes.clone();
-    checked.overlay(&entry);
-    check_values(&checked, live, node, is_new_image)?;
-    entry.set(
-        &container_key(container, "user-data"),
-        to_base64(&update.user_data),
-    );
-    let mut merged = live.clone();
-    merged.overlay(&changes);
-    merged.overlay(&entry);
-
-    let context = Context {
-        origin: ORIGIN,
-        container,
-        settings: &merged,
-        os_version: node.seen.os.version(),
-        host: Some(node.seen.host),
-        now: node.now,
-        in_use: false,
-    };
-    let read = userdata::read_update(update.user_data.as_bytes(), &context, is_new_image);
-    let spec = read.spec.ok_or_else(|| listed(&read.findings.errors))?;
-    let spec = node.authorities.refreshed(spec);
-    let mut touched = identity::common(&spec, &merged, None).differing_from(live);
-    touched.overlay(&changes);
+    let Offer { terms, update, .. } = open(bytes, node_uid, node.now)?;
+    let offered = Offered::read(update, node)?;
+    let Offered {
+        spec,
+        changes,
+        merged,
+        ..
+    } = &offered;
+    let mut touched = identity::common(spec, merged, None).differing_from(node.seen.settings);
+    touched.overlay(changes);
     let mut as_it_is = node.authorities.refreshed(node.spec.clone());
     // An activation and a token are left out once they have served.
     as_it_is.activation = None;
     if let Some(enroll) = &mut as_it_is.options.enroll {
         enroll.token = None;
     }
-    if touched.is_empty() && !is_new_image && node.last_valid.is_none() && spec == as_it_is {
+    if touched.is_empty() && !offered.is_new_image && node.last_valid.is_none() && *spec == as_it_is
+    {
         return Ok(None);
     }
-    // The change could complete during the trial, and a roll-back would then undo half of it.
-    if node
-        .health
-        .provider
-        .is_some_and(|its| its != node.spec.provider)
-    {
-        return Err("the node is in the midst of a change of provider; see that through as its status says, or set its earlier user-data again".into());
-    }
-    check_identity(&spec, &touched, node)?;
-    check_whole(&merged, &spec, node)?;
-    let stops_pulls = |key: &str| keys::can_stop_pulls(key) || costs_a_ca(key, live, &merged);
-    if let Some(key) = changes
-        .keys()
-        .find(|key| stops_pulls(key) || keys::waits_for_reboot(key))
-        .filter(|_| !terms.allows_unguarded)
+    check_identity(spec, &touched, node)?;
+    check_whole(merged, spec, node)?;
+    let hazard = |key: &str| offered.hazard(key, node.seen.settings);
+    if !terms.allows_unguarded
+        && let Some(key) = changes.keys().find(|key| hazard(key).is_some())
     {
         return Err(format!(
             "settings.{key} changes, and a roll-back of it may fail; give --allow-unguarded"
         ));
     }
-
-    let mut after = changes.clone();
-    after.retain(|key| {
-        spec.settings
-            .as_ref()
-            .is_none_or(|mapped| mapped.get(key).is_none())
-    });
-    after.overlay(&entry);
-    touched.overlay(&entry);
-    let (mut before, created) = snapshot(&touched, live, node.seen.host);
-    // The update becomes the last valid copy, so a return to invalid user-data would leave it in force.
-    before.set(
-        &container_key(container, "user-data"),
-        node.last_valid.map(|bytes| to_base64(bytes.expose())),
-    );
-    let proves_enrollment = spec.options.enroll != as_it_is.options.enroll;
+    touched.overlay(&offered.entry);
+    let (before, created) = snapshot(&touched, node);
     let trial = Trial {
         offer: hash.into(),
         timeout: spec.options.update_timeout,
         was_ready: terms.is_ready,
-        earlier_errors: excused_errors(&spec, proves_enrollment, node),
-        after: after.to_nested().into_exposed(),
+        earlier_errors: excused_errors(spec, spec.options.enroll != as_it_is.options.enroll, node),
+        after: offered.for_guard().to_nested().into_exposed(),
         before: before.to_nested().into_exposed(),
         created,
-        files: files_to_restore(&spec, &merged, node)?,
+        files: files_to_restore(spec, merged, node)?,
         progress: None,
         warnings: BTreeSet::new(),
     };
-    check_lifetimes(&trial, &spec, node)?;
-    let to_rehearse = changes.keys().any(stops_pulls).then(|| spec.over(&merged));
+    check_lifetimes(&trial, spec, node)?;
+    let stops_pulls = changes
+        .keys()
+        .any(|key| hazard(key) == Some(Hazard::StopsPulls));
+    let to_rehearse = stops_pulls.then(|| spec.over(merged));
     Ok(Some(Proposal { trial, to_rehearse }))
+}
+
+fn open(bytes: &[u8], node_uid: &str, now: Timestamp) -> Result<Offer, String> {
+    let offer: Offer = format::decode(bytes)
+        .ok_or("this agent cannot read the update; use the hybridctl of its release")?;
+    let expires_at = offer.terms.expires_at;
+    if offer.terms.node_uid != node_uid {
+        Err("the update is for another Node, or for an earlier one of this name".into())
+    } else if expires_at < now {
+        Err(format!(
+            "the offer expired at {expires_at:.0}, by the node's clock; check both clocks, and run `hybridctl apply` again"
+        ))
+    } else {
+        Ok(offer)
+    }
+}
+
+/// An update whose values are each valid on this node.
+struct Offered {
+    /// The agent's image and user-data.
+    entry: Settings,
+    is_new_image: bool,
+    /// The other settings that differ.
+    changes: Settings,
+    /// The host's settings with both.
+    merged: Settings,
+    spec: Spec,
+}
+
+impl Offered {
+    fn read(update: Update, node: &NodeState) -> Result<Self, String> {
+        let (live, container) = (node.seen.settings, node.container);
+        let mut entry = Settings::of(&container_key(container, "source"), update.image);
+        let is_new_image = !entry.differing_from(live).is_empty();
+        let mut offered = Settings::from_nested(update.settings);
+        node.authorities.refresh(&mut offered);
+        let changes = differing(&offered, live, container);
+        check_values(&changes.with(&entry), live, node, is_new_image)?;
+        entry.set(
+            &container_key(container, "user-data"),
+            to_base64(&update.user_data),
+        );
+        let merged = live.with(&changes).with(&entry);
+        let context = Context {
+            origin: ORIGIN,
+            container,
+            settings: &merged,
+            os_version: node.seen.os.version(),
+            host: Some(node.seen.host),
+            now: node.now,
+            in_use: false,
+        };
+        let read = userdata::read_update(update.user_data.as_bytes(), &context, is_new_image);
+        let spec = node
+            .authorities
+            .refreshed(read.spec.ok_or_else(|| listed(&read.findings.errors))?);
+        Ok(Self {
+            entry,
+            is_new_image,
+            changes,
+            merged,
+            spec,
+        })
+    }
+
+    fn hazard(&self, key: &str, live: &Settings) -> Option<Hazard> {
+        let item = Item::of_setting(key);
+        item.hazard(
+            !live.has(&format!("{item}.data")) && self.merged.is_true(&format!("{item}.trusted")),
+        )
+    }
+
+    /// The new agent commits the settings that its user-data maps to.
+    fn for_guard(&self) -> Settings {
+        let mut settings = self.changes.clone();
+        settings.retain(|key| {
+            self.spec
+                .settings
+                .as_ref()
+                .is_none_or(|mapped| mapped.get(key).is_none())
+        });
+        settings.with(&self.entry)
+    }
 }
 
 /// The codes of what is wrong with the node already, and says nothing of the update.
 fn excused_errors(spec: &Spec, proves_enrollment: bool, node: &NodeState) -> BTreeSet<String> {
     let (health, live) = (node.health, node.seen.settings);
     // While the user-data is invalid, any other error is among the warnings.
-    let hidden = health
-        .warnings
-        .iter()
-        .filter(|its| health.state == State::Invalid && its.severity() != Severity::Warning);
+    let hidden = health.warnings.iter().filter(|finding| {
+        health.state == State::Invalid && finding.severity() != Severity::Warning
+    });
     let new_values = spec.over(live).differing_from(&node.spec.over(live));
     let is_excused = |error: &&Finding| {
         // While a rival keeps a new value out of force, the trial would prove nothing of it.
@@ -196,7 +229,7 @@ fn excused_errors(spec: &Spec, proves_enrollment: bool, node: &NodeState) -> BTr
         .iter()
         .chain(hidden)
         .filter(is_excused)
-        .map(|its| its.code.name().into())
+        .map(|finding| finding.code.name().into())
         .collect()
 }
 
@@ -209,7 +242,7 @@ fn differing(offered: &Settings, live: &Settings, agent: &str) -> Settings {
     let mut changes = offered.differing_from(live);
     changes.retain(|key| {
         let operators = keys::operators_part(key, offered);
-        let [wanted, has] = [offered, live].map(|its| its.text(key).unwrap_or_default());
+        let [wanted, has] = [offered, live].map(|settings| settings.text(key).unwrap_or_default());
         offered
             .get(key)
             .is_some_and(|value| !keys::is_derived(key, value, agent))
@@ -219,8 +252,8 @@ fn differing(offered: &Settings, live: &Settings, agent: &str) -> Settings {
             })
     });
     if changes.has(CONTROL_USER_DATA) {
-        let [mut wanted, mut has] =
-            [offered, live].map(|its| activation::control_user_data(its).unwrap_or_default());
+        let [mut wanted, mut has] = [offered, live]
+            .map(|settings| activation::control_user_data(settings).unwrap_or_default());
         wanted.remove("ssm");
         wanted.extend(has.remove_entry("ssm"));
         changes.set(
@@ -231,13 +264,6 @@ fn differing(offered: &Settings, live: &Settings, agent: &str) -> Settings {
     changes
 }
 
-fn costs_a_ca(key: &str, live: &Settings, merged: &Settings) -> bool {
-    let ["pki", name, _] = segments(key)[..] else {
-        return false;
-    };
-    live.has(&format!("pki.{name}.data")) || !merged.is_true(&format!("pki.{name}.trusted"))
-}
-
 /// Each value by itself, for this OS version, which `hybridctl` may not have known.
 fn check_values(
     changes: &Settings,
@@ -245,18 +271,18 @@ fn check_values(
     node: &NodeState,
     allow_unknown: bool,
 ) -> Result<(), String> {
-    let text = yaml::of_json(model::with_companions(changes, live).to_nested().expose());
-    let documents =
-        yaml::parse(&text, ORIGIN, &mut Default::default()).map_err(|why| why.to_string())?;
+    let whole = model::with_companions(changes, live).to_nested();
     let reader = Reader {
         os_version: node.seen.os.version(),
         allow_unknown,
         strict_types: false,
     };
     let mut findings = Findings::default();
-    for document in &documents {
-        reader.read("", document, &mut findings);
-    }
+    reader.read(
+        "",
+        &Element::of_json(whole.expose(), Place::root(ORIGIN)),
+        &mut findings,
+    );
     if findings.errors.is_empty() {
         Ok(())
     } else {
@@ -265,6 +291,14 @@ fn check_values(
 }
 
 fn check_identity(spec: &Spec, touched: &Settings, node: &NodeState) -> Result<(), String> {
+    // The change could complete during the trial, and a roll-back would then undo half of it.
+    if node
+        .health
+        .provider
+        .is_some_and(|in_use| in_use != node.spec.provider)
+    {
+        return Err("the node is in the midst of a change of provider; see that through as its status says, or set its earlier user-data again".into());
+    }
     let name = node.seen.settings.text(NODE_NAME);
     let what = if spec.provider != node.spec.provider || spec.activation.is_some() {
         "the provider or its activation".into()
@@ -274,7 +308,10 @@ fn check_identity(spec: &Spec, touched: &Settings, node: &NodeState) -> Result<(
         .is_some_and(|role| Some(&*role.node_name) != name)
     {
         "the node's name".into()
-    } else if let Some(key) = touched.keys().find(|key| keys::needs_new_machine(key)) {
+    } else if let Some(key) = touched
+        .keys()
+        .find(|key| Item::of_setting(key).needs_new_machine())
+    {
         format!("settings.{key}")
     } else {
         return Ok(());
@@ -342,11 +379,12 @@ fn check_lifetimes(trial: &Trial, spec: &Spec, node: &NodeState) -> Result<(), S
 }
 
 /// The values to commit on a roll-back, and the keys to unset after that.
-fn snapshot(
-    touched: &Settings,
-    live: &Settings,
-    host: &dyn HostView,
-) -> (Settings, BTreeSet<String>) {
+fn snapshot(touched: &Settings, node: &NodeState) -> (Settings, BTreeSet<String>) {
+    let Observed {
+        settings: live,
+        host,
+        ..
+    } = *node.seen;
     let (mut before, mut created) = (Settings::default(), BTreeSet::new());
     // The agent points the signing helper at a new role or chain.
     before.set(CONFIG, live.get(CONFIG).cloned());
@@ -359,6 +397,9 @@ fn snapshot(
             live.get(key).cloned().or_else(|| neutral_value(key, host)),
         );
     }
+    // The update becomes the last valid copy, so a return to invalid user-data would leave it in force.
+    let last_valid = node.last_valid.map(|bytes| to_base64(bytes.expose()));
+    before.set(&container_key(node.container, "user-data"), last_valid);
     (before, created)
 }
 

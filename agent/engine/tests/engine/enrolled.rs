@@ -63,7 +63,10 @@ pub fn with_token(token: &str) -> String {
 
 impl Outside {
     fn trusts(&self, pair: &Pair) -> bool {
-        let signers = pair.chain.iter().filter(|its| pair.leaf.is_signed_by(its));
+        let signers = pair
+            .chain
+            .iter()
+            .filter(|signer| pair.leaf.is_signed_by(signer));
         let is_anchored = |subject: &Certificate| {
             self.anchors
                 .iter()

@@ -269,12 +269,12 @@ impl Passed {
             .health
             .reasons
             .iter()
-            .map(|its| format!(" {}", its.code));
+            .map(|finding| format!(" {}", finding.code));
         let warnings = self
             .health
             .warnings
             .iter()
-            .map(|its| format!(" +{}", its.code));
+            .map(|finding| format!(" +{}", finding.code));
         format!(
             "{}{}",
             self.health.state,

@@ -43,7 +43,7 @@ fn a_command_behind_set_is_said_not_to_run() {
         let warnings = read(format!("{line}\n{COMMAND}\n")).findings.warnings;
         warnings
             .iter()
-            .any(|its| its.is(hybrid_core::finding::Code::NoEffect))
+            .any(|warning| warning.is(hybrid_core::finding::Code::NoEffect))
     };
     assert!(warns("set -e; mount /a") && !warns("set -e # a; b"));
 }

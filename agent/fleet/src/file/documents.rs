@@ -65,7 +65,7 @@ pub fn take(
         ("spec", layer.map(spec)),
     ];
     let mut options = layer.take("agent");
-    if let Some(misplaced) = options.as_mut().and_then(|its| its.take("enroll")) {
+    if let Some(misplaced) = options.as_mut().and_then(|options| options.take("enroll")) {
         findings.error(Code::UnknownKey.at(
             &misplaced.place,
             "a fleet file has this elsewhere",

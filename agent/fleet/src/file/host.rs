@@ -1,7 +1,7 @@
 //! The part of a layer that only first-boot settings can carry.
 
 use super::sources::Sources;
-use super::{marks, mirror};
+use super::{labels_and_taints, mirror};
 use hybrid_core::bottlerocket::host::DEFAULT_CONTAINER;
 use hybrid_core::bottlerocket::model::{self, Reader};
 use hybrid_core::bottlerocket::settings::{self, NO_PROXY, PROXY, Settings, container_key, items};
@@ -72,7 +72,7 @@ impl Host<'_> {
             self.trust(name);
         }
         self.settings
-            .overlay(&marks::take(layer, self.model, self.findings));
+            .overlay(&labels_and_taints::take(layer, self.model, self.findings));
         for (key, value) in passed.iter() {
             match self.settings.get(key).filter(|ours| *ours != value) {
                 None => {}

@@ -1,8 +1,9 @@
 //! Layers, and how they merge.
 
-use super::marks;
+use super::labels_and_taints;
 use hybrid_core::document::tree::{Element, Value};
 use hybrid_core::finding::{Code, Findings};
+use hybrid_core::userdata;
 
 pub const NODE_CONFIG_KEYS: [&str; 5] = ["cluster", "containerd", "hybrid", "instance", "kubelet"];
 pub const DELETE_LOCAL_DATA: &str = "deleteLocalData";
@@ -22,11 +23,16 @@ const OWN_KEYS: [&str; 13] = [
     "write_files",
 ];
 
-/// `more` are the keys that only this kind of layer has.
-pub fn check_keys(layer: &Element, more: &[&str], findings: &mut Findings) {
+/// Checks its keys, and spells each as every command will look for it. `more` are the keys that only this kind of layer has.
+pub fn prepare(layer: &mut Element, more: &[&str], findings: &mut Findings) {
     let mut known = [&NODE_CONFIG_KEYS[..], &OWN_KEYS, more].concat();
     known.sort_unstable();
     layer.allow_keys(&known, findings);
+    for key in NODE_CONFIG_KEYS {
+        if let Some(table) = layer.get_mut(key) {
+            userdata::respell_keys(&format!("{key}."), table);
+        }
+    }
     // No setting is made from it, so nothing later would find a mistake in it.
     if let Some(drain) = layer.get("drain") {
         drain.allow_keys(&[DELETE_LOCAL_DATA], findings);
@@ -39,8 +45,8 @@ pub fn merge(all: &mut Element, mut later: Element, findings: &mut Findings) {
     if !matches!(later.value, Value::Map(_)) {
         return;
     }
-    marks::remove_unset(all, &mut later, findings);
-    marks::warn_of_dropped(all, &later, findings);
+    labels_and_taints::remove_unset(all, &mut later, findings);
+    labels_and_taints::warn_of_dropped(all, &later, findings);
     refuse_blanks(all, &later, findings);
     all.merge(&later);
 }

@@ -27,7 +27,7 @@ pub fn read(
     );
     let endpoint = mirror.require("endpoint")?;
     let own_name = endpoint.parsed("a URL such as https://mirror.example", |text| {
-        // The parser would take these in its stride, and the host gets the text as it is.
+        // `Url::parse` accepts these characters, but the host cannot.
         if text.contains(['@', '?', '#', '"', '\\']) || text.contains(char::is_whitespace) {
             return None;
         }

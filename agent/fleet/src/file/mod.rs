@@ -4,22 +4,20 @@
 //! its placeholders and secrets, and checks the result as `hybridctl check` would.
 
 mod documents;
-mod holders;
 mod host;
 mod inventory;
+mod labels_and_taints;
 mod layer;
-mod marks;
-mod members;
+mod member;
 mod merged;
 mod mirror;
+mod names;
 mod network;
 mod node;
 mod owners;
 mod placeholders;
 mod pool_file;
-
 mod review;
-mod roster;
 mod secrets;
 mod selection;
 mod sources;
@@ -27,12 +25,11 @@ mod tally;
 mod token_expiry;
 mod wanted;
 
-pub use holders::Holder;
-pub use marks::{NAME_LABEL, PIN_LABEL};
-pub use node::{Node, Rendered};
+pub use labels_and_taints::{NAME_LABEL, PIN_LABEL};
+pub use node::{Node, RenderMode};
 
+pub use member::{CertificateNode, Cluster, Member, Need};
 pub use review::Review;
-pub use roster::{Cluster, Member};
 pub use secrets::Secrets;
 pub use selection::Selection;
 pub use sources::{Inputs, Unread, is_encrypted};
@@ -44,7 +41,7 @@ use hybrid_core::document::yaml;
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::text;
 use inventory::Inventory;
-use members::Members;
+use names::Names;
 use sources::Sources;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -152,11 +149,14 @@ fn pools(
     root.allow_keys(&KEYS, findings);
     let mut defaults = root.take("defaults").unwrap_or_else(|| root.map([]));
     secrets::require(&mut defaults, "site", sources, findings);
-    layer::check_keys(&defaults, &["site"], findings);
+    layer::prepare(&mut defaults, &["site"], findings);
     let mut sites = BTreeMap::new();
     for (name, site) in root.entries_of("sites", findings) {
-        layer::check_keys(site, &[], findings);
-        sites.insert(name.clone(), site.clone());
+        layer::prepare(
+            sites.entry(name.clone()).or_insert(site.clone()),
+            &[],
+            findings,
+        );
     }
     let shared = Rc::new(Shared {
         defaults,
@@ -164,10 +164,9 @@ fn pools(
         is_encrypted,
     });
     let given = findings.keep(root.require("pools"));
-    let mut members = Members::new(sources);
+    let mut names = Names::new(sources);
     let mut pools = Vec::new();
     for (name, given) in given.map_or(&[][..], |pools| pools.entries(findings)) {
-        layer::check_keys(given, &["site", "nodes", "inventory"], findings);
         let mut pool = Pool {
             name: name.clone(),
             nodes: Vec::new(),
@@ -175,13 +174,14 @@ fn pools(
             layer: given.clone(),
             inventory: None,
         };
-        let added = members.add_to(&mut pool, findings);
+        layer::prepare(&mut pool.layer, &["site", "nodes", "inventory"], findings);
+        let added = names.add_to(&mut pool, findings);
         if findings
-            .keep(members::check_name(name, &given.place).and(added))
+            .keep(names::check_name(name, &given.place).and(added))
             .is_some()
         {
             pools.push(pool);
         }
     }
-    (pools, members.in_no_pool())
+    (pools, names.in_no_pool())
 }

@@ -141,7 +141,7 @@ pub fn read(
 fn check_together(interfaces: &[Interface], place: &Place) -> Result<(), Finding> {
     if interfaces
         .iter()
-        .filter(|its| its.gateway.is_some())
+        .filter(|interface| interface.gateway.is_some())
         .count()
         > 1
     {
@@ -154,7 +154,7 @@ fn check_together(interfaces: &[Interface], place: &Place) -> Result<(), Finding
     let mut addresses = BTreeSet::new();
     if let Some(net) = interfaces
         .iter()
-        .flat_map(|its| &its.addresses)
+        .flat_map(|interface| &interface.addresses)
         .find(|net| !addresses.insert(net.addr()))
     {
         return Err(refuse(
@@ -168,7 +168,8 @@ fn check_together(interfaces: &[Interface], place: &Place) -> Result<(), Finding
             continue;
         };
         // The kernel names every card eth0, ens192 or the like.
-        let exists = device.starts_with('e') || interfaces.iter().any(|its| its.name == *device);
+        let exists =
+            device.starts_with('e') || interfaces.iter().any(|interface| interface.name == *device);
         if device == name || !exists {
             return Err(refuse(
                 place,
@@ -180,25 +181,25 @@ fn check_together(interfaces: &[Interface], place: &Place) -> Result<(), Finding
     Ok(())
 }
 
-/// Marks the interface whose address is the node's, and gives that address if it is static.
+/// LabelsAndTaints the interface whose address is the node's, and gives that address if it is static.
 fn choose_primary(
     interfaces: &mut [Interface],
     place: &Place,
 ) -> Result<Option<Ipv4Addr>, Finding> {
     let preferences: [fn(&Interface) -> bool; 4] = [
-        |its| its.is_primary == Some(true),
-        |its| its.gateway.is_some(),
-        |its| its.has_dhcp,
-        |its| !its.addresses.is_empty(),
+        |interface| interface.is_primary == Some(true),
+        |interface| interface.gateway.is_some(),
+        |interface| interface.has_dhcp,
+        |interface| !interface.addresses.is_empty(),
     ];
     let at = preferences.iter().find_map(|prefers| {
         interfaces
             .iter()
-            .position(|its| its.is_primary != Some(false) && prefers(its))
+            .position(|interface| interface.is_primary != Some(false) && prefers(interface))
     });
     let primary = at
         .map(|at| &mut interfaces[at])
-        .filter(|its| its.has_dhcp || !its.addresses.is_empty());
+        .filter(|interface| interface.has_dhcp || !interface.addresses.is_empty());
     let primary = primary.ok_or_else(|| {
         refuse(
             place,
@@ -419,13 +420,17 @@ fn net_toml(interfaces: &[Interface]) -> String {
         }
     }
     // A VLAN's card has to be brought up, even with no address of its own.
-    let devices = BTreeSet::from_iter(interfaces.iter().filter_map(|its| match &its.kind {
-        Kind::Vlan { device, .. } => Some(device),
-        _ => None,
-    }));
-    let unlisted = devices
-        .into_iter()
-        .filter(|device| interfaces.iter().all(|its| its.name != **device));
+    let devices = BTreeSet::from_iter(interfaces.iter().filter_map(
+        |interface| match &interface.kind {
+            Kind::Vlan { device, .. } => Some(device),
+            _ => None,
+        },
+    ));
+    let unlisted = devices.into_iter().filter(|device| {
+        interfaces
+            .iter()
+            .all(|interface| interface.name != **device)
+    });
     lines.extend(unlisted.map(|device| format!("[{}]\ndhcp4 = false", json!(device))));
     lines.join("\n") + "\n"
 }

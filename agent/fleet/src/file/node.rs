@@ -1,11 +1,12 @@
 //! One machine, from its merged layer.
 
 use super::host::{Host, agent_key, set_twice};
-use super::marks::{self, NAME_LABEL};
+use super::labels_and_taints::{self, NAME_LABEL};
 use super::secrets::{Absent, STAND_IN_DOMAIN};
 use super::sources::Sources;
 use super::wanted::{self, Wanted};
 use super::{documents, network};
+use crate::file::Member;
 use hybrid_core::bottlerocket::host::{DEFAULT_CONTAINER, NoHost};
 use hybrid_core::bottlerocket::registry::DEFAULT_REGISTRY;
 use hybrid_core::bottlerocket::settings::{
@@ -21,33 +22,22 @@ use hybrid_core::secret::fingerprint;
 use hybrid_core::spec::{Provider, Spec};
 use hybrid_core::text::to_base64;
 use hybrid_core::{identity, pki, userdata};
+use serde_json::Value;
 use std::collections::BTreeSet;
 
 /// A machine whose settings have passed every check.
 pub struct Node {
-    name: String,
-    pub(super) provider: Provider,
-    pub(super) rendered: Rendered,
-    pub(super) wanted: Option<Box<Wanted>>,
+    /// Its name in the fleet file.
+    pub name: String,
+    pub settings: Settings,
+    /// Only in [`RenderMode::Running`].
+    pub wanted: Option<Wanted>,
 }
 
 impl Node {
-    /// Its name in the fleet file.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn rendered(&self) -> &Rendered {
-        &self.rendered
-    }
-}
-
-pub struct Rendered(pub Settings);
-
-impl Rendered {
     /// What a running node can take with no restart but the agent's.
     pub fn update(&self) -> Settings {
-        let mut update = self.0.clone();
+        let mut update = self.settings.clone();
         let keys = ["source", "user-data"].map(agent_key);
         update.retain(|key| keys.iter().any(|kept| kept == key));
         update
@@ -55,11 +45,11 @@ impl Rendered {
 
     /// An image whose tag the OS chooses is listed without one.
     pub fn images(&self) -> impl Iterator<Item = String> {
-        self.0
+        self.settings
             .iter()
             .filter_map(|(key, value)| match segments(key)[..] {
                 ["host-containers", name, "enabled"] if value == true => {
-                    let source = self.0.text(&container_key(name, "source"));
+                    let source = self.settings.text(&container_key(name, "source"));
                     Some(source.map_or_else(
                         || format!("{DEFAULT_REGISTRY}/bottlerocket/bottlerocket-{name}"),
                         Into::into,
@@ -81,12 +71,11 @@ pub struct Parts {
     pub spec: Option<Spec>,
 }
 
-/// What a node is made for, besides its layer.
-pub struct Purpose<'a> {
-    /// What came from variables, and what could not.
-    pub absent: &'a Absent,
-    /// It is to be compared with a running node.
-    pub is_running: bool,
+#[derive(Clone, Copy, PartialEq)]
+pub enum RenderMode {
+    FirstBoot,
+    /// The node is to be compared with a running one, so no activation is read.
+    Running,
 }
 
 pub struct Maker<'a> {
@@ -100,14 +89,14 @@ impl Maker<'_> {
     pub fn take_os(&mut self, layer: &mut Element) {
         if let Some(os) = layer.take("os") {
             os.allow_keys(&["variant", "version"], self.findings);
-            let variant = os.get("variant").map(|its| {
-                its.parsed("a variant such as vmware-k8s-1.33", |text| {
+            let variant = os.get("variant").map(|given| {
+                given.parsed("a variant such as vmware-k8s-1.33", |text| {
                     text.parse().ok()
                 })
             });
             let version = os
                 .get("version")
-                .map(|its| its.parsed("a version such as 1.52.0", |text| text.parse().ok()));
+                .map(|given| given.parsed("a version such as 1.52.0", |text| text.parse().ok()));
             let (target, findings) = (&mut self.target, &mut self.findings);
             target.variant = target
                 .variant
@@ -147,38 +136,96 @@ impl Maker<'_> {
     /// `None` if the layer has an error. Even then, `identity` gets what is known of it.
     pub fn node(
         &mut self,
-        name: &str,
+        member: &Member,
         mut layer: Element,
         identity: &mut Identity,
-        purpose: &Purpose,
+        absent: &Absent,
+        mode: RenderMode,
     ) -> Option<Node> {
-        let reserved_labels = purpose
-            .is_running
-            .then(|| marks::reserved_labels(&layer, self.findings));
+        let (name, is_running) = (
+            &*member.name,
+            mode == RenderMode::Running && member.is_selected,
+        );
+        let reserved_labels =
+            is_running.then(|| labels_and_taints::reserved_labels(&layer, self.findings));
         self.take_os(&mut layer);
         let place = layer.get("settings").unwrap_or(&layer).place.clone();
+        let variables = wanted::from_variables(&layer);
         let network = match layer.take("network") {
             Some(given) => network::read(&given, name, self.target.reader(), self.findings),
             None => Some(network::Network::default()),
         };
-        let lone_certificate = self.take_lone_certificate(&mut layer, name);
+        let lone_certificate = absent
+            .lacks_pair
+            .then(|| self.take_lone_certificate(&mut layer, name))
+            .flatten();
         let Parts {
             mut settings,
             documents,
             spec,
         } = self.parts(layer, Some(name));
-        let addresses = network.iter().flat_map(|its| &its.addresses);
-        identity.extend(addresses.map(|address| ("address", address.clone())));
+        let addresses = network.iter().flat_map(|network| &network.addresses);
         identity.extend(
-            node_ip(&settings).into_iter().chain(
-                lone_certificate
-                    .iter()
-                    .map(|(leaf, _)| ("certificate", fingerprint(&leaf.der))),
-            ),
+            addresses
+                .map(|address| ("address", address.clone()))
+                .chain(node_ip(&settings)),
         );
-        let (spec, network) = spec
+        identity.extend(
+            lone_certificate
+                .iter()
+                .map(|(leaf, _)| ("certificate", fingerprint(&leaf.der))),
+        );
+        let (mut spec, network) = spec
             .zip(network)
             .filter(|_| self.findings.errors.is_empty())?;
+        self.add(&mut settings, &network.settings, &place);
+        let documents =
+            self.complete(&mut settings, &mut spec, documents, variables, name, &place)?;
+        identity.extend(identity_of(&spec, &settings));
+        let wanted = reserved_labels.map(|reserved_labels| {
+            let variant = self.target.variant.map(|variant| variant.to_string());
+            let mut outline = Outline::of_file(&Source {
+                settings: &settings,
+                spec: &spec,
+                container: DEFAULT_CONTAINER,
+                variant: variant.as_deref(),
+                hash_key: "",
+            });
+            outline
+                .given
+                .extend(lone_certificate.map(|(leaf, chain)| certificate_item(&leaf, &chain)));
+            let unset = absent.names.iter().filter(|name| name.starts_with('$'));
+            Wanted {
+                member: member.clone(),
+                os_version: self.target.os_version,
+                outline,
+                reserved_labels,
+                settings: settings.clone(),
+                documents,
+                options: spec.options.clone(),
+                unset: unset.cloned().collect(),
+                files: spec.files.iter().map(|file| file.path.clone()).collect(),
+            }
+        });
+        self.findings
+            .absorb(check::settings(&settings, Some(spec), &self.target).findings);
+        Some(Node {
+            name: name.into(),
+            settings,
+            wanted,
+        })
+    }
+
+    /// Adds the agent's user-data to the settings, and all that the agent would set from it. Gives its documents.
+    fn complete(
+        &mut self,
+        settings: &mut Settings,
+        spec: &mut Spec,
+        documents: [Element; 2],
+        mut variables: Vec<String>,
+        name: &str,
+        place: &Place,
+    ) -> Option<[Value; 2]> {
         if spec.role.is_some() && self.target.build().has_fips() && !settings.has(settings::CONFIG)
         {
             // What the boot would have generated, had the helper's command not taken its place.
@@ -187,18 +234,13 @@ impl Maker<'_> {
                 to_base64("[default]\nuse_fips_endpoint=true\n"),
             );
         }
-        self.add(&mut settings, &network.settings, &place);
-        let mut wanted = self.findings.keep(known_before_boot(&spec, &settings))?;
+        let mut wanted = self.findings.keep(known_before_boot(spec, settings))?;
         wanted.set(&settings::key(LABELS, NAME_LABEL), name);
-        let mut options = spec.options.clone();
         let mut documents = documents.map(|document| document.to_json());
-        if options.updates || purpose.is_running {
-            [&settings, &wanted].into_iter().for_each(|given| {
-                wanted::list_settings(given, &purpose.absent.values, &mut options)
-            });
-        }
-        if options.updates {
-            wanted::write_lists(&mut documents[1], &options);
+        variables.extend(std::mem::take(&mut spec.options.secret_settings));
+        wanted::list_settings(&settings.with(&wanted), &variables, &mut spec.options);
+        if spec.options.updates {
+            wanted::write_lists(&mut documents[1], &spec.options);
         }
         wanted.set(
             &agent_key("user-data"),
@@ -207,73 +249,8 @@ impl Maker<'_> {
         if !settings.has(HOSTNAME) && !wanted.has(HOSTNAME) {
             settings.set(HOSTNAME, name);
         }
-        self.add(&mut settings, &wanted, &place);
-
-        let provider = spec.provider;
-        identity.extend(node_ip(&settings));
-        identity.extend(
-            spec.pair
-                .as_ref()
-                .map(|pair| ("certificate", fingerprint(&pair.leaf.der))),
-        );
-        let token = options.enroll.as_ref().and_then(|its| its.token.as_ref());
-        identity.extend(
-            token
-                .filter(|its| its.expose() != STAND_IN_DOMAIN)
-                .map(|its| ("token", fingerprint(its.expose()))),
-        );
-        // Under SSM the agent replaces both.
-        if provider == Provider::RolesAnywhere {
-            for (kind, key) in [
-                ("node name", settings::NODE_NAME),
-                ("provider ID", settings::PROVIDER_ID),
-            ] {
-                identity.extend(settings.text(key).map(|text| (kind, text.into())));
-            }
-        }
-        let wanted = reserved_labels.map(|reserved_labels| {
-            let variant = self.target.variant.map(|variant| variant.to_string());
-            let mut outline = Outline::of_file(&Source {
-                settings: &settings,
-                spec: &Spec {
-                    options: options.clone(),
-                    ..spec.clone()
-                },
-                container: DEFAULT_CONTAINER,
-                variant: variant.as_deref(),
-                seal_key: "",
-            });
-            outline
-                .given
-                .extend(lone_certificate.map(|(leaf, chain)| certificate_item(&leaf, &chain)));
-            Box::new(Wanted {
-                name: name.into(),
-                pool: String::new(),
-                site: None,
-                os_version: self.target.os_version,
-                outline,
-                reserved_labels,
-                settings: settings.clone(),
-                documents,
-                options,
-                unset: purpose
-                    .absent
-                    .names
-                    .iter()
-                    .filter(|name| name.starts_with('$'))
-                    .cloned()
-                    .collect(),
-                files: spec.files.iter().map(|file| file.path.clone()).collect(),
-            })
-        });
-        self.findings
-            .absorb(check::settings(&settings, Some(spec), &self.target).findings);
-        Some(Node {
-            name: name.into(),
-            provider,
-            rendered: Rendered(settings),
-            wanted,
-        })
+        self.add(settings, &wanted, place);
+        Some(documents)
     }
 
     /// Reports each of `more` that would replace a setting of the operator's.
@@ -297,7 +274,7 @@ impl Maker<'_> {
         node: &str,
     ) -> Option<(pki::Certificate, Vec<pki::Certificate>)> {
         let role = layer.get_mut("hybrid")?.get_mut("iamRolesAnywhere")?;
-        role.take(super::secrets::KEY_PASSED_OVER)?;
+
         let file = self
             .findings
             .keep(self.sources.text(&role.take("certificateFile")?))?;
@@ -305,7 +282,10 @@ impl Maker<'_> {
         let mut chain = self
             .findings
             .keep(pki::certificates(file.text().ok()?.as_bytes(), &place))?;
-        let at = chain.iter().position(|its| !its.is_ca).unwrap_or(0);
+        let at = chain
+            .iter()
+            .position(|certificate| !certificate.is_ca)
+            .unwrap_or(0);
         let leaf = self.findings.keep(pki::take_leaf(&mut chain, at, &place))?;
         let name = role
             .get("nodeName")
@@ -324,6 +304,30 @@ impl Maker<'_> {
         }
         Some((leaf, chain))
     }
+}
+
+fn identity_of(spec: &Spec, settings: &Settings) -> Identity {
+    let mut identity = Identity::from_iter(node_ip(settings));
+    identity.extend(
+        spec.pair
+            .iter()
+            .map(|pair| ("certificate", fingerprint(&pair.leaf.der))),
+    );
+    let token = spec
+        .options
+        .token()
+        .filter(|token| token.expose() != STAND_IN_DOMAIN);
+    identity.extend(token.map(|token| ("token", fingerprint(token.expose()))));
+    // Under SSM the agent replaces both.
+    if spec.provider == Provider::RolesAnywhere {
+        for (kind, key) in [
+            ("node name", settings::NODE_NAME),
+            ("provider ID", settings::PROVIDER_ID),
+        ] {
+            identity.extend(settings.text(key).map(|text| (kind, text.into())));
+        }
+    }
+    identity
 }
 
 fn node_ip(settings: &Settings) -> Option<(&'static str, String)> {

@@ -1,18 +1,18 @@
 //! Every node of a fleet, made and checked, alone and beside the others.
 
-use super::merged::Merged;
-use super::node::{Identity, Maker, Node, Purpose};
+use super::node::{Identity, Maker, Node, RenderMode};
 use super::owners::Owners;
 use super::pool_file::{self, Common};
 use super::secrets::{self, Secrets};
 use super::sources::Sources;
 use super::tally::Tally;
-use super::{Fleet, Pool, Selection, Wanted, token_expiry};
+use super::{Fleet, Pool, Selection, token_expiry};
+use crate::file::Member;
+use crate::file::Need;
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::check::Target;
 use hybrid_core::document::tree::Element;
 use hybrid_core::finding::{Code, Findings};
-use hybrid_core::spec::Provider;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
@@ -27,19 +27,20 @@ pub struct Review {
     pub absent: BTreeSet<String>,
     /// How many nodes could not be checked to the end without those.
     pub partly_checked: usize,
+    /// Every node, selected or not, if they are running.
+    pub members: Vec<Member>,
 }
 
-pub(super) struct Reviewer<'a> {
-    pub sources: &'a Sources<'a>,
-    pub target: Target,
-    pub secrets: Secrets,
-    pub selection: &'a Selection,
-    pub tally: Tally,
+struct Reviewer<'a> {
+    sources: &'a Sources<'a>,
+    target: Target,
+    secrets: Secrets,
+    selection: &'a Selection,
+    mode: RenderMode,
+    tally: Tally,
     /// Of each part of an identity.
-    pub owners: Owners<(&'static str, String)>,
-    pub review: Review,
-    /// The nodes are to be compared with running ones.
-    is_running: bool,
+    owners: Owners<(&'static str, String)>,
+    review: Review,
 }
 
 impl Fleet<'_> {
@@ -49,55 +50,26 @@ impl Fleet<'_> {
         target: Target,
         selection: &Selection,
         secrets: Secrets,
+        mode: RenderMode,
         findings: &mut Findings,
         mut each: impl FnMut(Node) -> ControlFlow<()>,
     ) -> Review {
-        self.review_by(
-            Reviewer::new(&self.sources, target, secrets, selection),
-            findings,
-            &mut each,
-        )
-    }
-
-    /// What the file asks of each selected node once it runs. No activation is read.
-    pub fn wanted(
-        &self,
-        target: Target,
-        selection: &Selection,
-        secrets: Secrets,
-        findings: &mut Findings,
-    ) -> Vec<Wanted> {
-        let reviewer = Reviewer {
-            is_running: true,
-            ..Reviewer::new(&self.sources, target, secrets, selection)
+        let mut reviewer = Reviewer {
+            sources: &self.sources,
+            target,
+            secrets,
+            selection,
+            mode,
+            tally: Tally::default(),
+            owners: Owners::default(),
+            review: Review::default(),
         };
-        let mut all = Vec::new();
-        self.review_by(reviewer, findings, &mut |node| {
-            all.extend(node.wanted.map(|wanted| *wanted));
-            ControlFlow::Continue(())
-        });
-        all
-    }
-
-    fn review_by(
-        &self,
-        mut reviewer: Reviewer,
-        findings: &mut Findings,
-        each: &mut dyn FnMut(Node) -> ControlFlow<()>,
-    ) -> Review {
-        let selection = reviewer.selection;
-        if findings.errors.is_empty() {
-            selection.check(&self.pools, findings);
-        }
-        let is_past_a_limit = findings.errors.iter().any(|error| error.is(Code::Limit));
-        let mut each = |node| {
-            if findings.errors.is_empty() {
-                each(node)
-            } else {
-                ControlFlow::Continue(())
-            }
+        selection.check(&self.pools, findings);
+        let mut each = |node| match findings.errors.is_empty() {
+            true => each(node),
+            false => ControlFlow::Continue(()),
         };
-        if !is_past_a_limit {
+        if !findings.errors.iter().any(|error| error.is(Code::Limit)) {
             let _ = self
                 .pools
                 .iter()
@@ -109,76 +81,43 @@ impl Fleet<'_> {
     }
 }
 
-impl<'a> Reviewer<'a> {
-    pub fn new(
-        sources: &'a Sources<'a>,
-        target: Target,
-        secrets: Secrets,
-        selection: &'a Selection,
-    ) -> Self {
-        Self {
-            sources,
-            target,
-            secrets,
-            selection,
-            tally: Tally::default(),
-            owners: Owners::default(),
-            review: Review::default(),
-            is_running: false,
-        }
-    }
-
-    pub fn pool(
+impl Reviewer<'_> {
+    fn pool(
         &mut self,
         pool: &Pool,
         each: &mut dyn FnMut(Node) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
+        let is_running = self.mode == RenderMode::Running;
         let mut common = Common {
             keys: None,
             is_ssm: true,
         };
         let (mut first_layer, mut knows_every_node) = (None, true);
         let mut is_wanted = pool.nodes.is_empty() && self.selection.is_whole();
-        for (name, own) in &pool.nodes {
-            let mut found = Findings::default();
-            let merged = pool.layer_of(Some((name, own)), &mut found);
-            let is_selected = self.selection.includes(&merged, &pool.name, name);
-            let Merged {
-                mut layer,
-                is_complete,
-                site,
-                ..
-            } = merged;
-            is_wanted |= is_selected;
-            let node = is_complete
-                .then(|| self.node(pool, name, &mut layer, is_selected, &mut found))
+        let needs: &[Need] = if is_running { &[Need::Cluster] } else { &[] };
+        for (member, mut merged, mut found) in pool.members(self.sources, self.selection, needs) {
+            is_wanted |= member.is_selected;
+            self.review.nodes += usize::from(member.is_selected);
+            let node = merged
+                .is_complete
+                .then(|| self.node(pool, &member, &mut merged.layer, &mut found))
                 .flatten();
-            if is_selected {
-                self.review.nodes += 1;
-            } else {
-                found.errors.retain(|error| error.is(Code::SameIdentity));
-                found.warnings.clear();
+            self.tally.add_of(&member, &merged.layer, pool, found);
+            first_layer.get_or_insert(merged.layer);
+            knows_every_node &= node.is_some();
+            if let Some(node) = node {
+                let keys = common
+                    .keys
+                    .get_or_insert_with(|| node.settings.keys().map(Into::into).collect());
+                keys.retain(|key| node.settings.get(key).is_some());
+                common.is_ssm &= member.certificate.is_none();
+                if member.is_selected {
+                    each(node)?;
+                }
             }
-            self.tally.add(name, &layer, &pool.layer.place, found);
-            first_layer.get_or_insert(layer);
-            let Some(mut node) = node else {
-                knows_every_node = false;
-                continue;
-            };
-            let settings = &node.rendered.0;
-            let keys = common
-                .keys
-                .get_or_insert_with(|| settings.keys().map(Into::into).collect());
-            keys.retain(|key| settings.get(key).is_some());
-            common.is_ssm &= node.provider == Provider::Ssm;
-            if let Some(wanted) = &mut node.wanted {
-                (wanted.pool, wanted.site) = (pool.name.clone(), site);
-            }
-            if is_selected {
-                each(node)?;
-            }
+            self.review.members.extend(is_running.then_some(member));
         }
-        if is_wanted && knows_every_node && !self.is_running && !self.tally.has_errors() {
+        if is_wanted && knows_every_node && !is_running && !self.tally.has_errors() {
             self.shared(pool, first_layer.as_ref(), common);
         }
         ControlFlow::Continue(())
@@ -187,11 +126,11 @@ impl<'a> Reviewer<'a> {
     fn node(
         &mut self,
         pool: &Pool,
-        name: &str,
+        member: &Member,
         layer: &mut Element,
-        is_selected: bool,
         found: &mut Findings,
     ) -> Option<Node> {
+        let (name, is_selected) = (&*member.name, member.is_selected);
         let secrets = if is_selected {
             self.secrets
         } else {
@@ -200,7 +139,7 @@ impl<'a> Reviewer<'a> {
         if secrets != Secrets::Unread {
             token_expiry::drop_dead_token(layer, self.sources, self.target.now);
         }
-        if self.is_running {
+        if self.mode == RenderMode::Running {
             secrets::pass_over_activation(layer);
             if secrets != Secrets::Unread {
                 secrets::pass_over_absent_token(layer, self.sources);
@@ -214,20 +153,12 @@ impl<'a> Reviewer<'a> {
             found,
         );
         let mut identity = Identity::new();
-        let node = Maker {
+        let mut maker = Maker {
             target: self.target,
             sources: self.sources,
             findings: found,
-        }
-        .node(
-            name,
-            layer.clone(),
-            &mut identity,
-            &Purpose {
-                absent: &absent,
-                is_running: self.is_running && is_selected,
-            },
-        );
+        };
+        let node = maker.node(member, layer.clone(), &mut identity, &absent, self.mode);
         let node = node.filter(|_| found.errors.is_empty());
         found.errors.retain(|error| !absent.explains(error));
         found.warnings.retain(|warning| !absent.explains(warning));
@@ -277,7 +208,7 @@ impl<'a> Reviewer<'a> {
         };
         match pool_file::make(&mut maker, layer, of_a_node, &common) {
             Some(settings) => drop(self.review.pools.insert(pool.name.clone(), settings)),
-            // What is only checked may lack a value that it cannot be made without.
+            // `check` skips the pool's file if a secret is absent.
             None if self.secrets != Secrets::Required
                 && !absent.names.is_empty()
                 && of_a_node.is_some() => {}

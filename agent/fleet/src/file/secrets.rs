@@ -50,23 +50,20 @@ pub fn is_secret(table: &str, key: &str) -> bool {
     SECRET_KEYS.contains(&key) || (table == "environment" && is_login())
 }
 
-/// Left in `iamRolesAnywhere` in place of `privateKeyFile`.
-pub const KEY_PASSED_OVER: &str = "\0key passed over";
-
 /// What was passed over.
 #[derive(Default)]
 pub struct Absent {
     /// The variables and files, for people.
     pub names: BTreeSet<String>,
-    /// The values of the variables that were not passed over.
-    pub values: Vec<String>,
+
     /// The places of the tables that have lost a value.
     tables: BTreeSet<String>,
     /// What `cluster` lacks is reported at the whole layer.
     lacks_cluster: bool,
     /// The paths of the `write_files` entries that have no content.
     files: BTreeSet<String>,
-    lacks_pair: bool,
+    /// The key was passed over, so the certificate is checked alone.
+    pub lacks_pair: bool,
     /// A part of the layer means nothing without what is absent, and was taken out.
     pub is_partial: bool,
 }
@@ -146,7 +143,7 @@ pub fn pass_over_absent_token(layer: &mut Element, sources: &Sources) {
     for key in ["token", "tokenFile"] {
         let is_absent = |given: &Element| {
             names_a_variable(given, &|name| {
-                sources.variable(name).is_none_or(|its| its.is_empty())
+                sources.variable(name).is_none_or(|value| value.is_empty())
             }) || (key == "tokenFile" && sources.lacks(given))
         };
         if enroll.get(key).is_some_and(is_absent) {
@@ -202,8 +199,7 @@ impl Resolver<'_> {
             match self.variable(&name) {
                 Some(text) => {
                     *element = element.derived(&text);
-                    let is_public = key == "image" || ["cluster", "os"].contains(&table);
-                    self.absent.values.extend(Some(text).filter(|_| !is_public));
+                    element.place.is_variable = true;
                 }
                 None if table == "enroll" && key == "url" => {
                     *element = element.derived(&format!("https://{STAND_IN_DOMAIN}"))
@@ -288,7 +284,7 @@ impl Resolver<'_> {
     }
 
     fn stand_in(&mut self, key: &str, element: &mut Element) -> bool {
-        let found = STAND_INS.iter().find(|(its, _)| *its == key);
+        let found = STAND_INS.iter().find(|(known, _)| *known == key);
         if let Some((_, text)) = found {
             *element = element.derived(text);
         }
@@ -333,7 +329,7 @@ impl Resolver<'_> {
         }
         if role.get(key).is_some_and(|name| self.skips(name)) || lacks_certificate || is_unnamed {
             role.take(key);
-            role.merge(&role.map([(KEY_PASSED_OVER, role.derived(""))]));
+
             self.absent.lacks_pair = true;
         }
     }

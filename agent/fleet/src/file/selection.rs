@@ -9,20 +9,12 @@ use std::collections::BTreeSet;
 /// The nodes that a command is about. An empty list leaves that kind open.
 #[derive(Default)]
 pub struct Selection {
-    sites: Vec<String>,
-    pools: Vec<String>,
-    nodes: Vec<String>,
+    pub sites: Vec<String>,
+    pub pools: Vec<String>,
+    pub nodes: Vec<String>,
 }
 
 impl Selection {
-    pub fn new(sites: Vec<String>, pools: Vec<String>, nodes: Vec<String>) -> Self {
-        Self {
-            sites,
-            pools,
-            nodes,
-        }
-    }
-
     pub fn is_whole(&self) -> bool {
         self.sites.is_empty() && self.pools.is_empty() && self.nodes.is_empty()
     }
@@ -30,7 +22,7 @@ impl Selection {
     /// A node whose site is in error may be at any.
     pub(super) fn includes(&self, merged: &Merged, pool: &str, node: &str) -> bool {
         let allows = |list: &[String], name: Option<&str>| {
-            list.is_empty() || list.iter().any(|its| Some(&**its) == name)
+            list.is_empty() || list.iter().any(|wanted| Some(&**wanted) == name)
         };
         (merged.has_bad_site || allows(&self.sites, merged.site.as_deref()))
             && allows(&self.pools, Some(pool))
@@ -49,6 +41,9 @@ impl Selection {
 
     /// A typo must not pass for a choice of nothing.
     pub(super) fn check(&self, pools: &[Pool], findings: &mut Findings) {
+        if !findings.errors.is_empty() {
+            return;
+        }
         let sites = pools
             .iter()
             .take(1)
@@ -67,9 +62,9 @@ impl Selection {
             ("node", &self.nodes, nodes.collect()),
         ] {
             for name in given.iter().filter(|name| !known.contains(name)) {
-                let remedy = nearest(name, known.iter().map(|its| its.as_str()))
-                    .map_or("check its name".into(), |its| {
-                        format!("did you mean `{its}`?")
+                let remedy = nearest(name, known.iter().map(|known| known.as_str()))
+                    .map_or("check its name".into(), |near| {
+                        format!("did you mean `{near}`?")
                     });
                 findings.error(Code::BadName.at(
                     format!("--{kind}"),

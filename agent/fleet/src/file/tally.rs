@@ -1,6 +1,8 @@
 //! The findings of many nodes, with each problem said once, where it can be mended.
 
 use super::Code;
+use crate::file::Member;
+use crate::file::Pool;
 use hybrid_core::bottlerocket::netdog::STORE_COMMAND;
 use hybrid_core::bottlerocket::settings::{self, segments};
 use hybrid_core::document::tree::{Element, Place};
@@ -31,6 +33,15 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// A node that is not selected counts only where it clashes with one that is.
+    pub fn add_of(&mut self, member: &Member, layer: &Element, pool: &Pool, mut found: Findings) {
+        if !member.is_selected {
+            found.errors.retain(|error| error.is(Code::SameIdentity));
+            found.warnings.clear();
+        }
+        self.add(&member.name, layer, &pool.layer.place, found);
+    }
+
     /// `layer` is the node's merged one, and `pool` the place of its pool.
     pub fn add(&mut self, node: &str, layer: &Element, pool: &Place, found: Findings) {
         let errors = found.errors.into_iter().map(|finding| (finding, true));

@@ -3,14 +3,24 @@
 use super::documents;
 use super::host::agent_key;
 use super::secrets::STAND_IN_DOMAIN;
+use crate::file::Member;
 use hybrid_core::bottlerocket::host::{DEFAULT_CONTAINER, Version};
+use hybrid_core::bottlerocket::model;
 use hybrid_core::bottlerocket::path::HostPath;
+use hybrid_core::bottlerocket::registry::LOGINS;
+use hybrid_core::bottlerocket::registry::MIRRORS;
+use hybrid_core::bottlerocket::settings::NAME_SERVERS;
+use hybrid_core::bottlerocket::settings::NO_PROXY;
+use hybrid_core::bottlerocket::settings::PROXY;
+use hybrid_core::bottlerocket::settings::SEARCH_LIST;
+use hybrid_core::bottlerocket::settings::segments;
 use hybrid_core::bottlerocket::settings::{
-    CLUSTER_CERTIFICATE, CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, LABELS, Settings, TAINTS,
-    comparable,
+    CLUSTER_CERTIFICATE, CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, Settings,
 };
+use hybrid_core::document::tree::Element;
 use hybrid_core::protocol::changes::{self, Change};
-use hybrid_core::protocol::difference::Way;
+use hybrid_core::protocol::item::Item;
+use hybrid_core::protocol::item::Risk;
 use hybrid_core::protocol::keys;
 use hybrid_core::protocol::offer::Update;
 use hybrid_core::protocol::outline::Outline;
@@ -22,10 +32,7 @@ use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Wanted {
-    /// Its name in the fleet file.
-    pub name: String,
-    pub pool: String,
-    pub site: Option<String>,
+    pub member: Member,
     pub os_version: Option<Version>,
     pub outline: Outline,
     /// Those that a node may not give itself.
@@ -49,37 +56,48 @@ pub enum Enrollment {
     Obstacle(String),
 }
 
+/// The keys of a layer that become settings, besides kubelet's and containerd's.
+const SETTINGS_OF_KEYS: [(&[&str], &str); 9] = [
+    (&["settings"], ""),
+    (&["proxy", "url"], PROXY),
+    (&["proxy", "noProxy"], NO_PROXY),
+    (&["network", "nameServers"], NAME_SERVERS),
+    (&["network", "searchDomains"], SEARCH_LIST),
+    (&["registryMirror", "endpoint"], MIRRORS),
+    (&["registryMirror", "registries"], MIRRORS),
+    (&["registryMirror", "username"], LOGINS),
+    (&["registryMirror", "password"], LOGINS),
+];
+
+/// The settings that the layer fills from variables.
+pub fn from_variables(layer: &Element) -> Vec<String> {
+    let of_key = |(path, key): (&[&str], _)| Some(model::from_variables(key, layer.at(path)?));
+    SETTINGS_OF_KEYS
+        .into_iter()
+        .filter_map(of_key)
+        .flatten()
+        .collect()
+}
+
 /// Notes which settings the fleet file gives, and which of those hold the value of a variable.
 /// Nothing says that such a value is public, so the node is not to report it.
 pub fn list_settings(settings: &Settings, variables: &[String], options: &mut Options) {
-    for (key, value) in settings
-        .iter()
-        .filter(|(key, value)| !keys::is_derived(key, value, DEFAULT_CONTAINER))
-    {
+    for (key, value) in settings.iter() {
+        if keys::is_derived(key, value, DEFAULT_CONTAINER) {
+            continue;
+        }
         options.fleet_settings.insert(key.into());
-        let is_on_the_node = key.starts_with(LABELS) || key.starts_with(TAINTS);
-        if !is_on_the_node && variables.iter().any(|its| shows(its.trim(), value)) {
+        // A value may be respelt on its way, as a table of mirrors is into a list.
+        let overlaps = |other: &String| {
+            segments(key)
+                .iter()
+                .zip(segments(other))
+                .all(|(one, other)| *one == other)
+        };
+        let is_on_the_node = matches!(Item::of_setting(key), Item::Label(_) | Item::Taint(_));
+        if !is_on_the_node && variables.iter().any(overlaps) {
             options.secret_settings.insert(key.into());
         }
-    }
-}
-
-/// A value may be respelt on its way, as a mirror's URL is, or be only a part of a kubelet flag.
-fn shows(variable: &str, value: &Value) -> bool {
-    let words = |text: &str| {
-        let all = text.split(|c: char| !c.is_alphanumeric());
-        BTreeSet::from_iter(all.filter(|word| !word.is_empty()).map(str::to_lowercase))
-    };
-    let text = comparable(value).join(" ");
-    let shown = words(&text);
-    let has = |part: &str| match words(part) {
-        none if none.is_empty() => part == text && !part.is_empty(),
-        some => some.is_subset(&shown),
-    };
-    if variable.starts_with("--") {
-        variable.split(['=', ',', ' ', '<']).any(has)
-    } else {
-        has(variable)
     }
 }
 
@@ -97,19 +115,20 @@ pub fn write_lists(native: &mut Value, options: &Options) {
 impl Wanted {
     /// How this differs from what an older fleet file asks of the node.
     pub fn changes_since(&self, older: &Self) -> Vec<Change> {
-        let differs =
-            |item: &str| older.outline.seals().get(item) != self.outline.seals().get(item);
+        let differs = |item: &Item| {
+            older.outline.secret_hashes.get(item) != self.outline.secret_hashes.get(item)
+        };
         let mut changes = changes::changes(&older.outline, &self.outline, &differs);
         let newly_unset = Vec::from_iter(self.unset.difference(&older.unset).map(String::as_str));
         if !newly_unset.is_empty() {
             // What such a variable would give looks as if it had been removed.
-            changes.retain(|its| !its.is_removal && !its.text.contains(STAND_IN_DOMAIN));
+            changes.retain(|change| !change.is_removal && !change.text.contains(STAND_IN_DOMAIN));
             changes.push(Change::of_node(format!(
                 "a value from {} (not set here, so neither it nor any removal is shown)",
                 newly_unset.join(", ")
             )));
         } else if !older.unset.is_subset(&self.unset) {
-            changes.retain(|its| !its.text.contains(STAND_IN_DOMAIN));
+            changes.retain(|change| !change.text.contains(STAND_IN_DOMAIN));
             changes.push(Change::of_node(
                 "a value no longer comes from a variable (not set here, so not compared)".into(),
             ));
@@ -117,10 +136,10 @@ impl Wanted {
         for key in BTreeSet::from_iter(
             [older, self]
                 .into_iter()
-                .flat_map(|its| its.reserved_labels.keys()),
+                .flat_map(|wanted| wanted.reserved_labels.keys()),
         ) {
             let [from, to] =
-                [older, self].map(|its| its.reserved_labels.get(key).map(String::as_str));
+                [older, self].map(|wanted| wanted.reserved_labels.get(key).map(String::as_str));
             changes.extend((from != to).then(|| Change::of_label(key, from, to)));
         }
         changes
@@ -135,7 +154,7 @@ impl Wanted {
     ) -> Option<&str> {
         let rotation = reported.rotation.as_ref();
         let rotation = rotation.filter(|rotation| rotation.absorbs(&self.settings))?;
-        changes.retain(|change| change.item != CLUSTER_CERTIFICATE);
+        changes.retain(|change| change.item != Some(Item::of_setting(CLUSTER_CERTIFICATE)));
         (!rotation.matches(&self.settings)).then_some(
             "the node has followed EKS to other CAs than the file gives; save `aws eks describe-cluster` again before you make a new VM",
         )
@@ -166,7 +185,7 @@ impl Wanted {
             .options
             .enroll
             .as_ref()
-            .and_then(|its| its.token.as_ref());
+            .and_then(|enroll| enroll.token.as_ref());
         token.is_some_and(|token| match reported.tried_token() {
             Some(tried) => tried != fingerprint(token.expose()),
             None => reported.enrollment() != self.outline.enrollment(),
@@ -177,7 +196,7 @@ impl Wanted {
     pub fn enrollment(&self, reported: &Outline) -> Enrollment {
         const MINT: &str = "mint one with `hybridctl pki token`";
         let [has_enrolled, is_to_enroll] =
-            [reported, &self.outline].map(|its| !its.enrollment().is_empty());
+            [reported, &self.outline].map(|outline| !outline.enrollment().is_empty());
         let (is_asking, is_sent) = (reported.tried_token().is_some(), self.sends_token(reported));
         if reported.provider() != self.outline.provider() {
             let why = "it needs a new VM, and an update would end its renewals";
@@ -203,50 +222,23 @@ impl Wanted {
         }
     }
 
-    /// The update for a node with this outline. It leaves out those of `changes` that need a new machine.
-    pub fn update(&self, reported: &Outline, changes: &[Change]) -> Update {
-        let (mut settings, mut options) = (self.settings.clone(), self.options.clone());
+    /// User-data with no activation, and with nothing that would change the node's identity.
+    fn documents_for(&self, reported: &Outline) -> [Value; 2] {
         let [mut node_config, mut native] = self.documents.clone();
-        for change in changes {
-            match (change.way, change.is_removal) {
-                // The setting stays in force, so later plans must still find it.
-                (Way::NewMachine, true) => {
-                    options.fleet_settings.insert(change.item.clone());
-                    if reported.seals().contains_key(&change.item) {
-                        options.secret_settings.insert(change.item.clone());
-                    }
-                }
-                (Way::NewMachine, false) => drop(options.held_settings.insert(change.item.clone())),
-                (_, true) if change.item.starts_with("pki.") => {
-                    settings.set(&format!("{}.data", change.item), "")
-                }
-                _ => {}
-            }
+        let remove = |document: &mut Value, table, key| {
+            document
+                .pointer_mut(table)
+                .and_then(Value::as_object_mut)
+                .map(|table| table.remove(key));
+        };
+        remove(&mut node_config, "/spec/hybrid", "ssm");
+        if !self.sends_token(reported) {
+            remove(&mut native, "/agent/enroll", "token");
         }
-        options
-            .held_settings
-            .retain(|key| settings.get(key).is_some());
-        let hybrid = node_config["spec"]
-            .get_mut("hybrid")
-            .and_then(Value::as_object_mut);
-        let keeps_identity = reported.provider() == self.outline.provider();
-        if let Some(hybrid) = hybrid {
-            hybrid.retain(|key, _| {
-                !key.eq_ignore_ascii_case("ssm")
-                    && (keeps_identity || !key.eq_ignore_ascii_case("iamRolesAnywhere"))
-            });
-        }
-        if let Some(agent) = native.get_mut("agent").and_then(Value::as_object_mut) {
-            if !keeps_identity {
-                agent.remove("enroll");
-            } else if let Some(enroll) = agent.get_mut("enroll").and_then(Value::as_object_mut)
-                && !self.sends_token(reported)
-            {
-                enroll.remove("token");
-            }
-        }
-        if !keeps_identity {
+        if reported.provider() != self.outline.provider() {
             // With no role and no pair in its user-data, the agent goes on with those on the host.
+            remove(&mut node_config, "/spec/hybrid", "iamRolesAnywhere");
+            remove(&mut native, "/agent", "enroll");
             native["iamra"] = (reported.provider() == Provider::RolesAnywhere).into();
             if let Some(files) = native.get_mut("write_files").and_then(Value::as_array_mut) {
                 let path = |file: &Value| HostPath::parse(file["path"].as_str()?.trim(), "").ok();
@@ -255,6 +247,45 @@ impl Wanted {
                         || path(file).is_some_and(|path| self.files.contains(&path))
                 });
             }
+        }
+        [node_config, native]
+    }
+
+    /// The update for a node with this outline. It leaves out those of `changes` that need a new machine.
+    pub fn update(&self, reported: &Outline, changes: &[Change]) -> Update {
+        let (mut settings, mut options) = (self.settings.clone(), self.options.clone());
+        for Change {
+            item,
+            risk,
+            is_removal,
+            ..
+        } in changes
+        {
+            match (item, risk, is_removal) {
+                // The setting stays in force, so later plans must still find it.
+                (Some(item), Risk::NewMachine, true) => {
+                    options.fleet_settings.insert(item.to_string());
+                    options.secret_settings.extend(
+                        reported
+                            .secret_hashes
+                            .contains_key(item)
+                            .then(|| item.to_string()),
+                    );
+                }
+                (Some(item), Risk::NewMachine, false) => {
+                    _ = options.held_settings.insert(item.to_string())
+                }
+                (Some(item @ Item::CaBundle(_)), _, true) => {
+                    settings.set(&format!("{item}.data"), "")
+                }
+                _ => {}
+            }
+        }
+        options
+            .held_settings
+            .retain(|key| settings.get(key).is_some());
+        let [node_config, mut native] = self.documents_for(reported);
+        if reported.provider() != self.outline.provider() {
             settings.retain(|key| key != CONTROL_ENABLED && key != CONFIG);
         }
         if settings.has(CONTROL_USER_DATA) {

@@ -9,7 +9,7 @@ impl Net {
         let mut net = request
             .authorities
             .as_ref()
-            .map_or_else(|| self.clone(), |its| self.trusting(its));
+            .map_or_else(|| self.clone(), |authorities| self.trusting(authorities));
 
         // So that a server which takes no connection is known not to have seen a token.
         net.connect_deadline = Some(self.deadline.mul_f64(0.6));

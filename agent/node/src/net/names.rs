@@ -32,7 +32,7 @@ async fn look_up(names: &Names, name: &str, port: u16) -> Vec<IpAddr> {
     let listed = names
         .hosts
         .iter()
-        .filter(|(its, _)| its.eq_ignore_ascii_case(name));
+        .filter(|(host, _)| host.eq_ignore_ascii_case(name));
     let listed = Vec::from_iter(listed.map(|(_, address)| *address));
     if !listed.is_empty() {
         return listed;
@@ -132,7 +132,7 @@ mod tests {
             let first = UdpSocket::bind(("127.0.0.3", port)).await.unwrap();
             let mut names = Names::default();
             names.servers = [&first, &second]
-                .map(|its| its.local_addr().unwrap().ip())
+                .map(|socket| socket.local_addr().unwrap().ip())
                 .into();
             tokio::spawn(serve(first, code));
             tokio::spawn(serve(second, RCODE::NoError));

@@ -56,8 +56,9 @@ fn for_port(entry: &str, port: u16) -> Option<&str> {
     let split = entry
         .rsplit_once(':')
         .filter(|(host, _)| !host.contains(':') || host.ends_with(']'));
-    let (host, applies) =
-        split.map_or((entry, true), |(host, its)| (host, its.parse() == Ok(port)));
+    let (host, applies) = split.map_or((entry, true), |(host, listed_port)| {
+        (host, listed_port.parse() == Ok(port))
+    });
     applies.then(|| host.trim_matches(['[', ']']))
 }
 

@@ -144,7 +144,7 @@ impl Net {
 fn token_url(header: &str) -> Option<Url> {
     let challenge = ChallengeParser::new(header)
         .flatten()
-        .find(|its| its.scheme.eq_ignore_ascii_case("bearer"))?;
+        .find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"))?;
     let (realm, others): (Vec<_>, Vec<_>) = challenge
         .params
         .iter()

@@ -157,7 +157,7 @@ pub fn idle() {
                 .cloud
                 .cluster_requests
                 .iter()
-                .filter(|its| !its.starts_with("GET"))
+                .filter(|request| !request.starts_with("GET"))
                 .count() as u64,
         ]
     };

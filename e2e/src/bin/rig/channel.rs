@@ -88,7 +88,7 @@ pub fn run(site: &mut Site) {
             "kubectl annotate node {node} hybrid-agent/offer={hash}"
         ));
         let answer = db.wait("the node refuses", || {
-            Some(site.report(node)["update"].take()).filter(|its| its["result"] == "refused")
+            Some(site.report(node)["update"].take()).filter(|update| update["result"] == "refused")
         });
         assert!(answer["reason"].to_string().contains(reason), "{answer}");
         sh(&format!(

@@ -162,7 +162,7 @@ impl Drill {
                 .activations
                 .iter()
                 .rev()
-                .map(|its| its.id.clone()),
+                .map(|activation| activation.id.clone()),
         );
         self.operator.edit(FLEET, &ids[1], &ids[0]);
     }

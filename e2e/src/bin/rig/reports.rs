@@ -39,7 +39,7 @@ fn condition(node: &str, kind: &str) -> Value {
         .as_array()
         .unwrap()
         .iter()
-        .find(|its| its["type"] == kind)
+        .find(|condition| condition["type"] == kind)
         .expect(kind)
         .clone()
 }

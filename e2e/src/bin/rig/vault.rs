@@ -56,7 +56,7 @@ impl Vault {
             .parse()
             .unwrap();
         [vault.unseal_key, vault.root_token] = [&keys["unseal_keys_hex"][0], &keys["root_token"]]
-            .map(|its| its.as_str().unwrap().into());
+            .map(|key| key.as_str().unwrap().into());
         vault.unseal();
         poll(|| {
             (vault.run("vault token lookup >/dev/null 2>&1 && echo leads || true") == "leads\n")

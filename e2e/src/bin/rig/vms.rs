@@ -84,7 +84,7 @@ fn share_with_aws([machine, main]: [Weak<Machine>; 2]) {
             is_registered = !instances.is_empty();
             aws.cloud.instances.extend(instances);
         }
-        if let Some(new) = session.filter(|its| !aws.cloud.sessions.contains(its)) {
+        if let Some(new) = session.filter(|session| !aws.cloud.sessions.contains(session)) {
             aws.cloud.sessions.push(new);
         }
         drop(aws);

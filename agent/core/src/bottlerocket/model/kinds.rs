@@ -174,8 +174,12 @@ pub fn quantity(text: &str) -> Option<f64> {
         .find(|c: char| c.is_ascii_alphabetic())
         .unwrap_or(text.len());
     let (number, suffix) = text.split_at(split);
-    let power =
-        |suffixes: &'static str| suffixes.split(' ').zip(0..).find(|(its, _)| *its == suffix);
+    let power = |suffixes: &'static str| {
+        suffixes
+            .split(' ')
+            .zip(0..)
+            .find(|(known, _)| *known == suffix)
+    };
     let factor = if let Some((_, power)) = power("n u m  k M G T P E") {
         1000f64.powi(power - 3)
     } else if let Some((_, power)) = power("Ki Mi Gi Ti Pi Ei") {

@@ -7,6 +7,7 @@ mod respell;
 mod rules;
 
 use crate::bottlerocket::host::Version;
+use crate::bottlerocket::settings;
 use crate::bottlerocket::settings::{Settings, segments};
 use crate::document::tree::{self, Element};
 use crate::finding::{Code, Finding, Findings};
@@ -261,6 +262,25 @@ pub fn is_base64(path: &[&str]) -> bool {
 pub fn has_plain_type(path: &[&str]) -> bool {
     let is_it = |row: &&Row| row.pattern.len() == path.len() && row.kind.is_plain();
     rows_at(path).iter().any(is_it)
+}
+
+/// The settings, at or under `key`, whose values in `element` came from a variable.
+pub fn from_variables(key: &str, element: &Element) -> Vec<String> {
+    match &element.value {
+        _ if element.place.is_variable => vec![key.into()],
+        tree::Value::List(items)
+            if items
+                .iter()
+                .any(|item| !from_variables(key, item).is_empty()) =>
+        {
+            vec![key.into()]
+        }
+        tree::Value::Map(entries) => entries
+            .iter()
+            .flat_map(|(name, child)| from_variables(&settings::key(key, name), child))
+            .collect(),
+        _ => Vec::new(),
+    }
 }
 
 /// The keys that the API wants in any change to `key`, changed or not.

@@ -118,8 +118,8 @@ impl Guard {
         // Sync each commit before the next step, so that a power cut cannot reorder them.
         if !std::mem::replace(&mut self.is_synced, true) {
             let own = ["source", "enabled", "superpowered"].map(|name| self.own_key(name));
-            let [after, before] =
-                [&trial.after, &trial.before].map(|its| Settings::from_nested(its.clone()));
+            let [after, before] = [&trial.after, &trial.before]
+                .map(|settings| Settings::from_nested(settings.clone()));
             return Some(Action::Sync(
                 after
                     .keys()
@@ -239,7 +239,7 @@ impl Program for Guard {
             self.journal.read_again(journal::path(&self.agent), host);
 
             if is_first_read {
-                self.serves = self.journal.trial.as_ref().map(|its| its.offer.clone());
+                self.serves = self.journal.trial.as_ref().map(|trial| trial.offer.clone());
             }
         }
         // It may hold a trial. If it never reads, the agent gives it up and dismisses the guard.
@@ -272,7 +272,7 @@ impl Program for Guard {
         let is_forward = self
             .journal
             .progress()
-            .is_some_and(|its| !its.is_rolling_back);
+            .is_some_and(|progress| !progress.is_rolling_back);
         self.is_synced &= !matches!(self.acting, Some(Action::Commit(_)));
         match (self.acting.take(), result) {
             // The kernel syncs within half a minute anyway.

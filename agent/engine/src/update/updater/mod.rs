@@ -177,7 +177,7 @@ impl Updater {
 
     /// The write by which the guard learns the verdict of this pass.
     pub fn heartbeat(&mut self, health: &Health, is_settling: bool, now: Now) -> Option<Action> {
-        let codes = Vec::from_iter(health.reasons.iter().map(|its| its.code));
+        let codes = Vec::from_iter(health.reasons.iter().map(|reason| reason.code));
         self.steady
             .take_if(|(earlier, _)| is_settling || *earlier != codes);
         if !is_settling {
@@ -189,7 +189,7 @@ impl Updater {
             errors: health
                 .reasons
                 .iter()
-                .map(|its| (its.code.name().into(), its.to_string()))
+                .map(|reason| (reason.code.name().into(), reason.to_string()))
                 .collect(),
             steady_for: self.steady.as_ref().map(|(_, since)| now.elapsed - *since),
         };

@@ -15,7 +15,7 @@ use hybrid_engine::calls::Call;
 fn joined(is_wanted: fn(&Intent) -> bool) -> World {
     let mut worlds = (0..).map(|seed| World::new(fastrand::Rng::with_seed(seed), false));
     let mut world = worlds
-        .find(|its| its.intent.takes_updates && is_wanted(&its.intent))
+        .find(|world| world.intent.takes_updates && is_wanted(&world.intent))
         .unwrap();
     world.run_for(5 * MINUTE);
     world
@@ -81,8 +81,8 @@ fn a_trial_outlasts_failing_reads_of_its_journal() {
 
 #[test]
 fn a_node_between_two_providers_takes_no_update() {
-    let mut world = joined(|its| its.by_ssm && its.has_node_config);
-    world.change(|its| (its.by_ssm, its.pair) = (false, UNTRUSTED));
+    let mut world = joined(|intent| intent.by_ssm && intent.has_node_config);
+    world.change(|intent| (intent.by_ssm, intent.pair) = (false, UNTRUSTED));
     world.run_for(2 * MINUTE);
     offer_mirror(&mut world, "https://good.example");
     world.run_for(10 * MINUTE);
@@ -95,10 +95,10 @@ fn a_node_between_two_providers_takes_no_update() {
 
 #[test]
 fn one_refused_pair_does_not_excuse_another() {
-    let mut world = joined(|its| !its.by_ssm);
+    let mut world = joined(|intent| !intent.by_ssm);
     world.is_calm = false;
     let (working, other) = (world.intent.pair, 1 - world.intent.pair);
-    world.change(|its| its.pair = UNTRUSTED);
+    world.change(|intent| intent.pair = UNTRUSTED);
     world.run_for(2 * MINUTE);
     world.faults.refused_pair = Some(other);
     let intent = Intent {
@@ -117,15 +117,15 @@ fn change_provider_during_a_trial(world: &mut World) {
     offer(world, intent, Some(CRASHING_IMAGE), Settings::default());
     await_handover(world);
     world.run_for(30 * SECOND);
-    world.change(|its| its.by_ssm = !its.by_ssm);
+    world.change(|intent| intent.by_ssm = !intent.by_ssm);
     world.run_for(3 * MINUTE);
     assert!(world.has_rightful_identity());
 }
 
 #[test]
 fn a_roll_back_loses_no_helper_that_a_change_of_provider_put_back() {
-    let mut world = joined(|its| !its.by_ssm && !its.has_node_config);
-    world.change(|its| its.by_ssm = true);
+    let mut world = joined(|intent| !intent.by_ssm && !intent.has_node_config);
+    world.change(|intent| intent.by_ssm = true);
     world.run_for(3 * MINUTE);
     change_provider_during_a_trial(&mut world);
     while world.unit_has(CONTAINER, CRASHING_IMAGE) {
@@ -140,19 +140,19 @@ fn a_roll_back_loses_no_helper_that_a_change_of_provider_put_back() {
     }
     world.run_for(10 * MINUTE);
     assert_eq!(world.journal()["last"]["result"], "rolled-back");
-    world.change(|its| its.by_ssm = false);
+    world.change(|intent| intent.by_ssm = false);
     world.run_for(50 * MINUTE);
     world.assert_converged();
 }
 
 #[test]
 fn a_roll_back_gives_no_helper_to_a_node_that_stays_on_ssm() {
-    let mut world = joined(|its| !its.by_ssm && its.has_node_config);
+    let mut world = joined(|intent| !intent.by_ssm && intent.has_node_config);
     change_provider_during_a_trial(&mut world);
     world.faults.throttled_until = world.now + 15 * MINUTE;
     world.run_for(14 * MINUTE);
     assert_eq!(world.journal()["last"]["result"], "rolled-back");
-    world.change(|its| its.by_ssm = true);
+    world.change(|intent| intent.by_ssm = true);
     world.run_for(50 * MINUTE);
     world.assert_converged();
 }
@@ -168,7 +168,7 @@ fn a_roll_back_ends_though_the_user_data_is_set_by_hand_in_its_midst() {
             world.run_for(10);
         }
     }
-    world.change(|its| its.pod_identity = !its.pod_identity);
+    world.change(|intent| intent.pod_identity = !intent.pod_identity);
     world.run_for(50 * MINUTE);
     let last = world.journal()["last"].to_string();
     assert!(
@@ -195,8 +195,8 @@ fn rotate_ca(world: &mut World) {
 #[test]
 fn an_offer_with_a_stale_ca_changes_nothing() {
     for is_wanted in [
-        |its: &Intent| its.gives_ca,
-        |its: &Intent| !its.has_node_config,
+        |intent: &Intent| intent.gives_ca,
+        |intent: &Intent| !intent.has_node_config,
     ] {
         let mut world = joined(is_wanted);
         rotate_ca(&mut world);
@@ -208,7 +208,7 @@ fn an_offer_with_a_stale_ca_changes_nothing() {
 
 #[test]
 fn a_roll_back_keeps_the_ca_that_was_learnt_during_the_trial() {
-    let mut world = joined(|its| !its.has_node_config);
+    let mut world = joined(|intent| !intent.has_node_config);
     offer_ca(&mut world, &(LAB_CAS[0].clone() + &PROD_CA));
     await_handover(&mut world);
     world.faults.cluster_trouble = (Trouble::Down, world.now + 6 * MINUTE);
@@ -225,7 +225,7 @@ fn a_roll_back_keeps_the_ca_that_was_learnt_during_the_trial() {
 
 #[test]
 fn an_offered_pair_that_aws_does_not_answer_for_is_never_used() {
-    let mut world = joined(|its| !its.by_ssm);
+    let mut world = joined(|intent| !intent.by_ssm);
     world.is_calm = false;
     let working = world.intent.pair;
     world.faults.throttled_until = world.now + 20 * MINUTE;
@@ -284,5 +284,3 @@ fn a_certificate_that_aws_refuses_is_rolled_back() {
     offer(&mut world, intent, None, Settings::default());
     assert_ends(&mut world, "rolled-back", "AWS refuses the new pair");
 }
-
-

@@ -30,9 +30,14 @@ fn the_agents_own_files_go_and_the_rest_is_named_for_a_week() {
         at_second(&mut host, days * DAY);
         host.restart();
         let health = host.settle().health;
-        assert!(health.warnings.iter().all(|its| its.is(Code::LeftInPlace)));
+        assert!(
+            health
+                .warnings
+                .iter()
+                .all(|warning| warning.is(Code::LeftInPlace))
+        );
         assert_eq!(
-            Vec::from_iter(health.warnings.iter().map(|its| &*its.place)),
+            Vec::from_iter(health.warnings.iter().map(|warning| &*warning.place)),
             places
         );
     }

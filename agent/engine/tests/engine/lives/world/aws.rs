@@ -114,5 +114,5 @@ impl World {
 }
 
 pub fn pair_with(key: &str) -> usize {
-    PAIRS.iter().position(|(_, its)| its == key).unwrap()
+    PAIRS.iter().position(|(_, known)| known == key).unwrap()
 }

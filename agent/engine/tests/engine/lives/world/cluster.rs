@@ -84,7 +84,10 @@ impl World {
                 self.updates.secret.clone().map(Secret::new),
             )),
             (None, Call::ReadVitals(_)) => {
-                let works = self.kubelet.as_ref().is_some_and(|its| !its.will_exit)
+                let works = self
+                    .kubelet
+                    .as_ref()
+                    .is_some_and(|kubelet| !kubelet.will_exit)
                     && self.authenticate().is_some();
                 self.lease_renewed_at = if works {
                     self.now / (10 * SECOND)

@@ -187,7 +187,7 @@ impl World {
             NewPair => self.change(|intent| intent.pair = usize::from(intent.pair == 0)),
             // A first pair has no predecessor to keep.
             UntrustedPair
-                if self.helpers_pair().is_some_and(|its| its.is_ok()) || !self.is_calm =>
+                if self.helpers_pair().is_some_and(|pair| pair.is_ok()) || !self.is_calm =>
             {
                 self.change(|intent| intent.pair = UNTRUSTED)
             }

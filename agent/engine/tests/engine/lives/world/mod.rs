@@ -287,7 +287,12 @@ impl World {
                     self.after(life, Event::KubeletExits);
                 }
             }
-            Event::KubeletExits if self.kubelet.as_ref().is_some_and(|its| its.will_exit) => {
+            Event::KubeletExits
+                if self
+                    .kubelet
+                    .as_ref()
+                    .is_some_and(|kubelet| kubelet.will_exit) =>
+            {
                 self.kubelet = None;
                 self.events
                     .retain(|(_, event)| *event != Event::KubeletExits);

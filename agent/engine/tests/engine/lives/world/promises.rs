@@ -42,12 +42,15 @@ impl World {
         let Some(kubelet) = self
             .kubelet
             .as_ref()
-            .filter(|its| !its.will_exit && !its.server.is_empty())
+            .filter(|kubelet| !kubelet.will_exit && !kubelet.server.is_empty())
         else {
             return;
         };
         let node = (kubelet.server.clone(), kubelet.name.clone());
-        if self.nodes.get(&node).is_none_or(|its| its.object.is_null())
+        if self
+            .nodes
+            .get(&node)
+            .is_none_or(|stored| stored.object.is_null())
             && self.aws_answers()
             && self.authenticate().as_ref() == Some(&kubelet.name)
         {
@@ -76,7 +79,11 @@ impl World {
         self.put_backs.retain(|(at, _)| now - at < 10 * MINUTE);
         for key in changes.keys().filter(|key| key.starts_with("kubernetes.")) {
             self.put_backs.push((now, key.into()));
-            let commits = self.put_backs.iter().filter(|(_, its)| its == key).count();
+            let commits = self
+                .put_backs
+                .iter()
+                .filter(|(_, put_back)| put_back == key)
+                .count();
             assert!(commits <= 4, "{key} has restarted kubelet {commits} times");
         }
     }
@@ -203,7 +210,10 @@ impl World {
             .filter(|_| uses_helper);
         let refused_at = pair.and_then(|(_, pair)| self.refused_at.get(&pair));
         let is_refused = refused_at.is_some_and(|at| self.now > at + SECOND);
-        let is_down = self.kubelet.as_ref().is_none_or(|its| its.will_exit);
+        let is_down = self
+            .kubelet
+            .as_ref()
+            .is_none_or(|kubelet| kubelet.will_exit);
         let session = self.session_of(&self.live.decoded(CREDENTIALS).into_exposed());
         let has_expired =
             session.is_some_and(|(_, end)| self.wall() > self.true_time(*end + SECOND));
@@ -264,7 +274,8 @@ impl World {
             format!("HOSTNAME={name}\n")
         );
         let pods = self.session_of(&self.disk.text(POD_IDENTITY));
-        let is_fresh = |(its, end): &(String, u64)| *its == name && *end > self.now + 25 * MINUTE;
+        let is_fresh =
+            |(owner, end): &(String, u64)| *owner == name && *end > self.now + 25 * MINUTE;
         assert_eq!(pods.map(is_fresh), self.intent.pod_identity.then_some(true));
         if self.intent.by_ssm {
             assert!(

@@ -154,13 +154,16 @@ impl World {
     fn can_pass(&self, wanted: &Settings, intent: &Intent) -> bool {
         // A node that is unwell already may pass an update that leaves it so.
         let is_as_bad = |is_bad: fn(&Intent) -> bool| {
-            let mut set_by_hand = self.known_intents.iter().filter(|its| its.has_activation);
+            let mut set_by_hand = self
+                .known_intents
+                .iter()
+                .filter(|known| known.has_activation);
             !is_bad(intent) || set_by_hand.any(is_bad)
         };
         ![MISSING_IMAGE, CRASHING_IMAGE].contains(&wanted.text(SOURCE).unwrap())
             && !has_broken_mirror(wanted)
-            && is_as_bad(|its| !its.by_ssm && its.pair == UNTRUSTED)
-            && is_as_bad(|its| its.has_node_config && its.max_pods == FATAL_MAX_PODS)
+            && is_as_bad(|known| !known.by_ssm && known.pair == UNTRUSTED)
+            && is_as_bad(|known| known.has_node_config && known.max_pods == FATAL_MAX_PODS)
     }
 
     /// For each write of the journal, before it happens.
@@ -228,7 +231,7 @@ impl World {
         let key = |member: &str| format!("host-containers.{name}.{member}");
         let Some(source) = self.live.text(&key("source")) else {
             assert!(
-                !self.live.keys().any(|its| its.starts_with(&key(""))),
+                !self.live.keys().any(|live| live.starts_with(&key(""))),
                 "the boot would stop"
             );
             return;
@@ -251,7 +254,7 @@ impl World {
             self.intent = *self
                 .known_intents
                 .iter()
-                .rfind(|its| its.user_data() == user_data)
+                .rfind(|known| known.user_data() == user_data)
                 .unwrap();
             self.put_backs.clear();
             self.helper_has_worked &= self.is_settled_on_helper();
@@ -368,7 +371,8 @@ impl World {
                         .is_none_or(|before| before.get(key).is_none())
                 };
                 assert!(keys.iter().all(was_unset), "{keys:?}");
-                self.live.retain(|key| !keys.iter().any(|its| its == key));
+                self.live
+                    .retain(|key| !keys.iter().any(|removed| removed == key));
             }
             Action::Sync(keys) => self.updates.unsynced.retain(|(key, _)| !keys.contains(key)),
             _ => unreachable!(),

@@ -1,7 +1,8 @@
 //! Rows, as people read them.
 
 use super::row::{Row, State};
-use crate::output::{aligned, counted};
+use hybrid_core::text::aligned;
+use hybrid_core::text::counted;
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 
@@ -144,11 +145,15 @@ pub fn in_full(row: &Row) -> Vec<String> {
             "renewal",
             row.renewal
                 .as_ref()
-                .and_then(|its| Some(format!("due at {:.0}", its.due_at?))),
+                .and_then(|renewal| Some(format!("due at {:.0}", renewal.due_at?))),
         ),
         (
             "recoverable",
-            until(row.renewal.as_ref().and_then(|its| its.recoverable_until)),
+            until(
+                row.renewal
+                    .as_ref()
+                    .and_then(|renewal| renewal.recoverable_until),
+            ),
         ),
         ("reported", row.reported_at.map(|at| format!("{at:.0}"))),
         (

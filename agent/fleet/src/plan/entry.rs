@@ -1,17 +1,19 @@
-//! What is to happen to each node. All that a node wrote is made inert here, before anything prints it.
+//! What is to happen to each node. All that a node wrote loses its control characters here, before anything prints it.
 
-use super::{File, Marks};
+use super::File;
+use super::labels_and_taints::LabelsAndTaints;
 use crate::cluster::names::{self, Index};
-use crate::cluster::{Node, Record};
-use crate::output::inert;
+use crate::cluster::node::Node;
+use crate::cluster::record::Record;
+use crate::file::{Enrollment, Member, Wanted};
 use crate::status::row::{Row, State};
 use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::names::is_instance_id;
 use hybrid_core::protocol;
 use hybrid_core::protocol::changes::Change;
-use hybrid_core::protocol::difference::Way;
+use hybrid_core::protocol::item::{Item, Risk};
 use hybrid_core::protocol::outline::Outline;
-use hybrid_fleet::file::{Enrollment, Member, Wanted};
+use hybrid_core::text::strip_controls;
 use jiff::Timestamp;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -74,7 +76,7 @@ pub struct Work {
     pub node: Node,
     /// The node's outline and how the file differs from it, if it is to be offered an update.
     pub offer: Option<(Outline, Vec<Change>)>,
-    pub marks: Marks,
+    pub labels_and_taints: LabelsAndTaints,
     pub is_healthy: bool,
     /// An earlier `apply` has left it in a trial.
     pub is_busy: bool,
@@ -92,21 +94,21 @@ impl Work {
         self.offer
             .iter()
             .flat_map(|(_, changes)| changes)
-            .any(|change| change.way == Way::Unguarded)
+            .any(|change| change.risk == Risk::Unguarded)
     }
 }
 
 impl<'a> Entry<'a> {
     fn new(name: &str, wanted: Option<&'a Wanted>) -> Self {
         Self {
-            name: inert(name),
+            name: strip_controls(name),
             wanted,
             ..Self::default()
         }
     }
 
     fn add(&mut self, action: Action, text: &str) {
-        let change = (action, inert(text));
+        let change = (action, strip_controls(text));
         if !self.changes.contains(&change) {
             self.changes.push(change);
         }
@@ -118,7 +120,7 @@ impl<'a> Entry<'a> {
     fn add_all(&mut self, changes: &[Change]) {
         for change in changes {
             self.add(
-                if change.way == Way::NewMachine {
+                if change.risk == Risk::NewMachine {
                     Action::Rebuild
                 } else {
                     Action::Update
@@ -190,9 +192,9 @@ impl<'a> Entry<'a> {
                 if is_proven || is_instance_id(node.name()) || node.name() == member.name =>
             {
                 if !is_proven {
-                    let address = node
-                        .address()
-                        .map_or(String::new(), |address| format!(" at {}", inert(address)));
+                    let address = node.address().map_or(String::new(), |address| {
+                        format!(" at {}", strip_controls(address))
+                    });
                     entry.notices.push(format!(
                         "first pin: {}{address} gets this name for good",
                         node.name()
@@ -230,29 +232,27 @@ impl<'a> Entry<'a> {
         let running = node.os_version().and_then(|text| text.parse().ok());
         if let Some((running, promised)) = running
             .zip(wanted.os_version)
-            .filter(|(its, ours): &(Version, Version)| its < ours)
+            .filter(|(running, promised): &(Version, Version)| running < promised)
         {
             self.notices.push(format!(
                 "it runs Bottlerocket {running}, and os.version says {promised}; update its OS"
             ));
         }
-        let marks = Marks::new(wanted, node, reported.as_ref(), record);
+        let labels_and_taints = LabelsAndTaints::new(wanted, node, reported.as_ref(), record);
         let is_busy = row
             .update
             .as_ref()
             .is_some_and(|update| update.result.is_none());
-        let after = marks.after();
-        let of_node = marks.changes(node);
+        let after = labels_and_taints.after();
+        let of_node = labels_and_taints.changes(node);
         let mut offer = None;
         if let Some(reported) = reported {
-            let (recorded, seals) = (
-                &marks.before.seals,
-                [&wanted.outline, &reported].map(Outline::seals),
-            );
-            let differs = |item: &str| {
-                recorded
-                    .get(item)
-                    .is_some_and(|then| then.each_ref().map(Some) != seals.map(|now| now.get(item)))
+            let recorded = &labels_and_taints.before.secret_hashes;
+            let hashes = [&wanted.outline, &reported].map(|outline| &outline.secret_hashes);
+            let differs = |item: &Item| {
+                recorded.get(item).is_some_and(|then| {
+                    then.each_ref().map(Some) != hashes.map(|now| now.get(item))
+                })
             };
             let mut changes = protocol::changes::changes(&reported, &wanted.outline, &differs);
             let stale_ca = wanted.excuse_followed_ca(&reported, &mut changes);
@@ -266,14 +266,15 @@ impl<'a> Entry<'a> {
                 }
                 _ => {}
             }
-            let is_unsure = seals[0]
+            let is_unsure = hashes[0]
                 .keys()
-                .any(|item| seals[1].contains_key(item) && !recorded.contains_key(item));
+                .any(|item| hashes[1].contains_key(item) && !recorded.contains_key(item));
             if is_unsure {
                 self.notices.push("no record yet, so secrets and the content of files are not compared; `apply` sends them, and the node takes what differs".into());
             }
             self.add_all(&changes);
-            if is_unsure || is_busy || changes.iter().any(|change| change.way != Way::NewMachine) {
+            if is_unsure || is_busy || changes.iter().any(|change| change.risk != Risk::NewMachine)
+            {
                 self.note_older(wanted, &reported, node);
                 offer = Some((reported, changes));
             }
@@ -297,7 +298,7 @@ impl<'a> Entry<'a> {
             self.work = Some(Work {
                 node: node.clone(),
                 offer,
-                marks,
+                labels_and_taints,
                 is_healthy: is_busy || !row.has_failed(),
                 is_busy,
             });
@@ -315,7 +316,7 @@ pub fn of_fleet<'a>(
     let members = BTreeMap::from_iter(file.members.iter().map(|member| (&*member.name, member)));
     let of_member = |wanted: &'a Wanted| {
         Some(Entry::of_member(
-            members.get(&*wanted.name)?,
+            members.get(&*wanted.member.name)?,
             wanted,
             &index,
             records,
@@ -351,8 +352,16 @@ pub fn of_fleet<'a>(
 pub fn of_files<'a>(old: &File, new: &'a File) -> Vec<Entry<'a>> {
     let [olds, news] =
         [old, new].map(|file| BTreeSet::from_iter(file.members.iter().map(|member| &*member.name)));
-    let earlier = BTreeMap::from_iter(old.wanted.iter().map(|wanted| (&*wanted.name, wanted)));
-    let later = BTreeMap::from_iter(new.wanted.iter().map(|wanted| (&*wanted.name, wanted)));
+    let earlier = BTreeMap::from_iter(
+        old.wanted
+            .iter()
+            .map(|wanted| (&*wanted.member.name, wanted)),
+    );
+    let later = BTreeMap::from_iter(
+        new.wanted
+            .iter()
+            .map(|wanted| (&*wanted.member.name, wanted)),
+    );
     let of_member = |member: &Member| {
         let (before, after) = (
             earlier.get(&*member.name),

@@ -1,18 +1,14 @@
 //! The parts of a Node that `hybridctl` reads. A node writes its own times, and one that the library
 //! cannot hold would spoil a whole list, so none is parsed here.
 
-use super::failed;
 use hybrid_core::protocol::outline::Outline;
 use hybrid_core::protocol::report::{ANNOTATION, Report, SETTINGS_ANNOTATION};
-use kube::Client;
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions};
-use kube::core::Request;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use std::collections::BTreeMap;
 
 /// The name under which the API server notes which fields we wrote.
-const MANAGER: &str = "hybridctl";
+pub const MANAGER: &str = "hybridctl";
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -90,26 +86,11 @@ struct Info {
     os_image: String,
 }
 
-#[derive(Debug)]
-pub struct Gone;
-
-impl std::fmt::Display for Gone {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("its Node has been deleted meanwhile; run this again")
-    }
-}
-
-impl std::error::Error for Gone {}
-
-fn nodes() -> Request {
-    Request::new("/api/v1/nodes")
-}
-
 fn value_of<'a>(entries: &'a [Entry], kind: &str) -> Option<&'a str> {
     entries
         .iter()
-        .find(|its| its.r#type == kind)
-        .map(|its| &*its.value)
+        .find(|entry| entry.r#type == kind)
+        .map(|entry| &*entry.value)
 }
 
 impl Node {
@@ -195,51 +176,5 @@ impl Node {
         image
             .and_then(|rest| rest.split(' ').next())
             .or(self.label("os.bottlerocket.aws/version"))
-    }
-
-    pub async fn list(client: &Client) -> anyhow::Result<Vec<Self>> {
-        super::pages::list(client, &nodes(), ListParams::default(), "list the Nodes").await
-    }
-
-    pub async fn read_again(&self, client: &Client) -> anyhow::Result<Self> {
-        match client
-            .request::<Self>(nodes().get(self.name(), &GetParams::default())?)
-            .await
-        {
-            Ok(node) if node.uid() == self.uid() => Ok(node),
-            Err(error) if !matches!(&error, kube::Error::Api(status) if status.code == 404) => {
-                Err(failed("read the Node")(error))
-            }
-            _ => Err(Gone.into()),
-        }
-    }
-
-    /// A Node that has since been made anew refuses this. `what` follows "cannot".
-    pub async fn patch(
-        &self,
-        client: &Client,
-        mut patch: Value,
-        what: &str,
-    ) -> anyhow::Result<Self> {
-        patch["metadata"]["uid"] = self.metadata.uid.clone().into();
-        let params = PatchParams {
-            field_manager: Some(MANAGER.into()),
-            ..PatchParams::default()
-        };
-        let request = nodes().patch(self.name(), &params, &Patch::Strategic(patch))?;
-        client.request(request).await.map_err(failed(what))
-    }
-
-    pub async fn delete(&self, client: &Client) -> anyhow::Result<()> {
-        let only_this = DeleteParams::default().preconditions(Preconditions {
-            uid: Some(self.metadata.uid.clone()),
-            resource_version: None,
-        });
-        let request = nodes().delete(self.name(), &only_this)?;
-        client
-            .request_text(request)
-            .await
-            .map(drop)
-            .map_err(failed("delete the Node"))
     }
 }

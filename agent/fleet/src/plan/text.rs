@@ -1,7 +1,7 @@
 //! A plan for people: one line for each change, under the shortest name for the nodes that get it.
 
-use super::{Action, Entry};
-use crate::output::counted;
+use super::entry::{Action, Entry};
+use hybrid_core::text::counted;
 use std::collections::BTreeMap;
 
 /// `--json` has them all.
@@ -27,9 +27,12 @@ fn named_groups<'a>(entries: &'a [Entry]) -> BTreeMap<Vec<usize>, &'a str> {
         .enumerate()
         .filter(|(_, entry)| entry.action != Action::Create);
     for (at, wanted) in running.filter_map(|(at, entry)| Some((at, entry.wanted?))) {
-        let site = wanted.site.as_deref().map(|site| (1, site));
+        let site = wanted.member.site.as_deref().map(|site| (1, site));
         // Of two groups with the same nodes, the later one names them.
-        for group in [(0, "all"), (2, &*wanted.pool)].into_iter().chain(site) {
+        for group in [(0, "all"), (2, &*wanted.member.pool)]
+            .into_iter()
+            .chain(site)
+        {
             groups.entry(group).or_default().push(at);
         }
     }

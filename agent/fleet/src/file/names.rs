@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 const MAX_NODES: usize = 50_000;
 
-pub struct Members<'a> {
+pub struct Names<'a> {
     sources: &'a Sources<'a>,
     /// The pool of each node so far.
     owners: BTreeMap<String, String>,
@@ -22,7 +22,7 @@ pub struct Members<'a> {
     inventories: BTreeMap<String, Rc<Inventory>>,
 }
 
-impl<'a> Members<'a> {
+impl<'a> Names<'a> {
     pub fn new(sources: &'a Sources<'a>) -> Self {
         Self {
             sources,
@@ -41,7 +41,7 @@ impl<'a> Members<'a> {
             .take("nodes")
             .map_or(Vec::new(), |nodes| listed(nodes, findings))
         {
-            layer::check_keys(&own, &["site"], findings);
+            layer::prepare(&mut own, &["site"], findings);
             secrets::require(&mut own, "site", self.sources, findings);
             let names = findings
                 .keep(self.expand(&pattern, &own.place))
@@ -65,7 +65,10 @@ impl<'a> Members<'a> {
 
     /// The names in the inventories that no pool has taken.
     pub fn in_no_pool(&self) -> Vec<String> {
-        let names = self.inventories.values().flat_map(|its| its.names());
+        let names = self
+            .inventories
+            .values()
+            .flat_map(|inventory| inventory.names());
         let left = names.filter(|name| !self.owners.contains_key(*name));
         left.map(|name| redacted(name).into()).collect()
     }

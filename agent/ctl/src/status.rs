@@ -1,10 +1,9 @@
 //! `hybridctl status`.
 
-pub mod row;
-mod table;
-
 use crate::fleet::{self, Narrowing};
 use crate::{cluster, output};
+use hybrid_fleet::file::Need;
+use hybrid_fleet::status::{row, table};
 use jiff::{SignedDuration, Timestamp};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -31,13 +30,13 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let selection = arguments.narrowing.selection();
-    let members = fleet::roster(&arguments.fleet, &selection)?;
+    let members = fleet::members(&arguments.fleet, &selection, &[Need::Cluster])?;
     let (_, nodes) = crate::block_on(arguments.cluster.open(&members))?;
     let now = Timestamp::now();
     let mut rows = row::all(&members, &nodes, selection.is_whole(), now);
     let is_expiring = |row: &row::Row| {
-        let renews =
-            row.renewal.as_ref().is_some_and(|its| !its.failing) && row.state != row::State::Silent;
+        let renews = row.renewal.as_ref().is_some_and(|renewal| !renewal.failing)
+            && row.state != row::State::Silent;
         !renews
             && row
                 .certificate_expires_at

@@ -1,8 +1,8 @@
 //! Which Node a fleet name stands for. A node can give itself any `hybrid-agent/name`, so a name
 //! that a certificate proves, or that an operator has pinned, outranks that label.
 
-use super::Node;
-use hybrid_fleet::file::{Member, NAME_LABEL, PIN_LABEL};
+use super::node::Node;
+use crate::file::{Member, NAME_LABEL, PIN_LABEL};
 use std::collections::BTreeMap;
 
 pub fn pin(node: &Node) -> Option<&str> {
@@ -25,7 +25,7 @@ impl<'a> Index<'a> {
         let certified = BTreeMap::from_iter(
             members
                 .iter()
-                .filter_map(|its| Some((its.node_name.as_deref()?, &*its.name))),
+                .filter_map(|member| Some((member.node_name()?, &*member.name))),
         );
         let mut index = Self::default();
         for node in nodes.iter().filter(|node| node.is_hybrid()) {
@@ -42,7 +42,7 @@ impl<'a> Index<'a> {
         self.proven.get(name).map_or(&[], Vec::as_slice)
     }
 
-    /// Those that have only their own word for it.
+    /// Nodes that claim this name only by a label.
     pub fn claimed(&self, name: &str) -> &[&'a Node] {
         self.claimed.get(name).map_or(&[], Vec::as_slice)
     }
@@ -50,7 +50,7 @@ impl<'a> Index<'a> {
     /// The Nodes to show for a member. More than one is a doubled name.
     pub fn nodes_of(&self, member: &Member) -> &[&'a Node] {
         match self.proven(&member.name) {
-            [] if member.node_name.is_none() => self.claimed(&member.name),
+            [] if member.certificate.is_none() => self.claimed(&member.name),
             proven => proven,
         }
     }

@@ -1,21 +1,22 @@
 //! The labels and taints that `apply` itself puts on a Node, or takes off it.
 
-use crate::cluster::{Node, Record};
+use crate::cluster::node::Node;
+use crate::cluster::record::Record;
+use crate::file::Wanted;
 use hybrid_core::names::is_reserved_label;
 use hybrid_core::protocol::changes::Change;
 use hybrid_core::protocol::outline::Outline;
-use hybrid_fleet::file::Wanted;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub struct Marks {
+pub struct LabelsAndTaints {
     /// What the fleet file gave the Node before. Any other label or taint is someone else's.
     pub before: Record,
     labels: BTreeMap<String, String>,
     taints: BTreeSet<String>,
 }
 
-impl Marks {
+impl LabelsAndTaints {
     pub fn new(
         wanted: &Wanted,
         node: &Node,

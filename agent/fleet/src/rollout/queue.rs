@@ -30,17 +30,18 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(mut candidates: Vec<Candidate>, at_once: usize) -> Self {
-        candidates.sort_by_key(|its| (!its.is_busy, !its.has_changes));
+        candidates.sort_by_key(|candidate| (!candidate.is_busy, !candidate.has_changes));
         let (mut healthy, mut unhealthy, mut pools) =
             (Lane::default(), Lane::default(), BTreeSet::new());
-        for its in candidates {
-            let is_canary = pools.insert((its.is_healthy, its.pool)) || its.is_busy;
-            let lane = if its.is_healthy {
+        for candidate in candidates {
+            let is_canary =
+                pools.insert((candidate.is_healthy, candidate.pool)) || candidate.is_busy;
+            let lane = if candidate.is_healthy {
                 &mut healthy
             } else {
                 &mut unhealthy
             };
-            lane.waiting.push_back((its.id, is_canary));
+            lane.waiting.push_back((candidate.id, is_canary));
         }
         for lane in [&mut healthy, &mut unhealthy] {
             lane.waiting

@@ -1,12 +1,12 @@
-//! What is known of each node, from its Node and the report on it. All that a node wrote is made
-//! inert here, before anything prints it.
+//! What is known of each node, from its Node and the report on it. All that a node wrote loses its
+//! control characters here, before anything prints it.
 
-use crate::cluster::Node;
 use crate::cluster::names::{self, Index};
-use crate::output::inert;
+use crate::cluster::node::Node;
+use crate::file::Member;
 use hybrid_core::protocol::report::{ANNOTATION, Report, UpdateReport};
 use hybrid_core::protocol::status::{self, Renewal};
-use hybrid_fleet::file::Member;
+use hybrid_core::text::strip_controls;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -59,7 +59,7 @@ pub struct Row {
 /// With problems first. Nodes that are not in the file are added if `is_whole`.
 pub fn all(members: &[Member], nodes: &[Node], is_whole: bool, now: Timestamp) -> Vec<Row> {
     let index = Index::new(members, nodes);
-    let selected = members.iter().filter(|its| its.is_selected);
+    let selected = members.iter().filter(|member| member.is_selected);
     let mut rows =
         Vec::from_iter(selected.map(|member| Row::of_member(member, index.nodes_of(member), now)));
     if is_whole {
@@ -119,9 +119,9 @@ impl Row {
         let name = names::pin(node)
             .or(names::claim(node))
             .filter(|name| !name.is_empty());
-        let member = members.iter().find(|its| Some(&*its.name) == name);
+        let member = members.iter().find(|member| Some(&*member.name) == name);
         let (name, reason) = match name {
-            Some(name) if member.is_some_and(|its| index.nodes_of(its).is_empty()) => (
+            Some(name) if member.is_some_and(|member| index.nodes_of(member).is_empty()) => (
                 node.name(),
                 format!(
                     "it is labelled {name}, which the fleet file expects to join by Roles Anywhere under its own name; correct the file, or replace the VM"
@@ -151,8 +151,8 @@ impl Row {
             node_name: Some(node.name().into()),
             ready: node.is_ready(),
             state: State::Unknown,
-            os_version: node.os_version().map(inert),
-            address: node.address().map(inert),
+            os_version: node.os_version().map(strip_controls),
+            address: node.address().map(strip_controls),
             ..Self::default()
         };
         match node.annotation(ANNOTATION).map(Report::read) {
@@ -185,14 +185,21 @@ impl Row {
             status::State::Degraded => State::Degraded,
             status::State::Invalid => State::Invalid,
         };
-        self.reason = Vec::from_iter(status.reason.lines().map(inert)).join("\n");
-        self.warnings = status.warnings.iter().map(|line| inert(line)).collect();
+        self.reason = Vec::from_iter(status.reason.lines().map(strip_controls)).join("\n");
+        self.warnings = status
+            .warnings
+            .iter()
+            .map(|line| strip_controls(line))
+            .collect();
         self.update = report.update.map(|mut update| {
-            (update.offer, update.reason) = (inert(&update.offer), inert(&update.reason));
+            (update.offer, update.reason) = (
+                strip_controls(&update.offer),
+                strip_controls(&update.reason),
+            );
             update
         });
         self.renewal = status.renewal;
-        self.agent_version = Some(inert(&report.version));
+        self.agent_version = Some(strip_controls(&report.version));
         (self.machine, self.reported_at) = (report.machine, Some(report.at));
         (self.credentials_expire_at, self.certificate_expires_at) =
             (status.credentials_expire_at, status.certificate_expires_at);

@@ -1,0 +1,149 @@
+//! The things that an outline lists, and what a change to each means. `hybridctl plan` and the node both ask here.
+
+use crate::bottlerocket::settings::{
+    self, CLUSTER_NAME, LABELS, NODE_IP, PROVIDER_ID, REGION, TAINTS, segments,
+};
+use crate::cluster::DISCOVERED;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// In an annotation or a record it is the text that [`fmt::Display`] gives, which must never change.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum Item {
+    /// A key under `agent`.
+    AgentOption(String),
+    Certificate,
+    Provider,
+    /// A key under `hybrid.iamRolesAnywhere.enroll`.
+    Enroll(String),
+    /// Any other key under `hybrid.iamRolesAnywhere`.
+    Role(String),
+    Image,
+    Label(String),
+    Taint(String),
+    /// Any other of Bottlerocket's settings, by its key.
+    Setting(String),
+    Interface(String),
+    Variant,
+    CaBundle(String),
+    /// Only on a node whose user-data is invalid.
+    InvalidUserData,
+    File(String),
+}
+
+/// How a change can reach a running node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Risk {
+    /// The node tries it, and rolls it back if it fails.
+    Trial,
+    /// The same, but a wrong value may leave the node with no way back.
+    Unguarded,
+    NewMachine,
+}
+
+/// Why a change is unguarded.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Hazard {
+    /// A wrong value stops every pull, the guard's too.
+    StopsPulls,
+    WaitsForReboot,
+}
+
+/// A Node keeps its identity, and kubelet refuses to start on the state of another policy.
+const FIXED_SETTINGS: [&str; 6] = [
+    CLUSTER_NAME,
+    REGION,
+    PROVIDER_ID,
+    NODE_IP,
+    "kubernetes.cpu-manager-policy",
+    "kubernetes.memory-manager-policy",
+];
+
+impl Item {
+    pub fn of_setting(key: &str) -> Self {
+        match segments(key)[..] {
+            ["kubernetes", "node-labels", name] => Self::Label(name.into()),
+            ["kubernetes", "node-taints", name] => Self::Taint(name.into()),
+            ["pki", name, ..] => Self::CaBundle(name.into()),
+            _ => Self::Setting(key.into()),
+        }
+    }
+
+    pub fn needs_new_machine(&self) -> bool {
+        match self {
+            Self::Provider | Self::Variant | Self::Interface(_) => true,
+            Self::Role(key) => key == "nodeName",
+            Self::Setting(key) => FIXED_SETTINGS.contains(&&**key),
+            _ => false,
+        }
+    }
+
+    /// Bottlerocket cannot unset a setting, but the agent looks the cluster's up.
+    pub fn can_be_removed(&self) -> bool {
+        match self {
+            Self::Setting(key) => DISCOVERED.contains(&&**key),
+            _ => *self != Self::Image,
+        }
+    }
+
+    /// A CA bundle may be the registry's, so it is safe only if it `is_new_and_trusted`.
+    pub fn hazard(&self, is_new_and_trusted: bool) -> Option<Hazard> {
+        let Self::Setting(key) = self else {
+            return (matches!(self, Self::CaBundle(_)) && !is_new_and_trusted)
+                .then_some(Hazard::StopsPulls);
+        };
+        match segments(key)[..] {
+            ["container-registry" | "dns", ..]
+            | ["network", "https-proxy" | "no-proxy" | "hosts"] => Some(Hazard::StopsPulls),
+            ["boot" | "bootstrap-commands" | "bootstrap-containers", ..] => {
+                Some(Hazard::WaitsForReboot)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Item {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Certificate => f.write_str("certificate"),
+            Self::Provider => f.write_str("hybrid"),
+            Self::Image => f.write_str("image"),
+            Self::Variant => f.write_str("os.variant"),
+            Self::InvalidUserData => f.write_str("user-data"),
+            Self::AgentOption(key) => write!(f, "agent.{key}"),
+            Self::Enroll(key) => write!(f, "hybrid.iamRolesAnywhere.enroll.{key}"),
+            Self::Role(key) => write!(f, "hybrid.iamRolesAnywhere.{key}"),
+            Self::Interface(name) => write!(f, "network.interfaces.{name}"),
+            Self::CaBundle(name) => write!(f, "pki.{name}"),
+            Self::File(path) => write!(f, "write_files.{path}"),
+            Self::Label(name) => f.write_str(&settings::key(LABELS, name)),
+            Self::Taint(name) => f.write_str(&settings::key(TAINTS, name)),
+            Self::Setting(key) => f.write_str(key),
+        }
+    }
+}
+
+impl From<Item> for String {
+    fn from(item: Item) -> Self {
+        item.to_string()
+    }
+}
+
+impl From<String> for Item {
+    fn from(text: String) -> Self {
+        use Item::*;
+        let named = [AgentOption, Enroll, Role, Interface, CaBundle, File]
+            .into_iter()
+            .find_map(|kind| {
+                Some(kind(
+                    text.strip_prefix(&kind(String::new()).to_string())?.into(),
+                ))
+            });
+        let mut single = [Certificate, Provider, Image, Variant, InvalidUserData].into_iter();
+        named
+            .or_else(|| single.find(|item| item.to_string() == text))
+            .unwrap_or_else(|| Self::of_setting(&text))
+    }
+}

@@ -1,0 +1,3 @@
+//! The order in which `apply` changes the nodes.
+
+pub mod queue;

@@ -4,6 +4,7 @@
 //! on a node, and [`protocol`] is what the two programs tell each other.
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![warn(clippy::too_many_lines)]
 
 pub mod aws;
 pub mod bottlerocket;

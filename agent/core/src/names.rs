@@ -122,16 +122,16 @@ pub fn is_arn(text: &str, service: &str, kind: &str) -> bool {
         ""
     };
     match text.splitn(6, ':').collect::<Vec<_>>()[..] {
-        ["arn", partition, its_service, region, account, resource] => {
+        ["arn", partition, named_service, region, account, resource] => {
             partition.starts_with("aws")
-                && its_service == service
+                && named_service == service
                 && (is_region(region) || service == "iam")
                 && account.len() == 12
                 && resource
                     .strip_prefix(alias)
                     .unwrap_or(resource)
                     .split_once('/')
-                    .is_some_and(|(its_kind, name)| its_kind == kind && !name.is_empty())
+                    .is_some_and(|(named_kind, name)| named_kind == kind && !name.is_empty())
                 && made_of(text, ":/+=,.@_-", 1..=1011)
         }
         _ => false,

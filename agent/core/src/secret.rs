@@ -1,9 +1,8 @@
 //! Values that must never be shown.
 
-use std::fmt;
-
 /// Has no `Display` and a blank `Debug`, so each use is a visible call to [`Secret::expose`].
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, derive_more::Debug)]
+#[debug("[secret]")]
 pub struct Secret<T = String>(T);
 
 impl<T> Secret<T> {
@@ -17,12 +16,6 @@ impl<T> Secret<T> {
 
     pub fn into_exposed(self) -> T {
         self.0
-    }
-}
-
-impl<T> fmt::Debug for Secret<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("[secret]")
     }
 }
 

@@ -133,3 +133,19 @@ pub fn aligned(lines: &[Vec<String>]) -> Vec<String> {
     };
     lines.iter().map(padded).collect()
 }
+
+/// The first `most` of the names, and how many others there are. `None` if there is no name.
+pub fn first_few(names: impl IntoIterator<Item = impl ToString>, most: usize) -> Option<String> {
+    let mut names = names.into_iter();
+    let first = Vec::from_iter(names.by_ref().take(most).map(|name| name.to_string()));
+    match names.count() {
+        0 => (!first.is_empty()).then(|| first.join(", ")),
+        more => Some(format!("{} and {more} more", first.join(", "))),
+    }
+}
+
+/// The text before the first `separator`, and any after it.
+pub fn split_off(text: &str, separator: char) -> (&str, Option<&str>) {
+    let parts = text.split_once(separator);
+    parts.map_or((text, None), |(before, after)| (before, Some(after)))
+}

@@ -3,8 +3,7 @@
 use crate::aws::plain_words;
 use crate::bottlerocket::settings::items;
 use crate::finding::{Code, Finding};
-use crate::http::JSON;
-use crate::http::{CallError, Reply, Request};
+use crate::http::{CallError, JSON, Reply, Request};
 use crate::names::made_of;
 use crate::pki::{MOST_SKEW, NewKey, Pair};
 use crate::secret::{Secret, fingerprint};

@@ -7,10 +7,8 @@ use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::bottlerocket::variant::Variant;
 use hybrid_core::check::{self, Report};
 use hybrid_core::finding::Code;
-use hybrid_core::text::counted;
-use hybrid_core::text::strip_controls;
-use hybrid_fleet::file::RenderMode;
-use hybrid_fleet::file::{self, Fleet, Secrets, Selection};
+use hybrid_core::text::{counted, first_few, strip_controls};
+use hybrid_fleet::file::{self, Fleet, RenderMode, Secrets, Selection};
 use serde_json::json;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -78,16 +76,7 @@ fn check_file(path: &Path, target: &check::Target, selection: &Selection) -> Rep
     report
 }
 
-fn first_few<'a>(mut names: impl Iterator<Item = &'a String>) -> String {
-    const MOST_NAMED: usize = 5;
-    let first = Vec::from_iter(
-        names
-            .by_ref()
-            .take(MOST_NAMED)
-            .map(|name| strip_controls(name)),
-    );
-    first.join(", ") + names.next().map_or("", |_| " and more")
-}
+const MOST_NAMED: usize = 5;
 
 fn check_fleet(
     bytes: &[u8],
@@ -109,28 +98,22 @@ fn check_fleet(
     if !findings.errors.is_empty() {
         return;
     }
-    report
-        .summary
-        .push(format!("a fleet of {}", counted(review.nodes, "node")));
-    let unused = fleet.rows_in_no_pool();
-    if !unused.is_empty() {
-        let rows = counted(unused.len(), "row");
-        report.summary.push(format!(
-            "no pool takes {rows} of the inventory: {}",
-            first_few(unused.iter())
-        ));
+    let mut say = |line: String| report.summary.push(strip_controls(&line));
+    say(format!("a fleet of {}", counted(review.nodes, "node")));
+    if let Some(names) = first_few(fleet.rows_in_no_pool(), MOST_NAMED) {
+        let rows = counted(fleet.rows_in_no_pool().len(), "row");
+        say(format!("no pool takes {rows} of the inventory: {names}"));
     }
-    if !review.absent.is_empty() {
-        let names = first_few(review.absent.iter());
+    if let Some(names) = first_few(&review.absent, MOST_NAMED) {
         let absent = counted(review.absent.len(), "absent secret");
-        report.summary.push(format!(
+        say(format!(
             "passed over {absent}, which `render` will need: {names}"
         ));
     }
     if review.partly_checked > 0 {
-        report.summary.push(format!(
-            "without them, {} could be checked only in part",
-            counted(review.partly_checked, "node")
+        let nodes = counted(review.partly_checked, "node");
+        say(format!(
+            "without them, {nodes} could be checked only in part"
         ));
     }
 }

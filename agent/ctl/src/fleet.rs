@@ -3,8 +3,7 @@
 use crate::files;
 use crate::scratch::Interruption;
 use hybrid_core::finding::{Finding, Findings};
-use hybrid_fleet::file::{self, Inputs, Selection, Unread};
-use hybrid_fleet::file::{Member, Need};
+use hybrid_fleet::file::{self, Inputs, Member, Need, Selection, Unread};
 use std::cell::OnceCell;
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -103,8 +102,9 @@ impl Inputs for LocalInputs {
             Err(error) if name != "-" => Err(error),
             _ => self.read_stream(path, limit),
         };
-        read.map_err(|error| {
-            Unread::new(error.to_string(), error.kind() == io::ErrorKind::NotFound)
+        read.map_err(|error| Unread {
+            why: error.to_string(),
+            is_absent: error.kind() == io::ErrorKind::NotFound,
         })
     }
 

@@ -1,5 +1,6 @@
 //! `hybridctl`: the operator's side.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![warn(clippy::too_many_lines)]
 
 mod apply;
 mod check;
@@ -21,7 +22,8 @@ mod status;
 mod times;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use hybrid_core::finding::{Finding, Findings};
+use derive_more::{Display, Error};
+use hybrid_core::finding::Findings;
 use std::process::ExitCode;
 
 const EXIT_INVALID: u8 = 78;
@@ -96,8 +98,9 @@ enum Command {
 }
 
 /// Bad input, with every problem in it.
-#[derive(Debug)]
-struct Invalid(Findings);
+#[derive(Debug, Display, Error)]
+#[display("{}", Vec::from_iter(output::describe(_0)).join("\n"))]
+struct Invalid(#[error(not(source))] Findings);
 
 impl Invalid {
     /// Warnings are left to `check`.
@@ -110,14 +113,6 @@ impl Invalid {
         }
     }
 }
-
-impl std::fmt::Display for Invalid {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&Vec::from_iter(output::describe(&self.0)).join("\n"))
-    }
-}
-
-impl std::error::Error for Invalid {}
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
@@ -149,30 +144,20 @@ fn main() -> ExitCode {
     let command = Cli::parse().command;
     let only_reads = matches!(command, Command::Status(_) | Command::Plan(_));
     let code = execute(command);
-    code.and_then(|code| output::finish().map(|()| code))
-        .unwrap_or_else(|error| {
-            let alone = |finding| {
-                Invalid(Findings {
-                    errors: vec![finding],
-                    warnings: Vec::new(),
-                })
-            };
-            match error
-                .downcast::<Finding>()
-                .map(alone)
-                .or_else(|error| error.downcast::<Invalid>())
-            {
-                Ok(invalid) => {
-                    output::note(invalid);
-                    if !only_reads {
-                        output::note("Nothing was written.");
-                    }
-                    ExitCode::from(EXIT_INVALID)
-                }
-                Err(error) => {
-                    output::note(format_args!("{0}error{0:#}: {error:#}", output::BAD));
-                    ExitCode::FAILURE
-                }
-            }
-        })
+    let error = match code.and_then(|code| output::finish().map(|()| code)) {
+        Ok(code) => return code,
+        Err(error) => error,
+    };
+    if let Some(finding) = error.downcast_ref() {
+        output::note(output::finding(output::BAD, "error", finding));
+    } else if error.is::<Invalid>() {
+        output::note(error.root_cause());
+    } else {
+        output::note(format_args!("{0}error{0:#}: {error:#}", output::BAD));
+        return ExitCode::FAILURE;
+    }
+    if !only_reads {
+        output::note("Nothing was written.");
+    }
+    ExitCode::from(EXIT_INVALID)
 }

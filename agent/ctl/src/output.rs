@@ -4,8 +4,7 @@ mod passwords;
 
 use anstyle::{AnsiColor, Style};
 use hybrid_core::finding::{Finding, Findings};
-use hybrid_core::text::aligned;
-use hybrid_core::text::strip_controls;
+use hybrid_core::text::{aligned, strip_controls};
 use serde_json::Value;
 use std::io::{self, Write};
 use std::sync::OnceLock;
@@ -33,21 +32,19 @@ pub fn finish() -> anyhow::Result<()> {
     }
 }
 
+pub fn finding(style: Style, level: &str, finding: &Finding) -> String {
+    let (code, place) = (finding.code, &finding.place);
+    let heading = format!("{style}{level}[{code}]{style:#} {place}");
+    format!(
+        "{heading}\n  {}\n  remedy: {}",
+        finding.cause, finding.remedy
+    )
+}
+
 pub fn describe(findings: &Findings) -> impl Iterator<Item = String> {
-    let line = |style: Style, level: &'static str| {
-        move |finding: &Finding| {
-            let heading = format!(
-                "{style}{level}[{}]{style:#} {}",
-                finding.code, finding.place
-            );
-            format!(
-                "{heading}\n  {}\n  remedy: {}",
-                finding.cause, finding.remedy
-            )
-        }
-    };
-    let errors = findings.errors.iter().map(line(BAD, "error"));
-    errors.chain(findings.warnings.iter().map(line(DOUBTFUL, "warning")))
+    let errors = findings.errors.iter().map(|one| finding(BAD, "error", one));
+    let warnings = findings.warnings.iter();
+    errors.chain(warnings.map(|one| finding(DOUBTFUL, "warning", one)))
 }
 
 /// Progress and problems, which a pipe should not get.
@@ -68,8 +65,8 @@ pub fn confirm(question: &str, done: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Rows as a JSON list, or as a table with these columns.
-pub fn rows(rows: Vec<Value>, columns: &[&str], json: bool) {
+/// Rows as a JSON list, or as a table with these columns, which blanks separate.
+pub fn rows(rows: Vec<Value>, columns: &str, json: bool) {
     if json {
         return print(format_args!("{:#}", Value::from(rows)));
     }
@@ -78,13 +75,10 @@ pub fn rows(rows: Vec<Value>, columns: &[&str], json: bool) {
         Value::String(text) => strip_controls(text),
         other => other.to_string(),
     };
-    let mut lines = vec![Vec::from_iter(
-        columns.iter().map(|name| name.to_uppercase()),
-    )];
-    lines.extend(
-        rows.iter()
-            .map(|row| columns.iter().map(|name| cell(&row[name])).collect()),
-    );
+    let columns = || columns.split(' ');
+    let mut lines = vec![Vec::from_iter(columns().map(str::to_uppercase))];
+    let cells = |row: &Value| columns().map(|name| cell(&row[name])).collect();
+    lines.extend(rows.iter().map(cells));
     aligned(&lines)
         .iter()
         .for_each(|line| print(line.trim_end()));

@@ -4,6 +4,7 @@
 //! [`program::Program`].
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![warn(clippy::too_many_lines)]
 
 pub mod action;
 pub mod agent;

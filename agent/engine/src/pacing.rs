@@ -1,8 +1,7 @@
 //! When the next pass comes, and the next call to the cluster.
 
 use crate::action::Action;
-use crate::timing::Now;
-use crate::timing::Retry;
+use crate::timing::{Now, Retry};
 use jiff::{SignedDuration, Timestamp};
 use std::time::Duration;
 
@@ -65,6 +64,7 @@ pub fn longest_wait(is_well: bool, notices_changes: bool) -> Duration {
 
 /// Allows a burst of calls and then one in each period. After a failure, it waits for a random part
 /// of a time that doubles, which spreads a fleet out before the cluster is back.
+#[derive(Default)]
 pub struct Throttle {
     period: Duration,
     burst: u32,

@@ -30,7 +30,7 @@ pub enum Next {
     Sleep(Duration),
     /// The same, whatever the files do.
     Pause(Duration),
-    /// Only for a machine that was made to run [`Agent::once`].
+    /// Only for an agent that was made to run [`Agent::once`].
     Exit(State),
 }
 

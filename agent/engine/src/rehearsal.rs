@@ -3,12 +3,11 @@
 
 use crate::kubernetes::Access;
 use hybrid_core::aws::Service;
-use hybrid_core::bottlerocket::host::HostView;
-use hybrid_core::bottlerocket::host::Observed;
+use hybrid_core::bottlerocket::host::{HostView, Observed};
 use hybrid_core::bottlerocket::path::{CA_BUNDLE, HostPath};
-use hybrid_core::bottlerocket::settings::container_key;
 use hybrid_core::bottlerocket::settings::{
-    API_SERVER, CLUSTER_CERTIFICATE, NAME_SERVERS, PROXY, SEARCH_LIST, Settings, comparable, items,
+    API_SERVER, CLUSTER_CERTIFICATE, NAME_SERVERS, PROXY, SEARCH_LIST, Settings, comparable,
+    container_key, items,
 };
 use hybrid_core::bottlerocket::{kubelet, registry};
 use hybrid_core::secret::Secret;
@@ -181,15 +180,8 @@ impl Names {
 impl Image {
     fn of(name: &str, settings: &Settings) -> Self {
         let registry = registry::host(name);
-        let rest = name
-            .strip_prefix(registry)
-            .unwrap_or(name)
-            .trim_start_matches('/');
-        let (named, digest) = rest
-            .split_once('@')
-            .map_or((rest, None), |(named, digest)| (named, Some(digest)));
-        let (path, tag) = named.rsplit_once(':').unwrap_or((named, "latest"));
-        let reference = digest.unwrap_or(tag);
+        let (path, tag, digest) = registry::parts(name);
+        let reference = digest.or(tag).unwrap_or("latest");
         let roots = registry::usable_urls(name, settings).into_iter();
         // host-ctr looks a login up under the registry's own name, even for a mirror.
         let lists = [registry::LOGINS, registry::LOGINS_ALIAS]

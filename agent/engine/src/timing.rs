@@ -1,4 +1,4 @@
-//! The time as the core is handed it, and how its retries slow down.
+//! The time as the engine is handed it, and how its retries slow down.
 
 use jiff::Timestamp;
 use std::time::Duration;

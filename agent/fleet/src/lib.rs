@@ -1,6 +1,7 @@
 //! The decisions of `hybridctl` about a fleet, with no I/O and no clock.
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![warn(clippy::too_many_lines)]
 
 pub mod cluster;
 pub mod drain;

@@ -1,4 +1,4 @@
-//! Carries out what one of the core's programs asks for. Every decision is the program's.
+//! Carries out what one of the engine's programs asks for. Every decision is the program's.
 
 use crate::api::Api;
 use crate::console;
@@ -24,7 +24,7 @@ const API_DEADLINE: Duration = Duration::from_secs(5);
 const NETWORK_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Driver<'a> {
-    machine: Box<dyn Program>,
+    program: Box<dyn Program>,
     host: &'a Host,
     api: Api,
     timer: Timer,
@@ -36,8 +36,8 @@ pub struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    pub fn of_agent(machine: Agent, host: &'a Host) -> anyhow::Result<Self> {
-        Self::new(Box::new(machine), Api::new(host, API_DEADLINE)?, host)
+    pub fn of_agent(program: Agent, host: &'a Host) -> anyhow::Result<Self> {
+        Self::new(Box::new(program), Api::new(host, API_DEADLINE)?, host)
     }
 
     pub fn of_guard(guard: Guard, host: &'a Host) -> anyhow::Result<Self> {
@@ -48,9 +48,9 @@ impl<'a> Driver<'a> {
         )
     }
 
-    fn new(machine: Box<dyn Program>, api: Api, host: &'a Host) -> anyhow::Result<Self> {
+    fn new(program: Box<dyn Program>, api: Api, host: &'a Host) -> anyhow::Result<Self> {
         Ok(Self {
-            machine,
+            program,
             host,
             api,
             timer: Timer::new()?,
@@ -61,14 +61,14 @@ impl<'a> Driver<'a> {
         })
     }
 
-    /// Returns only for a machine that runs once.
+    /// Returns only for an agent that runs once.
     pub async fn run(mut self) -> anyhow::Result<State> {
         loop {
-            match self.machine.next(self.now()) {
+            match self.program.next(self.now()) {
                 Next::Pass => self.pass().await,
                 Next::Act(action) => {
                     let result = self.act(&action).await;
-                    self.machine.finished(result, self.now());
+                    self.program.finished(result, self.now());
                 }
                 Next::Start(call) => {
                     let net = Net::new(&self.settings, self.host, NETWORK_DEADLINE);
@@ -98,15 +98,15 @@ impl<'a> Driver<'a> {
         self.host.watcher.drain();
         let seen = self.observe().await;
         while let Some(Ok((call, result))) = self.calls.try_join_next() {
-            self.machine.answered(&call, result, self.now());
+            self.program.answered(&call, result, self.now());
         }
         let (host, now) = (self.host, self.now());
         match seen {
             Ok(os) => host
                 .watcher
-                .renewing(|| self.machine.pass(Ok((&os, &self.settings)), host, now)),
+                .renewing(|| self.program.pass(Ok((&os, &self.settings)), host, now)),
             // The watches of the last pass stay, since this one reads none of their files.
-            Err(finding) => self.machine.pass(Err(finding), host, now),
+            Err(finding) => self.program.pass(Err(finding), host, now),
         }
     }
 
@@ -127,7 +127,7 @@ impl<'a> Driver<'a> {
             Action::Save(path, data) => self.host.write_own(path, data),
             Action::Commit(changes) => {
                 if let Some(warning) = self.api.commit(self.host, changes).await? {
-                    self.machine.secret_was_logged(warning);
+                    self.program.secret_was_logged(warning);
                 }
                 Ok(())
             }
@@ -151,7 +151,7 @@ impl<'a> Driver<'a> {
             () = change => {}
             Some(ended) = self.calls.join_next() => {
                 let (call, result) = ended?;
-                self.machine.answered(&call, result, self.now());
+                self.program.answered(&call, result, self.now());
             }
         }
         Ok(())

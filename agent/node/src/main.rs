@@ -1,5 +1,6 @@
-//! `hybrid-agent`: looks at the host, asks `hybrid-core` what to do, and does it.
+//! `hybrid-agent`: looks at the host, asks `hybrid-engine` what to do, and does it.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![warn(clippy::too_many_lines)]
 
 mod api;
 mod console;

@@ -65,8 +65,8 @@ async fn drive(host: &Host, container: &str, once: bool) -> anyhow::Result<State
         lock = lock::take(host, container);
     }
     host.watcher.start();
-    let machine = Agent::new(container, host);
-    Driver::of_agent(if once { machine.once() } else { machine }, host)?
+    let agent = Agent::new(container, host);
+    Driver::of_agent(if once { agent.once() } else { agent }, host)?
         .run()
         .await
 }

@@ -7,23 +7,13 @@ use crate::bottlerocket::settings::{CONFIG, Settings};
 use crate::finding::{Code, Finding};
 use crate::http::Reply;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Service {
     Eks,
     RolesAnywhere,
     Ssm,
     Sts,
-}
-
-impl Service {
-    pub fn name(self) -> &'static str {
-        match self {
-            Service::Eks => "eks",
-            Service::RolesAnywhere => "rolesanywhere",
-            Service::Ssm => "ssm",
-            Service::Sts => "sts",
-        }
-    }
 }
 
 /// The start of a partition's region names, its domain, and its domain for IPv4 and IPv6 together.
@@ -61,19 +51,19 @@ impl Endpoints {
             .into_iter()
             .find(|(start, ..)| region.starts_with(start));
         let (_, domain, dual_stack) = partition.unwrap_or(("", "amazonaws.com", "api.aws"));
-        let (name, is_gov_cloud) = (service.name(), region.starts_with("us-gov-"));
+        let is_gov_cloud = region.starts_with("us-gov-");
         match (self.fips, self.dual_stack, service) {
-            (false, false, _) => format!("https://{name}.{region}.{domain}"),
-            (false, true, _) => format!("https://{name}.{region}.{dual_stack}"),
-            (true, true, _) => format!("https://{name}-fips.{region}.{dual_stack}"),
+            (false, false, _) => format!("https://{service}.{region}.{domain}"),
+            (false, true, _) => format!("https://{service}.{region}.{dual_stack}"),
+            (true, true, _) => format!("https://{service}-fips.{region}.{dual_stack}"),
             // In GovCloud these services' usual endpoints are the FIPS ones.
             (true, false, Service::Eks | Service::Ssm | Service::Sts) if is_gov_cloud => {
-                format!("https://{name}.{region}.{domain}")
+                format!("https://{service}.{region}.{domain}")
             }
             (true, false, Service::Eks) if partition.is_none() => {
-                format!("https://fips.{name}.{region}.{domain}")
+                format!("https://fips.{service}.{region}.{domain}")
             }
-            (true, false, _) => format!("https://{name}-fips.{region}.{domain}"),
+            (true, false, _) => format!("https://{service}-fips.{region}.{domain}"),
         }
     }
 }
@@ -166,7 +156,7 @@ impl Reply {
             )
         };
         let cause = format!("AWS answered {} {kind} ({message})", self.status);
-        Err(code.at(service.name(), cause, remedy))
+        Err(code.at(service, cause, remedy))
     }
 }
 

@@ -41,7 +41,7 @@ pub struct Signed {
 }
 
 fn failed(cause: &str, remedy: &str) -> Finding {
-    Code::AwsRefused.at(Service::RolesAnywhere.name(), cause, remedy)
+    Code::AwsRefused.at(Service::RolesAnywhere, cause, remedy)
 }
 
 impl SessionRequest {
@@ -83,6 +83,23 @@ impl SessionRequest {
         }
     }
 
+    fn url(&self, endpoint: &str) -> Result<Url, Finding> {
+        let arns = [
+            ("profileArn", &self.profile_arn),
+            ("roleArn", &self.role_arn),
+            ("trustAnchorArn", &self.trust_anchor_arn),
+        ];
+        let query =
+            arns.map(|(name, arn)| format!("{name}={}", utf8_percent_encode(arn, RESERVED)));
+        let url = format!(
+            "{}/sessions?{}",
+            endpoint.trim_end_matches('/'),
+            query.join("&")
+        );
+        let remedy = "correct the helper's --endpoint";
+        Url::parse(&url).map_err(|_| failed("its endpoint is not a URL", remedy))
+    }
+
     /// `headers` are further ones to send and sign, with names in lower case.
     pub fn sign(
         &self,
@@ -90,83 +107,44 @@ impl SessionRequest {
         now: Timestamp,
         mut headers: BTreeMap<String, String>,
     ) -> Result<Signed, Finding> {
-        let mut url =
-            Url::parse(&format!("{}/sessions", endpoint.trim_end_matches('/'))).map_err(|_| {
-                failed(
-                    "its endpoint is not a URL",
-                    "correct the helper's --endpoint",
-                )
-            })?;
-        let arns = [
-            ("profileArn", &self.profile_arn),
-            ("roleArn", &self.role_arn),
-            ("trustAnchorArn", &self.trust_anchor_arn),
-        ];
-        let query = arns
-            .map(|(name, arn)| format!("{name}={}", utf8_percent_encode(arn, RESERVED)))
-            .join("&");
-        url.set_query(Some(&query));
+        let url = self.url(endpoint)?;
         let mut body = json!({"durationSeconds": self.duration_seconds});
         if let Some(name) = &self.session_name {
             body["roleSessionName"] = name.as_str().into();
         }
         let (body, date) = (body.to_string(), now.strftime("%Y%m%dT%H%M%SZ").to_string());
-
-        let chain: Vec<String> = self
-            .pair
-            .chain
-            .iter()
-            .map(|ca| to_base64(&ca.der))
-            .collect();
+        let chain = Vec::from_iter(self.pair.chain.iter().map(|ca| to_base64(&ca.der)));
+        let host = &url[Position::BeforeHost..Position::AfterPort];
         let ours = [
             ("content-type", "application/json".into()),
-            (
-                "host",
-                url[Position::BeforeHost..Position::AfterPort].into(),
-            ),
+            ("host", host.into()),
             ("x-amz-date", date.clone()),
             ("x-amz-x509", to_base64(&self.pair.leaf.der)),
             ("x-amz-x509-chain", chain.join(",")),
         ];
-        headers.extend(
-            ours.into_iter()
-                .filter(|(_, value)| !value.is_empty())
-                .map(|(name, value)| (name.into(), value)),
-        );
-        let lines: String = headers
-            .iter()
-            .map(|(name, value)| format!("{name}:{value}\n"))
-            .collect();
+        let given = ours.into_iter().filter(|(_, value)| !value.is_empty());
+        headers.extend(given.map(|(name, value)| (name.into(), value)));
+        let line = |(name, value)| format!("{name}:{value}\n");
+        let lines = String::from_iter(headers.iter().map(line));
         let names = headers.keys().cloned().collect::<Vec<_>>().join(";");
+        let (path, query) = (url.path(), url.query().unwrap_or_default());
         let canonical = format!(
-            "POST\n{}\n{query}\n{lines}\n{names}\n{}",
-            url.path(),
+            "POST\n{path}\n{query}\n{lines}\n{names}\n{}",
             fingerprint(&body)
         );
-
+        let (key, serial) = (&self.pair.key, &self.pair.leaf.serial);
         let algorithm = format!(
             "AWS4-X509-{}-SHA256",
-            if self.pair.key.is_rsa() {
-                "RSA"
-            } else {
-                "ECDSA"
-            }
+            if key.is_rsa() { "RSA" } else { "ECDSA" }
         );
-        let scope = format!(
-            "{}/{}/rolesanywhere/aws4_request",
-            now.strftime("%Y%m%d"),
-            self.region
-        );
+        let scope = format!("{date:.8}/{}/rolesanywhere/aws4_request", self.region);
         let string_to_sign = format!("{algorithm}\n{date}\n{scope}\n{}", fingerprint(canonical));
-        let signature = self.pair.key.sign_sha256(string_to_sign.as_bytes());
-        let signature = hex::encode(
-            signature.ok_or_else(|| failed("the key cannot sign", "supply another pair"))?,
-        );
-        let serial = &self.pair.leaf.serial;
-        headers.insert(
-            "authorization".into(),
-            format!("{algorithm} Credential={serial}/{scope}, SignedHeaders={names}, Signature={signature}"),
-        );
+        let signature = key.sign_sha256(string_to_sign.as_bytes()).map(hex::encode);
+        let signature =
+            signature.ok_or_else(|| failed("the key cannot sign", "supply another pair"))?;
+        let credential = format!("Credential={serial}/{scope}, SignedHeaders={names}");
+        let authorization = format!("{algorithm} {credential}, Signature={signature}");
+        headers.insert("authorization".into(), authorization);
         let request = Request {
             method: "POST",
             url: url.into(),

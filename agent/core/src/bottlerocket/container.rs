@@ -8,8 +8,7 @@ pub const STATE: &str = "state.json";
 pub const STATUS: &str = "status.json";
 /// Locked while an agent runs.
 pub const LOCK: &str = "lock";
-/// The files of release 0.1.0.
-pub const FILES: [&str; 5] = [USER_DATA, LAST_VALID, STATE, STATUS, LOCK];
+
 pub const RECORD: &str = "record.json";
 pub const JOURNAL: &str = "update-journal.json";
 pub const ENROLLMENT: &str = "enrollment.json";
@@ -19,15 +18,8 @@ pub const AUTHORITIES: &str = "cluster-ca.json";
 
 /// Whether the name is one of these, or that of a copy such as `state.json.damaged`.
 pub fn is_reserved(name: &str) -> bool {
-    FILES.contains(&name)
-        || [
-            STATE,
-            RECORD,
-            JOURNAL,
-            ENROLLMENT,
-            AUTHORITIES,
-            FIRST_BOOT_LOG,
-        ]
-        .iter()
-        .any(|own| name.starts_with(own))
+    let is_copy_of = |files: [&str; 3]| files.iter().any(|own| name.starts_with(own));
+    [USER_DATA, LAST_VALID, STATUS, LOCK].contains(&name)
+        || is_copy_of([STATE, RECORD, JOURNAL])
+        || is_copy_of([ENROLLMENT, AUTHORITIES, FIRST_BOOT_LOG])
 }

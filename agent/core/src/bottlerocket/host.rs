@@ -1,13 +1,14 @@
-//! What the core may know about a host.
+//! What a decision may know about a host.
 
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::Settings;
 use crate::secret::Secret;
 use crate::text;
+use derive_more::Display;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::Deserialize;
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 /// A read-only view of the host's files and processes.
 pub trait HostView {
@@ -170,7 +171,8 @@ impl Os {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{_0}.{_1}.{_2}")]
 pub struct Version(pub u32, pub u32, pub u32);
 
 impl Version {
@@ -188,11 +190,5 @@ impl FromStr for Version {
             Ok(&[major, minor, patch]) => Ok(Self(major, minor, patch)),
             _ => Err("give a Bottlerocket version, such as 1.50.0"),
         }
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.0, self.1, self.2)
     }
 }

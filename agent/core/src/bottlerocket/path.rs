@@ -3,6 +3,7 @@
 use crate::document::tree::Element;
 use crate::finding::{Code, Finding};
 use crate::text::redacted;
+use derive_more::Display;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use std::fmt;
 
@@ -73,7 +74,8 @@ pub const CONTROL_SSM_DIR: &str = "/local/host-containers/control/ssm";
 const HOST_CONTAINERS: &str = "/local/host-containers";
 
 /// An absolute path as the host sees it, with no `.`, `..` or control characters.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{}", redacted(_0))]
 pub struct HostPath(String);
 
 impl HostPath {
@@ -214,10 +216,4 @@ fn in_datastore(folder: &[&str], key: &str) -> HostPath {
 pub fn forbidden(place: impl fmt::Display, cause: String) -> Finding {
     let remedy = format!("choose another path under {}", WRITABLE.join(", "));
     Code::ForbiddenPath.at(place, cause, remedy)
-}
-
-impl fmt::Display for HostPath {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(redacted(&self.0))
-    }
 }

@@ -3,6 +3,7 @@
 use crate::bottlerocket::settings::{Settings, comparable, items};
 use crate::finding::{Code, Finding};
 use crate::names::made_of;
+use crate::text;
 use std::collections::BTreeSet;
 
 pub const MIRRORS: &str = "container-registry.mirrors";
@@ -55,12 +56,8 @@ pub fn served_by(registry: &str) -> &str {
     }
 }
 
-/// The same, without the mirrors that a pull would ask at the wrong address.
+/// The API's root at each mirror that a pull can use, and then at the image's own registry.
 pub fn usable_urls(image: &str, live: &Settings) -> Vec<String> {
-    api_roots(image, live, reaches_the_api)
-}
-
-fn api_roots(image: &str, live: &Settings, counts: fn(&str) -> bool) -> Vec<String> {
     let registry = host(image);
     let mirrors = mirrors(live)
         .into_iter()
@@ -81,7 +78,7 @@ fn api_roots(image: &str, live: &Settings, counts: fn(&str) -> bool) -> Vec<Stri
     };
     mirrors
         .flat_map(|mirror| mirror.endpoints)
-        .filter(|endpoint| counts(endpoint))
+        .filter(|endpoint| reaches_the_api(endpoint))
         .chain([served_by(registry).into()])
         .map(url)
         .collect()
@@ -96,21 +93,24 @@ pub fn host(image: &str) -> &str {
     named_host(image).unwrap_or("docker.io")
 }
 
+/// An image's name in its registry, its tag and its digest.
+pub fn parts(image: &str) -> (&str, Option<&str>, Option<&str>) {
+    let rest = &image[named_host(image).map_or(0, |registry| registry.len() + 1)..];
+    let (named, digest) = text::split_off(rest, '@');
+    let tagged = named.rsplit_once(':');
+    let (name, tag) = tagged.map_or((named, None), |(name, tag)| (name, Some(tag)));
+    (name, tag, digest)
+}
+
 /// Unlike Docker, host-ctr fills in no part of an image's name.
 pub fn why_not_pulled(image: &str) -> Option<&'static str> {
     if image.contains("://") {
         return Some("an image's name has no https:// before it");
     }
-    let Some(registry) = named_host(image) else {
+    if named_host(image).is_none() {
         return Some("this names no registry, and Bottlerocket does not assume docker.io");
-    };
-    let rest = &image[registry.len() + 1..];
-    let (named, digest) = rest
-        .split_once('@')
-        .map_or((rest, None), |(a, b)| (a, Some(b)));
-    let (name, tag) = named
-        .rsplit_once(':')
-        .map_or((named, None), |(a, b)| (a, Some(b)));
+    }
+    let (name, tag, digest) = parts(image);
     if tag.or(digest).is_none() {
         return Some("this has no tag or digest, and Bottlerocket does not assume `latest`");
     }

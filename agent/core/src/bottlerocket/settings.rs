@@ -4,7 +4,7 @@ use crate::secret::Secret;
 use crate::text;
 use serde_json::{Map, Value};
 use std::collections::{BTreeMap, BTreeSet};
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 pub const API_SERVER: &str = "kubernetes.api-server";
 pub const AUTHENTICATION_MODE: &str = "kubernetes.authentication-mode";
@@ -59,7 +59,8 @@ pub fn segments(key: &str) -> Vec<&str> {
 }
 
 /// Some values are secrets, so `Debug` shows only keys. A clone shares the map until it is changed.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, derive_more::Debug)]
+#[debug("{:?}", _0.keys())]
 pub struct Settings(Arc<BTreeMap<String, Value>>);
 
 impl Settings {
@@ -216,11 +217,5 @@ pub fn comparable(value: &Value) -> Vec<String> {
         Value::String(text) if text == "\"\"" => vec![String::new()],
         Value::String(text) => vec![text.clone()],
         other => vec![other.to_string()],
-    }
-}
-
-impl fmt::Debug for Settings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.keys()).finish()
     }
 }

@@ -1,7 +1,10 @@
 //! Settings that are the operator's to choose, but will hurt as they are.
 
 use crate::bottlerocket::host::{Os, Version};
-use crate::bottlerocket::settings::{self, Settings};
+use crate::bottlerocket::settings::{
+    API_SERVER, AUTHENTICATION_MODE, CLOUD_PROVIDER, CLUSTER_CERTIFICATE, CLUSTER_DNS,
+    CONTROL_ENABLED, PROVIDER_ID, SERVER_TLS_BOOTSTRAP, Settings,
+};
 use crate::bottlerocket::variant::Build;
 use crate::bottlerocket::{kubelet, objections};
 use crate::finding::{Code, Finding};
@@ -20,6 +23,23 @@ pub fn unsupported_os(os: &Os) -> Option<Finding> {
 
 /// `check`, `render`, the agent and `doctor` all ask here.
 pub fn on_machine(spec: &Spec, live: &Settings, build: Build) -> Vec<Finding> {
+    let mut advice = on_joining(spec, live);
+    let is_garbled = |id| kubelet::escaped(id) != id;
+    if spec.provider == Provider::RolesAnywhere && live.text(PROVIDER_ID).is_some_and(is_garbled) {
+        let cause = "Bottlerocket escapes some of its characters as if for HTML, and the Node gets that form for good";
+        let remedy = "choose one without `=`, `&`, quotes and angle brackets";
+        advice.push(Code::ProviderId.at(format!("settings.{PROVIDER_ID}"), cause, remedy));
+    }
+    advice.extend(in_users_words(spec, objections::to_whole(live, build)));
+    // With an activation, the agent enables it.
+    if spec.provider == Provider::Ssm && spec.activation.is_none() && !live.is_true(CONTROL_ENABLED)
+    {
+        advice.push(control_disabled());
+    }
+    advice
+}
+
+fn on_joining(spec: &Spec, live: &Settings) -> Vec<Finding> {
     let discovers = spec.settings.is_some();
     let mut advice = Vec::new();
     let mut advise = |hurts: bool, code: Code, key: &str, cause: &str, remedy: &str| {
@@ -27,7 +47,7 @@ pub fn on_machine(spec: &Spec, live: &Settings, build: Build) -> Vec<Finding> {
             advice.push(code.at(format!("settings.{key}"), cause, remedy));
         }
     };
-    for key in [settings::API_SERVER, settings::CLUSTER_CERTIFICATE] {
+    for key in [API_SERVER, CLUSTER_CERTIFICATE] {
         advise(
             !live.has(key) && !discovers,
             Code::ClusterIncomplete,
@@ -37,9 +57,9 @@ pub fn on_machine(spec: &Spec, live: &Settings, build: Build) -> Vec<Finding> {
         );
     }
     advise(
-        live.text(settings::AUTHENTICATION_MODE) == Some("tls"),
+        live.text(AUTHENTICATION_MODE) == Some("tls"),
         Code::AuthenticationMode,
-        settings::AUTHENTICATION_MODE,
+        AUTHENTICATION_MODE,
         "kubelet will not use AWS credentials",
         "set it to \"aws\"",
     );
@@ -51,45 +71,28 @@ pub fn on_machine(spec: &Spec, live: &Settings, build: Build) -> Vec<Finding> {
         "set it to false",
     );
     advise(
-        live.text(settings::CLOUD_PROVIDER) == Some("external"),
+        live.text(CLOUD_PROVIDER) == Some("external"),
         Code::CloudProvider,
-        settings::CLOUD_PROVIDER,
+        CLOUD_PROVIDER,
         "the Node will stay tainted as uninitialised, waiting for a cloud controller",
         "set it to \"\"",
     );
     advise(
-        !live.has(settings::CLUSTER_DNS) && !discovers,
+        !live.has(CLUSTER_DNS) && !discovers,
         Code::NoClusterDns,
-        settings::CLUSTER_DNS,
+        CLUSTER_DNS,
         "it is not set, so pods get no cluster DNS",
         "set it to address 10 of the service CIDR, such as 172.16.0.10",
     );
     advise(
-        live.get(settings::SERVER_TLS_BOOTSTRAP) == Some(&false.into())
+        live.get(SERVER_TLS_BOOTSTRAP) == Some(&false.into())
             && !live.has("kubernetes.server-certificate"),
         Code::NoServingCertificate,
-        settings::SERVER_TLS_BOOTSTRAP,
+        SERVER_TLS_BOOTSTRAP,
         "kubelet gets no serving certificate from the cluster, so `kubectl logs` and `exec` fail",
         "set it to true",
     );
-    let garbled = live
-        .text(settings::PROVIDER_ID)
-        .is_some_and(|id| kubelet::escaped(id) != id);
-    advise(
-        garbled && spec.provider == Provider::RolesAnywhere,
-        Code::ProviderId,
-        settings::PROVIDER_ID,
-        "Bottlerocket escapes some of its characters as if for HTML, and the Node gets that form for good",
-        "choose one without `=`, `&`, quotes and angle brackets",
-    );
-    advice.extend(in_users_words(spec, objections::to_whole(live, build)));
-    // With an activation, the agent enables it.
-    if spec.provider == Provider::Ssm
-        && spec.activation.is_none()
-        && !live.is_true(settings::CONTROL_ENABLED)
-    {
-        advice.push(control_disabled());
-    }
+
     advice
 }
 
@@ -115,7 +118,7 @@ fn in_users_words(spec: &Spec, objections: Vec<objections::Objection>) -> Vec<Fi
 pub fn control_disabled() -> Finding {
     let cause = "the control container is disabled, and it is what talks to SSM";
     Code::ControlDisabled.at(
-        format!("settings.{}", settings::CONTROL_ENABLED),
+        format!("settings.{}", CONTROL_ENABLED),
         cause,
         "set it to true",
     )

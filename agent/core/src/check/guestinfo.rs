@@ -42,7 +42,5 @@ pub(super) fn check(file: &[u8], origin: &str, findings: &mut Findings) {
         );
         packed.map_or(0, |bytes| bytes.div_ceil(3) as usize * 4)
     };
-    guestinfo_size(size, origin)
-        .into_iter()
-        .for_each(|finding| findings.warn(finding));
+    findings.add_all(guestinfo_size(size, origin));
 }

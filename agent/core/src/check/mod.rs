@@ -200,7 +200,8 @@ fn settings_file(text: &str, origin: &str, target: &Target, report: &mut Report)
 /// `spec` saves reading the agent's user-data, for a caller that has just made it.
 pub fn settings(given: &Settings, spec: Option<Spec>, target: &Target) -> Report {
     let mut report = Report::default();
-    objections::to_variant(given, target.build()).for_each(|finding| report.findings.add(finding));
+    let of_variant = objections::to_variant(given, target.build());
+    report.findings.add_all(of_variant);
     commands::check(given, target.build(), &mut report.findings);
     let Some(name) = report.findings.keep(containers::agent(given)) else {
         return report;

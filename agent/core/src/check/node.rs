@@ -39,9 +39,7 @@ pub fn check(
         cluster(&spec, given, build, findings);
         provider_id(&spec, given, name.as_deref(), region.as_deref(), findings);
     } else {
-        advice::on_user_data(&spec, given, build)
-            .into_iter()
-            .for_each(|finding| findings.add(finding));
+        findings.add_all(advice::on_user_data(&spec, given, build));
     }
     report
         .summary
@@ -62,15 +60,9 @@ fn roles_anywhere(
         findings.keep(certified.command.clone());
         let name = findings.keep(claim.name.clone())?;
         let of_certificate = certified.findings(spec, &spec.over(given), &name, context.now);
-        for finding in [
-            setup.faults(&name, true),
-            setup.warnings(&name),
-            of_certificate,
-        ]
-        .concat()
-        {
-            findings.add(finding);
-        }
+        findings.add_all(setup.faults(&name, true));
+        findings.add_all(setup.warnings(&name));
+        findings.add_all(of_certificate);
         return Some(name);
     }
     // With neither a pair nor a helper, both may come with other settings, as for a pool.
@@ -97,17 +89,14 @@ fn roles_anywhere(
     } else {
         name.ok()?
     };
-    let of_pair = spec.pair.iter().flat_map(|pair| {
-        pair.warnings(&name, context.origin)
-            .into_iter()
-            .chain(pair.leaf.not_yet_valid(context.now, context.origin))
-            // Nothing renews it, so a short life is no excuse.
-            .chain(pair.leaf.ends_within_a_month(context.now, context.origin))
-    });
-    of_pair
-        .chain(setup.warnings(&name))
-        .chain(setup.faults(&name, true))
-        .for_each(|finding| findings.add(finding));
+    if let Some(pair) = &spec.pair {
+        findings.add_all(pair.warnings(&name, context.origin));
+        findings.add_all(pair.leaf.not_yet_valid(context.now, context.origin));
+        // Nothing renews it, so a short life is no excuse.
+        findings.add_all(pair.leaf.ends_within_a_month(context.now, context.origin));
+    }
+    findings.add_all(setup.warnings(&name));
+    findings.add_all(setup.faults(&name, true));
     if let Some(other) = given
         .text(settings::NODE_NAME)
         .filter(|other| *other != name)
@@ -132,9 +121,7 @@ fn cluster(spec: &Spec, given: &Settings, build: Build, findings: &mut Findings)
         known.set(settings::SERVER_TLS_BOOTSTRAP, false);
     }
     known.overlay(&spec.over(given));
-    for finding in advice::on_machine(spec, &known, build) {
-        findings.add(finding);
-    }
+    findings.add_all(advice::on_machine(spec, &known, build));
     if spec.settings.is_none() && !build.is_aws() && !cluster::ecr_provider(given).is_empty() {
         findings.warn(Code::NoImageProvider.at(
             "settings.kubernetes.credential-providers",

@@ -4,6 +4,7 @@ use crate::bottlerocket::settings::{CLUSTER_NAME, REGION, Settings};
 use crate::cluster;
 use crate::identity::roles_anywhere::Setup;
 use crate::spec::{Provider, Spec};
+use crate::text::first_few;
 
 const MOST_NAMED: usize = 5;
 
@@ -45,26 +46,12 @@ pub fn of(spec: &Spec, given: &Settings, name: Option<&str>) -> Vec<String> {
         .clone()
         .unwrap_or_default()
         .differing_from(given);
-    lines.extend(listing("sets", changes.keys().map(Into::into).collect()));
-    lines.extend(listing(
-        "writes",
-        spec.files
-            .iter()
-            .map(|file| file.path.to_string())
-            .collect(),
-    ));
+    let paths = spec.files.iter().map(|file| &file.path);
+    lines.extend(first_few(changes.keys(), MOST_NAMED).map(|keys| format!("sets {keys}")));
+    lines.extend(first_few(paths, MOST_NAMED).map(|paths| format!("writes {paths}")));
+
     if spec.options.pod_identity {
         lines.push("keeps credentials fresh for Pod Identity".into());
     }
     lines
-}
-
-fn listing(verb: &str, mut names: Vec<String>) -> Option<String> {
-    let more = match names.len() {
-        0 => return None,
-        1..=MOST_NAMED => String::new(),
-        count => format!(" and {} more", count - MOST_NAMED),
-    };
-    names.truncate(MOST_NAMED);
-    Some(format!("{verb} {}{more}", names.join(", ")))
 }

@@ -98,6 +98,17 @@ impl Element {
         self.holding(Value::Scalar(Secret::new(text.into()), Spelling::Text))
     }
 
+    /// An entry that this element gives rise to, in a place of its own.
+    pub fn entry(&self, key: &str, value: Value) -> (String, Element) {
+        let place = self.place.key(key, None);
+        (key.into(), Element { place, value })
+    }
+
+    pub fn empty(place: Place) -> Element {
+        let value = Value::Map(Vec::new());
+        Element { place, value }
+    }
+
     pub fn holding(&self, value: Value) -> Element {
         let place = self.place.clone();
         Element { place, value }

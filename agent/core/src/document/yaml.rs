@@ -5,10 +5,9 @@ use crate::finding::{Code, Finding};
 use crate::secret::Secret;
 use crate::text::{paste_damage, redacted};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::granit_parser::ErrorKind;
-use serde_saphyr::{
-    Error, ExternalMessageSource, NonFiniteFloatPolicy, Spanned, Tagged, budget::BudgetBreach,
-};
+use serde_saphyr::{Error, ExternalMessageSource, NonFiniteFloatPolicy, Spanned, Tagged};
 use std::fmt;
 
 const MAX_DEPTH: usize = 32;

@@ -14,7 +14,8 @@ pub enum Severity {
 macro_rules! codes {
     ($($severity:ident { $($variant:ident = $name:literal,)* })*) => {
         /// What scripts know a finding by. A released code keeps its name.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, derive_more::Display)]
+        #[display("{}", self.name())]
         pub enum Code {
             $($(#[serde(rename = $name)] $variant,)*)*
         }
@@ -35,12 +36,6 @@ macro_rules! codes {
             }
         }
     };
-}
-
-impl std::fmt::Display for Code {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.name())
-    }
 }
 
 codes! {

@@ -4,13 +4,15 @@ mod code;
 
 pub use code::{Code, Severity};
 
+use derive_more::{Display, Error};
 use serde::Serialize;
 use std::fmt;
 
 /// More than anyone reads, and a bound on the memory that hostile input can claim.
 const MOST_OF_A_KIND: usize = 200;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Display, Error)]
+#[display("{code}: {place}: {cause}; {remedy}")]
 pub struct Finding {
     pub code: Code,
     pub place: String,
@@ -49,20 +51,6 @@ impl Finding {
     }
 }
 
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            code,
-            place,
-            cause,
-            remedy,
-        } = self;
-        write!(f, "{code}: {place}: {cause}; {remedy}")
-    }
-}
-
-impl std::error::Error for Finding {}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Findings {
     pub errors: Vec<Finding>,
@@ -76,6 +64,10 @@ impl Findings {
             Severity::Error => self.error(finding),
             Severity::Wait | Severity::Warning => self.warn(finding),
         }
+    }
+
+    pub fn add_all(&mut self, all: impl IntoIterator<Item = Finding>) {
+        all.into_iter().for_each(|finding| self.add(finding));
     }
 
     pub fn error(&mut self, finding: Finding) {

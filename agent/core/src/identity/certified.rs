@@ -78,7 +78,7 @@ impl Certified {
                 FileData::new(certificates_pem(&pair.chain), 0o644),
             ));
         }
-        let leaf = certificates_pem(std::slice::from_ref(&pair.leaf));
+        let leaf = pair.leaf.pem();
         let key = pair.key.pem().into_exposed();
         if paths.certificate == paths.key {
             files.push((paths.key.clone(), FileData::new(leaf + &key, 0o600)));

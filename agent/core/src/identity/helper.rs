@@ -7,7 +7,7 @@ use crate::finding::{Code, Finding};
 use crate::names;
 use crate::secret::Secret;
 use crate::spec::{PairPaths, Role};
-use crate::text::{nearest, redacted, to_base64};
+use crate::text::{nearest, redacted, split_off, to_base64};
 
 pub const CREDENTIAL_PROCESS: &str = "credential_process";
 pub const PLACE: &str = "settings.aws.config, credential_process";
@@ -20,6 +20,16 @@ pub const PROFILE: &str = "--profile-arn";
 pub const ROLE: &str = "--role-arn";
 pub const WITH_PROXY: &str = "--with-proxy";
 
+/// The flags that the agent gives it for a role.
+const OF_A_ROLE: [&str; 7] = [
+    CERTIFICATE,
+    PRIVATE_KEY,
+    INTERMEDIATES,
+    SESSION_NAME,
+    TRUST_ANCHOR,
+    PROFILE,
+    ROLE,
+];
 /// Its other flags that take a value, and its switches. It exits on any flag besides, or beside a key.
 const OTHER_FLAGS: &str =
     "--session-duration --region --endpoint --pkcs8-password --pkcs11-lib --tpm-key-password";
@@ -61,9 +71,13 @@ pub struct Helper(Secret<Vec<String>>);
 impl Helper {
     /// The command in the host's `aws.config`, if there is one.
     pub fn configured(settings: &Settings) -> Result<Option<Self>, Finding> {
-        profile::get(settings.decoded(CONFIG).expose(), CREDENTIAL_PROCESS)
-            .map(Self::parse)
-            .transpose()
+        let command = command_in(settings);
+        command.map(|line| Self::parse(line.expose())).transpose()
+    }
+
+    /// The same, if it is one that Bottlerocket runs.
+    pub fn in_use(settings: &Settings) -> Option<Self> {
+        Self::configured(settings).ok().flatten()
     }
 
     fn parse(command: &str) -> Result<Self, Finding> {
@@ -91,84 +105,66 @@ impl Helper {
 
     /// What makes the host's shell, the helper or AWS refuse this command.
     pub fn faults(&self) -> Vec<Finding> {
-        let mut faults = Vec::new();
-        let mut fault =
-            |cause: String, remedy: String| faults.push(Code::BadHelper.at(PLACE, cause, remedy));
-        let mut words = self.0.expose().iter();
-        let directory = words.next().and_then(|program| program.rsplit_once('/'));
-        if directory.is_some_and(|(directory, _)| {
-            !["/usr/bin", "/bin"].contains(&directory) && !directory.ends_with("/sys-root/usr/bin")
-        }) {
-            fault(
-                "the helper is in /usr/bin, and nothing is at this path".into(),
-                "write `aws_signing_helper` with no directory".into(),
-            );
+        let mut faults = self.faults_of_flags();
+        let mut require = |holds: bool, cause: &str, remedy: &str| {
+            faults.extend((!holds).then(|| Code::BadHelper.at(PLACE, cause, remedy)))
+        };
+        let program = self.0.expose().first();
+        let is_there = |(directory, _): (&str, _)| {
+            ["/usr/bin", "/bin"].contains(&directory) || directory.ends_with("/sys-root/usr/bin")
+        };
+        require(
+            program
+                .and_then(|program| program.rsplit_once('/'))
+                .is_none_or(is_there),
+            "the helper is in /usr/bin, and nothing is at this path",
+            "write `aws_signing_helper` with no directory",
+        );
+        for arn in &ARNS {
+            let fits = self.value(arn.flag).is_none_or(|text| arn.fits(text));
+            let cause = format!("{} is not the kind of ARN that AWS takes there", arn.flag);
+            require(fits, &cause, &format!("give {}", arn.form()));
         }
-        let named = [
-            CERTIFICATE,
-            PRIVATE_KEY,
-            INTERMEDIATES,
-            SESSION_NAME,
-            TRUST_ANCHOR,
-            PROFILE,
-            ROLE,
-        ];
-        let with_value = || named.into_iter().chain(OTHER_FLAGS.split(' '));
+        let is_allowed = |text: &str| text.parse().is_ok_and(|n: u32| (900..=43_200).contains(&n));
+        require(
+            self.value("--session-duration").is_none_or(is_allowed),
+            "Roles Anywhere refuses this --session-duration",
+            "give 900 to 43200 seconds",
+        );
+        let is_handle = |text: &str| u32::from_str_radix(text.trim_start_matches("0x"), 16).is_ok();
+        require(
+            self.tpm_handle().is_none_or(is_handle),
+            "this is no TPM handle",
+            "give --private-key as in handle:0x81000001",
+        );
+        faults
+    }
+
+    fn faults_of_flags(&self) -> Vec<Finding> {
+        let (mut words, mut faults) = (self.0.expose().iter().skip(1), Vec::new());
+        let mut fault = |cause, remedy: &str| faults.push(Code::BadHelper.at(PLACE, cause, remedy));
+        let with_value = || OF_A_ROLE.into_iter().chain(OTHER_FLAGS.split(' '));
+        let is_boolean = |value: &str| ["true", "false", "t", "f", "1", "0"].contains(&value);
         while let Some(word) = words.next() {
-            let (flag, value) = word
-                .split_once('=')
-                .map_or((&**word, None), |(a, b)| (a, Some(b)));
-            let shown = redacted(flag);
+            let (flag, value) = split_off(word, '=');
             if with_value().any(|known| known == flag) {
                 if value.is_none() && words.next().is_none_or(|next| next.starts_with("--")) {
                     fault(
                         format!("{flag} has no value"),
-                        "give one, or remove the flag".into(),
+                        "give one, or remove the flag",
                     );
                 }
             } else if SWITCHES.split(' ').any(|known| known == flag) {
-                if value.is_some_and(|value| {
-                    !["true", "false", "t", "f", "1", "0"].contains(&&*value.to_lowercase())
-                }) {
-                    fault(
-                        format!("{flag} is a switch"),
-                        "give it with no value".into(),
-                    );
+                if value.is_some_and(|value| !is_boolean(&value.to_lowercase())) {
+                    fault(format!("{flag} is a switch"), "give it with no value");
                 }
             } else if flag.starts_with('-') {
                 let known = nearest(flag, with_value().chain(SWITCHES.split(' ')));
                 let remedy =
                     known.map_or("remove it".into(), |known| format!("did you mean {known}?"));
-                fault(format!("the helper exits on the flag {shown}"), remedy);
+                let cause = format!("the helper exits on the flag {}", redacted(flag));
+                fault(cause, &remedy);
             }
-        }
-        for arn in ARNS
-            .iter()
-            .filter(|arn| self.value(arn.flag).is_some_and(|text| !arn.fits(text)))
-        {
-            fault(
-                format!("{} is not the kind of ARN that AWS takes there", arn.flag),
-                format!("give {}", arn.form()),
-            );
-        }
-        let is_allowed = |seconds: &str| {
-            seconds
-                .parse()
-                .is_ok_and(|n: u32| (900..=43_200).contains(&n))
-        };
-        if !self.value("--session-duration").is_none_or(is_allowed) {
-            fault(
-                "Roles Anywhere refuses this --session-duration".into(),
-                "give 900 to 43200 seconds".into(),
-            );
-        }
-        let is_handle =
-            |number: &str| u32::from_str_radix(number.trim_start_matches("0x"), 16).is_ok();
-        if !self.tpm_handle().is_none_or(is_handle) {
-            fault(
-                "this is no TPM handle".into(),
-                "give --private-key as in handle:0x81000001".into(),
-            );
         }
         faults
     }
@@ -223,7 +219,7 @@ impl Helper {
     /// Flags that the role says nothing about stay as the operator has them.
     pub fn of_role(role: &Role, live: &Settings) -> Self {
         let bare = || Self(Secret::default()).with(&["aws_signing_helper", "credential-process"]);
-        let mut helper = Self::configured(live).ok().flatten().unwrap_or_else(bare);
+        let mut helper = Self::in_use(live).unwrap_or_else(bare);
         // The pair in use needs its chain until the helper is pointed away from it.
         if helper
             .pair_paths()
@@ -242,16 +238,11 @@ impl Helper {
 
     /// Its words besides the program, and besides the flags that the agent gives it for a role.
     pub fn operators_words(self) -> Secret<Vec<String>> {
-        let ours = [
-            CERTIFICATE,
-            PRIVATE_KEY,
-            INTERMEDIATES,
-            TRUST_ANCHOR,
-            PROFILE,
-            ROLE,
-            SESSION_NAME,
-        ];
-        let words = ours.into_iter().fold(self, Self::without).0.into_exposed();
+        let words = OF_A_ROLE
+            .into_iter()
+            .fold(self, Self::without)
+            .0
+            .into_exposed();
         Secret::new(
             words
                 .into_iter()
@@ -263,9 +254,7 @@ impl Helper {
 
     /// `aws.config` with this command in it.
     pub fn settings(&self, live: &Settings) -> Settings {
-        let (config, line) = (live.decoded(CONFIG), self.command_line());
-        let config = profile::set(config.expose(), CREDENTIAL_PROCESS, Some(line.expose()));
-        Settings::of(CONFIG, to_base64(config))
+        with_command(live, Some(self.command_line().expose()))
     }
 
     pub fn with(self, extra: &[&str]) -> Self {
@@ -291,4 +280,17 @@ impl Helper {
         let quoted = words.filter_map(|word| shlex::try_quote(word).ok());
         Secret::new(quoted.collect::<Vec<_>>().join(" "))
     }
+}
+
+/// The `credential_process` of the settings, whatever it runs.
+pub fn command_in(settings: &Settings) -> Option<Secret> {
+    let config = settings.decoded(CONFIG);
+    profile::get(config.expose(), CREDENTIAL_PROCESS).map(|line| Secret::new(line.into()))
+}
+
+/// `aws.config` with this command, or with none.
+pub fn with_command(settings: &Settings, command: Option<&str>) -> Settings {
+    let config = settings.decoded(CONFIG);
+    let config = profile::set(config.expose(), CREDENTIAL_PROCESS, command);
+    Settings::of(CONFIG, to_base64(config))
 }

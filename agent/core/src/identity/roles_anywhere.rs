@@ -6,7 +6,7 @@ use crate::aws::session::SessionRequest;
 use crate::bottlerocket::host::{HostView, Seen};
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{self, Settings};
-use crate::finding::{Code, Finding, Findings};
+use crate::finding::{Code, Finding};
 use crate::names;
 use crate::pki::{self, Certificate, Pair};
 use crate::spec::{FileSpec, PairPaths, Spec};
@@ -167,13 +167,10 @@ impl Setup {
                 "put the pair in write_files, or at the paths that credential_process names";
             Err(Code::NoPair.at(path, cause, remedy))
         });
-        let mut findings = Findings::default();
-        let pair = Pair::read(
+        Pair::parse(
             (certificate?.expose(), &self.paths.certificate.to_string()),
             (key?.expose(), &self.paths.key.to_string()),
-            &mut findings,
-        );
-        pair.ok_or_else(|| findings.errors.swap_remove(0))
+        )
     }
 
     pub fn request(

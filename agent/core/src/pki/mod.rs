@@ -84,6 +84,10 @@ impl Certificate {
         })
     }
 
+    pub fn pem(&self) -> String {
+        strict_pem("CERTIFICATE", &self.der)
+    }
+
     pub fn is_valid_at(&self, now: Timestamp) -> bool {
         (self.not_before..=self.not_after).contains(&now)
     }
@@ -99,8 +103,12 @@ impl Certificate {
 
     /// Whether it has the issuer and the common name of `earlier`.
     pub fn renews(&self, earlier: &Self) -> bool {
-        let issuer = |der| Some(parse_x509_certificate(der).ok()?.1.issuer().to_string());
-        (issuer(&self.der), &self.common_name) == (issuer(&earlier.der), &earlier.common_name)
+        (self.issuer(), &self.common_name) == (earlier.issuer(), &earlier.common_name)
+    }
+
+    pub fn issuer(&self) -> Option<String> {
+        let (_, parsed) = parse_x509_certificate(&self.der).ok()?;
+        Some(parsed.issuer().to_string())
     }
 
     pub fn is_signed_by(&self, issuer: &Certificate) -> bool {
@@ -175,8 +183,7 @@ pub fn starts_a_line_of_pem(content: &[u8]) -> bool {
 }
 
 pub fn certificates_pem(certificates: &[Certificate]) -> String {
-    let block = |certificate: &Certificate| strict_pem("CERTIFICATE", &certificate.der);
-    certificates.iter().map(block).collect()
+    certificates.iter().map(Certificate::pem).collect()
 }
 
 pub fn holds_private_key(content: &[u8]) -> bool {
@@ -330,10 +337,15 @@ impl Pair {
         })
     }
 
+    /// The same, for a caller that needs only the first problem.
+    pub fn parse(certificate: (&[u8], &str), key: (&[u8], &str)) -> Result<Self, Finding> {
+        let mut findings = Findings::default();
+        Self::read(certificate, key, &mut findings).ok_or_else(|| findings.errors.swap_remove(0))
+    }
+
     /// The certificate, its chain and the key.
     pub fn pem(&self) -> Secret {
-        let certificates = [std::slice::from_ref(&self.leaf), &self.chain].map(certificates_pem);
-        Secret::new(certificates.concat() + self.key.pem().expose())
+        Secret::new(self.leaf.pem() + &certificates_pem(&self.chain) + self.key.pem().expose())
     }
 
     /// Adds the intermediates that `earlier` needs, so that one chain file serves both.

@@ -1,7 +1,7 @@
 //! A key that is made where it is to be used, and the request for its certificate.
 
 use super::Pair;
-use crate::finding::{Code, Finding, Findings};
+use crate::finding::{Code, Finding};
 use crate::secret::Secret;
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
@@ -44,13 +44,9 @@ impl NewKey {
 
     /// Joins the key to what a CA has made of its request. An error says what is wrong with that.
     pub fn certified_by(&self, certificates: &str, now: Timestamp) -> Result<Pair, String> {
-        let mut findings = Findings::default();
-        let pair = Pair::read(
-            (certificates.as_bytes(), ""),
-            (self.key.expose().as_bytes(), ""),
-            &mut findings,
-        );
-        let pair = pair.ok_or_else(|| findings.errors.swap_remove(0).cause)?;
+        let key = self.key.expose().as_bytes();
+        let pair =
+            Pair::parse((certificates.as_bytes(), ""), (key, "")).map_err(|why| why.cause)?;
         let leaf = &pair.leaf;
         if now > leaf.not_after || leaf.not_before.duration_since(now) > MOST_SKEW {
             return Err("it is not in date".into());

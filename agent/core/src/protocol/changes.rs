@@ -4,8 +4,7 @@ use super::outline::Outline;
 use super::{keys, wording};
 use crate::bottlerocket::settings::{CLUSTER_NAME, CONTROL_ENABLED, REGION};
 use crate::cluster::DISCOVERED;
-use crate::protocol::item::Item;
-use crate::protocol::item::Risk;
+use crate::protocol::item::{Item, Risk};
 use crate::protocol::wording::Difference;
 use std::collections::BTreeSet;
 

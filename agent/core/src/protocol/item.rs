@@ -4,31 +4,44 @@ use crate::bottlerocket::settings::{
     self, CLUSTER_NAME, LABELS, NODE_IP, PROVIDER_ID, REGION, TAINTS, segments,
 };
 use crate::cluster::DISCOVERED;
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
-use std::fmt;
 
-/// In an annotation or a record it is the text that [`fmt::Display`] gives, which must never change.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// In an annotation or a record it is the text that it displays, which must never change.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(from = "String", into = "String")]
 pub enum Item {
     /// A key under `agent`.
+    #[display("agent.{_0}")]
     AgentOption(String),
+    #[display("certificate")]
     Certificate,
+    #[display("hybrid")]
     Provider,
     /// A key under `hybrid.iamRolesAnywhere.enroll`.
+    #[display("hybrid.iamRolesAnywhere.enroll.{_0}")]
     Enroll(String),
     /// Any other key under `hybrid.iamRolesAnywhere`.
+    #[display("hybrid.iamRolesAnywhere.{_0}")]
     Role(String),
+    #[display("image")]
     Image,
+    #[display("{}", settings::key(LABELS, _0))]
     Label(String),
+    #[display("{}", settings::key(TAINTS, _0))]
     Taint(String),
     /// Any other of Bottlerocket's settings, by its key.
     Setting(String),
+    #[display("network.interfaces.{_0}")]
     Interface(String),
+    #[display("os.variant")]
     Variant,
+    #[display("pki.{_0}")]
     CaBundle(String),
     /// Only on a node whose user-data is invalid.
+    #[display("user-data")]
     InvalidUserData,
+    #[display("write_files.{_0}")]
     File(String),
 }
 
@@ -100,27 +113,6 @@ impl Item {
                 Some(Hazard::WaitsForReboot)
             }
             _ => None,
-        }
-    }
-}
-
-impl fmt::Display for Item {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Certificate => f.write_str("certificate"),
-            Self::Provider => f.write_str("hybrid"),
-            Self::Image => f.write_str("image"),
-            Self::Variant => f.write_str("os.variant"),
-            Self::InvalidUserData => f.write_str("user-data"),
-            Self::AgentOption(key) => write!(f, "agent.{key}"),
-            Self::Enroll(key) => write!(f, "hybrid.iamRolesAnywhere.enroll.{key}"),
-            Self::Role(key) => write!(f, "hybrid.iamRolesAnywhere.{key}"),
-            Self::Interface(name) => write!(f, "network.interfaces.{name}"),
-            Self::CaBundle(name) => write!(f, "pki.{name}"),
-            Self::File(path) => write!(f, "write_files.{path}"),
-            Self::Label(name) => f.write_str(&settings::key(LABELS, name)),
-            Self::Taint(name) => f.write_str(&settings::key(TAINTS, name)),
-            Self::Setting(key) => f.write_str(key),
         }
     }
 }

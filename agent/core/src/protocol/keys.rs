@@ -44,7 +44,7 @@ pub fn operators_part(key: &str, settings: &Settings) -> Option<Secret> {
     let words = match key {
         CONFIG => {
             let rest = profile::set(settings.decoded(CONFIG).expose(), CREDENTIAL_PROCESS, None);
-            let helper = Helper::configured(settings).ok().flatten();
+            let helper = Helper::in_use(settings);
             let flags = helper.map(Helper::operators_words).unwrap_or_default();
             let lines = rest
                 .lines()

@@ -2,13 +2,12 @@
 //! the node works out for itself what differs.
 
 use super::format;
-use crate::bottlerocket::settings::Settings;
 use crate::secret::{self, Secret};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-const LIFE: SignedDuration = SignedDuration::from_mins(15);
+pub const LIFE: SignedDuration = SignedDuration::from_mins(15);
 
 /// It has no `Debug`, since it holds the node's secrets.
 #[derive(Clone, Serialize, Deserialize)]
@@ -39,27 +38,7 @@ pub struct Offer {
     pub update: Update,
 }
 
-impl Terms {
-    pub fn new(node_uid: &str, now: Timestamp) -> Self {
-        Self {
-            node_uid: node_uid.into(),
-            is_ready: true,
-            allows_unguarded: false,
-            expires_at: now.checked_add(LIFE).unwrap_or(now),
-        }
-    }
-}
-
 impl Update {
-    /// `settings` are those besides the agent's own entry.
-    pub fn new(image: &str, user_data: String, settings: &Settings) -> Self {
-        Self {
-            image: image.into(),
-            user_data,
-            settings: settings.to_nested().into_exposed(),
-        }
-    }
-
     /// The bytes of the Secret, whose fingerprint goes on the Node. `None` if the system gives no random numbers.
     pub fn offer(self, terms: Terms) -> Option<Secret<Vec<u8>>> {
         Some(Secret::new(format::encode(&Offer {

@@ -121,3 +121,10 @@ pub fn taints_in(item: &Item, values: &str) -> BTreeSet<String> {
         .map(|value| format!("{key}={value}"))
         .collect()
 }
+
+/// A Node's taint as `key=value:Effect`.
+pub fn spelt_taint(taint: &serde_json::Value) -> String {
+    let [key, value, effect] =
+        ["key", "value", "effect"].map(|name| taint[name].as_str().unwrap_or_default());
+    format!("{key}={value}:{effect}")
+}

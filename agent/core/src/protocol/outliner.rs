@@ -10,15 +10,11 @@ use crate::bottlerocket::settings::{
     NODE_NAME, PROVIDER_ID, PROXY, Settings, comparable, container_key, segments,
 };
 use crate::document::toml;
-use crate::pki::Certificate;
-use crate::pki::Pair;
-use crate::protocol::item::Hazard;
-use crate::protocol::item::Item;
+use crate::pki::{Certificate, Pair};
+use crate::protocol::item::{Hazard, Item};
 use crate::protocol::outline::TRUSTED;
 use crate::secret::fingerprint;
-use crate::spec::FileSpec;
-use crate::spec::Options;
-use crate::spec::{Enroll, Provider, Spec};
+use crate::spec::{Enroll, FileSpec, Options, Provider, Spec};
 use crate::text;
 use crate::vault::Vault;
 use aws_lc_rs::hmac;

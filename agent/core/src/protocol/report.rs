@@ -2,6 +2,7 @@
 
 use super::status::Status;
 use crate::names::is_uuid;
+use derive_more::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -17,7 +18,7 @@ const FORMAT: u32 = 1;
 const MOST_LINES: usize = 20;
 const LONGEST_LINE: usize = 1000;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Default)]
 pub struct Report {
     format: u32,
     #[serde(flatten)]
@@ -54,22 +55,13 @@ pub struct UpdateReport {
     pub reason: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum Outcome {
     Applied,
     RolledBack,
     Refused,
-}
-
-impl std::fmt::Display for Outcome {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Applied => "applied",
-            Self::RolledBack => "rolled-back",
-            Self::Refused => "refused",
-        })
-    }
 }
 
 impl UpdateReport {
@@ -101,13 +93,8 @@ impl Report {
             status,
             running: true,
             version: env!("CARGO_PKG_VERSION").into(),
-            machine: None,
             at,
-            update: None,
-
-            certificate_starts_at: None,
-            challenge: None,
-            echoes: Vec::new(),
+            ..Self::default()
         }
     }
 

@@ -2,9 +2,9 @@
 
 use crate::finding::Finding;
 use crate::spec::Provider;
+use derive_more::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::fmt;
 
 /// How a node that enrolls stands with its CA.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,25 +18,17 @@ pub struct Renewal {
 }
 
 /// From best to worst.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display,
+)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "kebab-case")]
 pub enum State {
     #[default]
     Configured,
     Waiting,
     Degraded,
     Invalid,
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            State::Configured => "configured",
-            State::Waiting => "waiting",
-            State::Degraded => "degraded",
-            State::Invalid => "invalid",
-        })
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

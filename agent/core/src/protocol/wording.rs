@@ -6,9 +6,7 @@ use crate::bottlerocket::settings::{
     API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CLUSTER_NAME, NAME_SERVERS, NO_PROXY, NODE_IP,
     PROXY, REGION, SEARCH_LIST, segments,
 };
-use crate::protocol::item::Hazard;
-use crate::protocol::item::Item;
-use crate::protocol::item::Risk;
+use crate::protocol::item::{Hazard, Item, Risk};
 use crate::protocol::outline::TRUSTED;
 use crate::text::redacted;
 use crate::userdata::kubelet::option_of;

@@ -19,41 +19,27 @@ pub struct Adopted {
 }
 
 impl Sources {
-    pub fn adopt(&self, context: Context) -> Adopted {
+    pub fn adopt(&self, mut context: Context) -> Adopted {
         let in_use = self.current.as_ref().ok() == self.last_valid.as_ref();
-        let Checked {
-            mut spec,
-            mut findings,
-        } = match &self.current {
+        let mut checked = match &self.current {
             Ok(bytes) => read(bytes.expose(), &Context { in_use, ..context }),
             Err(finding) => Checked::refused(finding.clone()),
         };
-        let to_keep = self
-            .current
-            .clone()
-            .ok()
-            .filter(|_| spec.is_some() && !in_use);
-        if let (None, Some(earlier)) = (&spec, &self.last_valid) {
-            spec = read(
-                earlier.expose(),
-                &Context {
-                    in_use: true,
-                    ..context
-                },
-            )
-            .spec;
-            if spec.is_some() {
-                findings.warn(Code::UsingLastValid.at(
-                    context.origin,
-                    "it is invalid, so the agent carries on with the last valid copy",
-                    "set corrected user-data",
-                ));
+        let is_new = checked.spec.is_some() && !in_use;
+        if let (None, Some(earlier)) = (&checked.spec, &self.last_valid) {
+            context.in_use = true;
+            checked.spec = read(earlier.expose(), &context).spec;
+            if checked.spec.is_some() {
+                let cause = "it is invalid, so the agent carries on with the last valid copy";
+                let warning =
+                    Code::UsingLastValid.at(context.origin, cause, "set corrected user-data");
+                checked.findings.warn(warning);
             }
         }
         Adopted {
-            spec,
-            findings,
-            to_keep,
+            spec: checked.spec,
+            findings: checked.findings,
+            to_keep: self.current.clone().ok().filter(|_| is_new),
         }
     }
 }

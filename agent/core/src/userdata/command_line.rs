@@ -87,10 +87,7 @@ fn parse(command: &str, origin: &str) -> Result<(String, Element), Finding> {
     let words = shlex::split(&lines.join("\n")).ok_or_else(|| refuse("a quote is not closed"))?;
     let mut words = words.into_iter().filter(|word| !word.is_empty()).peekable();
     let program = words.next().unwrap_or_default();
-    let root = Element {
-        place: Place::root(origin),
-        value: Value::Null,
-    };
+    let root = Element::empty(Place::root(origin));
     let is_flag = |word: &str| word.starts_with("--") && !word.starts_with("---");
     let mut flags = Vec::new();
     while let Some(word) = words.next() {
@@ -109,15 +106,9 @@ fn parse(command: &str, origin: &str) -> Result<(String, Element), Finding> {
                     .unwrap_or("true".into()),
             ),
         };
-        let place = root.place.key(name, None);
+
         // As in the scripts, the last of a repeated flag wins, and a map's first entry is found.
-        flags.push((
-            name.to_owned(),
-            Element {
-                place,
-                ..root.derived(&value)
-            },
-        ));
+        flags.push(root.entry(name, root.derived(&value).value));
     }
     flags.reverse();
     Ok((program, root.holding(Value::Map(flags))))

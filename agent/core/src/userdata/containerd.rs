@@ -37,7 +37,7 @@ fn is_unchanged(path: &[&str], element: &Element) -> bool {
 pub fn read(config: &Element, mapper: &mut Mapper) {
     let origin = config.place.to_string();
     let parsed = config.text().and_then(|text| toml::parse(text, &origin));
-    if let Some(root) = mapper.draft.findings.keep(parsed) {
+    if let Some(root) = mapper.findings.keep(parsed) {
         walk(&[], &root, mapper);
     }
 }

@@ -30,16 +30,8 @@ pub fn read(given: &Element, findings: &mut Findings) -> Option<Enroll> {
         vault.authorities = findings.keep(read).map(|all| pki::certificates_pem(&all));
     }
     if let Some(paths) = given.get("vault") {
-        paths.allow_keys(
-            &[
-                "authMount",
-                "role",
-                "signPath",
-                "loginSignPath",
-                "namespace",
-            ],
-            findings,
-        );
+        let known = vault.paths().map(|(key, _)| key).chain(["namespace"]);
+        paths.allow_keys(&Vec::from_iter(known), findings);
         let mut path = |key| {
             findings.keep(
                 paths

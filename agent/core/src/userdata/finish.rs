@@ -1,12 +1,13 @@
-//! The checks that need all the documents, and the [`Spec`](crate::spec::Spec) that comes of them.
+//! The checks that need all the documents, and the [`Spec`] that comes of them.
 
 use super::draft::Draft;
 use super::{Checked, Context, enroll, node_config, pair};
 use crate::bottlerocket::host::Version;
 use crate::bottlerocket::path::{HostPath, forbidden};
 use crate::bottlerocket::settings::container_key;
+use crate::document::tree::Place;
 use crate::finding::{Code, Findings};
-use crate::spec::Provider;
+use crate::spec::{FileSpec, Provider, Spec};
 
 impl Draft {
     /// Only a warning, since a tag is whatever its owner makes it. An agent that runs knows better.
@@ -65,29 +66,7 @@ impl Draft {
             if is_rendered(&file.path, &place, context, &mut findings) {
                 continue;
             }
-            let lands_at = context.host.map(|host| host.destination(&file.path));
-            if let Some(cause) = lands_at.and_then(|path| path.refusal()) {
-                let cause = format!("a link leads {} elsewhere, and {cause}", file.path);
-                findings.error(forbidden(&place, cause));
-            }
-            if spec.options.metrics_file.as_ref() == Some(&file.path) {
-                let cause = "agent.metrics_file has the same path";
-                findings.error(Code::BadPath.at(&place, cause, "keep one"));
-            }
-            if memchr::memmem::find(
-                file.data.content.expose(),
-                node_config::API_VERSION.as_bytes(),
-            )
-            .is_some()
-            {
-                let cause =
-                    "this writes a NodeConfig to a file, where nothing on Bottlerocket reads it";
-                findings.warn(Code::Unsupported.at(
-                    &place,
-                    cause,
-                    "give it as a YAML document or MIME part of its own",
-                ));
-            }
+            check_file(&file, &place, &spec, context, &mut findings);
             spec.files.push(file);
         }
         for mut finding in self.unsupported.errors {
@@ -108,6 +87,27 @@ impl Draft {
             spec: findings.errors.is_empty().then_some(spec),
             findings,
         }
+    }
+}
+
+fn check_file(file: &FileSpec, at: &Place, spec: &Spec, context: &Context, found: &mut Findings) {
+    let lands_at = context.host.map(|host| host.destination(&file.path));
+    if let Some(cause) = lands_at.and_then(|path| path.refusal()) {
+        let cause = format!("a link leads {} elsewhere, and {cause}", file.path);
+        found.error(forbidden(at, cause));
+    }
+    if spec.options.metrics_file.as_ref() == Some(&file.path) {
+        let cause = "agent.metrics_file has the same path";
+        found.error(Code::BadPath.at(at, cause, "keep one"));
+    }
+    let content = file.data.content.expose();
+    if memchr::memmem::find(content, node_config::API_VERSION.as_bytes()).is_some() {
+        let cause = "this writes a NodeConfig to a file, where nothing on Bottlerocket reads it";
+        found.warn(Code::Unsupported.at(
+            at,
+            cause,
+            "give it as a YAML document or MIME part of its own",
+        ));
     }
 }
 

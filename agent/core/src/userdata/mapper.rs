@@ -6,10 +6,14 @@ use crate::bottlerocket::model::{self, Reader};
 use crate::bottlerocket::settings::Settings;
 use crate::document::tree::Element;
 use crate::finding::{Code, Findings};
+use derive_more::{Deref, DerefMut};
 
 /// Collects the settings that kubelet's and containerd's options map to.
+#[derive(Deref, DerefMut)]
 pub struct Mapper<'a> {
     pub model: Reader,
+    #[deref(forward)]
+    #[deref_mut(forward)]
     pub draft: &'a mut Draft,
     pub mapped: Settings,
     pub context: &'a Context<'a>,
@@ -17,8 +21,7 @@ pub struct Mapper<'a> {
 
 impl Mapper<'_> {
     pub fn set(&mut self, key: &str, element: &Element) {
-        self.draft
-            .spec
+        self.spec
             .options
             .secret_settings
             .extend(model::from_variables(key, element));
@@ -31,11 +34,10 @@ impl Mapper<'_> {
             } else if self.context.in_use {
                 // An earlier release accepted it, and the node must not lose all else over it.
                 let cause = format!("{}, so the agent does not set it", finding.cause);
-                self.draft
-                    .findings
+                self.findings
                     .warn(Code::HeldBack.at(finding.place, cause, finding.remedy));
             } else {
-                self.draft.findings.error(finding);
+                self.findings.error(finding);
             }
         }
     }

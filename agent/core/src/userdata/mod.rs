@@ -21,9 +21,8 @@ pub use node_config::{API_VERSION, DEFAULT_PAIR_PATHS, respell_keys};
 
 use crate::bottlerocket::host::{HostView, Version};
 use crate::bottlerocket::settings::Settings;
-use crate::document::layers;
 use crate::document::tree::Element;
-use crate::document::yaml;
+use crate::document::{layers, yaml};
 use crate::finding::{Code, Finding, Findings};
 use crate::spec::Spec;
 use crate::text;
@@ -47,7 +46,7 @@ pub struct Context<'a> {
     pub in_use: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Checked {
     /// `None` exactly when there are errors.
     pub spec: Option<Spec>,
@@ -56,12 +55,9 @@ pub struct Checked {
 
 impl Checked {
     fn refused(finding: Finding) -> Self {
-        let mut findings = Findings::default();
-        findings.error(finding);
-        Self {
-            spec: None,
-            findings,
-        }
+        let mut checked = Self::default();
+        checked.findings.error(finding);
+        checked
     }
 }
 

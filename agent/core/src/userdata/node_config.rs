@@ -11,9 +11,11 @@ use crate::finding::{Code, Finding, Findings};
 use crate::identity::{helper, roles_anywhere};
 use crate::spec::activation::{Activation, control_user_data};
 use crate::spec::{PairPaths, Provider, Role};
+use crate::userdata::node_config::settings::{
+    API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CLUSTER_NAME, REGION,
+};
 use crate::{cluster, names};
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub const API_VERSION: &str = "node.eks.aws/v1alpha1";
 pub const DEFAULT_PAIR_PATHS: [(&str, &str); 2] = [
@@ -225,37 +227,23 @@ pub fn read(fields: &Fields, draft: &mut Draft, context: &Context) {
 }
 
 fn read_cluster(fields: &Fields, model: &Reader, mapped: &mut Settings, findings: &mut Findings) {
-    for (field, key) in [
-        ("cluster.name", settings::CLUSTER_NAME),
-        ("cluster.region", settings::REGION),
-    ] {
-        let element = findings.keep(fields.require(field));
-        mapped.set(
-            key,
-            element.and_then(|element| model.read(key, element, findings)),
-        );
+    for (field, key) in [("cluster.name", CLUSTER_NAME), ("cluster.region", REGION)] {
+        if let Some(element) = findings.keep(fields.require(field)) {
+            mapped.set(key, model.read(key, element, findings));
+        }
     }
-    if let Some(element) = fields.get("cluster.apiServerEndpoint") {
-        let what = "a URL that starts with https://";
-        mapped.set(
-            settings::API_SERVER,
-            findings.keep(element.checked(what, cluster::is_endpoint)),
-        );
-    }
-    if let Some(element) = fields.get("cluster.certificateAuthority") {
-        let what = "the CA's PEM in base64, as `aws eks describe-cluster` prints it";
-        mapped.set(
-            settings::CLUSTER_CERTIFICATE,
-            findings.keep(element.parsed(what, cluster::authority)),
-        );
-    }
-    if let Some(element) = fields.get("cluster.cidr") {
-        let what = "the service CIDR, such as 172.16.0.0/16";
-        mapped.set(
-            settings::CLUSTER_DNS,
-            findings.keep(element.parsed(what, cluster::dns_address)),
-        );
-    }
+    let mut read = |field, key, form, parse: fn(&str) -> Option<String>| {
+        let value = fields.get(field).map(|given| given.parsed(form, parse));
+        mapped.set(key, value.and_then(|value| findings.keep(value)));
+    };
+    let endpoint = |url: &str| cluster::is_endpoint(url).then(|| url.into());
+    let form = "a URL that starts with https://";
+    read("cluster.apiServerEndpoint", API_SERVER, form, endpoint);
+    let (field, key) = ("cluster.certificateAuthority", CLUSTER_CERTIFICATE);
+    let form = "the CA's PEM in base64, as `aws eks describe-cluster` prints it";
+    read(field, key, form, cluster::authority);
+    let form = "the service CIDR, such as 172.16.0.0/16";
+    read("cluster.cidr", CLUSTER_DNS, form, cluster::dns_address);
 }
 
 fn read_provider(fields: &Fields, draft: &mut Draft, context: &Context) {

@@ -10,10 +10,7 @@ use crate::pki::{self, Pair};
 use crate::spec::PairPaths;
 
 fn helper_paths(context: &Context) -> Option<PairPaths> {
-    Helper::configured(context.settings)
-        .ok()??
-        .pair_paths()
-        .ok()
+    Helper::in_use(context.settings)?.pair_paths().ok()
 }
 
 /// The places at which entries count as the pair, best first.
@@ -32,7 +29,7 @@ fn candidates(draft: &Draft, context: &Context) -> Vec<PairPaths> {
 
 /// Takes the pair out of the files, since it is written where the helper looks.
 pub fn take(draft: &mut Draft, context: &Context) {
-    let configured = Helper::configured(context.settings).ok().flatten();
+    let configured = Helper::in_use(context.settings);
     if draft.spec.role.is_none() && configured.is_some_and(|helper| helper.tpm_handle().is_some()) {
         return;
     }

@@ -5,8 +5,9 @@ use crate::cluster::nodes::{self, Gone};
 use crate::cluster::records;
 use crate::output;
 use anyhow::{Context, bail};
+use derive_more::Display;
 use hybrid_core::protocol::item::Item;
-use hybrid_core::protocol::offer::Terms;
+use hybrid_core::protocol::offer::{LIFE, Terms};
 use hybrid_core::protocol::report::{Outcome, UpdateReport};
 use hybrid_core::text::strip_controls;
 use hybrid_fleet::cluster::node::Node;
@@ -24,8 +25,9 @@ const MARGIN: Duration = Duration::from_mins(8);
 /// Kubelet and the control plane write to the Node too.
 const TRIES_TO_PATCH: usize = 5;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum Ending {
     Applied,
     RolledBack,
@@ -45,12 +47,6 @@ impl Ending {
             self,
             Self::RolledBack | Self::Refused | Self::Failed | Self::Unfinished
         )
-    }
-}
-
-impl std::fmt::Display for Ending {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(serde_json::json!(self).as_str().unwrap_or_default())
     }
 }
 
@@ -93,8 +89,12 @@ impl<'a> Job<'a> {
         let Some((reported, changes)) = &self.work.offer else {
             return Ok(());
         };
-        let mut terms = Terms::new(node.uid(), Timestamp::now());
-        (terms.is_ready, terms.allows_unguarded) = (node.is_ready(), allows_unguarded);
+        let terms = Terms {
+            node_uid: node.uid().into(),
+            is_ready: node.is_ready(),
+            allows_unguarded,
+            expires_at: Timestamp::now() + LIFE,
+        };
         let update = self
             .wanted
             .update(reported, changes)

@@ -7,8 +7,6 @@ use anyhow::{Context, bail};
 use hybrid_core::text::strip_controls;
 use jiff::Timestamp;
 use kube::Client;
-use kube::api::PostParams;
-use kube::core::Request;
 use serde_json::{Value, json};
 use std::time::{Duration, Instant};
 
@@ -30,12 +28,8 @@ fn now() -> String {
 /// The name by which the cluster knows the operator, and where to find the process.
 async fn identity(client: &Client) -> String {
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    let request = Request::new("/apis/authentication.k8s.io/v1/selfsubjectreviews")
-        .create(&PostParams::default(), review.to_string().into());
-    let answer: Value = match request {
-        Ok(request) => client.request(request).await.unwrap_or_default(),
-        Err(_) => Value::Null,
-    };
+    let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+    let answer = super::post(client, path, &review).await.unwrap_or_default();
     let login = std::env::var("USER").map_or(String::new(), |user| format!(" of {user}"));
     let user = answer["status"]["userInfo"]["username"]
         .as_str()

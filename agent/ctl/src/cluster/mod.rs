@@ -12,11 +12,14 @@ mod sameness;
 use crate::cluster::nodes::Gone;
 use crate::output;
 use anyhow::{Context, anyhow};
+use derive_more::Display;
 use hybrid_core::text::strip_controls;
 use hybrid_fleet::cluster::{names, node::Node};
 use hybrid_fleet::file::Member;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
+use kube::{api::PostParams, core::Request};
+use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::path::PathBuf;
@@ -114,19 +117,12 @@ impl Choice {
 }
 
 /// A request that failed, in the operator's words.
-#[derive(Debug)]
+#[derive(Debug, Display, derive_more::Error)]
+#[display("{text}")]
 struct Failure {
     text: String,
     status: Option<u16>,
 }
-
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-impl Error for Failure {}
 
 /// The HTTP status behind an error from [`failed`].
 pub fn status_of(error: &anyhow::Error) -> Option<u16> {
@@ -172,4 +168,12 @@ pub fn failed(what: &str) -> impl Fn(kube::Error) -> anyhow::Error {
 
 fn causes(error: &kube::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
     std::iter::successors(error.source(), |&cause| cause.source())
+}
+
+/// Creates an object whose kind has no namespace, and gives the cluster's answer.
+async fn post(client: &Client, path: &str, object: &Value) -> kube::Result<Value> {
+    let request = Request::new(path).create(&PostParams::default(), object.to_string().into());
+    client
+        .request(request.map_err(kube::Error::BuildRequest)?)
+        .await
 }

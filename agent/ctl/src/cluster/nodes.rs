@@ -1,22 +1,16 @@
 //! Reads and writes Nodes.
 
 use super::failed;
+use derive_more::{Display, Error};
 use hybrid_fleet::cluster::node::{MANAGER, Node};
 use kube::Client;
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::core::Request;
 use serde_json::Value;
 
-#[derive(Debug)]
+#[derive(Debug, Display, Error)]
+#[display("its Node has been deleted meanwhile; run this again")]
 pub struct Gone;
-
-impl std::fmt::Display for Gone {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("its Node has been deleted meanwhile; run this again")
-    }
-}
-
-impl std::error::Error for Gone {}
 
 fn requests() -> Request {
     Request::new("/api/v1/nodes")

@@ -10,46 +10,28 @@ use serde_json::{Value, json};
 
 const PURPOSE_LABEL: &str = "hybrid-agent/purpose";
 
+/// Its API version, and its name.
 #[derive(Clone, Copy)]
-pub struct Kind {
-    /// Under `/api` or `/apis`.
-    version: &'static str,
-    name: &'static str,
-}
+pub struct Kind(&'static str, &'static str);
 
-pub const SECRET: Kind = Kind {
-    version: "v1",
-    name: "Secret",
-};
-pub const CONFIG_MAP: Kind = Kind {
-    version: "v1",
-    name: "ConfigMap",
-};
-pub const ROLE: Kind = Kind {
-    version: "rbac.authorization.k8s.io/v1",
-    name: "Role",
-};
-pub const ROLE_BINDING: Kind = Kind {
-    version: "rbac.authorization.k8s.io/v1",
-    name: "RoleBinding",
-};
-pub const LEASE: Kind = Kind {
-    version: "coordination.k8s.io/v1",
-    name: "Lease",
-};
+pub const SECRET: Kind = Kind("v1", "Secret");
+pub const CONFIG_MAP: Kind = Kind("v1", "ConfigMap");
+pub const ROLE: Kind = Kind("rbac.authorization.k8s.io/v1", "Role");
+pub const ROLE_BINDING: Kind = Kind("rbac.authorization.k8s.io/v1", "RoleBinding");
+pub const LEASE: Kind = Kind("coordination.k8s.io/v1", "Lease");
 
 impl Kind {
     fn requests(self) -> Request {
-        let root = if self.version == "v1" { "api" } else { "apis" };
+        let root = if self.0 == "v1" { "api" } else { "apis" };
         Request::new(format!(
             "/{root}/{}/namespaces/{NAMESPACE}/{}s",
-            self.version,
-            self.name.to_lowercase()
+            self.0,
+            self.1.to_lowercase()
         ))
     }
 
     fn describe_call(self, verb: &str) -> String {
-        format!("{verb} a {} in {NAMESPACE}", self.name)
+        format!("{verb} a {} in {NAMESPACE}", self.1)
     }
 
     /// Completes `object`. One with an owner goes when that Node does.
@@ -63,8 +45,8 @@ impl Kind {
         let owners = owner.map(|node| {
             [json!({"apiVersion": "v1", "kind": "Node", "name": node.name(), "uid": node.uid()})]
         });
-        object["apiVersion"] = self.version.into();
-        object["kind"] = self.name.into();
+        object["apiVersion"] = self.0.into();
+        object["kind"] = self.1.into();
         object["metadata"] =
             json!({"name": name, "labels": {PURPOSE_LABEL: purpose}, "ownerReferences": owners});
         object
@@ -132,7 +114,7 @@ impl Kind {
             anyhow::ensure!(
                 self.replace(client, object).await?.is_some(),
                 "something else writes {}s in {NAMESPACE}",
-                self.name
+                self.1
             );
         }
         Ok(())
@@ -147,9 +129,7 @@ impl Kind {
 
 async fn create_namespace(client: &Client) -> anyhow::Result<()> {
     let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});
-    let request = Request::new("/api/v1/namespaces")
-        .create(&PostParams::default(), object.to_string().into())?;
-    match client.request_text(request).await {
+    match super::post(client, "/api/v1/namespaces", &object).await {
         Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
         other => other
             .map(drop)

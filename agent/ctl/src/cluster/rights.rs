@@ -3,78 +3,53 @@
 use super::{ASK_FOR_RIGHTS, failed};
 use hybrid_core::protocol::offer::NAMESPACE;
 use kube::Client;
-use kube::api::PostParams;
-use kube::core::Request;
-use serde_json::{Value, json};
+use serde_json::json;
 
-/// As in a Role.
-pub struct Rule {
-    pub group: &'static str,
-    pub resource: &'static str,
-    pub verbs: &'static [&'static str],
-    /// Otherwise it must hold in every namespace.
-    pub is_in_own_namespace: bool,
+/// As in a Role: an API group, a resource and its verbs.
+pub struct Rule(
+    pub Scope,
+    pub &'static str,
+    pub &'static str,
+    pub &'static [&'static str],
+);
+
+#[derive(PartialEq)]
+pub enum Scope {
+    Everywhere,
+    OwnNamespace,
 }
 
 impl Rule {
-    pub const fn everywhere(
-        group: &'static str,
-        resource: &'static str,
-        verbs: &'static [&'static str],
-    ) -> Self {
-        Self {
-            group,
-            resource,
-            verbs,
-            is_in_own_namespace: false,
-        }
-    }
-
-    pub const fn in_own_namespace(
-        group: &'static str,
-        resource: &'static str,
-        verbs: &'static [&'static str],
-    ) -> Self {
-        Self {
-            is_in_own_namespace: true,
-            ..Self::everywhere(group, resource, verbs)
-        }
-    }
-
     async fn allows(&self, client: &Client, verb: &str) -> anyhow::Result<bool> {
-        let (resource, subresource) = self.resource.split_once('/').unwrap_or((self.resource, ""));
+        let Self(scope, group, resource, _) = self;
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let review = json!({
             "apiVersion": "authorization.k8s.io/v1",
             "kind": "SelfSubjectAccessReview",
             "spec": {"resourceAttributes": {
-                "group": self.group,
+                "group": group,
                 "resource": resource,
                 "subresource": subresource,
                 "verb": verb,
-                "namespace": self.is_in_own_namespace.then_some(NAMESPACE),
+                "namespace": (*scope == Scope::OwnNamespace).then_some(NAMESPACE),
             }},
         });
-        let request = Request::new("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews")
-            .create(&PostParams::default(), review.to_string().into())?;
-        let answer: Value = client
-            .request(request)
-            .await
-            .map_err(failed("ask for your rights"))?;
-        Ok(answer["status"]["allowed"] == true)
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        let answer = super::post(client, path, &review).await;
+        Ok(answer.map_err(failed("ask for your rights"))?["status"]["allowed"] == true)
     }
 }
 
 /// Each right that the operator lacks, in words.
 pub async fn missing(client: &Client, rules: &[Rule]) -> anyhow::Result<Vec<String>> {
     let mut missing = Vec::new();
-    for rule in rules {
-        let place = match rule.is_in_own_namespace {
-            true => format!(" in {NAMESPACE}"),
-            false => String::new(),
-        };
-        for verb in rule.verbs {
+    for rule @ Rule(scope, _, resource, verbs) in rules {
+        for verb in *verbs {
             if !rule.allows(client, verb).await? {
-                missing.push(format!("{verb} {}{place}", rule.resource));
+                missing.push(match scope {
+                    Scope::Everywhere => format!("{verb} {resource}"),
+                    Scope::OwnNamespace => format!("{verb} {resource} in {NAMESPACE}"),
+                });
             }
         }
     }

@@ -1,8 +1,8 @@
 //! Asks the cluster to remove one pod.
 
-use crate::cluster::failed;
-use crate::cluster::nodes;
+use crate::cluster::rights::Scope::Everywhere;
 use crate::cluster::rights::{self, Rule};
+use crate::cluster::{failed, nodes};
 use hybrid_core::text::strip_controls;
 use hybrid_fleet::drain::{Pod, Removal};
 use kube::Client;
@@ -11,8 +11,8 @@ use kube::core::Request;
 use serde_json::json;
 
 const RIGHTS: [Rule; 2] = [
-    Rule::everywhere("", "pods/eviction", &["create"]),
-    Rule::everywhere("", "pods", &["delete"]),
+    Rule(Everywhere, "", "pods/eviction", &["create"]),
+    Rule(Everywhere, "", "pods", &["delete"]),
 ];
 
 /// The inner error is a refusal that may pass.

@@ -1,4 +1,4 @@
-//! Reads what a drain must know from the cluster, as the core's plain types.
+//! Reads what a drain must know from the cluster, as plain values.
 
 use crate::cluster::{nodes, pages};
 use hybrid_fleet::cluster::node::Node;
@@ -13,6 +13,7 @@ const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
 /// What is the same for every node.
+#[derive(Default)]
 pub struct Survey {
     volumes: Vec<Volume>,
     attachments: Vec<VolumeAttachment>,
@@ -22,9 +23,8 @@ pub struct Survey {
 impl Survey {
     pub fn new(staying: &[&Node]) -> Self {
         Self {
-            volumes: Vec::new(),
-            attachments: Vec::new(),
             staying: staying.iter().map(|node| labels(node)).collect(),
+            ..Self::default()
         }
     }
 

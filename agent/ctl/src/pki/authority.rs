@@ -2,10 +2,10 @@
 
 use super::{LARGEST_FILE, read_if_there};
 use crate::files::{self, git};
+use crate::output;
 use crate::scratch::Scratch;
-use crate::{Invalid, output};
 use anyhow::Context;
-use hybrid_core::finding::{Code, Finding, Findings};
+use hybrid_core::finding::{Code, Finding};
 use hybrid_core::pki::{self, Certificate, Pair};
 use hybrid_core::secret::{Secret, fingerprint};
 use hybrid_core::text;
@@ -137,17 +137,8 @@ impl Authority {
                     )
                 })
         });
-        let (places, mut findings) = (
-            paths.map(|path| path.display().to_string()),
-            Findings::default(),
-        );
-        let Some(pair) = Pair::read(
-            (&certificate?, &places[0]),
-            (&key?, &places[1]),
-            &mut findings,
-        ) else {
-            return Err(Invalid(findings).into());
-        };
+        let places = paths.map(|path| path.display().to_string());
+        let pair = Pair::parse((&certificate?, &places[0]), (&key?, &places[1]))?;
         if !pair.leaf.is_ca {
             return Err(Code::BadPem
                 .at(

@@ -3,9 +3,8 @@
 use super::authority::Authority;
 use super::revocations::Revocations;
 use super::{Nodes, read_if_there};
-use crate::Invalid;
 use crate::files::{self, git};
-use crate::output;
+use crate::{Invalid, output};
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::pki::{self, Certificate, Pair};
 use hybrid_core::secret::Secret;
@@ -108,8 +107,7 @@ impl Due<'_> {
         if let Some(old) = &self.old
             && old.is_signed_by(&authority.pair.leaf)
         {
-            let pem = pki::certificates_pem(std::slice::from_ref(old));
-            authority.keep(name, &old.der, &pem)?;
+            authority.keep(name, &old.der, &old.pem())?;
         }
         let (certificate, key) = authority.issue(name, now, end)?;
         if self.certificate == self.key {
@@ -123,17 +121,9 @@ impl Due<'_> {
 
 /// `None` if the key cannot be read, as when it is encrypted.
 fn belongs(key: &[u8], certificate: &Certificate) -> Option<bool> {
-    let (pem, mut findings) = (
-        pki::certificates_pem(std::slice::from_ref(certificate)),
-        Findings::default(),
-    );
-    match Pair::read((pem.as_bytes(), ""), (key, ""), &mut findings) {
-        Some(_) => Some(true),
-        None => findings
-            .errors
-            .iter()
-            .all(|error| error.is(Code::KeyMismatch))
-            .then_some(false),
+    match Pair::parse((certificate.pem().as_bytes(), ""), (key, "")) {
+        Ok(_) => Some(true),
+        Err(why) => why.is(Code::KeyMismatch).then_some(false),
     }
 }
 
@@ -145,15 +135,23 @@ fn not_replaced(path: &Path, cause: &str) -> Finding {
     )
 }
 
+fn leaf_in(content: &[u8], path: &Path, holder: &CertificateNode) -> Result<Certificate, Finding> {
+    let all = pki::certificates(content, &path.display().to_string())?;
+    let leaf = all.into_iter().find(|certificate| !certificate.is_ca);
+    let leaf = leaf.ok_or_else(|| not_replaced(path, "this is a CA's certificate"))?;
+    let (node, named) = (&holder.node_name, leaf.shown_name());
+    let cause = format!("this is no certificate for {node}, but for `{named}`");
+    leaf.is_for(node)
+        .then_some(leaf)
+        .ok_or_else(|| not_replaced(path, &cause))
+}
+
 impl Survey<'_> {
     /// `None` if the node keeps its pair.
     fn due<'a>(&self, holder: &'a CertificateNode) -> Result<Option<Due<'a>>, Finding> {
         let (Some(certificate), Some(key)) = (&holder.certificate_file, &holder.key_file) else {
-            return Err(Code::HalfPair.at(
-                &holder.name,
-                "it has a certificateFile and no privateKeyFile",
-                "add one, such as pki/{node}.key",
-            ));
+            let cause = "it has a certificateFile and no privateKeyFile";
+            return Err(Code::HalfPair.at(&holder.name, cause, "add one, such as pki/{node}.key"));
         };
         let [certificate, key] = [certificate, key].map(|name| self.arguments.nodes.path(name));
         let old_key = read_if_there(&key)?.filter(|content| !files::is_blank(content));
@@ -163,27 +161,15 @@ impl Survey<'_> {
             read_if_there(&certificate)?
         };
         git::admit_if_encrypted(&key, old_key.as_deref().unwrap_or_default());
-        let all = content
+        let old = content
             .as_ref()
-            .map(|content| pki::certificates(content, &certificate.display().to_string()));
-        let old = all.transpose()?.map(|all| {
-            all.into_iter()
-                .find(|certificate| !certificate.is_ca)
-                .ok_or_else(|| not_replaced(&certificate, "this is a CA's certificate"))
-        });
-        let old = old.transpose()?;
-        if let Some(leaf) = old.as_ref().filter(|leaf| !leaf.is_for(&holder.node_name)) {
-            let cause = format!(
-                "this is no certificate for {}, but for `{}`",
-                holder.node_name,
-                leaf.shown_name()
-            );
-            return Err(not_replaced(&certificate, &cause));
-        }
+            .map(|content| leaf_in(content, &certificate, holder))
+            .transpose()?;
         let matches = old
             .as_ref()
             .zip(old_key.as_ref())
             .and_then(|(leaf, key)| belongs(key, leaf));
+        let within = self.arguments.expiring.unwrap_or_default();
         let why = match &old {
             None => "it had none".into(),
             Some(_) if old_key.is_none() => "its key was missing".into(),
@@ -191,10 +177,7 @@ impl Survey<'_> {
             Some(leaf) if self.revocations.has(leaf, self.authority) => {
                 "the old one is revoked".into()
             }
-            Some(leaf)
-                if leaf.not_after.duration_since(self.now)
-                    <= self.arguments.expiring.unwrap_or_default() =>
-            {
+            Some(leaf) if leaf.not_after.duration_since(self.now) <= within => {
                 format!("the old one lasts until {}", leaf.not_after.strftime("%F"))
             }
             Some(_) => return Ok(None),
@@ -213,10 +196,8 @@ impl Survey<'_> {
                     .iter()
                     .any(is_key_of);
             if !is_known || is_key_of(&self.authority.pair.leaf) {
-                return Err(not_replaced(
-                    &key,
-                    &format!("this is not known to be a key of {}", holder.name),
-                ));
+                let cause = format!("this is not known to be a key of {}", holder.name);
+                return Err(not_replaced(&key, &cause));
             }
         }
         Ok(Some(Due {

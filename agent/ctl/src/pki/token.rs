@@ -3,16 +3,13 @@
 use super::vault::{Minting, Operator};
 use super::{Nodes, read_if_there};
 use crate::files::git::Untracked;
-use crate::output;
-use crate::{Invalid, cluster, files, fleet};
+use crate::{Invalid, cluster, files, fleet, output};
 use anyhow::Context;
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::secret::Secret;
-use hybrid_core::text;
-use hybrid_core::text::counted;
+use hybrid_core::text::{self, counted};
 use hybrid_core::vault::Vault;
-use hybrid_fleet::file::Need;
-use hybrid_fleet::file::{CertificateNode, Member, TokenExpiry};
+use hybrid_fleet::file::{CertificateNode, Member, Need, TokenExpiry};
 use jiff::{SignedDuration, Timestamp};
 use std::path::PathBuf;
 

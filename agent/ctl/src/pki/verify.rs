@@ -11,7 +11,6 @@ use hybrid_core::vault::Vault;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use std::process::ExitCode;
-use x509_parser::parse_x509_certificate;
 
 const TOKEN_LIFE: SignedDuration = SignedDuration::from_mins(5);
 /// How much longer than an ordinary certificate the requests for a longer life ask for.
@@ -151,39 +150,7 @@ impl Trial<'_> {
             self.obtain(&vault.login_sign_path, &renewing).await?,
         );
         self.token(Some(&login)).await?;
-        let [life, login_life] = [&pair, &login].map(|pair| life_of(&pair.leaf));
-        let hours = |life: SignedDuration| life.as_hours();
-        let is_short = (login_life <= life).then(|| "the login certificate lasts no longer, so a node that is off past its end cannot recover".into());
-        self.judge(
-            &format!(
-                "a login renews: the certificate lasts {} h, and the login {} h",
-                hours(life),
-                hours(login_life)
-            ),
-            is_short.as_slice(),
-            "raise the ttl of the login's role",
-        );
-
-        let issuer = |pair: &Pair| {
-            Some(
-                parse_x509_certificate(&pair.leaf.der)
-                    .ok()?
-                    .1
-                    .issuer()
-                    .as_raw()
-                    .to_vec(),
-            )
-        };
-        let is_shared = issuer(&login) == issuer(&pair)
-            || login.chain.iter().any(|ca| pair.leaf.is_signed_by(ca));
-        let shared = is_shared.then(|| {
-            "the nodes' CA vouches for it, so AWS would take it for all of its longer life".into()
-        });
-        self.judge(
-            "the login certificate has a CA of its own",
-            shared.as_slice(),
-            "sign logins in another mount, under a root that AWS does not trust",
-        );
+        self.compare(&pair, &login);
 
         let again = self
             .attempt(&vault.login_sign_path, &token, &self.name, Value::Null)
@@ -196,37 +163,54 @@ impl Trial<'_> {
             "use service tokens, with token_num_uses=1 in the token role",
         );
 
+        self.try_abuses(nodes, &pair, &login).await
+    }
+
+    fn compare(&mut self, pair: &Pair, login: &Pair) {
+        let [life, login_life] = [pair, login].map(|pair| life_of(&pair.leaf));
+        let (hours, login_hours) = (life.as_hours(), login_life.as_hours());
+        let is_short = (login_life <= life).then(|| "the login certificate lasts no longer, so a node that is off past its end cannot recover".into());
+        self.judge(
+            &format!(
+                "a login renews: the certificate lasts {hours} h, and the login {login_hours} h"
+            ),
+            is_short.as_slice(),
+            "raise the ttl of the login's role",
+        );
+        let is_shared = login.leaf.issuer() == pair.leaf.issuer()
+            || login.chain.iter().any(|ca| pair.leaf.is_signed_by(ca));
+        let shared = is_shared.then(|| {
+            "the nodes' CA vouches for it, so AWS would take it for all of its longer life".into()
+        });
+        self.judge(
+            "the login certificate has a CA of its own",
+            shared.as_slice(),
+            "sign logins in another mount, under a root that AWS does not trust",
+        );
+    }
+
+    async fn try_abuses(
+        &mut self,
+        nodes: &[&str],
+        pair: &Pair,
+        login: &Pair,
+    ) -> anyhow::Result<()> {
+        let paths = [
+            (&self.vault.sign_path, life_of(&pair.leaf)),
+            (&self.vault.login_sign_path, life_of(&login.leaf)),
+        ];
         let (mut names, mut lives, mut others) = (Vec::new(), Vec::new(), Vec::new());
-        for (login, by) in [(None, "a token"), (Some(&login), "a login")] {
-            for (path, life) in [
-                (&*vault.sign_path, life),
-                (&*vault.login_sign_path, login_life),
-            ] {
-                let worded = |what: String| format!("{by} {what} at {path}");
+        for (login, by) in [(None, "a token"), (Some(login), "a login")] {
+            for (path, life) in paths {
+                let worded = |what: &String| format!("{by} {what} at {path}");
                 // Tokens and logins share the role, so try every name with the login only.
-                let tried = if login.is_some() {
-                    nodes
-                } else {
-                    nodes.get(..1).unwrap_or_default()
-                };
-                names.extend(
-                    self.other_names(path, login, tried)
-                        .await?
-                        .into_iter()
-                        .map(worded),
-                );
-                lives.extend(
-                    self.longer_lives(path, login, life)
-                        .await?
-                        .into_iter()
-                        .map(worded),
-                );
-                others.extend(
-                    self.other_paths(path, login)
-                        .await?
-                        .iter()
-                        .map(|other| format!("{by} may use {other}")),
-                );
+                let tried = login.map_or(nodes.get(..1).unwrap_or_default(), |_| nodes);
+                let taken = self.other_names(path, login, tried).await?;
+                names.extend(taken.iter().map(worded));
+                let granted = self.longer_lives(path, login, life).await?;
+                lives.extend(granted.iter().map(worded));
+                let open = self.other_paths(path, login).await?;
+                others.extend(open.iter().map(|other| format!("{by} may use {other}")));
             }
         }
         self.judge("another name is refused", &names, "hold the role to the node's own name, with allowed_domains_template and cn_validations=hostname");

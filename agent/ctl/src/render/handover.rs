@@ -6,9 +6,8 @@
 
 use super::layout::{DIRECTORIES, LISTS};
 use crate::scratch::{IGNORE_ALL, Scratch};
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 use system::{exchange, link};
 
 /// Inside the output, with `old`, `new` and `current` in it.

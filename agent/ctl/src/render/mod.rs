@@ -5,15 +5,13 @@ mod handover;
 mod layout;
 mod stage;
 
-use crate::Invalid;
 use crate::check::TargetFlags;
 use crate::fleet::{self, LocalInputs, Narrowing};
-use crate::output;
+use crate::{Invalid, output};
 use anyhow::Context;
 use hybrid_core::finding::Findings;
 use hybrid_core::text::counted;
-use hybrid_fleet::file::RenderMode;
-use hybrid_fleet::file::{Node, Secrets};
+use hybrid_fleet::file::{Node, RenderMode, Secrets};
 use stage::Stage;
 use std::fs;
 use std::ops::ControlFlow;

@@ -3,8 +3,7 @@
 use super::receipt::Receipt;
 use crate::Invalid;
 use hybrid_core::finding::{Code, Finding, Findings};
-use hybrid_core::text::redacted;
-use hybrid_core::text::strip_controls;
+use hybrid_core::text::{redacted, strip_controls};
 use hybrid_fleet::cluster::names::{self, Index};
 use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::file::Member;
@@ -57,7 +56,7 @@ impl<'a> Directory<'a> {
     }
 
     /// Every name must be good before any node is touched.
-    pub fn choose(&self, given: &'a [String]) -> Result<Vec<Chosen<'a>>, Invalid> {
+    pub fn choose(&self, given: &'a [String]) -> anyhow::Result<Vec<Chosen<'a>>> {
         let (mut all, mut findings) = (Vec::<Chosen>::new(), Findings::default());
         for name in given {
             let Some(chosen) = findings.keep(self.find(name)) else {
@@ -70,11 +69,7 @@ impl<'a> Directory<'a> {
                 all.push(chosen);
             }
         }
-        if findings.errors.is_empty() {
-            Ok(all)
-        } else {
-            Err(Invalid(findings))
-        }
+        Invalid::unless_sound(findings).map(|()| all)
     }
 
     fn member(&self, name: &str) -> Option<&'a Member> {

@@ -6,6 +6,7 @@ mod run;
 
 use crate::cluster;
 use crate::cluster::lock::Lock;
+use crate::cluster::rights::Scope::{Everywhere, OwnNamespace};
 use crate::cluster::rights::{self, Rule};
 use crate::drain::DrainedNode;
 use crate::interrupts::Interrupts;
@@ -23,17 +24,23 @@ use std::time::Duration;
 
 /// As docs/status.md lists them.
 const RIGHTS: [Rule; 7] = [
-    Rule::everywhere("", "nodes", &["get", "list", "patch", "delete"]),
-    Rule::everywhere("", "pods", &["list", "delete"]),
-    Rule::everywhere("", "pods/eviction", &["create"]),
-    Rule::everywhere("", "persistentvolumes", &["list"]),
-    Rule::everywhere("storage.k8s.io", "volumeattachments", &["list"]),
-    Rule::in_own_namespace(
+    Rule(Everywhere, "", "nodes", &["get", "list", "patch", "delete"]),
+    Rule(Everywhere, "", "pods", &["list", "delete"]),
+    Rule(Everywhere, "", "pods/eviction", &["create"]),
+    Rule(Everywhere, "", "persistentvolumes", &["list"]),
+    Rule(Everywhere, "storage.k8s.io", "volumeattachments", &["list"]),
+    Rule(
+        OwnNamespace,
         "coordination.k8s.io",
         "leases",
         &["get", "create", "update"],
     ),
-    Rule::in_own_namespace("", "configmaps", &["list", "create", "update", "delete"]),
+    Rule(
+        OwnNamespace,
+        "",
+        "configmaps",
+        &["list", "create", "update", "delete"],
+    ),
 ];
 
 #[derive(clap::Args)]
@@ -136,7 +143,7 @@ pub async fn run(arguments: &Arguments, mut account: Account) -> anyhow::Result<
     let result = under_lock(&mut run, arguments.timeout.unsigned_abs()).await;
     // A script must learn of the nodes that are gone, even if a later one failed.
     if is_json && !run.rows.is_empty() {
-        output::rows(run.rows, &[], true);
+        output::rows(run.rows, "", true);
     }
     result
 }

@@ -10,8 +10,7 @@ use hybrid_core::finding::Code;
 use hybrid_core::names::arn_region;
 use hybrid_core::secret::Secret;
 use hybrid_core::spec::activation::{LARGEST_LIMIT, limit_for};
-use hybrid_fleet::file::Need;
-use hybrid_fleet::file::Selection;
+use hybrid_fleet::file::{Need, Selection};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use std::path::{Path, PathBuf};
@@ -88,7 +87,7 @@ impl Create {
         let refuse = |cause: String, remedy: &str| {
             Err(Code::BadValue.at(path.display(), cause, remedy).into())
         };
-        let Some(first @ (name, its_region)) =
+        let Some(first @ (name, pool_region)) =
             clusters.first().filter(|_| clusters.len() <= LARGEST_LIMIT)
         else {
             let cause =
@@ -106,10 +105,10 @@ impl Create {
         }
         let cluster = self.cluster.get_or_insert_with(|| name.clone());
         if cluster.rsplit('/').next() != Some(name)
-            || region.get_or_insert_with(|| its_region.clone()) != its_region
+            || region.get_or_insert_with(|| pool_region.clone()) != pool_region
         {
             return refuse(
-                format!("the nodes of {pool} join {name} in {its_region}"),
+                format!("the nodes of {pool} join {name} in {pool_region}"),
                 "leave out --cluster and --region",
             );
         }
@@ -142,10 +141,7 @@ async fn cluster_arn(cluster: &str, session: &Session) -> anyhow::Result<String>
     }
 }
 
-async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
-    let nodes = arguments.nodes.unwrap_or(0).into();
-    let limit = arguments.limit.map_or(limit_for(nodes), Into::into);
-    let path = &arguments.code_file;
+fn prepare_code_file(path: &Path) -> anyhow::Result<()> {
     if path == Path::new("-") {
         let cause = "the code is never printed, since a terminal or a CI log would keep it";
         return Err(Code::BadPath
@@ -164,7 +160,15 @@ async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
     // Before the call, since AWS tells the code only once.
     tempfile::tempfile_in(files::folder_of(path))
         .with_context(|| format!("cannot write {}", path.display()))?;
-    Untracked::files([&**path])?.ignore()?;
+    Untracked::files([path])?.ignore()?;
+    Ok(())
+}
+
+async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
+    let nodes = arguments.nodes.unwrap_or(0).into();
+    let limit = arguments.limit.map_or(limit_for(nodes), Into::into);
+    let path = &arguments.code_file;
+    prepare_code_file(path)?;
 
     let cluster = cluster_arn(arguments.cluster.as_deref().unwrap_or_default(), session).await?;
     let role = arguments
@@ -200,21 +204,11 @@ async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
         "expires_at": timestamp(Some(&expiry)),
         "code_file": path.display().to_string(),
     });
-    match session.json {
-        true => output::print(format_args!("{row:#}")),
-        false => output::rows(
-            vec![row],
-            &[
-                "activation_id",
-                "region",
-                "limit",
-                "expires_at",
-                "code_file",
-            ],
-            false,
-        ),
-    }
-    if !session.json {
+    if session.json {
+        output::print(format_args!("{row:#}"));
+    } else {
+        let columns = "activation_id region limit expires_at code_file";
+        output::rows(vec![row], columns, false);
         output::note(
             "Put this ID into the fleet file as activationId. The code works with no other.",
         );
@@ -254,18 +248,7 @@ async fn list(session: &Session) -> anyhow::Result<()> {
             "description": activation.description(),
         })
     });
-    output::rows(
-        rows.collect(),
-        &[
-            "activation_id",
-            "state",
-            "used",
-            "limit",
-            "expires_at",
-            "role",
-            "description",
-        ],
-        session.json,
-    );
+    let columns = "activation_id state used limit expires_at role description";
+    output::rows(rows.collect(), columns, session.json);
     Ok(())
 }

@@ -41,18 +41,8 @@ pub async fn list(
             "activation_id": instance.activation_id(),
         })
     });
-    output::rows(
-        rows.collect(),
-        &[
-            "instance_id",
-            "name",
-            "address",
-            "ping_status",
-            "last_ping_at",
-            "activation_id",
-        ],
-        session.json,
-    );
+    let columns = "instance_id name address ping_status last_ping_at activation_id";
+    output::rows(rows.collect(), columns, session.json);
     Ok(())
 }
 
@@ -75,7 +65,7 @@ pub async fn remove(ids: &[String], yes: bool, session: &Session) -> anyhow::Res
         });
         rows.push(json!({"instance_id": id, "result": result}));
     }
-    output::rows(rows, &["instance_id", "result"], session.json);
+    output::rows(rows, "instance_id result", session.json);
     anyhow::ensure!(failures.is_empty(), failures.join("\n"));
     Ok(())
 }

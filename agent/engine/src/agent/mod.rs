@@ -10,8 +10,7 @@ mod work;
 use crate::action::Action;
 use crate::calls::{Call, Response, Subject};
 use crate::health::Health;
-use crate::pacing;
-use crate::pacing::Pacing;
+use crate::pacing::{self, Pacing};
 use crate::program::{Next, Program};
 use crate::reconcile::Plan;
 use crate::report::clones::Clones;
@@ -19,9 +18,8 @@ use crate::report::console::Console;
 use crate::report::metrics::Metrics;
 use crate::report::recorded::spare_status;
 use crate::report::reporter::Reporter;
-use crate::store::Store;
 use crate::store::record::Record;
-use crate::store::{File, Saving};
+use crate::store::{File, Saving, Store};
 use crate::timing::Now;
 use crate::update::updater::Updater;
 use hybrid_core::bottlerocket::host::{HostView, Observed, Os, Seen};
@@ -30,7 +28,8 @@ use hybrid_core::finding::Finding;
 use hybrid_core::http::CallError;
 use hybrid_core::protocol::status::{State, Status};
 use planner::Planner;
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
+use std::time::Duration;
 use tasks::{Progress, Task};
 
 /// A read can fail for a moment, and a file that is begun anew loses an enrollment or a trial.
@@ -73,7 +72,7 @@ impl Agent {
             once: false,
             tasks: VecDeque::new(),
             acting: None,
-            progress: Progress::of(Plan::idle(Health::default())),
+            progress: Progress::default(),
             calls: Vec::new(),
             pacing: Pacing::default(),
             pass_at: None,
@@ -144,6 +143,21 @@ impl Agent {
         step.action
     }
 
+    /// Puts a pass's actions, and the saves around them, in their order.
+    fn queue(&mut self, actions: Vec<Action>, update: Option<Action>) {
+        let (store, tasks) = (&self.planner.store, &mut self.tasks);
+        // What new user-data brings can be tidied away later only if that user-data is on disk.
+        let waits_for_the_disk =
+            |action| store.new_user_data.is_some() || store.saving_before(action) != Saving::Later;
+        if actions.iter().any(waits_for_the_disk) {
+            tasks.extend([File::State, File::Record, File::UserData].map(Task::Save));
+        }
+        tasks.extend(actions.into_iter().map(Task::Act));
+        tasks.extend([File::Enrollment, File::State, File::Record, File::UserData].map(Task::Save));
+        tasks.extend(update.map(Task::Update));
+        tasks.push_back(Task::Conclude);
+    }
+
     /// Passes over a call whose like is under way.
     fn start(&mut self, calls: Vec<Call>) {
         for call in calls.into_iter().rev() {
@@ -181,17 +195,14 @@ impl Agent {
     }
 
     fn rest(&mut self, now: Now) -> Next {
-        let Progress {
-            plan,
-            failed,
-            is_circling,
-            notices_changes,
-            ..
-        } = &self.progress;
+        let (progress, plan) = (&self.progress, &self.progress.plan);
         let is_well = plan.health.state == State::Configured && !plan.settling;
         let mut delay = (plan.recheck)
-            .min(self.pacing.retry(*failed || *is_circling, now))
-            .min(pacing::longest_wait(is_well, *notices_changes));
+            .min(
+                self.pacing
+                    .retry(progress.failed || progress.is_circling, now),
+            )
+            .min(pacing::longest_wait(is_well, !progress.is_blind));
         if self.once {
             let left = ONCE_PATIENCE.saturating_sub(now.elapsed);
             if left.is_zero() || (!plan.settling && self.calls.is_empty()) {
@@ -224,7 +235,8 @@ impl Program for Agent {
         if let Some(why) = self.await_stored_files(host, now) {
             let mut health = Health::default();
             health.worsen(State::Waiting, why);
-            self.progress = Progress::of(Plan::idle(health));
+            self.progress = Progress::default();
+            self.progress.plan = Plan::idle(health);
             self.tasks = [Task::Publish, Task::SaveStatus, Task::Rest].into();
             return;
         }
@@ -262,27 +274,14 @@ impl Program for Agent {
             .filter(|_| !self.once)
             .and_then(|seen| self.plan_update(&seen, &mut plan, now));
         self.start(std::mem::take(&mut plan.calls));
-        let actions = std::mem::take(&mut plan.actions);
-        // What new user-data brings can be tidied away later only if that user-data is on disk.
-        let waits_for_the_disk = |action| {
-            self.planner.store.new_user_data.is_some()
-                || self.planner.store.saving_before(action) != Saving::Later
-        };
-        if actions.iter().any(waits_for_the_disk) {
-            self.tasks
-                .extend([File::State, File::Record, File::UserData].map(Task::Save));
-        }
-        self.tasks.extend(actions.into_iter().map(Task::Act));
-        self.tasks
-            .extend([File::Enrollment, File::State, File::Record, File::UserData].map(Task::Save));
-        self.tasks.extend(update.map(Task::Update));
-        self.tasks.push_back(Task::Conclude);
+        self.queue(std::mem::take(&mut plan.actions), update);
         let metrics_file = self.planner.metrics_file();
         self.progress = Progress {
             failed,
-            notices_changes: host.notices_changes(),
+            is_blind: !host.notices_changes(),
             metrics: metrics_file.map(|path| (path.clone(), host.file(path))),
-            ..Progress::of(plan)
+            plan,
+            ..Progress::default()
         };
     }
 

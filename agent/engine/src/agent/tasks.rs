@@ -35,6 +35,7 @@ pub enum Task {
 }
 
 /// The last pass, and what has come of its plan so far.
+#[derive(Default)]
 pub struct Progress {
     pub plan: Plan,
     pub done: Vec<Action>,
@@ -43,22 +44,8 @@ pub struct Progress {
     pub failed: bool,
     pub save_failure: Option<Finding>,
     pub is_circling: bool,
-    pub notices_changes: bool,
+    /// Some file of this pass is not watched.
+    pub is_blind: bool,
     /// The metrics file, and what it held.
     pub metrics: Option<(HostPath, Seen)>,
-}
-
-impl Progress {
-    pub fn of(plan: Plan) -> Self {
-        Self {
-            plan,
-            done: Vec::new(),
-            has_new_enrollment: false,
-            failed: false,
-            save_failure: None,
-            is_circling: false,
-            notices_changes: true,
-            metrics: None,
-        }
-    }
 }

@@ -171,7 +171,7 @@ impl Agent {
         } else if has_changed_the_host || progress.has_new_enrollment {
             return;
         }
-        if !progress.notices_changes {
+        if progress.is_blind {
             let cause = "the agent cannot watch files, so it takes up to 30 s to notice a change";
             let remedy = "raise fs.inotify.max_user_watches and max_user_instances in settings.kernel.sysctl";
             health.report(Code::NoInotify.at("the host", cause, remedy));

@@ -19,11 +19,8 @@ pub enum Call {
         region: String,
         keys: Keys,
     },
-    /// Whether SSM answers, and so does any one of these registries.
-    Reach {
-        region: String,
-        registries: Vec<String>,
-    },
+    /// Whether SSM answers in this region, and so does any one of these registries.
+    Reach(String, Vec<String>),
     WatchNode(Box<Watch>),
     PatchNode(Box<Patch>),
     FetchOffer(Box<Access>),
@@ -38,10 +35,8 @@ pub enum Call {
 pub enum Subject {
     /// With the request's fingerprint.
     Session(String),
-    Cluster {
-        name: String,
-        region: String,
-    },
+    /// With its name and region.
+    Cluster(String, String),
     Reach,
     /// With the Node's URL.
     Watch(String),
@@ -57,11 +52,10 @@ impl Call {
     pub fn subject(&self) -> Subject {
         match self {
             Self::CreateSession(request) => Subject::Session(request.fingerprint()),
-            Self::DescribeCluster { name, region, .. } => Subject::Cluster {
-                name: name.clone(),
-                region: region.clone(),
-            },
-            Self::Reach { .. } => Subject::Reach,
+            Self::DescribeCluster { name, region, .. } => {
+                Subject::Cluster(name.clone(), region.clone())
+            }
+            Self::Reach(..) => Subject::Reach,
             Self::WatchNode(watch) => Subject::Watch(watch.access.node_url()),
             Self::PatchNode(_) => Subject::Patch,
             Self::FetchOffer(_) => Subject::Offer,

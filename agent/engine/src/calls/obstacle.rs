@@ -4,9 +4,8 @@ use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
-    Silence {
-        seconds: u64,
-    },
+    /// For this many seconds.
+    Silence(u64),
     /// The status with which a proxy refused a tunnel.
     ProxyRefusal(u16),
     /// With the name of the CA that signed the server's certificate, if that is known.
@@ -33,7 +32,7 @@ impl Obstacle {
     pub fn is_about_a_certificate(&self) -> bool {
         !matches!(
             self,
-            Self::Silence { .. } | Self::ProxyRefusal(_) | Self::Other(_)
+            Self::Silence(_) | Self::ProxyRefusal(_) | Self::Other(_)
         )
     }
 }
@@ -41,7 +40,7 @@ impl Obstacle {
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Silence { seconds } => write!(f, "no answer in {seconds} s"),
+            Self::Silence(seconds) => write!(f, "no answer in {seconds} s"),
             Self::ProxyRefusal(407) => f.write_str("it answers 407: it wants a user name and password, or other ones, before it opens a tunnel"),
             Self::ProxyRefusal(status) => write!(f, "it answers {status}, and refuses a tunnel to this host"),
             Self::UnknownIssuer(issuer) => {

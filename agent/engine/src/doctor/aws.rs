@@ -1,8 +1,8 @@
 //! Whether AWS knows the node, and by the right name.
 
-use super::checks::{Checks, Judged, Outcome, Premise, answered, fail, pass, skip, warn};
+use super::checks::{Check, Checks, Judged, Premise, answered, fail, pass, skip, warn};
 use super::network::Ways;
-use super::{Evidence, START_THE_AGENT, Survey};
+use super::{Asked, Evidence, START_THE_AGENT, Survey};
 use hybrid_core::cluster;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::identity::claim::Claim;
@@ -14,45 +14,31 @@ const REGISTER_AGAIN: &str = "replace the machine, or disable control, \
     empty /local/host-containers/control/ssm, and enable it with a new activation";
 
 /// Gives the last of the checks, on which those of the cluster depend.
-pub fn check(
-    survey: &Survey,
-    evidence: &Evidence,
-    settings: &Premise,
-    ways: &Ways,
-    checks: &mut Checks,
-) -> Premise {
-    let by_ssm = survey.provider() == Provider::Ssm;
+pub fn check(settings: &Premise, ways: &Ways, checks: &mut Checks) -> Premise {
+    let by_ssm = checks.survey.provider() == Provider::Ssm;
     let credentials = if by_ssm {
         let registered = checks.run(
             "activation",
             &[settings, &ways.clock, &ways.provider],
-            || activation(survey),
+            activation,
         );
-        let same_machine = checks.run("ssm-fingerprint", &[&registered], || fingerprint(survey));
-        checks.run("credentials", &[&same_machine], || {
-            ssm_credentials(survey, evidence)
-        })
+        let same_machine = checks.run("ssm-fingerprint", &[&registered], fingerprint);
+        checks.run("credentials", &[&same_machine], ssm_credentials)
     } else {
-        let valid = checks.run("certificate", &[settings, &ways.clock], || {
-            certificate(survey)
-        });
-        let trusted = checks.run("certificate-chain", &[&valid, &ways.provider], || {
-            chain(evidence)
-        });
-        checks.run("credentials", &[&trusted], || {
+        let valid = checks.run("certificate", &[settings, &ways.clock], certificate);
+        let trusted = checks.run("certificate-chain", &[&valid, &ways.provider], chain);
+        checks.run("credentials", &[&trusted], |_, evidence| {
             answered(&evidence.session).map(|_| pass("Roles Anywhere grants a session"))
         })
     };
-    let named = checks.run("identity", &[&credentials], || identity(survey, evidence));
+    let named = checks.run("identity", &[&credentials], identity);
     if by_ssm {
-        checks.run("ssm-ping", &[&named], || ping(evidence));
+        checks.run("ssm-ping", &[&named], ping);
     }
-    checks.run("cluster-details", &[&named, &ways.eks], || {
-        cluster_details(survey, evidence)
-    })
+    checks.run("cluster-details", &[&named, &ways.eks], cluster_details)
 }
 
-fn activation(survey: &Survey) -> Judged {
+fn activation(survey: &Survey, _: &Evidence) -> Judged {
     let remedy = "check the activation's ID, code, region, expiry and limit: \
                   the control container's errors are on the console";
     Ok(match &survey.node_name {
@@ -61,7 +47,7 @@ fn activation(survey: &Survey) -> Judged {
     })
 }
 
-fn fingerprint(survey: &Survey) -> Judged {
+fn fingerprint(survey: &Survey, _: &Evidence) -> Judged {
     let Some(at) = ssm::fingerprint_changed_at(survey.host) else {
         return Ok(pass("the SSM agent has found no change of hardware"));
     };
@@ -94,24 +80,12 @@ fn ssm_credentials(survey: &Survey, evidence: &Evidence) -> Judged {
     };
     let controls = survey.controls_keys();
     // Any one service may be closed to the node.
-    let failures = [
-        evidence
-            .caller_arn
-            .as_ref()
-            .and_then(|result| result.as_ref().err()),
-        evidence
-            .ping
-            .as_ref()
-            .and_then(|result| result.as_ref().err()),
-        evidence
-            .described
-            .as_ref()
-            .and_then(|result| result.as_ref().err()),
-    ];
-    let expired = failures
-        .into_iter()
-        .flatten()
-        .any(|failure| failure.is(Code::CredentialsExpired))
+    fn says_expired<T>(asked: &Asked<T>) -> bool {
+        matches!(asked, Some(Err(failure)) if failure.is(Code::CredentialsExpired))
+    }
+    let expired = says_expired(&evidence.caller_arn)
+        || says_expired(&evidence.ping)
+        || says_expired(&evidence.described)
         || controls.is_some_and(|issued| issued.keys == *keys && issued.expires_at <= survey.now);
     let has_newer =
         controls.is_some_and(|issued| issued.keys != *keys && issued.expires_at > survey.now);
@@ -131,7 +105,7 @@ fn ssm_credentials(survey: &Survey, evidence: &Evidence) -> Judged {
     })
 }
 
-fn certificate(survey: &Survey) -> Judged {
+fn certificate(survey: &Survey, _: &Evidence) -> Judged {
     let certified = survey.claim.as_ref().and_then(Claim::certified);
     let certified = certified.ok_or_else(|| skip("there is no pair to look at"))?;
     if survey.spec.enrolls() && certified.pair.is_err() {
@@ -155,7 +129,7 @@ fn certificate(survey: &Survey) -> Judged {
     }
 }
 
-fn chain(evidence: &Evidence) -> Judged {
+fn chain(_: &Survey, evidence: &Evidence) -> Judged {
     match &evidence.session {
         Some(Err(refusal)) if refusal.is(Code::CertificateUntrusted) => Err(refusal.into()),
         Some(Ok(_)) => Ok(pass("it leads to the trust anchor")),
@@ -192,9 +166,9 @@ fn is_about_the_keys(failure: &Finding) -> bool {
         .any(|code| failure.is(code))
 }
 
-fn ping(evidence: &Evidence) -> Judged {
+fn ping(_: &Survey, evidence: &Evidence) -> Judged {
     // The node works without the permission to ask.
-    let status = answered(&evidence.ping).map_err(Outcome::at_most_a_warning)?;
+    let status = answered(&evidence.ping).map_err(Check::at_most_a_warning)?;
     Ok(match status.as_deref() {
         Some("Online") => pass("SSM sees the instance online"),
         Some(other) => warn(

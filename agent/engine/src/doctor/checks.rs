@@ -1,10 +1,13 @@
 //! The list of checks, in which one whose premise failed is skipped.
 
+use super::{Evidence, Survey};
+use derive_more::Display;
 use hybrid_core::finding::{Finding, Severity};
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "kebab-case")]
 pub enum Verdict {
     Pass,
     Warn,
@@ -21,40 +24,35 @@ pub struct Check {
     pub remedy: String,
 }
 
-pub struct Outcome {
-    pub result: Verdict,
-    detail: String,
-    remedy: String,
-}
+/// Either side is the check, which has no name yet. `Err` lets a judge end early with `?`.
+pub type Judged = Result<Check, Check>;
 
-/// Either side is the check's outcome. `Err` lets a judge end early with `?`.
-pub type Judged = Result<Outcome, Outcome>;
-
-fn outcome(result: Verdict, detail: impl Into<String>, remedy: impl Into<String>) -> Outcome {
-    Outcome {
+fn outcome(result: Verdict, detail: impl Into<String>, remedy: impl Into<String>) -> Check {
+    Check {
+        name: String::new(),
         result,
         detail: detail.into(),
         remedy: remedy.into(),
     }
 }
 
-pub fn pass(detail: impl Into<String>) -> Outcome {
+pub fn pass(detail: impl Into<String>) -> Check {
     outcome(Verdict::Pass, detail, "")
 }
 
-pub fn skip(detail: impl Into<String>) -> Outcome {
+pub fn skip(detail: impl Into<String>) -> Check {
     outcome(Verdict::Skip, detail, "")
 }
 
-pub fn warn(detail: impl Into<String>, remedy: impl Into<String>) -> Outcome {
+pub fn warn(detail: impl Into<String>, remedy: impl Into<String>) -> Check {
     outcome(Verdict::Warn, detail, remedy)
 }
 
-pub fn fail(detail: impl Into<String>, remedy: impl Into<String>) -> Outcome {
+pub fn fail(detail: impl Into<String>, remedy: impl Into<String>) -> Check {
     outcome(Verdict::Fail, detail, remedy)
 }
 
-impl Outcome {
+impl Check {
     pub fn failed(self) -> Self {
         Self {
             result: Verdict::Fail,
@@ -70,7 +68,7 @@ impl Outcome {
     }
 }
 
-impl From<&Finding> for Outcome {
+impl From<&Finding> for Check {
     fn from(finding: &Finding) -> Self {
         let detail = format!("{}: {}", finding.code, finding.problem());
         match finding.severity() {
@@ -80,11 +78,11 @@ impl From<&Finding> for Outcome {
     }
 }
 
-pub fn answered<T>(asked: &Option<Result<T, Finding>>) -> Result<&T, Outcome> {
+pub fn answered<T>(asked: &Option<Result<T, Finding>>) -> Result<&T, Check> {
     let answer = asked
         .as_ref()
         .ok_or_else(|| skip("there is nothing to ask with"))?;
-    answer.as_ref().map_err(Outcome::from)
+    answer.as_ref().map_err(Check::from)
 }
 
 /// A check that has run, for later ones to depend on.
@@ -94,35 +92,27 @@ pub struct Premise {
     failed: Option<String>,
 }
 
-#[derive(Default)]
-pub struct Checks {
+pub struct Checks<'a> {
+    pub survey: &'a Survey<'a>,
+    pub evidence: &'a Evidence,
     pub done: Vec<Check>,
 }
 
-impl Checks {
+impl Checks<'_> {
     pub fn run(
         &mut self,
         name: &str,
         premises: &[&Premise],
-        judge: impl FnOnce() -> Judged,
+        judge: impl FnOnce(&Survey, &Evidence) -> Judged,
     ) -> Premise {
         let cause = premises.iter().find_map(|premise| premise.failed.clone());
-        let Outcome {
-            result,
-            detail,
-            remedy,
-        } = match &cause {
+        let mut check = match &cause {
             Some(cause) => skip(format!("the check `{cause}` failed")),
-            None => judge().unwrap_or_else(|early| early),
+            None => judge(self.survey, self.evidence).unwrap_or_else(|early| early),
         };
-        self.done.push(Check {
-            name: name.into(),
-            result,
-            detail,
-            remedy,
-        });
-        Premise {
-            failed: cause.or((result == Verdict::Fail).then(|| name.into())),
-        }
+        let failed = cause.or((check.result == Verdict::Fail).then(|| name.into()));
+        check.name = name.into();
+        self.done.push(check);
+        Premise { failed }
     }
 }

@@ -1,49 +1,38 @@
 //! Whether the cluster accepts the node, and has its Node as it should be.
 
-use super::checks::{Checks, Judged, Outcome, Premise, answered, fail, pass, skip, warn};
+use super::checks::{Check, Checks, Judged, Premise, answered, fail, pass, skip, warn};
 use super::{Asked, Evidence, START_THE_AGENT, Survey, traffic};
 use hybrid_core::bottlerocket::kubelet;
 use hybrid_core::bottlerocket::settings::{self, comparable, items};
 use hybrid_core::http::Reply;
 use hybrid_core::identity;
+use hybrid_core::protocol::outline::spelt_taint;
 use hybrid_core::protocol::status::State;
 use serde_json::Value;
 
 const MOST_MINOR_VERSIONS_BEHIND: u32 = 3;
 const KUBELET_LOG: &str = "read `journalctl -u kubelet` from the admin container";
 
-pub fn check(
-    survey: &Survey,
-    evidence: &Evidence,
-    settings: &Premise,
-    way: &Premise,
-    known_to_aws: &Premise,
-    checks: &mut Checks,
-) {
-    let name = survey.name();
-    let finished = checks.run("agent", &[known_to_aws], || agent(evidence));
-    let accepted = checks.run("cluster-authentication", &[&finished, way], || {
-        authentication(evidence, name)
-    });
-    let exists = checks.run("node", &[&accepted], || node(evidence, name));
-    checks.run("node-ready", &[&exists], || readiness(evidence));
-    checks.run("provider-id", &[&exists], || provider_id(survey, evidence));
-    checks.run("labels", &[&exists], || labels(survey, evidence));
-    checks.run("taints", &[&exists], || taints(survey, evidence));
-    let address = checks.run("node-ip", &[settings], || {
-        traffic::node_ip(survey, evidence)
-    });
-    checks.run("mtu", &[&address], || traffic::mtu(survey));
-    checks.run("vpc-routes", &[&accepted], || traffic::vpc_routes(evidence));
-    checks.run("serving-certificate", &[&exists, &address], || {
-        traffic::serving_certificate(survey)
-    });
-    checks.run("version-skew", &[&accepted], || {
-        version_skew(survey, evidence)
-    });
+pub fn check(settings: &Premise, way: &Premise, known_to_aws: &Premise, checks: &mut Checks) {
+    let finished = checks.run("agent", &[known_to_aws], agent);
+    let accepted = checks.run("cluster-authentication", &[&finished, way], authentication);
+    let exists = checks.run("node", &[&accepted], node);
+    checks.run("node-ready", &[&exists], readiness);
+    checks.run("provider-id", &[&exists], provider_id);
+    checks.run("labels", &[&exists], labels);
+    checks.run("taints", &[&exists], taints);
+    let address = checks.run("node-ip", &[settings], traffic::node_ip);
+    checks.run("mtu", &[&address], traffic::mtu);
+    checks.run("vpc-routes", &[&accepted], traffic::vpc_routes);
+    checks.run(
+        "serving-certificate",
+        &[&exists, &address],
+        traffic::serving_certificate,
+    );
+    checks.run("version-skew", &[&accepted], version_skew);
 }
 
-fn body(asked: &Asked<Reply>) -> Result<Value, Outcome> {
+fn body(asked: &Asked<Reply>) -> Result<Value, Check> {
     match answered(asked)? {
         reply if reply.status < 300 => Ok(reply.json()),
         reply => Err(warn(
@@ -53,7 +42,7 @@ fn body(asked: &Asked<Reply>) -> Result<Value, Outcome> {
     }
 }
 
-fn agent(evidence: &Evidence) -> Judged {
+fn agent(_: &Survey, evidence: &Evidence) -> Judged {
     let stopped = || warn("it is not running, so nothing is renewed", START_THE_AGENT);
     let status = evidence.agent.as_ref().ok_or_else(stopped)?;
     Ok(match status.state {
@@ -62,14 +51,14 @@ fn agent(evidence: &Evidence) -> Judged {
     })
 }
 
-fn authentication(evidence: &Evidence, name: &str) -> Judged {
+fn authentication(survey: &Survey, evidence: &Evidence) -> Judged {
     let remedy = "create an access entry of type HYBRID_LINUX for the node's role, \
                   and check settings.kubernetes.cluster-name";
     if answered(&evidence.self_review)?.status == 401 {
         return Err(fail("the cluster does not accept the node's role", remedy));
     }
     let user = &body(&evidence.self_review)?["status"]["userInfo"];
-    let (found, expected) = (&user["username"], format!("system:node:{name}"));
+    let (found, expected) = (&user["username"], format!("system:node:{}", survey.name()));
     if *found == *expected && items(&user["groups"]).any(|group| group == "system:nodes") {
         return Ok(pass(expected));
     }
@@ -78,7 +67,8 @@ fn authentication(evidence: &Evidence, name: &str) -> Judged {
     Err(fail(detail, remedy))
 }
 
-fn node(evidence: &Evidence, name: &str) -> Judged {
+fn node(survey: &Survey, evidence: &Evidence) -> Judged {
+    let name = survey.name();
     if answered(&evidence.node)?.status == 404 {
         let remedy =
             format!("reboot, since kubelet registers only when it starts; then {KUBELET_LOG}");
@@ -87,7 +77,7 @@ fn node(evidence: &Evidence, name: &str) -> Judged {
     body(&evidence.node).map(|_| pass(format!("Node {name} exists")))
 }
 
-fn readiness(evidence: &Evidence) -> Judged {
+fn readiness(_: &Survey, evidence: &Evidence) -> Judged {
     let node = body(&evidence.node)?;
     let ready = items(&node["status"]["conditions"]).find(|condition| condition["type"] == "Ready");
     Ok(match ready.unwrap_or(&Value::Null) {
@@ -159,11 +149,7 @@ fn labels(survey: &Survey, evidence: &Evidence) -> Judged {
 /// Kubelet sets taints only when it registers, so one that came later is not on the Node.
 fn taints(survey: &Survey, evidence: &Evidence) -> Judged {
     let node = body(&evidence.node)?;
-    let found = Vec::from_iter(items(&node["spec"]["taints"]).map(|taint| {
-        let [key, value, effect] =
-            ["key", "value", "effect"].map(|field| taint[field].as_str().unwrap_or_default());
-        format!("{key}={value}:{effect}")
-    }));
+    let found = Vec::from_iter(items(&node["spec"]["taints"]).map(spelt_taint));
     let wanted = survey
         .known
         .table(settings::TAINTS)

@@ -48,18 +48,15 @@ pub struct Evidence {
 }
 
 pub fn diagnose(survey: &Survey, evidence: &Evidence) -> Vec<Check> {
-    let mut checks = checks::Checks::default();
-    let settings = survey.check(&mut checks);
-    let ways = network::check(survey, evidence, &settings, &mut checks);
-    renewal::check(survey, evidence, &mut checks);
-    let known_to_aws = aws::check(survey, evidence, &settings, &ways, &mut checks);
-    cluster::check(
+    let mut checks = checks::Checks {
         survey,
         evidence,
-        &settings,
-        &ways.cluster,
-        &known_to_aws,
-        &mut checks,
-    );
+        done: Vec::new(),
+    };
+    let settings = survey.check(&mut checks);
+    let ways = network::check(&settings, &mut checks);
+    renewal::check(&mut checks);
+    let known_to_aws = aws::check(&settings, &ways, &mut checks);
+    cluster::check(&settings, &ways.cluster, &known_to_aws, &mut checks);
     checks.done
 }

@@ -1,6 +1,6 @@
 //! The clock, and the way to each endpoint.
 
-use super::checks::{Checks, Judged, Outcome, Premise, Verdict, fail, pass, skip, warn};
+use super::checks::{Check, Checks, Judged, Premise, Verdict, fail, pass, skip, warn};
 use super::{Destination, Evidence, Survey};
 use crate::calls::obstacle::Obstacle;
 use hybrid_core::aws::Service;
@@ -43,13 +43,8 @@ struct Way<'a> {
     probe: &'a Probe,
 }
 
-pub fn check(
-    survey: &Survey,
-    evidence: &Evidence,
-
-    settings: &Premise,
-    checks: &mut Checks,
-) -> Ways {
+pub fn check(settings: &Premise, checks: &mut Checks) -> Ways {
+    let (survey, evidence) = (checks.survey, checks.evidence);
     let probed = survey.targets.iter().zip(&evidence.probes);
     let all = Vec::from_iter(probed.map(|(target, probe)| Way { target, probe }));
     let worst_at = |stage| {
@@ -58,17 +53,17 @@ pub fn check(
         stops.min_by_key(|outcome| outcome.result != Verdict::Fail)
     };
     let mut ways = Ways {
-        clock: checks.run("clock", &[settings], || clock(&evidence.probes)),
+        clock: checks.run("clock", &[settings], clock),
         ..Ways::default()
     };
-    let proxy = checks.run("proxy", &[settings], || {
+    let proxy = checks.run("proxy", &[settings], |_, _| {
         let fine = match all.iter().find_map(|way| way.probe.proxy.as_ref()) {
             Some(proxy) => format!("{proxy} passes requests on"),
             None => "none is used".into(),
         };
         Ok(worst_at(Hop::Proxy).unwrap_or(pass(fine)))
     });
-    let dns = checks.run("dns", &[&proxy], || {
+    let dns = checks.run("dns", &[&proxy], |_, _| {
         Ok(worst_at(Hop::Dns).unwrap_or(pass("every name that the node needs resolves")))
     });
     for way in &all {
@@ -79,11 +74,11 @@ pub fn check(
             };
             Ok(way.stopped_at(stage, survey).unwrap_or(otherwise))
         };
-        let name = |layer| format!("{layer}-{}", way.target.name());
-        let tcp = checks.run(&name("tcp"), &[&dns], || {
+        let name = |layer| format!("{layer}-{}", way.target);
+        let tcp = checks.run(&name("tcp"), &[&dns], |_, _| {
             judge(Hop::Tcp, "takes connections")
         });
-        let tls = checks.run(&name("tls"), &[&tcp], || judge(Hop::Tls, "is trusted"));
+        let tls = checks.run(&name("tls"), &[&tcp], |_, _| judge(Hop::Tls, "is trusted"));
         match way.target {
             Destination::Aws(Service::Ssm | Service::RolesAnywhere, _) => ways.provider = tls,
             Destination::Aws(Service::Eks, _) => ways.eks = tls,
@@ -94,8 +89,9 @@ pub fn check(
     ways
 }
 
-fn clock(probes: &[Probe]) -> Judged {
-    let skew = probes.iter().find_map(|probe| probe.result.clone().ok()?);
+fn clock(_: &Survey, evidence: &Evidence) -> Judged {
+    let mut probes = evidence.probes.iter();
+    let skew = probes.find_map(|probe| probe.result.clone().ok()?);
     let skew = skew.ok_or_else(|| skip("no server told its time"))?;
     let side = if skew.is_negative() {
         "behind"
@@ -113,7 +109,7 @@ fn clock(probes: &[Probe]) -> Judged {
 
 impl Way<'_> {
     /// `None` unless the way ended at this stage.
-    fn stopped_at(&self, stage: Hop, survey: &Survey) -> Option<Outcome> {
+    fn stopped_at(&self, stage: Hop, survey: &Survey) -> Option<Check> {
         let (_, why) = self
             .probe
             .result

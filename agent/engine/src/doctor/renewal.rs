@@ -1,12 +1,13 @@
 //! Whether a node that enrolls can get its next certificate. No token is spent, and nothing is signed.
 
-use super::checks::{Checks, Outcome, fail, pass, warn};
-use super::{Evidence, START_THE_AGENT, Survey};
+use super::START_THE_AGENT;
+use super::checks::{Check, Checks, fail, pass, warn};
 use crate::enrollment::Enroller;
 use hybrid_core::finding::Code;
 use hybrid_core::protocol::status::Status;
 
-pub fn check(survey: &Survey, evidence: &Evidence, checks: &mut Checks) {
+pub fn check(checks: &mut Checks) {
+    let (survey, evidence) = (checks.survey, checks.evidence);
     let (Some(enroller), Some(answer)) = (Enroller::of(&survey.spec), &evidence.vault) else {
         return;
     };
@@ -14,14 +15,14 @@ pub fn check(survey: &Survey, evidence: &Evidence, checks: &mut Checks) {
     let current = held.current(&enroller.name, now);
     // A node does without its CA until the last quarter of its certificate's life.
     let is_urgent = current.is_none_or(|current| current.is_in_last_quarter(now));
-    let weighed = |outcome: Outcome| {
+    let weighed = |outcome: Check| {
         if is_urgent {
             outcome.failed()
         } else {
             outcome.at_most_a_warning()
         }
     };
-    let ca = checks.run("ca", &[], || {
+    let ca = checks.run("ca", &[], |_, _| {
         let health = answer
             .clone()
             .and_then(|reply| vault.read_health(&reply, now));
@@ -31,7 +32,7 @@ pub fn check(survey: &Survey, evidence: &Evidence, checks: &mut Checks) {
             vault.url
         )))
     });
-    checks.run("renewal", &[&ca], || {
+    checks.run("renewal", &[&ca], |_, _| {
         if let Some(problem) = enroller.token_problem(held, now) {
             return Err((&problem).into());
         }
@@ -58,7 +59,7 @@ pub fn check(survey: &Survey, evidence: &Evidence, checks: &mut Checks) {
 }
 
 /// What the running agent has recorded of a renewal that fails.
-fn failure(agent: &Status) -> Option<Outcome> {
+fn failure(agent: &Status) -> Option<Check> {
     let mut lines = agent
         .reason
         .lines()

@@ -1,6 +1,6 @@
 //! What the host alone tells, and so what the network should be asked.
 
-use super::checks::{Checks, Outcome, Premise, Verdict, pass};
+use super::checks::{Check, Checks, Premise, Verdict, pass};
 use crate::store::Store;
 use hybrid_core::aws::Service;
 use hybrid_core::aws::profile::{Issued, Keys};
@@ -17,19 +17,12 @@ use hybrid_core::spec::{Provider, Spec, activation};
 use hybrid_core::{cluster, identity};
 use jiff::Timestamp;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub enum Destination {
+    #[display("{_0}")]
     Aws(Service, String),
+    #[display("cluster")]
     Cluster,
-}
-
-impl Destination {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Destination::Aws(service, _) => service.name(),
-            Destination::Cluster => "cluster",
-        }
-    }
 }
 
 pub struct Survey<'a> {
@@ -182,49 +175,46 @@ impl<'a> Survey<'a> {
 
     /// Gives the last of the checks, on which all others depend.
     pub(super) fn check(&self, checks: &mut Checks) -> Premise {
-        let worst = |outcomes: Vec<Outcome>, fine: &str| {
+        let worst = |outcomes: Vec<Check>, fine: &str| {
             let first = outcomes
                 .into_iter()
                 .min_by_key(|outcome| outcome.result != Verdict::Fail);
             Ok(first.unwrap_or(pass(fine)))
         };
         let findings = &self.findings;
-        let user_data = checks.run("user-data", &[], || {
+        let user_data = checks.run("user-data", &[], |_, _| {
             let warnings = findings
                 .warnings
                 .iter()
-                .map(|warning| Outcome::from(warning).at_most_a_warning());
+                .map(|warning| Check::from(warning).at_most_a_warning());
             worst(
                 findings
                     .errors
                     .iter()
-                    .map(Outcome::from)
+                    .map(Check::from)
                     .chain(warnings)
                     .collect(),
                 "it is valid",
             )
         });
-        let os_version = checks.run("os-version", &[], || {
+        let os_version = checks.run("os-version", &[], |_, _| {
             let os = self.os.as_ref()?;
             let fine = format!("Bottlerocket {} ({})", os.version_id, os.variant_id);
             worst(
-                advice::unsupported_os(os)
-                    .iter()
-                    .map(Outcome::from)
-                    .collect(),
+                advice::unsupported_os(os).iter().map(Check::from).collect(),
                 &fine,
             )
         });
-        checks.run("settings", &[&user_data, &os_version], || {
+        checks.run("settings", &[&user_data, &os_version], |_, _| {
             let build = self.os.clone().map(Build::of).unwrap_or_default();
             let advice = advice::on_machine(&self.spec, &self.known, build);
             // Whatever its code, nothing further could be looked at.
             let problem = self
                 .problem
                 .iter()
-                .map(|problem| Outcome::from(problem).failed());
+                .map(|problem| Check::from(problem).failed());
             worst(
-                problem.chain(advice.iter().map(Outcome::from)).collect(),
+                problem.chain(advice.iter().map(Check::from)).collect(),
                 "they suit a hybrid node",
             )
         })

@@ -37,7 +37,7 @@ pub fn node_ip(survey: &Survey, evidence: &Evidence) -> Judged {
     })
 }
 
-pub fn mtu(survey: &Survey) -> Judged {
+pub fn mtu(survey: &Survey, _: &Evidence) -> Judged {
     let interface = &interface(survey).unwrap_or_default();
     let path = HostPath::known("/sys/class/net")
         .join(interface)
@@ -54,7 +54,7 @@ pub fn mtu(survey: &Survey) -> Judged {
     })
 }
 
-pub fn vpc_routes(evidence: &Evidence) -> Judged {
+pub fn vpc_routes(_: &Survey, evidence: &Evidence) -> Judged {
     let addresses = &evidence.server_addresses;
     Ok(match addresses.iter().find(|(_, connected)| !connected) {
         Some((address, _)) => warn(
@@ -69,7 +69,7 @@ pub fn vpc_routes(evidence: &Evidence) -> Judged {
     })
 }
 
-pub fn serving_certificate(survey: &Survey) -> Judged {
+pub fn serving_certificate(survey: &Survey, _: &Evidence) -> Judged {
     let known = &survey.known;
     if !known.is_true(SERVER_TLS_BOOTSTRAP) || known.has("kubernetes.server-certificate") {
         return Err(skip("kubelet does not get one from the cluster"));

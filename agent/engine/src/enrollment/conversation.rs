@@ -185,15 +185,7 @@ impl Enroller {
         now: Timestamp,
     ) -> Result<Option<Question>, CallError> {
         let vault = &self.asked.vault;
-        let obtained = |reply: &Reply, key| {
-            let pair = vault.read_certificate(reply, key, now)?;
-            let obtained_at = Timestamp::from_second(now.as_second()).unwrap_or(now);
-            Ok::<_, CallError>(IssuedPair {
-                pair,
-                obtained_at,
-                source: vault.fingerprint(),
-            })
-        };
+        let obtained = |reply: &Reply, key| IssuedPair::read(reply, key, vault, now);
         let token = match &step {
             Question::Health => {
                 vault.read_health(&reply?, now)?;

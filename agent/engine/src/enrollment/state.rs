@@ -1,9 +1,11 @@
 //! `enrollment.json`: a node's keys and certificates, and what became of its tokens. Add fields
 //! with defaults, and change nothing else.
 
-use hybrid_core::finding::{Code, Finding, Findings};
-use hybrid_core::pki::Pair;
+use hybrid_core::finding::{Code, Finding};
+use hybrid_core::http::{CallError, Reply};
+use hybrid_core::pki::{NewKey, Pair};
 use hybrid_core::secret::{Secret, fingerprint};
+use hybrid_core::vault::Vault;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -69,10 +71,23 @@ fn to_pem<S: Serializer>(pair: &Pair, serializer: S) -> Result<S::Ok, S::Error> 
 fn from_pem<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Pair, D::Error> {
     let text = String::deserialize(deserializer)?;
     let file = (text.as_bytes(), "");
-    Pair::read(file, file, &mut Findings::default()).ok_or_else(|| de::Error::custom("no pair"))
+    Pair::parse(file, file).map_err(|_| de::Error::custom("no pair"))
 }
 
 impl IssuedPair {
+    pub fn read(
+        reply: &Reply,
+        key: &NewKey,
+        vault: &Vault,
+        now: Timestamp,
+    ) -> Result<Self, CallError> {
+        Ok(Self {
+            pair: vault.read_certificate(reply, key, now)?,
+            obtained_at: Timestamp::from_second(now.as_second()).unwrap_or(now),
+            source: vault.fingerprint(),
+        })
+    }
+
     /// A CA backdates its certificates, which would be much of a short life.
     fn start(&self) -> Timestamp {
         self.obtained_at.max(self.pair.leaf.not_before)

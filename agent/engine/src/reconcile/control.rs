@@ -92,11 +92,5 @@ fn end_back_off(pass: &mut Pass, expired: bool, region: &str) {
         .max(pass.memory.reachable.due(URGENT.first, URGENT))
         .max(pass.memory.control_restart.due);
     let registries = registry::usable_urls(image, pass.settings);
-    pass.call(
-        due,
-        Call::Reach {
-            region: region.into(),
-            registries,
-        },
-    );
+    pass.call(due, Call::Reach(region.into(), registries));
 }

@@ -16,8 +16,7 @@ use hybrid_core::identity::helper::CREDENTIAL_PROCESS;
 use hybrid_core::identity::roles_anywhere::KeySource;
 use hybrid_core::names::is_instance_id;
 use hybrid_core::protocol::status::State;
-use hybrid_core::spec::FileSpec;
-use hybrid_core::spec::Provider;
+use hybrid_core::spec::{FileSpec, Provider};
 use std::time::Duration;
 
 /// How long a start waits for AWS's verdict on the pair before it says `configured` without one.

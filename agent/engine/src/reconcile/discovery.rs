@@ -102,7 +102,7 @@ pub fn reconcile(pass: &mut Pass, claim: &Claim, keys: Option<&Issued>) -> Clust
 
 /// The settings that the agent takes from the lookup, or why the identity must wait for it.
 pub fn find(pass: &mut Pass, keys: Option<&Issued>) -> Result<Settings, Finding> {
-    let subject = name_and_region(pass).map(|[name, region]| Subject::Cluster { name, region });
+    let subject = name_and_region(pass).map(|[name, region]| Subject::Cluster(name, region));
     if subject != pass.memory.cluster_subject {
         (pass.memory.cluster_subject, pass.memory.cluster) = (subject, Remote::default());
     }

@@ -28,6 +28,20 @@ pub enum Access {
     Foreign,
 }
 
+impl Access {
+    fn has_credentials(self) -> bool {
+        matches!(self, Self::Ours | Self::Foreign)
+    }
+
+    /// A node that has joined keeps getting credentials while its settings change.
+    fn unless_joined(self, phase: Identity) -> Identity {
+        match self.has_credentials() {
+            true => Identity::InPlace(Confirmed { is_applied: false }),
+            false => phase,
+        }
+    }
+}
+
 /// Derived anew in each pass and never stored, which is what makes a kill harmless.
 pub enum Identity {
     /// The name or the cluster is not known, or something keeps undoing the identity.
@@ -87,66 +101,62 @@ pub fn reconcile(
     withhold_what_stops_kubelet(pass, &mut changes);
     let withheld = pass.withhold_over_budget(&mut changes);
 
-    let has_credentials = matches!(access, Access::Ours | Access::Foreign);
-    let unless_joined = |phase| {
-        if has_credentials {
-            Identity::InPlace(Confirmed { is_applied: false })
-        } else {
-            phase
-        }
-    };
+    let may_register = !access.has_credentials();
     if (is_new && withheld.has(NODE_NAME))
-        || (!has_credentials && withheld.keys().any(is_fixed_at_registration))
+        || (may_register && withheld.keys().any(is_fixed_at_registration))
+        || (!is_known && is_new && changes.has(NODE_NAME))
     {
         return Ok(Identity::Blocked);
     }
-    if !is_known {
+    Ok(if !is_known {
         // A change of cluster waits for the lookup, and the old cluster's node works meanwhile.
-        return Ok(if is_new && changes.has(NODE_NAME) {
-            Identity::Blocked
-        } else {
-            unless_joined(Identity::Blocked)
-        });
-    }
-    if changes.is_empty() {
-        pass.memory.unconfirmed_commit = None;
+        access.unless_joined(Identity::Blocked)
+    } else if changes.is_empty() {
+        let identity = (!choice.is_previous && !renames(&withheld)).then_some(identity);
         pass.store.record.was_in_place |= !choice.is_previous;
-        applies::confirm_hostname(pass);
-        return Ok(match applies::confirm_kubelet(pass, has_credentials) {
-            Kubelet::Current => {
-                if !choice.is_previous && !renames(&withheld) {
-                    pass.store.record.confirmed_identity = Some(identity);
-                }
-                Identity::InPlace(Confirmed { is_applied: true })
-            }
-            Kubelet::Behind => unless_joined(Identity::AwaitingKubelet),
-        });
+        confirm(pass, identity, access)
+    } else if is_new && renames(&changes) {
+        rename(pass, choice, access, changes, &wanted)
+    } else {
+        commit(pass, changes, &wanted);
+        access.unless_joined(Identity::Committing)
+    })
+}
+
+/// The settings are in place. `identity` is recorded once kubelet has them.
+fn confirm(pass: &mut Pass, identity: Option<[String; 2]>, access: Access) -> Identity {
+    pass.memory.unconfirmed_commit = None;
+    applies::confirm_hostname(pass);
+    if let Kubelet::Behind = applies::confirm_kubelet(pass, access.has_credentials()) {
+        return access.unless_joined(Identity::AwaitingKubelet);
     }
-    let is_rename = is_new && renames(&changes);
+    if identity.is_some() {
+        pass.store.record.confirmed_identity = identity;
+    }
+    Identity::InPlace(Confirmed { is_applied: true })
+}
+
+fn rename(
+    pass: &mut Pass,
+    choice: &Choice,
+    access: Access,
+    changes: Settings,
+    wanted: &Settings,
+) -> Identity {
     // The pair that is being copied onto the host in its place belongs to the old identity.
-    if is_rename
-        && choice
-            .claim
-            .certified()
-            .is_some_and(|certified| pair::is_withheld(pass, certified))
-    {
-        return Ok(Identity::Blocked);
+    let certified = choice.claim.certified();
+    if certified.is_some_and(|certified| pair::is_withheld(pass, certified)) {
+        return Identity::Blocked;
     }
-    if is_new && changes.has(NODE_NAME) {
+    if changes.has(NODE_NAME) {
         note_left_behind(pass, access);
     }
-    if is_rename {
-        pass.store.record.confirmed_identity = None;
+    pass.store.record.confirmed_identity = None;
+    if matches!(access, Access::Ours | Access::BeingRemoved) {
+        return Identity::Revoking;
     }
-    if is_rename && matches!(access, Access::Ours | Access::BeingRemoved) {
-        return Ok(Identity::Revoking);
-    }
-    commit(pass, changes, &wanted);
-    Ok(if is_rename {
-        Identity::Committing
-    } else {
-        unless_joined(Identity::Committing)
-    })
+    commit(pass, changes, wanted);
+    Identity::Committing
 }
 
 /// Whatever else was found, a node whose identity is not in place is not `configured`.

@@ -14,8 +14,9 @@ use hybrid_core::finding::Code;
 use hybrid_core::identity::roles_anywhere::Setup;
 use hybrid_core::names;
 use hybrid_core::spec::Spec;
+use hybrid_core::text::first_few;
 use jiff::{SignedDuration, Timestamp};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 const WEEK: SignedDuration = SignedDuration::from_hours(7 * 24);
 const MOST_NAMED: usize = 20;
@@ -129,10 +130,10 @@ fn name_what_stays(pass: &mut Pass) {
     record
         .dropped_settings
         .retain(|key, at| is_recent(at) && !is_kept_up(key) && live.get(key).is_some());
-    let files = listing(&record.dropped_files, |path| {
-        HostPath::known(path).to_string()
-    });
-    let settings = listing(&record.dropped_settings, |key| format!("settings.{key}"));
+    let files = record.dropped_files.keys();
+    let files = first_few(files.map(|path| HostPath::known(path)), MOST_NAMED);
+    let keys = record.dropped_settings.keys();
+    let settings = first_few(keys.map(|key| format!("settings.{key}")), MOST_NAMED);
     if let Some(files) = files {
         let cause = "user-data no longer has this, and the agent deletes no file of yours";
         let remedy = "delete it from the admin container, or give it empty content in write_files";
@@ -143,17 +144,6 @@ fn name_what_stays(pass: &mut Pass) {
         let remedy = "put it back with the value that you want, or replace the machine";
         pass.report(Code::LeftInPlace.at(settings, cause, remedy));
     }
-}
-
-fn listing(
-    names: &BTreeMap<String, Timestamp>,
-    show: impl Fn(&String) -> String,
-) -> Option<String> {
-    let mut shown = Vec::from_iter(names.keys().take(MOST_NAMED).map(show));
-    if names.len() > MOST_NAMED {
-        shown.push(format!("and {} more", names.len() - MOST_NAMED));
-    }
-    (!shown.is_empty()).then(|| shown.join(", "))
 }
 
 fn name_node_left_behind(pass: &mut Pass) {

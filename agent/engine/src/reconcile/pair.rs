@@ -3,16 +3,14 @@
 use super::pass::Pass;
 use super::{files, session};
 use crate::action::Action;
-use hybrid_core::aws::profile;
 use hybrid_core::bottlerocket::host::{FileData, Seen};
 use hybrid_core::bottlerocket::path::AWS_CREDENTIALS;
-use hybrid_core::bottlerocket::settings::{CONFIG, NODE_NAME, PROVIDER_ID, Settings};
+use hybrid_core::bottlerocket::settings::{NODE_NAME, PROVIDER_ID};
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::identity::certified::Certified;
-use hybrid_core::identity::helper::{self, CREDENTIAL_PROCESS, Helper};
+use hybrid_core::identity::helper::{self, Helper};
 use hybrid_core::identity::roles_anywhere::KeySource;
 use hybrid_core::protocol::status::State;
-use hybrid_core::text::to_base64;
 
 /// Reports what can be told of the pair without asking AWS.
 pub fn inspect(pass: &mut Pass, certified: &Certified, name: &str) {
@@ -45,7 +43,7 @@ pub fn inspect(pass: &mut Pass, certified: &Certified, name: &str) {
 /// A key is no credential until the helper is pointed at it.
 pub fn helper_has_key(pass: &Pass, certified: &Certified) -> bool {
     let key = &certified.setup.paths.key;
-    let configured = Helper::configured(pass.settings).ok().flatten();
+    let configured = Helper::in_use(pass.settings);
     let named = configured.and_then(|helper| helper.path(helper::PRIVATE_KEY).ok());
     named.as_ref() == Some(key) && !pass.host.watched_file(key).bytes().is_empty()
 }
@@ -91,7 +89,7 @@ pub fn is_withheld(pass: &Pass, certified: &Certified) -> bool {
 
 /// Looks where the helper does now, and where user-data would have it look.
 fn has_part_of_a_pair(pass: &Pass, certified: &Certified) -> bool {
-    let configured = Helper::configured(pass.settings).ok().flatten();
+    let configured = Helper::in_use(pass.settings);
     let in_use = configured.and_then(|helper| helper.pair_paths().ok());
     in_use
         .iter()
@@ -118,9 +116,7 @@ pub fn install(pass: &mut Pass, certified: &Certified) -> Installation {
         return Installation::UnderWay;
     }
     match &certified.command {
-        Ok(command)
-            if Helper::configured(pass.settings).ok().flatten().as_ref() == Some(command) =>
-        {
+        Ok(command) if Helper::in_use(pass.settings).as_ref() == Some(command) => {
             pass.store.record.removed_helper = None;
             pass.store.record.replaced_identity.clear();
             return Installation::Complete;
@@ -144,24 +140,15 @@ pub fn linked() -> Finding {
 /// Takes the helper out of `aws.config`, and keeps its command and its node's identity for a
 /// return to Roles Anywhere.
 pub fn remove_helper(pass: &mut Pass) {
-    let config = pass.settings.decoded(CONFIG);
-    if let Some(command) = profile::get(config.expose(), CREDENTIAL_PROCESS) {
-        pass.store.record.removed_helper = Some(command.into());
-        let derived = pass.store.state.derived_provider_id.as_deref();
-        let chosen = |key: &str| {
-            Some((
-                key.into(),
-                pass.settings
-                    .text(key)
-                    .filter(|text| Some(*text) != derived)?
-                    .into(),
-            ))
-        };
-        pass.store.record.replaced_identity = [NODE_NAME, PROVIDER_ID]
-            .into_iter()
-            .filter_map(chosen)
-            .collect();
-        let config = profile::set(config.expose(), CREDENTIAL_PROCESS, None);
-        pass.act(Action::Commit(Settings::of(CONFIG, to_base64(config))));
-    }
+    let Some(command) = helper::command_in(pass.settings) else {
+        return;
+    };
+    let derived = pass.store.state.derived_provider_id.as_deref();
+    let chosen = [NODE_NAME, PROVIDER_ID].into_iter().filter_map(|key| {
+        let text = pass.settings.text(key)?;
+        (Some(text) != derived).then(|| (key.into(), text.into()))
+    });
+    pass.store.record.replaced_identity = chosen.collect();
+    pass.store.record.removed_helper = Some(command.into_exposed());
+    pass.act(Action::Commit(helper::with_command(pass.settings, None)));
 }

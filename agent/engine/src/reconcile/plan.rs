@@ -8,6 +8,7 @@ use crate::timing::IDLE_RECHECK;
 use jiff::Timestamp;
 use std::{collections::BTreeMap, time::Duration};
 
+#[derive(Default)]
 pub struct Plan {
     pub actions: Vec<Action>,
     pub calls: Vec<Call>,
@@ -23,12 +24,9 @@ pub struct Plan {
 impl Plan {
     pub fn idle(health: Health) -> Self {
         Self {
-            actions: Vec::new(),
-            calls: Vec::new(),
             health,
-            settling: false,
             recheck: IDLE_RECHECK,
-            own_node: None,
+            ..Self::default()
         }
     }
 }

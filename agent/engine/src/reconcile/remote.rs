@@ -22,11 +22,17 @@ pub const URGENT: Pace = Pace {
 };
 
 /// For a check of what already works.
-pub const ROUTINE: Pace = Pace {
-    first: Duration::from_secs(10),
-    while_unreachable: Duration::from_mins(30),
-    while_answered: Duration::from_mins(30),
-};
+pub const ROUTINE: Pace = Pace::doubling(Duration::from_secs(10), Duration::from_mins(30));
+
+impl Pace {
+    pub const fn doubling(first: Duration, most: Duration) -> Self {
+        Self {
+            first,
+            while_unreachable: most,
+            while_answered: most,
+        }
+    }
+}
 
 pub struct Remote<T> {
     /// The last good answer, which a failure does not displace.

@@ -88,11 +88,7 @@ fn request_certificate(pass: &mut Pass, enroller: &mut Enroller) -> Option<CallE
             Some(CallError::Refused(_)) => (at_most(HOUR, 10), at_most(HOUR, 10)),
             _ => (at_most(Duration::from_secs(10), 20), at_most(HOUR / 4, 20)),
         };
-        let pace = Pace {
-            first,
-            while_unreachable: most,
-            while_answered: most,
-        };
+        let pace = Pace::doubling(first, most);
         match pass
             .memory
             .renewal

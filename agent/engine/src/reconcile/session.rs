@@ -168,11 +168,7 @@ fn from_before_restart(pass: &Pass, request: &SessionRequest, need: Need) -> Ses
     let was_refused = is_refused(pass, request);
     session.refusal = was_refused.then(|| {
         let cause = "AWS refused this pair before the agent restarted, and has not answered since";
-        Code::AwsRefused.at(
-            Service::RolesAnywhere.name(),
-            cause,
-            "run `hybrid-agent doctor`",
-        )
+        Code::AwsRefused.at(Service::RolesAnywhere, cause, "run `hybrid-agent doctor`")
     });
     // Only the pair in use has its session stored, which is how one of an earlier release is known.
     let is_for_request = |stored: &str| {

@@ -5,7 +5,7 @@ use crate::kubernetes::{NodeView, Patch};
 use crate::reconcile::OwnNode;
 use hybrid_core::protocol::report::{ANNOTATION, Outcome, Report, shortened};
 use hybrid_core::protocol::status::State;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 /// Each label's value, or `None` to take it off.
@@ -44,21 +44,8 @@ pub fn make(
     if earlier.map(|state| state == State::Configured) != Some(is_well) {
         condition["lastTransitionTime"] = at.clone().into();
     }
-    let name = &own.access.node;
-    let event = |is_normal: bool, reason: &str, message: String| {
-        json!({
-            "metadata": {"generateName": format!("{name}.hybrid-agent-")},
-            // Kubelet too gives the name as the UID, and `kubectl describe node` looks for that.
-            "involvedObject": {"kind": "Node", "name": name, "uid": name},
-            "source": {"component": "hybrid-agent", "host": name},
-            "type": if is_normal { "Normal" } else { "Warning" },
-            "reason": reason,
-            "message": message,
-            "firstTimestamp": at,
-            "lastTimestamp": at,
-            "count": 1,
-        })
-    };
+    let event =
+        |is_normal, reason, message| event(&own.access.node, &at, is_normal, reason, message);
     let of_state = (earlier != Some(state)).then(|| {
         let message = if is_well {
             message.into()
@@ -90,6 +77,18 @@ pub fn make(
         event: of_state,
         update_event: of_update,
     }
+}
+
+fn event(node: &str, at: &str, is_normal: bool, reason: &str, message: String) -> Value {
+    json!({
+        "metadata": {"generateName": format!("{node}.hybrid-agent-")},
+        // Kubelet too gives the name as the UID, and `kubectl describe node` looks for that.
+        "involvedObject": {"kind": "Node", "name": node, "uid": node},
+        "source": {"component": "hybrid-agent", "host": node},
+        "type": if is_normal { "Normal" } else { "Warning" },
+        "reason": reason, "message": message,
+        "firstTimestamp": at, "lastTimestamp": at, "count": 1,
+    })
 }
 
 fn state_event(state: State) -> &'static str {

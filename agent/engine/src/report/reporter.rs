@@ -38,6 +38,7 @@ pub struct SeenNode {
     pub offer: Option<String>,
 }
 
+#[derive(Default)]
 pub struct Reporter {
     pub clones: Clones,
     /// The last verdict that was published.
@@ -68,21 +69,10 @@ impl Reporter {
     pub fn new(clones: Clones) -> Self {
         Self {
             clones,
-            health: None,
-            update: None,
-            outline: None,
-            own: None,
-            node: None,
-            heard: None,
-            watching_since: None,
-            writing: None,
-            saw_while_writing: false,
-            written: None,
-            repair_at: Duration::ZERO,
             watches: Throttle::new(Duration::from_secs(5), 20),
             writes: Throttle::new(Duration::from_mins(1), 10),
-            failing: None,
             wake_at: Duration::MAX,
+            ..Self::default()
         }
     }
 

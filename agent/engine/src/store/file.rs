@@ -2,13 +2,14 @@
 
 use crate::action::Action;
 use crate::timing::Now;
+use derive_more::Deref;
+use derive_more::DerefMut;
 use hybrid_core::bottlerocket::host::{FileData, HostView, Seen};
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::protocol::format::{self, FORMAT};
 use hybrid_core::secret::Secret;
 use serde::{Serialize, de::DeserializeOwned};
-use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 /// How long a file that could not be opened is mentioned.
@@ -19,7 +20,10 @@ pub fn save(path: HostPath, bytes: Vec<u8>) -> Action {
 }
 
 /// It dereferences to the working copy, which is ahead of the file until it is saved.
+#[derive(Deref, DerefMut)]
 pub struct StoredFile<T> {
+    #[deref]
+    #[deref_mut]
     working: T,
     path: HostPath,
     /// What the file holds now.
@@ -31,20 +35,6 @@ pub struct StoredFile<T> {
     is_unreadable: bool,
     /// Bytes that make no sense, and have yet to be copied aside.
     damaged: Option<Secret<Vec<u8>>>,
-}
-
-impl<T> Deref for StoredFile<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.working
-    }
-}
-
-impl<T> DerefMut for StoredFile<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.working
-    }
 }
 
 impl<T: Clone + Default + PartialEq + Serialize + DeserializeOwned> StoredFile<T> {

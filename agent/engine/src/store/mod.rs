@@ -14,8 +14,7 @@ use hybrid_core::bottlerocket::container::{
 };
 use hybrid_core::bottlerocket::host::{HostView, Os, Seen};
 use hybrid_core::bottlerocket::path::HostPath;
-use hybrid_core::bottlerocket::settings::CONFIG;
-use hybrid_core::bottlerocket::settings::Settings;
+use hybrid_core::bottlerocket::settings::{CONFIG, Settings};
 use hybrid_core::cluster::Authorities;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::secret::Secret;

@@ -2,13 +2,11 @@
 //! this file alone after a roll-back. Add fields with defaults, and change nothing else.
 
 use super::budget::Budget;
-use hybrid_core::aws::profile;
 use hybrid_core::aws::session::SessionRequest;
-use hybrid_core::bottlerocket::settings::{CONFIG, NODE_NAME, Settings};
-use hybrid_core::identity::helper::CREDENTIAL_PROCESS;
+use hybrid_core::bottlerocket::settings::{NODE_NAME, Settings};
+use hybrid_core::identity::helper;
 use hybrid_core::names::is_instance_id;
 use hybrid_core::secret::fingerprint;
-use hybrid_core::text::to_base64;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -115,14 +113,11 @@ impl Record {
     }
     /// The host's settings, with the helper back in them if the agent took it out.
     pub fn with_removed_helper(&self, live: &Settings) -> Settings {
-        let mut restored = live.clone();
-        if let Some(command) = &self.removed_helper {
-            let config = live.decoded(CONFIG);
-            if profile::get(config.expose(), CREDENTIAL_PROCESS).is_none() {
-                let config = profile::set(config.expose(), CREDENTIAL_PROCESS, Some(command));
-                restored.set(CONFIG, to_base64(config));
+        match &self.removed_helper {
+            Some(command) if helper::command_in(live).is_none() => {
+                live.with(&helper::with_command(live, Some(command)))
             }
+            _ => live.clone(),
         }
-        restored
     }
 }

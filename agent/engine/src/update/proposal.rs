@@ -18,10 +18,8 @@ use hybrid_core::finding::{Code, Finding, Findings, Severity};
 use hybrid_core::identity;
 use hybrid_core::identity::roles_anywhere::Setup;
 use hybrid_core::names::is_container_name;
-use hybrid_core::protocol::item::Hazard;
-use hybrid_core::protocol::item::Item;
-use hybrid_core::protocol::offer::Offer;
-use hybrid_core::protocol::offer::Update;
+use hybrid_core::protocol::item::{Hazard, Item};
+use hybrid_core::protocol::offer::{Offer, Update};
 use hybrid_core::protocol::status::State;
 use hybrid_core::protocol::{format, keys};
 use hybrid_core::secret::Secret;
@@ -65,12 +63,7 @@ pub fn consider(
 ) -> Result<Option<Proposal>, String> {
     let Offer { terms, update, .. } = open(bytes, node_uid, node.now)?;
     let offered = Offered::read(update, node)?;
-    let Offered {
-        spec,
-        changes,
-        merged,
-        ..
-    } = &offered;
+    let (spec, changes, merged) = (&offered.spec, &offered.changes, &offered.merged);
     let mut touched = identity::common(spec, merged, None).differing_from(node.seen.settings);
     touched.overlay(changes);
     let mut as_it_is = node.authorities.refreshed(node.spec.clone());
@@ -150,7 +143,7 @@ impl Offered {
         let mut offered = Settings::from_nested(update.settings);
         node.authorities.refresh(&mut offered);
         let changes = differing(&offered, live, container);
-        check_values(&changes.with(&entry), live, node, is_new_image)?;
+        check_values(&changes.with(&entry), node, is_new_image)?;
         entry.set(
             &container_key(container, "user-data"),
             to_base64(&update.user_data),
@@ -233,6 +226,13 @@ fn excused_errors(spec: &Spec, proves_enrollment: bool, node: &NodeState) -> BTr
         .collect()
 }
 
+fn unless_any(errors: &[Finding]) -> Result<(), String> {
+    errors
+        .is_empty()
+        .then_some(())
+        .ok_or_else(|| listed(errors))
+}
+
 fn listed(errors: &[Finding]) -> String {
     Vec::from_iter(errors.iter().take(3).map(ToString::to_string)).join("; and ")
 }
@@ -265,13 +265,8 @@ fn differing(offered: &Settings, live: &Settings, agent: &str) -> Settings {
 }
 
 /// Each value by itself, for this OS version, which `hybridctl` may not have known.
-fn check_values(
-    changes: &Settings,
-    live: &Settings,
-    node: &NodeState,
-    allow_unknown: bool,
-) -> Result<(), String> {
-    let whole = model::with_companions(changes, live).to_nested();
+fn check_values(changes: &Settings, node: &NodeState, allow_unknown: bool) -> Result<(), String> {
+    let whole = model::with_companions(changes, node.seen.settings).to_nested();
     let reader = Reader {
         os_version: node.seen.os.version(),
         allow_unknown,
@@ -283,11 +278,7 @@ fn check_values(
         &Element::of_json(whole.expose(), Place::root(ORIGIN)),
         &mut findings,
     );
-    if findings.errors.is_empty() {
-        Ok(())
-    } else {
-        Err(listed(&findings.errors))
-    }
+    unless_any(&findings.errors)
 }
 
 fn check_identity(spec: &Spec, touched: &Settings, node: &NodeState) -> Result<(), String> {
@@ -345,11 +336,7 @@ fn check_whole(merged: &Settings, spec: &Spec, node: &NodeState) -> Result<(), S
             "give it a shorter one",
         ));
     }
-    if found.is_empty() {
-        Ok(())
-    } else {
-        Err(listed(&found))
-    }
+    unless_any(&found)
 }
 
 /// With the agent gone, nothing renews static credentials.
@@ -380,11 +367,7 @@ fn check_lifetimes(trial: &Trial, spec: &Spec, node: &NodeState) -> Result<(), S
 
 /// The values to commit on a roll-back, and the keys to unset after that.
 fn snapshot(touched: &Settings, node: &NodeState) -> (Settings, BTreeSet<String>) {
-    let Observed {
-        settings: live,
-        host,
-        ..
-    } = *node.seen;
+    let (live, host) = (node.seen.settings, node.seen.host);
     let (mut before, mut created) = (Settings::default(), BTreeSet::new());
     // The agent points the signing helper at a new role or chain.
     before.set(CONFIG, live.get(CONFIG).cloned());

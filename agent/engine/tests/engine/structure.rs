@@ -3,10 +3,8 @@
 use crate::input::repository_file;
 use hybrid_core::finding::Code;
 use std::collections::{BTreeMap, BTreeSet};
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 #[test]
 fn troubleshooting_has_every_finding_code_and_no_other() {

@@ -61,29 +61,17 @@ struct Spec {
 struct Status {
     conditions: Vec<Entry>,
     addresses: Vec<Entry>,
-    node_info: Info,
-    volumes_attached: Vec<Attached>,
+    node_info: BTreeMap<String, Value>,
+    volumes_attached: Vec<Entry>,
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Attached {
-    name: String,
-}
-
-/// A condition with its status, or an address.
+/// A condition with its status, an address, or a volume.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Entry {
     r#type: String,
-    #[serde(alias = "status", alias = "address")]
+    #[serde(alias = "status", alias = "address", alias = "name")]
     value: String,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Info {
-    os_image: String,
 }
 
 fn value_of<'a>(entries: &'a [Entry], kind: &str) -> Option<&'a str> {
@@ -159,7 +147,7 @@ impl Node {
 
     pub fn attached_volumes(&self) -> impl Iterator<Item = &str> {
         let attached = self.status.volumes_attached.iter();
-        attached.map(|volume| &*volume.name)
+        attached.map(|volume| &*volume.value)
     }
 
     pub fn address(&self) -> Option<&str> {
@@ -167,11 +155,8 @@ impl Node {
     }
 
     pub fn os_version(&self) -> Option<&str> {
-        let image = self
-            .status
-            .node_info
-            .os_image
-            .strip_prefix("Bottlerocket OS ");
+        let image = self.status.node_info.get("osImage").and_then(Value::as_str);
+        let image = image.and_then(|image| image.strip_prefix("Bottlerocket OS "));
         // An agent that does not report does not keep the label in step either.
         image
             .and_then(|rest| rest.split(' ').next())

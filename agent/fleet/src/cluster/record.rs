@@ -22,3 +22,6 @@ pub struct Record {
     #[serde(rename = "seals")]
     pub secret_hashes: BTreeMap<Item, [String; 2]>,
 }
+
+/// By the names of their Nodes.
+pub type Records = BTreeMap<String, Record>;

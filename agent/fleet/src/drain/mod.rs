@@ -125,7 +125,7 @@ impl Drain {
 
     /// In place of [`Self::next`], when the node could not be looked at.
     pub fn failed(&self, why: String, elapsed: Duration) -> Step {
-        wait(&self.terms, vec![Obstacle::Unseen { why }], elapsed)
+        wait(&self.terms, vec![Obstacle::Unseen(why)], elapsed)
     }
 
     /// An error is the cluster's reason for refusing to remove the pod.
@@ -185,23 +185,18 @@ impl Drain {
     fn obstacles(&self, seen: &Seen) -> Vec<Obstacle> {
         let refusal = |pod: &Pod| {
             let why = self.refused.get(&pod.uid).filter(|_| !pod.is_terminating)?;
-            Some(Obstacle::Refused {
-                pod: pod.to_string(),
-                why: why.clone(),
-            })
+            Some(Obstacle::Refused(pod.to_string(), why.clone()))
         };
         let mut found = BTreeSet::new();
         for pod in self.pods_to_move(seen) {
-            found.insert(refusal(pod).unwrap_or_else(|| Obstacle::Stopping {
-                pod: pod.to_string(),
-            }));
+            found.insert(refusal(pod).unwrap_or_else(|| Obstacle::Stopping(pod.to_string())));
         }
         for name in &seen.attached {
             let volume = seen.volume(name);
             let daemon = daemons(seen).find(|pod| volume.is_some_and(|volume| pod.uses(volume)));
             if self.terms.is_vm_to_go || daemon.is_none() {
                 let volume = volume.map_or(name.clone(), Volume::to_string);
-                found.insert(Obstacle::Attached { volume });
+                found.insert(Obstacle::Attached(volume));
                 found.extend(daemon.and_then(refusal));
             }
         }

@@ -1,8 +1,8 @@
 //! What a drain knows of a node, its pods and the cluster's volumes.
 
 use super::volume::{Labels, Volume};
+use derive_more::Display;
 use std::collections::BTreeSet;
-use std::fmt;
 
 /// One look at a node.
 #[derive(Clone, Default)]
@@ -21,7 +21,8 @@ pub struct Seen<'a> {
     pub staying: &'a [Labels],
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Display)]
+#[display("{namespace}/{name}")]
 pub struct Pod {
     pub uid: String,
     pub namespace: String,
@@ -57,12 +58,6 @@ impl Pod {
     pub(super) fn uses(&self, volume: &Volume) -> bool {
         let claim = volume.claim.as_ref();
         !self.has_ended && claim.is_some_and(|claim| self.claims.contains(claim))
-    }
-}
-
-impl fmt::Display for Pod {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
     }
 }
 

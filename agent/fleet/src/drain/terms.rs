@@ -30,9 +30,10 @@ impl Terms {
             found.extend(losses_of_pods(seen));
         }
         if self.is_vm_to_go && !(self.flag_deletes_local_data && self.is_named) {
-            found.extend(seen.tied_volumes().map(|volume| Obstacle::TiedVolume {
-                volume: volume.to_string(),
-            }));
+            found.extend(
+                seen.tied_volumes()
+                    .map(|volume| Obstacle::TiedVolume(volume.to_string())),
+            );
         }
         found
     }
@@ -49,10 +50,8 @@ impl Terms {
             .pods
             .iter()
             .filter(|pod| is_cut_off && pod.is_movable());
-        pods.map(|pod| Obstacle::MayStillRun {
-            pod: pod.to_string(),
-        })
-        .collect()
+        pods.map(|pod| Obstacle::MayStillRun(pod.to_string()))
+            .collect()
     }
 }
 
@@ -63,14 +62,13 @@ fn losses_of_pods(seen: &Seen) -> Vec<Obstacle> {
             continue;
         }
         if pod.owner == Owner::Nobody {
-            found.push(Obstacle::NoController {
-                pod: pod.to_string(),
-            });
+            found.push(Obstacle::NoController(pod.to_string()));
         }
-        found.extend(pod.empty_dirs.iter().map(|name| Obstacle::EmptyDir {
-            pod: pod.to_string(),
-            name: name.clone(),
-        }));
+        found.extend(
+            pod.empty_dirs
+                .iter()
+                .map(|name| Obstacle::EmptyDir(pod.to_string(), name.clone())),
+        );
     }
     found
 }

@@ -34,17 +34,7 @@ pub fn take(
         let mut named = role.map([("nodeName", role.derived(name))]);
         named.merge(role);
         *role = named;
-        if let Some(given) = role.take("enroll") {
-            enroll = enrollment(given, sources, findings);
-            if let Some(other) = PAIR_FILES.iter().find_map(|key| role.take(key)) {
-                findings.error(Code::BadValue.at(
-                    &other.place,
-                    "a node that enrolls makes its own key",
-                    "remove certificateFile and privateKeyFile, or `enroll`",
-                ));
-                PAIR_FILES.iter().for_each(|key| drop(role.take(key)));
-            }
-        }
+        enroll = take_enrollment(role, sources, findings);
         for (key, path) in PAIR_FILES.into_iter().zip(DEFAULT_PAIR_PATHS) {
             results.push(pair_entry(role, key, path, sources).map(|entry| files.extend(entry)));
         }
@@ -64,24 +54,48 @@ pub fn take(
         ("kind", layer.derived("NodeConfig")),
         ("spec", layer.map(spec)),
     ];
-    let mut options = layer.take("agent");
-    if let Some(misplaced) = options.as_mut().and_then(|options| options.take("enroll")) {
-        findings.error(Code::UnknownKey.at(
-            &misplaced.place,
-            "a fleet file has this elsewhere",
-            "move it to hybrid.iamRolesAnywhere.enroll",
-        ));
-    }
-    if let Some(enroll) = enroll {
-        let mut more = layer.map([("enroll", enroll)]);
-        options.iter().for_each(|given| more.merge(given));
-        options = Some(more);
-    }
+    let options = take_options(layer, enroll, findings);
     let mut native = Vec::from_iter(options.map(|options| ("agent", options)));
     if !files.is_empty() {
         native.push(("write_files", layer.holding(Value::List(files))));
     }
     ([layer.map(node_config), layer.map(native)], has_every_file)
+}
+
+fn take_enrollment(role: &mut Element, sources: &Sources, found: &mut Findings) -> Option<Element> {
+    let enroll = enrollment(role.take("enroll")?, sources, found);
+    if let [Some(file), _] | [_, Some(file)] = PAIR_FILES.map(|key| role.take(key)) {
+        let remedy = "remove certificateFile and privateKeyFile, or `enroll`";
+        found.error(Code::BadValue.at(
+            &file.place,
+            "a node that enrolls makes its own key",
+            remedy,
+        ));
+    }
+    enroll
+}
+
+/// `agent`, with `enroll` where user-data has it.
+fn take_options(
+    layer: &mut Element,
+    enroll: Option<Element>,
+    found: &mut Findings,
+) -> Option<Element> {
+    let mut options = layer.take("agent");
+    if let Some(misplaced) = options.as_mut().and_then(|options| options.take("enroll")) {
+        let remedy = "move it to hybrid.iamRolesAnywhere.enroll";
+        found.error(Code::UnknownKey.at(
+            &misplaced.place,
+            "a fleet file has this elsewhere",
+            remedy,
+        ));
+    }
+    let Some(enroll) = enroll else {
+        return options;
+    };
+    let mut all = layer.map([("enroll", enroll)]);
+    options.iter().for_each(|given| all.merge(given));
+    Some(all)
 }
 
 /// The block as user-data has it, with its CA's file read in. Its token has been read with the other secrets.
@@ -158,10 +172,7 @@ pub fn describe(cluster: &mut Element, sources: &Sources) -> Result<(), Finding>
         return Ok(());
     };
     let (fields, place) = sources.description(&name)?;
-    let file = Element {
-        place,
-        value: Value::Null,
-    };
+    let file = Element::empty(place);
     for (key, described) in &fields[..2] {
         if let Some(given) = cluster
             .get(key)

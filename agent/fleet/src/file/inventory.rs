@@ -81,9 +81,7 @@ impl Inventory {
     pub fn read(name: &Element, sources: &Sources) -> Result<Self, Finding> {
         let (bytes, _) = sources.bytes(name, super::MAX_BYTES)?;
         let file = sources::label(name);
-        let refuse = |line: u64, cause: &str, remedy: &str| {
-            Code::BadCsv.at(format!("{file} line {line}"), cause, remedy)
-        };
+
         let text = text::decode(&bytes).ok_or_else(|| {
             Code::NotText.at(file, "this is not UTF-8 text", "save it as \"CSV UTF-8\"")
         })?;
@@ -125,61 +123,61 @@ impl Inventory {
         match rows.pop() {
             Some((_, last)) if last.get(0) == Some(END) => {}
             last => {
-                return Err(refuse(
-                    last.map_or(header_line, |(line, _)| line),
-                    "a quote is not closed",
-                    "close it",
-                ));
+                let place = format!("{file} line {}", last.map_or(header_line, |(line, _)| line));
+                return Err(Code::BadCsv.at(place, "a quote is not closed", "close it"));
             }
         }
-        let width = columns
-            .iter()
-            .rposition(|column| !column.is_empty())
-            .map_or(1, |at| at + 1);
-        let usual_length = rows
-            .iter()
-            .map(|(_, row)| row.len())
-            .fold(columns.len(), usize::min);
-        let is_header = |row: &StringRecord| {
-            row.get(name_column)
-                .is_some_and(|cell| cell.trim().eq_ignore_ascii_case(NAME))
-        };
-        // Joined exports repeat the header.
-        rows.retain(|(_, row)| !(is_header(row) && headings(row) == columns));
-        for (line, row) in &mut rows {
-            let holds_a_row = |cell: &str| {
-                cell.contains('\n') && cell.matches(char::from(delimiter)).count() + 1 >= width
-            };
-            if row.iter().any(holds_a_row) {
-                return Err(refuse(
-                    *line,
-                    "a quote here is closed only on a later line, and seems to swallow a row",
-                    "remove the stray quote, or keep the cell to one line",
-                ));
-            } else if is_header(row) {
-                return Err(refuse(
-                    *line,
-                    &format!(
-                        "this is a header too, and differs from the one at line {header_line}"
-                    ),
-                    "keep one",
-                ));
-            }
-            row.trim();
-            if row.len() > usual_length && row.iter().skip(width).any(|cell| !cell.is_empty()) {
-                return Err(refuse(
-                    *line,
-                    "this row has more cells than the header",
-                    "put quotes around a cell that holds the separator",
-                ));
-            }
-        }
-        Ok(Self {
+        let mut inventory = Self {
             file: file.into(),
             columns,
             name_column,
             rows,
-        })
+        };
+        inventory.tidy_rows(delimiter.into(), header_line)?;
+        Ok(inventory)
+    }
+
+    fn tidy_rows(&mut self, delimiter: char, header_line: u64) -> Result<(), Finding> {
+        let (columns, rows) = (&self.columns, &mut self.rows);
+        let last_named = columns.iter().rposition(|column| !column.is_empty());
+        let width = last_named.map_or(1, |at| at + 1);
+        let lengths = rows.iter().map(|(_, row)| row.len());
+        let usual_length = lengths.fold(columns.len(), usize::min);
+        let is_header = |row: &StringRecord| {
+            row.get(self.name_column)
+                .is_some_and(|cell| cell.trim().eq_ignore_ascii_case(NAME))
+        };
+        let holds_a_row =
+            |cell: &str| cell.contains('\n') && cell.matches(delimiter).count() + 1 >= width;
+        // Joined exports repeat the header.
+        rows.retain(|(_, row)| !(is_header(row) && headings(row) == *columns));
+        for (line, row) in rows {
+            let swallows_a_row = row.iter().any(holds_a_row);
+            row.trim();
+            let (cause, remedy) = if swallows_a_row {
+                (
+                    "a quote here is closed only on a later line, and seems to swallow a row"
+                        .into(),
+                    "remove the stray quote, or keep the cell to one line",
+                )
+            } else if is_header(row) {
+                (
+                    format!("this is a header too, and differs from the one at line {header_line}"),
+                    "keep one",
+                )
+            } else if row.len() > usual_length
+                && row.iter().skip(width).any(|cell| !cell.is_empty())
+            {
+                (
+                    "this row has more cells than the header".into(),
+                    "put quotes around a cell that holds the separator",
+                )
+            } else {
+                continue;
+            };
+            return Err(Code::BadCsv.at(format!("{} line {line}", self.file), cause, remedy));
+        }
+        Ok(())
     }
 
     pub fn place(&self, row: usize) -> Place {

@@ -5,7 +5,7 @@ use hybrid_core::bottlerocket::settings::{self, LABELS, Settings, TAINTS};
 use hybrid_core::document::tree::{Element, Value};
 use hybrid_core::finding::{Code, Findings};
 use hybrid_core::names;
-use hybrid_core::text::redacted;
+use hybrid_core::text::{redacted, split_off};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Ties an `mi-` ID to its VM.
@@ -90,17 +90,16 @@ fn marks_in(list: &Element) -> BTreeSet<String> {
         .filter_map(|item| shlex::split(item.text().ok()?));
     let mut words = words.flatten();
     while let Some(word) = words.next() {
-        let (flag, value) = word
-            .split_once('=')
-            .map_or((&*word, None), |(flag, value)| {
-                (flag, Some(value.to_owned()))
-            });
+        let (flag, value) = split_off(&word, '=');
         let kind = match &*flag.trim_start_matches('-').replace('_', "-") {
             "node-labels" => "label",
             "register-with-taints" => "taint",
             _ => continue,
         };
-        let value = value.or_else(|| words.next()).unwrap_or_default();
+        let value = value
+            .map(String::from)
+            .or_else(|| words.next())
+            .unwrap_or_default();
         let keys = value
             .split_terminator(',')
             .filter_map(|mark| mark.split(['=', ':']).next());

@@ -173,11 +173,7 @@ impl<'a> Names<'a> {
                 let cause = format!("{} is also at {}", redacted(name), inventory.place(earlier));
                 findings.error(Code::BadName.at(&place, cause, "keep one row for each node"));
             } else if self.owners.get(name) != Some(&pool.name) {
-                let own = Element {
-                    place,
-                    value: Value::Map(Vec::new()),
-                };
-                findings.keep(self.add(pool, name.into(), own));
+                findings.keep(self.add(pool, name.into(), Element::empty(place)));
             }
         }
         pool.inventory = Some((inventory, rows));

@@ -181,7 +181,7 @@ fn check_together(interfaces: &[Interface], place: &Place) -> Result<(), Finding
     Ok(())
 }
 
-/// LabelsAndTaints the interface whose address is the node's, and gives that address if it is static.
+/// Marks the interface whose address is the node's, and gives that address if it is static.
 fn choose_primary(
     interfaces: &mut [Interface],
     place: &Place,
@@ -267,33 +267,24 @@ impl Interface {
                 "keep one kind: a later layer can turn DHCP off with `dhcp: false`, but cannot take static addresses away",
             ));
         }
-        if let Some(gateway) = given
-            .get("gateway")
-            .or(pool.and_then(|pool| pool.get("gateway")))
-        {
-            interface.gateway = Some(interface.neighbour(gateway)?);
-        }
+        interface.read_routes(given, findings)?;
+        Ok(interface)
+    }
+
+    fn read_routes(&mut self, given: &Element, findings: &mut Findings) -> Result<(), Finding> {
+        let gateway = given.get("gateway").or(given.at(&["ipPool", "gateway"]));
+        self.gateway = gateway.map(|gateway| self.neighbour(gateway)).transpose()?;
         for route in given.items_of("routes", findings) {
             route.allow_keys(&["to", "via"], findings);
-            let (to, via) = (
-                route.require("to")?,
-                interface.neighbour(route.require("via")?)?,
-            );
-            match to.text()? {
-                "default" | "0.0.0.0/0" if interface.gateway.is_none() => {
-                    interface.gateway = Some(via)
-                }
-                "default" | "0.0.0.0/0" => {
-                    return Err(refuse(
-                        &to.place,
-                        "this is a second default route",
-                        "keep it or `gateway`",
-                    ));
-                }
-                _ => interface.routes.push((with_prefix(to)?.trunc(), via)),
+            let (to, via) = (route.require("to")?, self.neighbour(route.require("via")?)?);
+            if !["default", "0.0.0.0/0"].contains(&to.text()?) {
+                self.routes.push((with_prefix(to)?.trunc(), via));
+            } else if self.gateway.replace(via).is_some() {
+                let cause = "this is a second default route";
+                return Err(refuse(&to.place, cause, "keep it or `gateway`"));
             }
         }
-        Ok(interface)
+        Ok(())
     }
 
     /// A router, which must be another machine on one of this interface's subnets.

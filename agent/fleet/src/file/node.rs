@@ -24,6 +24,7 @@ use hybrid_core::text::to_base64;
 use hybrid_core::{identity, pki, userdata};
 use serde_json::Value;
 use std::collections::BTreeSet;
+use std::str::FromStr;
 
 /// A machine whose settings have passed every check.
 pub struct Node {
@@ -89,21 +90,16 @@ impl Maker<'_> {
     pub fn take_os(&mut self, layer: &mut Element) {
         if let Some(os) = layer.take("os") {
             os.allow_keys(&["variant", "version"], self.findings);
-            let variant = os.get("variant").map(|given| {
-                given.parsed("a variant such as vmware-k8s-1.33", |text| {
-                    text.parse().ok()
-                })
-            });
-            let version = os
-                .get("version")
-                .map(|given| given.parsed("a version such as 1.52.0", |text| text.parse().ok()));
             let (target, findings) = (&mut self.target, &mut self.findings);
-            target.variant = target
-                .variant
-                .or(variant.and_then(|read| findings.keep(read)));
-            target.os_version = target
-                .os_version
-                .or(version.and_then(|read| findings.keep(read)));
+            let variant = parsed(
+                &os,
+                "variant",
+                "a variant such as vmware-k8s-1.33",
+                findings,
+            );
+            let version = parsed(&os, "version", "a version such as 1.52.0", findings);
+            target.variant = target.variant.or(variant);
+            target.os_version = target.os_version.or(version);
         }
         self.target.check_os(self.findings);
     }
@@ -142,10 +138,8 @@ impl Maker<'_> {
         absent: &Absent,
         mode: RenderMode,
     ) -> Option<Node> {
-        let (name, is_running) = (
-            &*member.name,
-            mode == RenderMode::Running && member.is_selected,
-        );
+        let name = &*member.name;
+        let is_running = mode == RenderMode::Running && member.is_selected;
         let reserved_labels =
             is_running.then(|| labels_and_taints::reserved_labels(&layer, self.findings));
         self.take_os(&mut layer);
@@ -165,16 +159,10 @@ impl Maker<'_> {
             spec,
         } = self.parts(layer, Some(name));
         let addresses = network.iter().flat_map(|network| &network.addresses);
-        identity.extend(
-            addresses
-                .map(|address| ("address", address.clone()))
-                .chain(node_ip(&settings)),
-        );
-        identity.extend(
-            lone_certificate
-                .iter()
-                .map(|(leaf, _)| ("certificate", fingerprint(&leaf.der))),
-        );
+        identity.extend(addresses.map(|address| ("address", address.clone())));
+        identity.extend(node_ip(&settings));
+        let leaf = lone_certificate.as_ref().map(|(leaf, _)| leaf);
+        identity.extend(leaf.map(|leaf| ("certificate", fingerprint(&leaf.der))));
         let (mut spec, network) = spec
             .zip(network)
             .filter(|_| self.findings.errors.is_empty())?;
@@ -183,14 +171,7 @@ impl Maker<'_> {
             self.complete(&mut settings, &mut spec, documents, variables, name, &place)?;
         identity.extend(identity_of(&spec, &settings));
         let wanted = reserved_labels.map(|reserved_labels| {
-            let variant = self.target.variant.map(|variant| variant.to_string());
-            let mut outline = Outline::of_file(&Source {
-                settings: &settings,
-                spec: &spec,
-                container: DEFAULT_CONTAINER,
-                variant: variant.as_deref(),
-                hash_key: "",
-            });
+            let mut outline = self.outline(&settings, &spec);
             outline
                 .given
                 .extend(lone_certificate.map(|(leaf, chain)| certificate_item(&leaf, &chain)));
@@ -207,12 +188,23 @@ impl Maker<'_> {
                 files: spec.files.iter().map(|file| file.path.clone()).collect(),
             }
         });
-        self.findings
-            .absorb(check::settings(&settings, Some(spec), &self.target).findings);
+        let report = check::settings(&settings, Some(spec), &self.target);
+        self.findings.absorb(report.findings);
         Some(Node {
             name: name.into(),
             settings,
             wanted,
+        })
+    }
+
+    fn outline(&self, settings: &Settings, spec: &Spec) -> Outline {
+        let variant = self.target.variant.map(|variant| variant.to_string());
+        Outline::of_file(&Source {
+            settings,
+            spec,
+            container: DEFAULT_CONTAINER,
+            variant: variant.as_deref(),
+            hash_key: "",
         })
     }
 
@@ -291,19 +283,20 @@ impl Maker<'_> {
             .get("nodeName")
             .and_then(|name| name.text().ok())
             .unwrap_or(node);
-        let of_time = [
-            leaf.expired(now, &place),
-            leaf.ends_within_a_month(now, &place),
-        ];
-        for finding in of_time
-            .into_iter()
-            .flatten()
-            .chain(leaf.warnings(&chain, name, &place))
-        {
-            self.findings.add(finding);
-        }
+        self.findings.add_all(leaf.expired(now, &place));
+        self.findings.add_all(leaf.ends_within_a_month(now, &place));
+        self.findings.add_all(leaf.warnings(&chain, name, &place));
         Some((leaf, chain))
     }
+}
+
+fn parsed<T: FromStr>(
+    table: &Element,
+    key: &str,
+    what: &str,
+    findings: &mut Findings,
+) -> Option<T> {
+    findings.keep(table.get(key)?.parsed(what, |text| text.parse().ok()))
 }
 
 fn identity_of(spec: &Spec, settings: &Settings) -> Identity {

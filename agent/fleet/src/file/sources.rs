@@ -21,14 +21,8 @@ pub trait Inputs {
 /// Why a file could not be read.
 #[derive(Clone, Debug)]
 pub struct Unread {
-    why: String,
-    is_absent: bool,
-}
-
-impl Unread {
-    pub fn new(why: String, is_absent: bool) -> Self {
-        Self { why, is_absent }
-    }
+    pub why: String,
+    pub is_absent: bool,
 }
 
 type Content = Result<Rc<[u8]>, Unread>;
@@ -60,10 +54,10 @@ impl<'a> Sources<'a> {
 
     fn content(&self, path: &str, limit: usize) -> Content {
         let read = || match self.inputs.file(path, limit)? {
-            content if content.len() > limit => Err(Unread::new(
-                format!("it is past the limit of {} MiB", limit >> 20),
-                false,
-            )),
+            content if content.len() > limit => Err(Unread {
+                why: format!("it is past the limit of {} MiB", limit >> 20),
+                is_absent: false,
+            }),
             content => Ok(content.into()),
         };
         self.files

@@ -1,8 +1,7 @@
 //! The findings of many nodes, with each problem said once, where it can be mended.
 
 use super::Code;
-use crate::file::Member;
-use crate::file::Pool;
+use crate::file::{Member, Pool};
 use hybrid_core::bottlerocket::netdog::STORE_COMMAND;
 use hybrid_core::bottlerocket::settings::{self, segments};
 use hybrid_core::document::tree::{Element, Place};

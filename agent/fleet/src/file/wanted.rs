@@ -7,20 +7,14 @@ use crate::file::Member;
 use hybrid_core::bottlerocket::host::{DEFAULT_CONTAINER, Version};
 use hybrid_core::bottlerocket::model;
 use hybrid_core::bottlerocket::path::HostPath;
-use hybrid_core::bottlerocket::registry::LOGINS;
-use hybrid_core::bottlerocket::registry::MIRRORS;
-use hybrid_core::bottlerocket::settings::NAME_SERVERS;
-use hybrid_core::bottlerocket::settings::NO_PROXY;
-use hybrid_core::bottlerocket::settings::PROXY;
-use hybrid_core::bottlerocket::settings::SEARCH_LIST;
-use hybrid_core::bottlerocket::settings::segments;
+use hybrid_core::bottlerocket::registry::{LOGINS, MIRRORS};
 use hybrid_core::bottlerocket::settings::{
-    CLUSTER_CERTIFICATE, CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, Settings,
+    CLUSTER_CERTIFICATE, CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, NAME_SERVERS, NO_PROXY, PROXY,
+    SEARCH_LIST, Settings, segments,
 };
 use hybrid_core::document::tree::Element;
 use hybrid_core::protocol::changes::{self, Change};
-use hybrid_core::protocol::item::Item;
-use hybrid_core::protocol::item::Risk;
+use hybrid_core::protocol::item::{Item, Risk};
 use hybrid_core::protocol::keys;
 use hybrid_core::protocol::offer::Update;
 use hybrid_core::protocol::outline::Outline;
@@ -305,10 +299,10 @@ impl Wanted {
             write_lists(&mut native, &options);
         }
         let image = self.settings.text(&agent_key("source")).unwrap_or_default();
-        Update::new(
-            image,
-            documents::user_data(&[node_config, native]),
-            &settings,
-        )
+        Update {
+            image: image.into(),
+            user_data: documents::user_data(&[node_config, native]),
+            settings: settings.to_nested().into_exposed(),
+        }
     }
 }

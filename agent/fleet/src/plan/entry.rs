@@ -4,7 +4,7 @@ use super::File;
 use super::labels_and_taints::LabelsAndTaints;
 use crate::cluster::names::{self, Index};
 use crate::cluster::node::Node;
-use crate::cluster::record::Record;
+use crate::cluster::record::{Record, Records};
 use crate::file::{Enrollment, Member, Wanted};
 use crate::status::row::{Row, State};
 use hybrid_core::bottlerocket::host::Version;
@@ -16,7 +16,7 @@ use hybrid_core::protocol::outline::Outline;
 use hybrid_core::text::strip_controls;
 use jiff::Timestamp;
 use serde::Serialize;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -177,13 +177,8 @@ impl<'a> Entry<'a> {
         entry
     }
 
-    fn of_member(
-        member: &Member,
-        wanted: &'a Wanted,
-        index: &Index,
-        records: &BTreeMap<String, Record>,
-        now: Timestamp,
-    ) -> Self {
+    fn of_member(wanted: &'a Wanted, index: &Index, records: &Records, now: Timestamp) -> Self {
+        let member = &wanted.member;
         let mut entry = Self::new(&member.name, Some(wanted));
         let is_proven = !index.proven(&member.name).is_empty();
         match (index.nodes_of(member), index.claimed(&member.name)) {
@@ -201,7 +196,7 @@ impl<'a> Entry<'a> {
                     ));
                     entry.pin = Some((*node).clone());
                 }
-                entry.compare(wanted, member, node, records.get(node.name()), now);
+                entry.compare(wanted, node, records.get(node.name()), now);
             }
             // Only a label ties it to the name, so it is sent nothing.
             ([], [node, ..]) | ([node], _) => {
@@ -219,60 +214,27 @@ impl<'a> Entry<'a> {
         entry
     }
 
-    fn compare(
-        &mut self,
-        wanted: &Wanted,
-        member: &Member,
-        node: &Node,
-        record: Option<&Record>,
-        now: Timestamp,
-    ) {
+    fn compare(&mut self, wanted: &Wanted, node: &Node, record: Option<&Record>, now: Timestamp) {
         self.node_name = Some(node.name().into());
-        let (row, reported) = (Row::of_node(node, member.reports, now), node.outline());
+        let row = Row::of_node(node, wanted.member.reports, now);
         let running = node.os_version().and_then(|text| text.parse().ok());
-        if let Some((running, promised)) = running
-            .zip(wanted.os_version)
-            .filter(|(running, promised): &(Version, Version)| running < promised)
+        if let (Some::<Version>(running), Some(promised)) = (running, wanted.os_version)
+            && running < promised
         {
             self.notices.push(format!(
                 "it runs Bottlerocket {running}, and os.version says {promised}; update its OS"
             ));
         }
+        let reported = node.outline();
         let labels_and_taints = LabelsAndTaints::new(wanted, node, reported.as_ref(), record);
-        let is_busy = row
-            .update
-            .as_ref()
-            .is_some_and(|update| update.result.is_none());
-        let after = labels_and_taints.after();
-        let of_node = labels_and_taints.changes(node);
+        let is_busy = row.update.iter().any(|update| update.result.is_none());
         let mut offer = None;
         if let Some(reported) = reported {
-            let recorded = &labels_and_taints.before.secret_hashes;
-            let hashes = [&wanted.outline, &reported].map(|outline| &outline.secret_hashes);
-            let differs = |item: &Item| {
-                recorded.get(item).is_some_and(|then| {
-                    then.each_ref().map(Some) != hashes.map(|now| now.get(item))
-                })
+            let Some((changes, is_unsure)) =
+                self.compare_outlines(wanted, &reported, &labels_and_taints.before)
+            else {
+                return;
             };
-            let mut changes = protocol::changes::changes(&reported, &wanted.outline, &differs);
-            let stale_ca = wanted.excuse_followed_ca(&reported, &mut changes);
-            self.notices.extend(stale_ca.map(Into::into));
-            match wanted.enrollment(&reported) {
-                Enrollment::Change(change) => changes.push(change),
-                Enrollment::Notice(notice) => self.notices.push(notice),
-                Enrollment::Obstacle(why) => {
-                    self.add_all(&changes);
-                    return self.skip(why);
-                }
-                _ => {}
-            }
-            let is_unsure = hashes[0]
-                .keys()
-                .any(|item| hashes[1].contains_key(item) && !recorded.contains_key(item));
-            if is_unsure {
-                self.notices.push("no record yet, so secrets and the content of files are not compared; `apply` sends them, and the node takes what differs".into());
-            }
-            self.add_all(&changes);
             if is_unsure || is_busy || changes.iter().any(|change| change.risk != Risk::NewMachine)
             {
                 self.note_older(wanted, &reported, node);
@@ -282,19 +244,17 @@ impl<'a> Entry<'a> {
             self.add(Action::Update, "agent.updates: off on the node, or its agent is too old (needs a Job, once: see docs/updates.md)");
             self.obstacle = Some("its agent takes no updates".into());
         } else {
-            self.notices.push(
-                "only taints and reserved labels are compared, since agent.updates is off".into(),
-            );
+            self.notice("only taints and reserved labels are compared, since agent.updates is off");
         }
+        let of_node = labels_and_taints.changes(node);
         self.add_all(&of_node);
         if row.state == State::Silent {
             return self.skip("it is silent; check the VM, its console and its clock".into());
         }
         if is_busy {
-            self.notices
-                .push("an earlier update is still on trial, and is not counted yet".into());
+            self.notice("an earlier update is still on trial, and is not counted yet");
         }
-        if offer.is_some() || !of_node.is_empty() || record != Some(&after) {
+        if offer.is_some() || !of_node.is_empty() || record != Some(&labels_and_taints.after()) {
             self.work = Some(Work {
                 node: node.clone(),
                 offer,
@@ -304,26 +264,58 @@ impl<'a> Entry<'a> {
             });
         }
     }
+
+    /// Gives the changes, and whether some secret could not be compared. `None` if the node must get no offer.
+    fn compare_outlines(
+        &mut self,
+        wanted: &Wanted,
+        reported: &Outline,
+        record: &Record,
+    ) -> Option<(Vec<Change>, bool)> {
+        let recorded = &record.secret_hashes;
+        let hashes = [&wanted.outline, reported].map(|outline| &outline.secret_hashes);
+        let differs = |item: &Item| {
+            let then = recorded.get(item);
+            then.is_some_and(|then| then.each_ref().map(Some) != hashes.map(|now| now.get(item)))
+        };
+        let mut changes = protocol::changes::changes(reported, &wanted.outline, &differs);
+        let stale_ca = wanted.excuse_followed_ca(reported, &mut changes);
+        self.notices.extend(stale_ca.map(Into::into));
+        self.add_all(&changes);
+        match wanted.enrollment(reported) {
+            Enrollment::Change(change) => {
+                self.add(Action::Update, &change.text);
+                changes.push(change);
+            }
+            Enrollment::Notice(notice) => self.notices.push(notice),
+            Enrollment::Obstacle(why) => {
+                self.skip(why);
+                return None;
+            }
+            Enrollment::Unremarkable => {}
+        }
+        let is_unrecorded = |item| hashes[1].contains_key(item) && !recorded.contains_key(item);
+        let is_unsure = hashes[0].keys().any(is_unrecorded);
+        if is_unsure {
+            self.notice("no record yet, so secrets and the content of files are not compared; `apply` sends them, and the node takes what differs");
+        }
+        Some((changes, is_unsure))
+    }
+
+    fn notice(&mut self, text: &str) {
+        self.notices.push(text.into());
+    }
 }
 
 pub fn of_fleet<'a>(
     file: &'a File,
     nodes: &[Node],
-    records: &BTreeMap<String, Record>,
+    records: &Records,
     now: Timestamp,
 ) -> Vec<Entry<'a>> {
     let index = Index::new(&file.members, nodes);
-    let members = BTreeMap::from_iter(file.members.iter().map(|member| (&*member.name, member)));
-    let of_member = |wanted: &'a Wanted| {
-        Some(Entry::of_member(
-            members.get(&*wanted.member.name)?,
-            wanted,
-            &index,
-            records,
-            now,
-        ))
-    };
-    let mut entries = Vec::from_iter(file.wanted.iter().filter_map(of_member));
+    let of_member = |wanted| Entry::of_member(wanted, &index, records, now);
+    let mut entries = Vec::from_iter(file.wanted.iter().map(of_member));
     // A member with no Node of its own is shown with those that claim its name.
     let shown = file
         .members
@@ -352,16 +344,7 @@ pub fn of_fleet<'a>(
 pub fn of_files<'a>(old: &File, new: &'a File) -> Vec<Entry<'a>> {
     let [olds, news] =
         [old, new].map(|file| BTreeSet::from_iter(file.members.iter().map(|member| &*member.name)));
-    let earlier = BTreeMap::from_iter(
-        old.wanted
-            .iter()
-            .map(|wanted| (&*wanted.member.name, wanted)),
-    );
-    let later = BTreeMap::from_iter(
-        new.wanted
-            .iter()
-            .map(|wanted| (&*wanted.member.name, wanted)),
-    );
+    let (earlier, later) = (old.by_name(), new.by_name());
     let of_member = |member: &Member| {
         let (before, after) = (
             earlier.get(&*member.name),

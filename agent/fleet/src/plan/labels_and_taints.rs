@@ -5,7 +5,7 @@ use crate::cluster::record::Record;
 use crate::file::Wanted;
 use hybrid_core::names::is_reserved_label;
 use hybrid_core::protocol::changes::Change;
-use hybrid_core::protocol::outline::Outline;
+use hybrid_core::protocol::outline::{Outline, spelt_taint};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,7 +32,7 @@ impl LabelsAndTaints {
             (before.node_name, before.node_uid) = (node.name().into(), node.uid().into());
         }
         if let Some(reported) = reported.filter(|_| before.assumes_taints) {
-            let live = BTreeSet::from_iter(node.taints().iter().map(spelt));
+            let live = BTreeSet::from_iter(node.taints().iter().map(spelt_taint));
             before.taints = &(&before.taints & &live) | &reported.taints();
             before.assumes_taints = false;
         }
@@ -86,7 +86,7 @@ impl LabelsAndTaints {
 
     /// Only where the file has changed, so a start-up taint that a CNI has removed stays removed.
     fn taint_changes(&self, node: &Node) -> Vec<(&str, bool)> {
-        let live = BTreeSet::from_iter(node.taints().iter().map(spelt));
+        let live = BTreeSet::from_iter(node.taints().iter().map(spelt_taint));
         let changed = self.taints.symmetric_difference(&self.before.taints);
         let changes = changed.map(|taint| (&**taint, self.taints.contains(taint)));
         changes
@@ -116,7 +116,7 @@ impl LabelsAndTaints {
             return (!labels.is_empty()).then_some(patch);
         }
         let mut taints = node.taints().to_vec();
-        taints.retain(|taint| !changes.contains(&(&spelt(taint), false)));
+        taints.retain(|taint| !changes.contains(&(&spelt_taint(taint), false)));
         for added in changes
             .iter()
             .filter(|(_, is_added)| *is_added)
@@ -133,12 +133,6 @@ impl LabelsAndTaints {
         patch["spec"] = json!({"taints": taints});
         Some(patch)
     }
-}
-
-fn spelt(taint: &Value) -> String {
-    let [key, value, effect] =
-        ["key", "value", "effect"].map(|name| taint[name].as_str().unwrap_or_default());
-    format!("{key}={value}:{effect}")
 }
 
 fn parsed(taint: &str) -> Option<Value> {

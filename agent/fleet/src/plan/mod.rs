@@ -6,6 +6,7 @@ pub mod text;
 
 use crate::file::{Fleet, Member, Node, RenderMode, Secrets, Selection, Wanted};
 use hybrid_core::{check::Target, finding::Findings};
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 /// A fleet file, as far as running nodes are concerned.
@@ -17,6 +18,14 @@ pub struct File {
 }
 
 impl File {
+    fn by_name(&self) -> BTreeMap<&str, &Wanted> {
+        let named = self
+            .wanted
+            .iter()
+            .map(|wanted| (&*wanted.member.name, wanted));
+        named.collect()
+    }
+
     pub fn of(
         fleet: &Fleet,
         target: Target,

@@ -1,7 +1,7 @@
 //! A plan for people: one line for each change, under the shortest name for the nodes that get it.
 
 use super::entry::{Action, Entry};
-use hybrid_core::text::counted;
+use hybrid_core::text::{counted, first_few};
 use std::collections::BTreeMap;
 
 /// `--json` has them all.
@@ -46,17 +46,8 @@ fn heading(members: &[usize], entries: &[Entry], groups: &BTreeMap<Vec<usize>, &
     if let Some(name) = groups.get(members).filter(|_| members.len() > 2) {
         return format!("{name} ({})", counted(members.len(), "node"));
     }
-    let names = Vec::from_iter(
-        members
-            .iter()
-            .take(MOST_NAMES)
-            .map(|at| &*entries[*at].name),
-    )
-    .join(", ");
-    match members.len().saturating_sub(MOST_NAMES) {
-        0 => names,
-        more => format!("{names} and {more} more"),
-    }
+    let names = members.iter().map(|at| &entries[*at].name);
+    first_few(names, MOST_NAMES).unwrap_or_default()
 }
 
 fn summary(entries: &[Entry]) -> String {

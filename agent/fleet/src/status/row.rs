@@ -4,6 +4,7 @@
 use crate::cluster::names::{self, Index};
 use crate::cluster::node::Node;
 use crate::file::Member;
+use derive_more::Display;
 use hybrid_core::protocol::report::{ANNOTATION, Report, UpdateReport};
 use hybrid_core::protocol::status::{self, Renewal};
 use hybrid_core::text::strip_controls;
@@ -15,8 +16,9 @@ use std::collections::BTreeSet;
 const SILENCE: SignedDuration = SignedDuration::from_mins(15);
 
 /// In the order in which they are listed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "kebab-case")]
 pub enum State {
     Invalid,
     Degraded,
@@ -28,12 +30,6 @@ pub enum State {
     Unlisted,
     Unknown,
     Configured,
-}
-
-impl std::fmt::Display for State {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
 }
 
 #[derive(Default, Serialize)]

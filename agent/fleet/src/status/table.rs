@@ -1,8 +1,7 @@
 //! Rows, as people read them.
 
 use super::row::{Row, State};
-use hybrid_core::text::aligned;
-use hybrid_core::text::counted;
+use hybrid_core::text::{aligned, counted};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 

@@ -53,8 +53,7 @@ pub async fn run(host: &Host, container: &str, json: bool) -> anyhow::Result<Exi
 fn for_people(report: &Diagnosis) -> String {
     let mut text = String::new();
     for check in &report.checks {
-        let result = format!("{:?}", check.result).to_lowercase();
-        text += &format!("{result}  {:<23} {}\n", check.name, check.detail);
+        text += &format!("{}  {:<23} {}\n", check.result, check.name, check.detail);
         if !check.remedy.is_empty() {
             text += &format!("{:30}remedy: {}\n", "", check.remedy);
         }

@@ -8,7 +8,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use std::{fs::File, io};
 
-/// LabelsAndTaints this process as the running agent until the file is dropped. `Ok(None)` if another is.
+/// Marks this process as the running agent until the file is dropped. `Ok(None)` if another is.
 pub fn take(host: &Host, container: &str) -> io::Result<Option<File>> {
     let file = host.open_own(&HostPath::of_container(container).join(LOCK))?;
     match fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file())) {

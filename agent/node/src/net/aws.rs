@@ -29,7 +29,7 @@ impl Net {
     /// As in the SDKs, the environment has the first word.
     pub fn endpoint(&self, service: Service, region: &str, configured: Option<&str>) -> String {
         let names = [
-            format!("AWS_ENDPOINT_URL_{}", service.name().to_uppercase()),
+            format!("AWS_ENDPOINT_URL_{}", service.to_string().to_uppercase()),
             "AWS_ENDPOINT_URL".into(),
         ];
         let set = names
@@ -65,7 +65,7 @@ impl Net {
         let endpoint = self.endpoint(Service::Eks, region, None);
         let request = Request::get(format!("{endpoint}/clusters/{name}"));
         let reply = self.call(Service::Eks, region, keys, request).await?;
-        Described::read(&reply.json()["cluster"], Service::Eks.name()).map_err(CallError::Garbled)
+        Described::read(&reply.json()["cluster"], Service::Eks).map_err(CallError::Garbled)
     }
 
     pub async fn caller_arn(&self, region: &str, keys: &Keys) -> Result<String, Finding> {
@@ -131,12 +131,12 @@ pub(super) fn signed(
     request: Request,
     settings: SigningSettings,
 ) -> Result<Request, Finding> {
-    let identity = credentials(keys).into();
+    let (identity, name) = (credentials(keys).into(), service.to_string());
     let with_signature = || {
         let parameters = SigningParams::builder()
             .identity(&identity)
             .region(region)
-            .name(service.name());
+            .name(&name);
         let parameters = parameters
             .time(SystemTime::now())
             .settings(settings)
@@ -170,7 +170,7 @@ pub(super) fn signed(
     };
     with_signature().ok_or_else(|| {
         Code::BadValue.at(
-            service.name(),
+            service,
             "its endpoint is not a URL",
             "check the region and AWS_ENDPOINT_URL",
         )

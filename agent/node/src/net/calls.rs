@@ -1,10 +1,9 @@
-//! Carries out each kind of call that the core asks for.
+//! Carries out each kind of call that the engine asks for.
 
 use super::{Net, address};
 use futures_util::future::select_ok;
 use hybrid_core::aws::Service;
-use hybrid_core::http::Request;
-use hybrid_core::http::{CallError, Reply};
+use hybrid_core::http::{CallError, Reply, Request};
 use hybrid_engine::calls::{Call, Response, replies};
 
 impl Net {
@@ -14,7 +13,7 @@ impl Net {
             Call::DescribeCluster { name, region, keys } => {
                 Response::Cluster(self.describe_cluster(name, region, keys).await?)
             }
-            Call::Reach { region, registries } => self.reach(region, registries).await?,
+            Call::Reach(region, registries) => self.reach(region, registries).await?,
             Call::WatchNode(watch) => {
                 Response::Node(self.for_cluster(&watch.access).watch_node(watch).await?)
             }

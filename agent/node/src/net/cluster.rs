@@ -2,8 +2,7 @@
 
 use super::{LARGEST_REPLY, Net, obstacle};
 use crate::timer;
-use hybrid_core::http::JSON;
-use hybrid_core::http::{CallError, Request};
+use hybrid_core::http::{CallError, JSON, Request};
 use hybrid_core::protocol::offer::UPDATE_KEY;
 use hybrid_core::secret::Secret;
 use hybrid_core::text;

@@ -154,9 +154,7 @@ impl Net {
     }
 
     fn silence(&self) -> Obstacle {
-        Obstacle::Silence {
-            seconds: self.deadline.as_secs(),
-        }
+        Obstacle::Silence(self.deadline.as_secs())
     }
 
     /// Tries again while the server says that it is busy.

@@ -86,8 +86,8 @@ async fn ask(server: SocketAddr, name: &str, kind: TYPE) -> Option<Vec<IpAddr>> 
         .answers
         .iter()
         .filter_map(|record| match &record.rdata {
-            RData::A(its) => Some(Ipv4Addr::from_bits(its.address).into()),
-            RData::AAAA(its) => Some(Ipv6Addr::from_bits(its.address).into()),
+            RData::A(v4) => Some(Ipv4Addr::from_bits(v4.address).into()),
+            RData::AAAA(v6) => Some(Ipv6Addr::from_bits(v6.address).into()),
             _ => None,
         });
     Some(addresses.collect())

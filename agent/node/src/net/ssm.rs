@@ -60,7 +60,7 @@ impl Net {
 
 fn no_answer() -> Finding {
     Code::Unreachable.at(
-        Service::Ssm.name(),
+        Service::Ssm,
         "it gave no readable answer in time",
         "run doctor again",
     )

@@ -2,30 +2,46 @@
 
 use crate::document::tree::{self, Element, Spelling};
 use crate::{names, text};
+use derive_more::Display;
 use serde_json::Value;
-use std::{fmt, net::IpAddr};
+use std::net::IpAddr;
 
 const LINE_BREAKS: [char; 7] = [
     '\n', '\r', '\u{b}', '\u{c}', '\u{85}', '\u{2028}', '\u{2029}',
 ];
 
 /// A setting's type.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Display)]
 pub enum Kind {
+    #[display("true or false, without quotes")]
     Bool,
+    #[display("a whole number, without quotes or a leading zero")]
     Int,
+    #[display("a number, without quotes")]
     Float,
+    #[display("text, in quotes")]
     Text,
+    #[display("one line of text, in quotes")]
     Line,
+    #[display("padded base64 on one line, as `base64 -w0` prints it")]
     Base64,
+    #[display("an IP address")]
     Ip,
+    #[display("a host name in lower case")]
     Hostname,
+    #[display("a URL or an image name, with no blank or placeholder")]
     Url,
+    #[display("a percentage below 100, such as \"10%\"")]
     Percent,
+    #[display("a quantity, such as \"500Mi\" or \"1\"")]
     Quantity,
+    #[display("a duration in h, m, s and ms, such as \"1m30s\"")]
     Duration,
+    #[display("one of {}", _0.join(", ").trim_end_matches(", "))]
     OneOf(Vec<&'static str>),
+    #[display("a list, each item {_0}")]
     List(Box<Kind>),
+    #[display("{_0}, or {_1}")]
     Either(Box<Kind>, Box<Kind>),
 }
 
@@ -109,30 +125,6 @@ impl Kind {
                 .read(element, strict)
                 .or_else(|| other.read(element, strict)),
         }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Bool => "true or false, without quotes",
-            Self::Int => "a whole number, without quotes or a leading zero",
-            Self::Float => "a number, without quotes",
-            Self::Text => "text, in quotes",
-            Self::Line => "one line of text, in quotes",
-            Self::Base64 => "padded base64 on one line, as `base64 -w0` prints it",
-            Self::Ip => "an IP address",
-            Self::Hostname => "a host name in lower case",
-            Self::Url => "a URL or an image name, with no blank or placeholder",
-            Self::Percent => "a percentage below 100, such as \"10%\"",
-            Self::Quantity => "a quantity, such as \"500Mi\" or \"1\"",
-            Self::Duration => "a duration in h, m, s and ms, such as \"1m30s\"",
-            Self::OneOf(choices) => {
-                return write!(f, "one of {}", choices.join(", ").trim_end_matches(", "));
-            }
-            Self::List(item) => return write!(f, "a list, each item {item}"),
-            Self::Either(one, other) => return write!(f, "{one}, or {other}"),
-        })
     }
 }
 

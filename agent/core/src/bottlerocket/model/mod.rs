@@ -7,8 +7,7 @@ mod respell;
 mod rules;
 
 use crate::bottlerocket::host::Version;
-use crate::bottlerocket::settings;
-use crate::bottlerocket::settings::{Settings, segments};
+use crate::bottlerocket::settings::{self, Settings, segments};
 use crate::document::tree::{self, Element};
 use crate::finding::{Code, Finding, Findings};
 use crate::text::{nearest, redacted};
@@ -253,15 +252,18 @@ pub fn has_key(path: &[&str]) -> bool {
     !rows_at(path).is_empty()
 }
 
+fn kind_at(path: &[&str]) -> Option<&'static Kind> {
+    let mut rows = rows_at(path).into_iter();
+    Some(&rows.find(|row| row.pattern.len() == path.len())?.kind)
+}
+
 pub fn is_base64(path: &[&str]) -> bool {
-    let is_it = |row: &&Row| row.pattern.len() == path.len() && row.kind == Kind::Base64;
-    rows_at(path).iter().any(is_it)
+    kind_at(path) == Some(&Kind::Base64)
 }
 
 /// Whether the setting is of a type that cannot hold a secret.
 pub fn has_plain_type(path: &[&str]) -> bool {
-    let is_it = |row: &&Row| row.pattern.len() == path.len() && row.kind.is_plain();
-    rows_at(path).iter().any(is_it)
+    kind_at(path).is_some_and(Kind::is_plain)
 }
 
 /// The settings, at or under `key`, whose values in `element` came from a variable.

@@ -28,6 +28,7 @@ impl Objection {
     }
 }
 
+#[derive(derive_more::Constructor)]
 struct Review<'a> {
     known: &'a Settings,
     build: Build,
@@ -47,11 +48,7 @@ impl Review<'_> {
 
 /// To settings that may be only some of a machine's.
 pub fn to_values(known: &Settings, build: Build) -> Vec<Objection> {
-    let mut review = Review {
-        known,
-        build,
-        found: Vec::new(),
-    };
+    let mut review = Review::new(known, build, Vec::new());
     demands::review(&mut review);
     kubelet::review(&mut review);
     review.found
@@ -59,11 +56,7 @@ pub fn to_values(known: &Settings, build: Build) -> Vec<Objection> {
 
 /// To all of a machine's settings.
 pub fn to_whole(known: &Settings, build: Build) -> Vec<Objection> {
-    let mut review = Review {
-        known,
-        build,
-        found: to_values(known, build),
-    };
+    let mut review = Review::new(known, build, to_values(known, build));
     tables::review(&mut review);
     registries::review(&mut review);
     review.found

@@ -20,7 +20,6 @@ pub fn read(flags: &Element, given: &mut Given, mapper: &mut Mapper) -> Vec<usiz
                     "--hostname-override is refused, since the credentials decide the node's name";
                 let remedy = "remove it; under Roles Anywhere, give nodeName";
                 mapper
-                    .draft
                     .findings
                     .error(Code::BadValue.at(&element.place, cause, remedy));
             } else {
@@ -36,7 +35,6 @@ pub fn read(flags: &Element, given: &mut Given, mapper: &mut Mapper) -> Vec<usiz
         };
         let form = ROWS[row].form;
         let Some(value) = mapper
-            .draft
             .findings
             .keep(element.parsed(example(form), |text| recast(form, text, &element)))
         else {
@@ -64,17 +62,15 @@ fn replace(given: &mut Given, row: usize, later: Element, mapper: &mut Mapper) {
     };
     if let Some(earlier) = given.insert(row, later.clone()).filter(is_lost) {
         let cause = format!("--{} replaces this, as it does in kubelet", ROWS[row].flag);
-        mapper.draft.findings.warn(Code::Overridden.at(
-            &earlier.place,
-            cause,
-            "give it in one place",
-        ));
+        mapper
+            .findings
+            .warn(Code::Overridden.at(&earlier.place, cause, "give it in one place"));
     }
 }
 
 /// nodeadm joins the items into one command line, so an item may hold several flags, or half of one.
 fn named_values(flags: &Element, mapper: &mut Mapper) -> Vec<(String, Element)> {
-    let findings = &mut mapper.draft.findings;
+    let findings = &mut mapper.findings;
     let mut words = Vec::new();
     for item in flags.items(findings) {
         let split = item.parsed(
@@ -141,14 +137,7 @@ fn recast(form: Form, text: &str, at: &Element) -> Option<Value> {
         Form::Table | Form::Switches => {
             let pair = |item: &str| {
                 let (name, value) = item.split_once(['=', '<'])?;
-                let place = at.place.key(name, None);
-                Some((
-                    name.to_owned(),
-                    Element {
-                        place,
-                        ..at.derived(value)
-                    },
-                ))
+                Some(at.entry(name, at.derived(value).value))
             };
             items(',').map(pair).collect::<Option<_>>().map(Value::Map)
         }

@@ -28,7 +28,7 @@ pub(super) fn read(config: Option<&Element>, flags: Option<&Element>, mapper: &m
     let by_flag = flags.map_or(Vec::new(), |flags| flags::read(flags, &mut given, mapper));
     for (row, element) in given {
         let mapped = map(&ROWS[row], &element, mapper);
-        mapper.draft.findings.keep(mapped);
+        mapper.findings.keep(mapped);
     }
     if !by_flag.iter().any(|row| ROWS[*row].flag == "eviction-hard") {
         add_default_thresholds(mapper);
@@ -85,7 +85,7 @@ fn is_same(element: &Element, fixed: &str) -> bool {
 }
 
 fn read_config(prefix: &str, table: &Element, given: &mut Given, mapper: &mut Mapper) {
-    for (key, element) in table.entries(&mut mapper.draft.findings) {
+    for (key, element) in table.entries(&mut mapper.findings) {
         let dotted = format!("{prefix}{key}");
         let below = format!("{dotted}.");
         if element.is_empty() {
@@ -134,7 +134,7 @@ fn refuse_unknown<'a>(
 fn map(row: &Row, element: &Element, mapper: &mut Mapper) -> Result<(), Finding> {
     let (form, setting) = (row.form, row.setting);
     let key = settings::key("kubernetes", setting);
-    let findings = &mut mapper.draft.findings;
+    let (provider, findings) = (mapper.spec.provider, &mut mapper.findings);
     let value = match form {
         Form::Fixed => {
             let only = match &element.value {
@@ -153,14 +153,12 @@ fn map(row: &Row, element: &Element, mapper: &mut Mapper) -> Result<(), Finding>
             }
             return Ok(());
         }
-        _ if key == PROVIDER_ID && mapper.draft.spec.provider == Provider::Ssm => {
+        _ if key == PROVIDER_ID && provider == Provider::Ssm => {
             let cause = "under SSM the provider ID is made from the mi- ID".into();
             mapper.unsupported(element, cause, "remove it");
             return Ok(());
         }
-        Form::Table if key == LABELS => {
-            without_own_labels(element, mapper.draft.spec.provider, findings)
-        }
+        Form::Table if key == LABELS => without_own_labels(element, provider, findings),
         Form::Plain | Form::List | Form::Table => element.value.clone(),
         Form::Taints => taints(element, findings)?,
         Form::Switches => switches(element, findings),
@@ -168,7 +166,7 @@ fn map(row: &Row, element: &Element, mapper: &mut Mapper) -> Result<(), Finding>
         Form::File | Form::CredentialProviders => {
             let path = HostPath::at(element)?;
             // Taken, not copied: the host renders the file itself from the setting.
-            let Some(entry) = mapper.draft.files.by_path.remove(&path) else {
+            let Some(entry) = mapper.files.by_path.remove(&path) else {
                 let cause =
                     "Bottlerocket takes this file's content, and write_files does not have it"
                         .into();
@@ -222,16 +220,7 @@ fn taints(list: &Element, findings: &mut Findings) -> Result<Value, Finding> {
             taints.push(taint.derived(&text));
         }
     }
-    let entry = |(key, values): (&str, _)| {
-        let place = list.place.key(key, None);
-        (
-            key.to_owned(),
-            Element {
-                place,
-                value: Value::List(values),
-            },
-        )
-    };
+    let entry = |(key, values)| list.entry(key, Value::List(values));
     Ok(Value::Map(by_key.into_iter().map(entry).collect()))
 }
 
@@ -262,13 +251,10 @@ fn reserved_memory(list: &Element, findings: &mut Findings) -> Result<Value, Fin
 fn credential_providers(file: &[u8], origin: &str, mapper: &mut Mapper) -> Result<Value, Finding> {
     let text = text::decode(file).ok_or_else(|| text::not_text(origin))?;
     let mut providers = Vec::new();
-    for document in yaml::parse(&text, origin, &mut mapper.draft.allowance)? {
-        for provider in document
-            .require("providers")?
-            .items(&mut mapper.draft.findings)
-        {
+    for document in yaml::parse(&text, origin, &mut mapper.allowance)? {
+        for provider in document.require("providers")?.items(&mut mapper.findings) {
             let mut fields = vec![("enabled".into(), provider.derived("true"))];
-            for (key, element) in provider.entries(&mut mapper.draft.findings) {
+            for (key, element) in provider.entries(&mut mapper.findings) {
                 match key.as_str() {
                     _ if element.is_empty() => {}
                     "name" | "apiVersion" => {}
@@ -278,7 +264,7 @@ fn credential_providers(file: &[u8], origin: &str, mapper: &mut Mapper) -> Resul
                     }
                     "env" => fields.push((
                         "environment".into(),
-                        environment(element, &mut mapper.draft.findings)?,
+                        environment(element, &mut mapper.findings)?,
                     )),
                     _ => mapper.unsupported(
                         element,

@@ -1,6 +1,7 @@
 //! Whether an update has passed. The guard takes the agent's word for the agent's own state, and
 //! asks AWS and the cluster itself, with what kubelet would use.
 
+use super::view::View;
 use crate::calls::{Call, Response, Subject};
 use crate::kubernetes::Vitals;
 use crate::reconcile::{Pace, Remote, node_access};
@@ -9,7 +10,6 @@ use crate::update::journal::{self, Heartbeat, Trial};
 use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::bottlerocket::host::HostView;
 use hybrid_core::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
-use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::finding::Code;
 use hybrid_core::http::CallError;
 use hybrid_core::identity::claim::{Claim, Proof};
@@ -29,6 +29,7 @@ pub struct Judge {
     vitals: Remote<Vitals>,
     /// Whether the call under way began after the agent had become well.
     awaits_vitals: bool,
+    due_call: Option<Call>,
     first_renewal: Option<Option<String>>,
     /// When the agent was last seen not to run.
     down_at: Option<Duration>,
@@ -74,21 +75,10 @@ impl Judge {
     }
 
     /// Whether the trial has passed, and the call that is due.
-    pub fn judge(
-        &mut self,
-        trial: &Trial,
-        agent: &str,
-        live: &Settings,
-        host: &dyn HostView,
-        now: Now,
-    ) -> (bool, Option<Call>) {
-        let mut call = None;
+    pub fn judge(&mut self, trial: &Trial, view: View) -> (bool, Option<Call>) {
+        let (agent, host, now) = (view.agent, view.host, view.now);
         match steady_agent(trial, agent, host) {
-            Ok(heartbeat) => {
-                self.blocked_by = self
-                    .examine(trial, &heartbeat, live, host, &mut call, now)
-                    .err()
-            }
+            Ok(heartbeat) => self.blocked_by = self.examine(trial, &heartbeat, view).err(),
             Err(blocked_by) => self.start_anew(blocked_by),
         }
         // The time may run out in one of the moments for which an agent that keeps exiting runs.
@@ -99,30 +89,19 @@ impl Judge {
         {
             *why += "; it has only just started, so its image is slow to pull, or it exits";
         }
-        (self.blocked_by.is_none(), call)
+        (self.blocked_by.is_none(), self.due_call.take())
     }
 
-    fn examine(
-        &mut self,
-        trial: &Trial,
-        heartbeat: &Heartbeat,
-        live: &Settings,
-        host: &dyn HostView,
-        call: &mut Option<Call>,
-        now: Now,
-    ) -> Result<(), String> {
+    fn examine(&mut self, trial: &Trial, heartbeat: &Heartbeat, view: View) -> Result<(), String> {
+        let (live, host, now) = (view.live, view.host, view.now);
         let since = *self.well_since.get_or_insert(now.elapsed);
         let between = trial.window() / 6;
-        let pace = Pace {
-            first: between,
-            while_unreachable: between,
-            while_answered: between,
-        };
+        let pace = Pace::doubling(between, between);
         let claim = Claim::in_use(live, host).ok_or("the host has no whole identity")?;
-        let keys = self.keys(&claim, host, pace, call, now)?;
+        let keys = self.keys(&claim, pace, view)?;
         let access = node_access(live, &claim, keys).ok_or("the settings name no cluster")?;
         if self.vitals.due(between, pace) <= now.elapsed {
-            (*call, self.awaits_vitals) = (Some(Call::ReadVitals(access.into())), true);
+            (self.due_call, self.awaits_vitals) = (Some(Call::ReadVitals(access.into())), true);
         }
         if let Some(why) = self.vitals.finding() {
             return Err(format!(
@@ -162,14 +141,8 @@ impl Judge {
     }
 
     /// Keys that prove that kubelet will get credentials from now on, and not only that it has some.
-    fn keys(
-        &mut self,
-        claim: &Claim,
-        host: &dyn HostView,
-        pace: Pace,
-        call: &mut Option<Call>,
-        now: Now,
-    ) -> Result<Keys, String> {
+    fn keys(&mut self, claim: &Claim, pace: Pace, view: View) -> Result<Keys, String> {
+        let View { host, now, .. } = view;
         let file = host.file(&HostPath::known(AWS_CREDENTIALS));
         let request = match &claim.proof {
             Proof::Certificate(certified) => {
@@ -203,7 +176,7 @@ impl Judge {
             .clone()
             .filter(|issued| issued.expires_at > now.wall)
         else {
-            *call = (session.due(pace.first, pace) <= now.elapsed).then_some(request);
+            self.due_call = (session.due(pace.first, pace) <= now.elapsed).then_some(request);
             return Err(session
                 .finding()
                 .map_or("AWS has not answered".into(), |why| {

@@ -5,16 +5,14 @@
 
 mod judge;
 mod steps;
+mod view;
 
-use super::journal::Progress;
-use super::journal::{self, Journal, Trial};
+use super::journal::{self, Journal, Progress, Trial};
 use crate::action::Action;
 use crate::calls::{Call, Response, Subject};
 use crate::program::{Level, Next, Program};
 use crate::store::file::{StoredFile, save};
-use crate::timing::Now;
-use crate::timing::Retry;
-use crate::update::guard::steps::View;
+use crate::timing::{Now, Retry};
 use hybrid_core::bottlerocket::host::{HostView, Os};
 use hybrid_core::bottlerocket::settings::{Settings, container_key};
 use hybrid_core::finding::{Code, Finding};
@@ -25,6 +23,7 @@ use judge::Judge;
 use std::collections::VecDeque;
 use std::time::Duration;
 use steps::{Advance, Walk};
+use view::View;
 
 const POLL: Duration = Duration::from_millis(100);
 /// Between two tries of something that has failed, or of being dismissed.
@@ -129,26 +128,34 @@ impl Guard {
                     .collect(),
             ));
         }
-        let view = View {
-            agent: &self.agent,
-            live,
-            host,
-            now,
-        };
+        let agent = &self.agent.clone();
+        self.step(
+            &trial,
+            View {
+                agent,
+                live,
+                host,
+                now,
+            },
+        )
+    }
+
+    /// Takes the trial or its roll-back one step further, and judges it after the last.
+    fn step(&mut self, trial: &Trial, view: View) -> Option<Action> {
         match self.walk.advance(self.journal.trial.as_mut()?, view) {
             Advance::Act(action) => return Some(action),
             Advance::Wait(blocked_by) => self.judge.start_anew(blocked_by),
-            Advance::Done if progress.is_rolling_back => {
-                let reason = match steps::not_restored(&trial, &self.agent, live, host).join(", ") {
-                    none if none.is_empty() => progress.blocked_by.clone(),
+            Advance::Done if trial.is_rolling_back() => {
+                let cause = &trial.progress.as_ref()?.blocked_by;
+                let reason = match steps::not_restored(trial, view).join(", ") {
+                    none if none.is_empty() => cause.clone(),
                     names => format!(
-                        "the host did not take back {names}, so the node is partly changed; {}",
-                        progress.blocked_by
+                        "the host did not take back {names}, so the node is partly changed; {cause}"
                     ),
                 };
-                self.await_old_agent(&trial, &reason, host, now)
+                self.await_old_agent(trial, &reason, view.host, view.now)
             }
-            Advance::Done => self.judge(&trial, live, host, now),
+            Advance::Done => self.judge(trial, view),
         }
         None
     }
@@ -177,8 +184,8 @@ impl Guard {
         false
     }
 
-    fn judge(&mut self, trial: &Trial, live: &Settings, host: &dyn HostView, now: Now) {
-        let (has_passed, call) = self.judge.judge(trial, &self.agent, live, host, now);
+    fn judge(&mut self, trial: &Trial, view: View) {
+        let (has_passed, call) = self.judge.judge(trial, view);
         if let Some(call) = call.filter(|call| !self.calls.contains(&call.subject())) {
             self.calls.push(call.subject());
             self.queue.push_back(Next::Start(call));

@@ -1,13 +1,12 @@
 //! The steps by which a guard commits an update, or restores its snapshot. An apply that does not show is repeated.
 
+use super::view::View;
 use super::{RETRY, judge};
 use crate::action::Action;
 use crate::store;
 use crate::timing::Now;
-use crate::update::awaited::AwaitedApply;
-use crate::update::awaited::witness;
+use crate::update::awaited::{AwaitedApply, witness};
 use crate::update::journal::{SavedFile, Trial};
-use hybrid_core::aws::profile;
 use hybrid_core::bottlerocket::host::{FileData, HostView, Seen};
 use hybrid_core::bottlerocket::kubelet::line_value;
 use hybrid_core::bottlerocket::model;
@@ -16,7 +15,7 @@ use hybrid_core::bottlerocket::settings::{
     CLUSTER_CERTIFICATE, CONFIG, Settings, container_key, container_of,
 };
 use hybrid_core::finding::{Code, Finding};
-use hybrid_core::identity::helper::CREDENTIAL_PROCESS;
+use hybrid_core::identity::helper;
 use hybrid_core::protocol::keys;
 use std::time::Duration;
 
@@ -31,16 +30,6 @@ enum TrialStep {
     Commit(Settings),
     Unset(Vec<String>),
     File(HostPath, Option<FileData>),
-}
-
-/// What one pass of the guard has seen.
-#[derive(Clone, Copy)]
-pub struct View<'a> {
-    /// The name of the agent's host container.
-    pub agent: &'a str,
-    pub live: &'a Settings,
-    pub host: &'a dyn HostView,
-    pub now: Now,
 }
 
 pub enum Advance {
@@ -65,7 +54,7 @@ pub struct Walk {
 
 /// Beside any other key, a host container's would restart every host container. And as a commit is
 /// not atomic on disk, sources come first: an entry without one stops a boot.
-fn steps(trial: &Trial, agent: &str, is_rolling_back: bool, host: &dyn HostView) -> Vec<TrialStep> {
+fn steps(trial: &Trial, is_rolling_back: bool, View { agent, host, .. }: View) -> Vec<TrialStep> {
     let mut all = Settings::from_nested(
         if is_rolling_back {
             &trial.before
@@ -106,9 +95,7 @@ fn steps(trial: &Trial, agent: &str, is_rolling_back: bool, host: &dyn HostView)
 impl TrialStep {
     /// The keys whose apply has yet to show.
     fn unconfirmed(&self, awaited: &AwaitedApply, trial: &Trial, view: View) -> Vec<String> {
-        let View {
-            agent, live, host, ..
-        } = view;
+        let (agent, live, host) = (view.agent, view.live, view.host);
         let is_unconfirmed = |key: &&String| match (self, witness(key, agent)) {
             (TrialStep::Entry(entry), _) => {
                 // Someone may have set the entry again since a roll-back did, and no apply would then bring ours.
@@ -130,12 +117,8 @@ impl TrialStep {
     }
 
     /// The action that the host still lacks, with the keys that it changes.
-    fn write(
-        &self,
-        trial: &Trial,
-        live: &Settings,
-        host: &dyn HostView,
-    ) -> Option<(Action, Vec<String>)> {
+    fn write(&self, trial: &Trial, view: View) -> Option<(Action, Vec<String>)> {
+        let live = view.live;
         match self {
             TrialStep::Entry(wanted) | TrialStep::Commit(wanted) => {
                 let mut changes = wanted.differing_from(live);
@@ -159,7 +142,7 @@ impl TrialStep {
                 );
                 (!keys.is_empty()).then(|| (Action::Unset(keys.clone()), keys))
             }
-            TrialStep::File(path, saved) => match (saved, host.file(path)) {
+            TrialStep::File(path, saved) => match (saved, view.host.file(path)) {
                 (None, Seen::File(..)) => Some((Action::Remove(path.clone()), Vec::new())),
                 (Some(old), Seen::File(new, _)) if *old != new => {
                     Some((Action::Write(vec![(path.clone(), old.clone())]), Vec::new()))
@@ -173,29 +156,19 @@ impl TrialStep {
 /// Whether the agent has put the signing helper in or taken it out since the snapshot. That is part
 /// of a change of provider, which no update makes and only the agent can undo in the right order.
 fn has_changed_provider(trial: &Trial, before: &Settings, live: &Settings) -> bool {
-    let has_helper = |settings: &Settings| {
-        profile::get(settings.decoded(CONFIG).expose(), CREDENTIAL_PROCESS).is_some()
-    };
+    let has_helper = |settings| helper::command_in(settings).is_some();
     let after = Settings::from_nested(trial.after.clone());
     after.get(CONFIG).is_none() && has_helper(before) != has_helper(live)
 }
 
 /// The settings and files that a roll-back has had to pass over.
-pub fn not_restored(
-    trial: &Trial,
-    agent: &str,
-    live: &Settings,
-    host: &dyn HostView,
-) -> Vec<String> {
-    let names = |step: &TrialStep| match (step, step.write(trial, live, host)) {
+pub fn not_restored(trial: &Trial, view: View) -> Vec<String> {
+    let names = |step: &TrialStep| match (step, step.write(trial, view)) {
         (_, None) => Vec::new(),
         (TrialStep::File(path, _), _) => vec![path.to_string()],
         (_, Some((_, keys))) => keys.iter().map(|key| format!("settings.{key}")).collect(),
     };
-    steps(trial, agent, true, host)
-        .iter()
-        .flat_map(names)
-        .collect()
+    steps(trial, true, view).iter().flat_map(names).collect()
 }
 
 /// A reboot rewrites the files too, perhaps from before the commit.
@@ -210,19 +183,16 @@ fn is_rendered(entry: &Settings, agent: &str, host: &dyn HostView) -> bool {
 
 impl Walk {
     pub fn advance(&mut self, trial: &mut Trial, view: View) -> Advance {
-        let View {
-            agent, live, host, ..
-        } = view;
         let Some(mut progress) = trial.progress.clone() else {
             return Advance::Done;
         };
-        let steps = steps(trial, agent, progress.is_rolling_back, host);
+        let steps = steps(trial, progress.is_rolling_back, view);
         // Bottlerocket does not sync a commit, so a power cut may have undone a step.
         if !std::mem::replace(&mut self.has_looked_back, true)
             && let Some(undone) = steps
                 .iter()
                 .take(progress.step)
-                .position(|step| step.write(trial, live, host).is_some())
+                .position(|step| step.write(trial, view).is_some())
         {
             (progress.step, progress.awaited) = (undone, None);
         }
@@ -251,13 +221,11 @@ impl Walk {
         trial: &Trial,
         view: View,
     ) -> Advance {
-        let View {
-            agent, live, host, ..
-        } = view;
+        let View { agent, host, .. } = view;
         // What the API or the disk keeps refusing must not hold up the rest of a roll-back.
         let may_write = !self.has_written
             && (self.failures < MOST_REPEATS || RETRY * self.failures < trial.window());
-        if let Some((action, keys)) = step.write(trial, live, host).filter(|_| may_write) {
+        if let Some((action, keys)) = step.write(trial, view).filter(|_| may_write) {
             let earlier = awaited
                 .take()
                 .into_iter()
@@ -287,9 +255,7 @@ impl Walk {
         trial: &Trial,
         view: View,
     ) -> Advance {
-        let View {
-            agent, host, now, ..
-        } = view;
+        let (agent, host, now) = (view.agent, view.host, view.now);
         let keys = step.unconfirmed(awaited, trial, view);
         let launched_at = *self.launched_at.get_or_insert(now.elapsed);
         if !keys.is_empty()

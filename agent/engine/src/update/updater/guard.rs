@@ -2,8 +2,7 @@
 
 use super::{BETWEEN_TRIES, OfferStage, Updater, UpdaterPlan};
 use crate::action::Action;
-use crate::timing::Now;
-use crate::timing::Retry;
+use crate::timing::{Now, Retry};
 use crate::update::journal::{self, Progress};
 use hybrid_core::bottlerocket::host::HostView;
 use hybrid_core::bottlerocket::settings::{Settings, container_key};

@@ -4,10 +4,10 @@ use super::{GuardStart, OfferStage, SLOWEST_RETRY, Updater, UpdaterPlan};
 use crate::calls::{Call, Response, Subject};
 use crate::rehearsal::Rehearsal;
 use crate::report::reporter::SeenNode;
-use crate::timing::Now;
-use crate::timing::Retry;
+use crate::timing::{Now, Retry};
 use crate::update::awaited::AwaitedApply;
 use crate::update::proposal::{self, NodeState};
+use crate::update::updater::Trial;
 use hybrid_core::bottlerocket::settings::container_key;
 use hybrid_core::http::CallError;
 use hybrid_core::protocol::report::Outcome;
@@ -64,7 +64,7 @@ impl Updater {
             call: Some(call),
             ..UpdaterPlan::default()
         };
-        let host = node.seen.host;
+
         let trial = match stage {
             _ if self.journal.tried.iter().any(|tried| tried == offer) => {
                 return Err(refused(
@@ -95,10 +95,8 @@ impl Updater {
                         seen_node.access,
                         node.seen,
                     );
-                    return Ok((
-                        OfferStage::Rehearsing(proposal.trial.into(), None),
-                        call(Call::Rehearse(rehearsal.into())),
-                    ));
+                    let stage = OfferStage::Rehearsing(proposal.trial.into(), None);
+                    return Ok((stage, call(Call::Rehearse(rehearsal.into()))));
                 }
                 proposal.trial
             }
@@ -114,15 +112,18 @@ impl Updater {
                 return Ok((stage, UpdaterPlan::default()));
             }
         };
+        Ok((self.begin(trial, node, now), UpdaterPlan::default()))
+    }
+
+    fn begin(&mut self, trial: Trial, node: &NodeState, now: Now) -> OfferStage {
         self.journal.trial = Some(trial);
         let enabled = container_key(&self.guard, "enabled");
-        let start = GuardStart {
+        OfferStage::StartingGuard(GuardStart {
             since: now.elapsed,
             is_source_synced: false,
-            apply: AwaitedApply::begin([enabled], &self.container, host),
+            apply: AwaitedApply::begin([enabled], &self.container, node.seen.host),
             is_launched: false,
-        };
-        Ok((OfferStage::StartingGuard(start), UpdaterPlan::default()))
+        })
     }
 
     pub fn answered(&mut self, subject: &Subject, result: Result<Response, CallError>, now: Now) {

@@ -11,8 +11,7 @@ use hybrid_core::finding::{Code, Finding};
 use hybrid_engine::action::Action;
 use hybrid_engine::agent::Agent;
 use hybrid_engine::calls::Call;
-use hybrid_engine::program::Next;
-use hybrid_engine::program::Program;
+use hybrid_engine::program::{Next, Program};
 use hybrid_engine::timing::Now;
 use std::time::Duration;
 

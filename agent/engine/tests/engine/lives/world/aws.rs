@@ -85,7 +85,7 @@ impl World {
             Call::Rehearse(rehearsal) if super::updates::has_broken_mirror(&rehearsal.settings) => {
                 refusal(Code::Unreachable)
             }
-            Call::Reach { .. } | Call::Rehearse(_) => Ok(Response::Reached),
+            Call::Reach(..) | Call::Rehearse(_) => Ok(Response::Reached),
             _ if self.now < self.faults.throttled_until => {
                 Err(CallError::Busy(finding(Code::AwsBusy)))
             }

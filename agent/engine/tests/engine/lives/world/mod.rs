@@ -456,8 +456,8 @@ impl World {
             [paths.certificate, paths.key].map(|path| self.disk.text(path.as_str()));
         let matches = || {
             certificate.ends_with("-----END CERTIFICATE-----\n")
-                && PAIRS.iter().any(|(full_chain, its_key)| {
-                    full_chain.starts_with(&certificate) && *its_key == key
+                && PAIRS.iter().any(|(full_chain, known_key)| {
+                    full_chain.starts_with(&certificate) && *known_key == key
                 })
         };
         (!key.is_empty()).then(|| {

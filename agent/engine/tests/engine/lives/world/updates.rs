@@ -7,7 +7,7 @@ use crate::lives::intent::{FATAL_MAX_PODS, Intent, UNTRUSTED};
 use crate::lives::{MINUTE, SECOND};
 use hybrid_core::bottlerocket::settings::*;
 use hybrid_core::finding::Code;
-use hybrid_core::protocol::offer::{Terms, Update};
+use hybrid_core::protocol::offer::{self, Terms, Update};
 use hybrid_core::secret::fingerprint;
 use hybrid_core::text::to_base64;
 use hybrid_engine::action::Action;
@@ -117,12 +117,18 @@ impl World {
         else {
             return;
         };
-        let mut terms = Terms::new(&uid, self.true_time(self.now));
-        terms.allows_unguarded = true;
-        let bytes = Update::new(&image, intent.user_data(), &settings)
-            .offer(terms)
-            .unwrap()
-            .into_exposed();
+        let terms = Terms {
+            node_uid: uid,
+            is_ready: true,
+            allows_unguarded: true,
+            expires_at: self.true_time(self.now) + offer::LIFE,
+        };
+        let update = Update {
+            image: image.clone(),
+            user_data: intent.user_data(),
+            settings: settings.to_nested().into_exposed(),
+        };
+        let bytes = update.offer(terms).unwrap().into_exposed();
         let hash = fingerprint(&bytes);
         self.tell((&image, intent, &settings));
         settings.set(SOURCE, image);

@@ -179,11 +179,9 @@ impl Placeholders {
     }
 
     fn logged(&self) -> Finding {
-        Code::SecretLogged.at(
-            self.keys.join(", "),
-            "this OS keeps pending settings where the agent cannot write them, so Bottlerocket has logged the value in its journal",
-            "treat the journal and `logdog`'s archives as secret, and upgrade the agent",
-        )
+        let cause = "this OS keeps pending settings where the agent cannot write them, so Bottlerocket has logged the value in its journal";
+        let remedy = "treat the journal and `logdog`'s archives as secret, and upgrade the agent";
+        Code::SecretLogged.at(self.keys.join(", "), cause, remedy)
     }
 }
 

@@ -200,9 +200,7 @@ fn unreachable(error: &reqwest::Error) -> Finding {
 }
 
 fn not_answering(why: &str) -> Finding {
-    Code::ApiUnreachable.at(
-        API_SOCKET,
-        format!("Bottlerocket's API is not answering ({why})"),
-        "the agent keeps trying; if this lasts, reboot the node",
-    )
+    let cause = format!("Bottlerocket's API is not answering ({why})");
+    let remedy = "the agent keeps trying; if this lasts, reboot the node";
+    Code::ApiUnreachable.at(API_SOCKET, cause, remedy)
 }

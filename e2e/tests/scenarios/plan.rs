@@ -312,3 +312,38 @@ fn a_node_that_missed_an_update_of_the_os_is_noticed() {
         .run("plan")
         .expect(0, "it runs Bottlerocket 1.50.0, and os.version says 1.52.0");
 }
+
+#[test]
+fn every_command_takes_the_keys_of_a_node_config_in_any_case() {
+    let (mut estate, _machine) = updatable("ssm", json!({}));
+    let cluster = json!({"name": null, "region": null, "Name": "lab", "Region": "us-west-2"});
+    estate.edit(json!({"defaults": {"cluster": cluster}}));
+    estate.run("check").expect(0, "valid");
+    estate.run("status").expect(0, "1 configured");
+    estate.run("apply --yes").expect(0, "Done with 1 node");
+    estate.assert_no_changes();
+}
+
+#[test]
+fn paths_are_compared_whole_even_if_a_message_would_withhold_them() {
+    let machine = Machine::default();
+    let mut estate = Estate::new(&machine, &["web-01"], &[]);
+    let metrics = |site: &str| json!({"defaults": {"agent": {"metrics_file": format!("/var/lib/metrics/site={site}.prom")}}});
+    estate.edit(metrics("fra"));
+    against(&mut estate, metrics("ams"), "--check").expect(3, "agent.metrics_file: ");
+}
+
+#[test]
+fn a_value_is_secret_by_where_it_comes_from_and_not_by_its_words() {
+    let machine = Machine::default();
+    let mut estate = Estate::new(&machine, &["web-01"], &[]);
+    let pods = |count: u32| json!({"defaults": {"kubelet": {"config": {"maxPods": count}}}});
+    estate.edit(pods(30));
+    estate.put("old.yaml", estate.read("fleet.yaml"));
+    estate.edit(pods(60));
+    estate.edit(json!({"defaults": {"settings": {"motd": {"fromEnv": "MOTD"}}}}));
+    let mut plan = estate.command("plan --against old.yaml");
+    Ran::of(plan.env("MOTD", "60").output().unwrap())
+        .expect(0, "kubelet maxPods: 30 -> 60")
+        .expect(0, "settings.motd: + (not shown)");
+}

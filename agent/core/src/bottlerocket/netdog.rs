@@ -183,11 +183,9 @@ fn read_file(text: &str, origin: &str, findings: &mut Findings) -> Result<Addres
         file.findings.keep(read);
     }
     if file.primaries > 1 || interfaces.is_empty() {
-        return Err(refuse(
-            &root.place,
-            "this has no interface, or more than one that is primary",
-            "give exactly one primary interface",
-        ));
+        let cause = "this has no interface, or more than one that is primary";
+        let remedy = "give exactly one primary interface";
+        return Err(refuse(&root.place, cause, remedy));
     }
     Ok(file.addressing)
 }
@@ -260,11 +258,9 @@ impl File<'_> {
         let has = |keys: [&str; 2]| keys.iter().any(|key| interface.get(key).is_some());
         let (has_dhcp, has_static) = (has(["dhcp4", "dhcp6"]), has(["static4", "static6"]));
         if !has_dhcp && !has_static {
-            return Err(refuse(
-                &interface.place,
-                "this has neither DHCP nor a static address",
-                "give one, or dhcp4 = false",
-            ));
+            let cause = "this has neither DHCP nor a static address";
+            let remedy = "give one, or dhcp4 = false";
+            return Err(refuse(&interface.place, cause, remedy));
         }
         for (key, is_ipv4) in [("static4", true), ("static6", false)] {
             let Some(table) = interface.get(key) else {
@@ -284,11 +280,9 @@ impl File<'_> {
             return Ok(());
         };
         if has_dhcp {
-            return Err(refuse(
-                &routes.place,
-                "an interface with routes may have no dhcp4 or dhcp6 key, even a false one",
-                "remove that key, and give a static address",
-            ));
+            let cause = "an interface with routes may have no dhcp4 or dhcp6 key, even a false one";
+            let remedy = "remove that key, and give a static address";
+            return Err(refuse(&routes.place, cause, remedy));
         }
         for route in routes.items(self.findings) {
             route.allow_keys(&["to", "via", "from", "route-metric"], self.findings);
@@ -318,11 +312,9 @@ impl File<'_> {
         }
         let least = bond.get("min-links").map(number).transpose()?.unwrap_or(0);
         if members.len() < least.max(1) as usize {
-            return Err(refuse(
-                &bond.place,
-                "this bond has too few interfaces",
-                "list at least one, and at least min-links",
-            ));
+            let cause = "this bond has too few interfaces";
+            let remedy = "list at least one, and at least min-links";
+            return Err(refuse(&bond.place, cause, remedy));
         }
         self.monitoring(bond.require("monitoring")?)
     }
@@ -340,11 +332,9 @@ impl File<'_> {
             let targets = given.require(targets)?.items(self.findings);
             targets.iter().try_for_each(|target| ip(target).map(drop))?;
             if number(given.require(interval)?)? == 0 || !(1..=16).contains(&targets.len()) {
-                return Err(refuse(
-                    &given.place,
-                    "netdog refuses this monitoring",
-                    "give an interval above 0, and 1 to 16 targets",
-                ));
+                let cause = "netdog refuses this monitoring";
+                let remedy = "give an interval above 0, and 1 to 16 targets";
+                return Err(refuse(&given.place, cause, remedy));
             }
             return Ok(());
         }
@@ -356,11 +346,9 @@ impl File<'_> {
         given.allow_keys(&by_link, self.findings);
         let [frequency, up, down] = by_link.map(|key| given.require(key).and_then(number));
         if !(1..=up?.min(down?)).contains(&frequency?) {
-            return Err(refuse(
-                &given.place,
-                "netdog refuses this monitoring",
-                "give a frequency above 0, and delays at least as long",
-            ));
+            let cause = "netdog refuses this monitoring";
+            let remedy = "give a frequency above 0, and delays at least as long";
+            return Err(refuse(&given.place, cause, remedy));
         }
         Ok(())
     }

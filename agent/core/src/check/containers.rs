@@ -71,11 +71,9 @@ fn check_admin(given: &Settings, findings: &mut Findings) {
     let place = format!("settings.{key}");
     let Ok(data) = serde_json::from_slice::<Value>(given.bytes(key).expose()) else {
         if given.has(key) {
-            findings.error(Code::BadJson.at(
-                place,
-                "this is not base64 of JSON",
-                "correct it, and encode it once",
-            ));
+            let cause = "this is not base64 of JSON";
+            let remedy = "correct it, and encode it once";
+            findings.error(Code::BadJson.at(place, cause, remedy));
         }
         return;
     };

@@ -27,11 +27,9 @@ pub(super) fn check(file: &[u8], origin: &str, findings: &mut Findings) {
             .and_then(text::from_strict_base64)
             .is_none()
     {
-        findings.error(Code::BadEncoding.at(
-            origin,
-            "this base64 is wrapped, unpadded, not plain ASCII or ends in a line break, and Bottlerocket stops the boot on each of those",
-            "encode it with `base64 -w0`, or on a Mac with `base64 | tr -d '\\n'`",
-        ));
+        let cause = "this base64 is wrapped, unpadded, not plain ASCII or ends in a line break, and Bottlerocket stops the boot on each of those";
+        let remedy = "encode it with `base64 -w0`, or on a Mac with `base64 | tr -d '\\n'`";
+        findings.error(Code::BadEncoding.at(origin, cause, remedy));
     }
     let size = if is_encoded {
         file.len()

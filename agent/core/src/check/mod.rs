@@ -122,11 +122,9 @@ pub fn settings_text(bytes: &[u8], origin: &str) -> Result<Option<String>, Findi
     layers::check_size(bytes, origin)?;
     let content = Unpacker::default().peel(bytes, origin)?;
     if text::decode(&content).is_some_and(|text| says_nothing(&text)) {
-        return Err(Code::WrongFile.at(
-            origin,
-            "this is empty, as after a command that failed to write it",
-            "write it again; an agent that joins by SSM needs no user-data, so check its settings instead",
-        ));
+        let cause = "this is empty, as after a command that failed to write it";
+        let remedy = "write it again; an agent that joins by SSM needs no user-data, so check its settings instead";
+        return Err(Code::WrongFile.at(origin, cause, remedy));
     }
     let named_so = origin.to_lowercase().ends_with(".toml");
     if !named_so && !text::decode(&content).is_some_and(|text| userdata::is_settings_file(&text)) {

@@ -95,10 +95,8 @@ fn add(list: &mut Vec<Finding>, finding: Finding) {
             list.push(finding);
         }
     } else if list.len() == MOST_OF_A_KIND {
-        list.push(Code::TooManyFindings.at(
-            finding.place,
-            format!("only the first {MOST_OF_A_KIND} findings are listed"),
-            "mend those and check again",
-        ));
+        let cause = format!("only the first {MOST_OF_A_KIND} findings are listed");
+        let remedy = "mend those and check again";
+        list.push(Code::TooManyFindings.at(finding.place, cause, remedy));
     }
 }

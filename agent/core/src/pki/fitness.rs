@@ -62,11 +62,9 @@ impl Certificate {
             ));
         }
         if self.has_weak_digest() || chain.iter().any(Self::has_weak_digest) {
-            warnings.push(Code::CertificateUsage.at(
-                place,
-                "Roles Anywhere refuses a certificate or an intermediate that is signed with SHA-1 or MD5",
-                "have it signed with SHA-256",
-            ));
+            let cause = "Roles Anywhere refuses a certificate or an intermediate that is signed with SHA-1 or MD5";
+            let remedy = "have it signed with SHA-256";
+            warnings.push(Code::CertificateUsage.at(place, cause, remedy));
         }
         warnings
     }

@@ -250,11 +250,8 @@ impl PrivateKey {
             [block] => block,
             [] => return Err(not_pem(place, "there is no PEM private key here")),
             _ => {
-                return Err(refuse(
-                    Code::BadKey,
-                    "there are several keys here",
-                    "keep one",
-                ));
+                let cause = "there are several keys here";
+                return Err(refuse(Code::BadKey, cause, "keep one"));
             }
         };
         let (signer, label) = Signer::from_der(block.contents()).ok_or_else(|| {

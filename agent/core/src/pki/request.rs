@@ -34,11 +34,9 @@ impl NewKey {
             })
         };
         made().map_err(|why: rcgen::Error| {
-            Code::BadKey.at(
-                "this machine",
-                format!("no key can be made ({why})"),
-                "check its source of random numbers",
-            )
+            let cause = format!("no key can be made ({why})");
+            let remedy = "check its source of random numbers";
+            Code::BadKey.at("this machine", cause, remedy)
         })
     }
 

@@ -66,11 +66,8 @@ pub fn read(command: &str, origin: &str, draft: &mut Draft) -> Result<(), Findin
 /// The program, and its flags as a map.
 fn parse(command: &str, origin: &str) -> Result<(String, Element), Finding> {
     if command.len() > MAX_BYTES {
-        return Err(Code::Limit.at(
-            origin,
-            "the command is past the limit of 64 KiB",
-            "shorten it",
-        ));
+        let cause = "the command is past the limit of 64 KiB";
+        return Err(Code::Limit.at(origin, cause, "shorten it"));
     }
     let refuse = |cause| {
         let remedy =

@@ -109,11 +109,8 @@ pub fn settle(place: &Place, draft: &mut Draft, context: &Context) {
 
 fn role_of_helper(place: &Place, context: &Context) -> Result<Role, Finding> {
     let missing = |what: &str| {
-        Code::MissingKey.at(
-            place,
-            format!("nothing gives {what}"),
-            "add a NodeConfig with hybrid.iamRolesAnywhere",
-        )
+        let remedy = "add a NodeConfig with hybrid.iamRolesAnywhere";
+        Code::MissingKey.at(place, format!("nothing gives {what}"), remedy)
     };
     let helper = Helper::configured(context.settings)?
         .ok_or_else(|| missing("the three ARNs of Roles Anywhere"))?;

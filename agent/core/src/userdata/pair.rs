@@ -123,10 +123,10 @@ pub fn warn_if_unused(draft: &mut Draft, context: &Context) {
     let candidates = candidates(draft, context);
     let mut keys = candidates.iter().map(|paths| &paths.key);
     if let Some(entry) = keys.find_map(|key| draft.files.by_path.get(key)) {
-        draft.findings.warn(Code::PairUnused.at(
-            &entry.place,
-            "this looks like a Roles Anywhere key, but the provider is SSM",
-            "add `iamra: true` to use it",
-        ));
+        let cause = "this looks like a Roles Anywhere key, but the provider is SSM";
+        let remedy = "add `iamra: true` to use it";
+        draft
+            .findings
+            .warn(Code::PairUnused.at(&entry.place, cause, remedy));
     }
 }

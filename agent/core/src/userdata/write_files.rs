@@ -192,11 +192,8 @@ fn content(item: &Element, unpacker: &mut Unpacker) -> Result<Vec<u8>, Finding> 
         bytes = text::decode(&bytes)
             .and_then(|text| text::from_base64(&text))
             .ok_or_else(|| {
-                Code::BadEncoding.at(
-                    &element.place,
-                    "this is not base64",
-                    "encode it, or remove `encoding`",
-                )
+                let cause = "this is not base64";
+                Code::BadEncoding.at(&element.place, cause, "encode it, or remove `encoding`")
             })?;
     }
     if is_gzip {

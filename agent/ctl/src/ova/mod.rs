@@ -100,11 +100,9 @@ fn shareable(path: &Path, target: &TargetFlags) -> anyhow::Result<String> {
         .iter()
         .any(|(key, value)| key.ends_with(".superpowered") && value == true);
     if !boots_agent && findings.errors.is_empty() {
-        findings.error(Code::WrongFile.at(
-            &origin,
-            "these are not first-boot settings",
-            "give a pool's file from `hybridctl render`",
-        ));
+        let cause = "these are not first-boot settings";
+        let remedy = "give a pool's file from `hybridctl render`";
+        findings.error(Code::WrongFile.at(&origin, cause, remedy));
     }
     match check::settings_text(&bytes, &origin) {
         Ok(Some(text)) if findings.errors.is_empty() => {

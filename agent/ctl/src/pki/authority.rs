@@ -59,11 +59,9 @@ fn parameters(name: &str, start: Timestamp, end: Timestamp) -> CertificateParams
 fn unfinished_key(directory: &Path) -> Result<Option<KeyPair>, Finding> {
     let [certificate_path, key_path] = FILES.map(|name| directory.join(name));
     let exists = |path: &Path| {
-        Code::BadPath.at(
-            path.display(),
-            "this exists, and a CA is never replaced",
-            "use that CA, or name another folder",
-        )
+        let cause = "this exists, and a CA is never replaced";
+        let remedy = "use that CA, or name another folder";
+        Code::BadPath.at(path.display(), cause, remedy)
     };
     if certificate_path.symlink_metadata().is_ok() {
         return Err(exists(&certificate_path));

@@ -113,11 +113,9 @@ fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>, Finding> {
     match path.metadata() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Ok(metadata) if !metadata.is_file() || metadata.len() > LARGEST_FILE as u64 => {
-            Err(Code::BadPath.at(
-                path.display(),
-                "this is no plain file of at most 2 MiB",
-                "name another, or move it away",
-            ))
+            let cause = "this is no plain file of at most 2 MiB";
+            let remedy = "name another, or move it away";
+            Err(Code::BadPath.at(path.display(), cause, remedy))
         }
         _ => files::read(path, LARGEST_FILE).map(Some),
     }

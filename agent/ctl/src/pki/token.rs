@@ -42,11 +42,8 @@ struct TokenFile<'a> {
 impl<'a> TokenFile<'a> {
     fn read(holder: &'a CertificateNode, vault: &'a Vault, nodes: &Nodes) -> Result<Self, Finding> {
         let name = holder.token_file.as_ref().ok_or_else(|| {
-            Code::MissingKey.at(
-                &holder.name,
-                "it has no tokenFile under `enroll`",
-                "add one, such as tokens/{node}",
-            )
+            let cause = "it has no tokenFile under `enroll`";
+            Code::MissingKey.at(&holder.name, cause, "add one, such as tokens/{node}")
         })?;
         let path = nodes.path(name);
         let content = read_if_there(&path)?.unwrap_or_default();
@@ -61,11 +58,9 @@ impl<'a> TokenFile<'a> {
             .map(|old| old.trim().to_owned())
             .filter(|old| old.is_empty() || is_token(old))
             .ok_or_else(|| {
-                Code::BadPath.at(
-                    path.display(),
-                    "this holds something other than a token, so it is not replaced",
-                    "correct tokenFile, or move this file away",
-                )
+                let cause = "this holds something other than a token, so it is not replaced";
+                let remedy = "correct tokenFile, or move this file away";
+                Code::BadPath.at(path.display(), cause, remedy)
             })?;
         Ok(Self {
             holder,

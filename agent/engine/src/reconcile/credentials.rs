@@ -196,11 +196,9 @@ pub fn report(pass: &mut Pass, supply: &Supply) {
     if !pass.has_linked_credentials {
         applies::confirm_aws_files(pass);
     } else if supply.is_static {
-        pass.report(Code::CredentialsLinked.at(
-            AWS_CREDENTIALS,
-            "this is a symlink, so AWS's bootstrap script is in charge and the agent leaves the credentials alone",
-            "to hand over, set that bootstrap container's mode to \"off\" and reboot",
-        ));
+        let cause = "this is a symlink, so AWS's bootstrap script is in charge and the agent leaves the credentials alone";
+        let remedy = "to hand over, set that bootstrap container's mode to \"off\" and reboot";
+        pass.report(Code::CredentialsLinked.at(AWS_CREDENTIALS, cause, remedy));
     }
     let expires_at = if supply.is_static && !pass.has_linked_credentials {
         delivered.map(|(_, times)| times.expires_at)

@@ -46,11 +46,9 @@ pub fn watch(pass: &mut Pass) {
     }
     pass.plan.settling = true;
     if waited >= ORDINARY_GAP {
-        pass.report(Code::KubeletStarting.at(
-            "kubelet",
-            "it is not running yet",
-            "wait a few seconds",
-        ));
+        let cause = "it is not running yet";
+        let remedy = "wait a few seconds";
+        pass.report(Code::KubeletStarting.at("kubelet", cause, remedy));
     }
 }
 

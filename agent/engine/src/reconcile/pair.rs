@@ -22,11 +22,9 @@ pub fn inspect(pass: &mut Pass, certified: &Certified, name: &str) {
             .as_ref()
             .is_ok_and(|pair| !pair.chain.is_empty())
     {
-        pass.report(Code::ChainUnused.at(
-            certified.place(),
-            "the signing helper ignores a chain that follows the certificate",
-            "keep the chain in a file of its own, and name it with --intermediates",
-        ));
+        let cause = "the signing helper ignores a chain that follows the certificate";
+        let remedy = "keep the chain in a file of its own, and name it with --intermediates";
+        pass.report(Code::ChainUnused.at(certified.place(), cause, remedy));
     }
     let of_certificate = certified.findings(pass.spec, &pass.known, name, pass.now.wall);
     for finding in [
@@ -130,11 +128,9 @@ pub fn install(pass: &mut Pass, certified: &Certified) -> Installation {
 }
 
 pub fn linked() -> Finding {
-    Code::NoHelper.at(
-        AWS_CREDENTIALS,
-        "this is a symlink of AWS's bootstrap script, so kubelet uses its keys and the agent cannot set up the signing helper",
-        "set that bootstrap container's mode to \"off\", and reboot",
-    )
+    let cause = "this is a symlink of AWS's bootstrap script, so kubelet uses its keys and the agent cannot set up the signing helper";
+    let remedy = "set that bootstrap container's mode to \"off\", and reboot";
+    Code::NoHelper.at(AWS_CREDENTIALS, cause, remedy)
 }
 
 /// Takes the helper out of `aws.config`, and keeps its command and its node's identity for a

@@ -28,11 +28,8 @@ pub fn reconcile(pass: &mut Pass, claim: &Claim) {
     let is_refusal = enroller.is_candidate_refused || matches!(of_ca, Some(CallError::Refused(_)));
     // A pass whose write succeeds is followed by another, so this shows only if that fails.
     let of_disk = (!pass.store.enrollment.is_saved()).then(|| {
-        Code::RenewalFailing.at(
-            "the node's disk",
-            "its keys cannot be stored",
-            "free some space",
-        )
+        let cause = "its keys cannot be stored";
+        Code::RenewalFailing.at("the node's disk", cause, "free some space")
     });
     let failure = of_disk.or(of_ca.map(Finding::from)).or(of_aws);
     if judge(pass, &enroller, failure, is_refusal)

@@ -215,11 +215,9 @@ impl Clones {
             )
         });
         let twin = within(&self.twin, SILENCE).map(|place| {
-            Code::TwoMachines.at(
-                place,
-                "it runs as this Node too, and neither can tell which is right",
-                "power one off, or give it a name and a certificate of its own",
-            )
+            let cause = "it runs as this Node too, and neither can tell which is right";
+            let remedy = "power one off, or give it a name and a certificate of its own";
+            Code::TwoMachines.at(place, cause, remedy)
         });
         [changed, clone, twin].into_iter().flatten().collect()
     }

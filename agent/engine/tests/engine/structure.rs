@@ -97,3 +97,37 @@ fn no_modules_of_one_parent_form_a_cycle() {
         );
     }
 }
+
+/// `engine` and `fleet` meet only in `core`, and the simulator is a second opinion on all three.
+#[test]
+fn each_crate_uses_only_those_that_its_arrows_lead_to() {
+    for (directory, allowed) in [
+        ("agent/core", &[][..]),
+        ("agent/engine", &["hybrid-core"]),
+        ("agent/fleet", &["hybrid-core"]),
+        ("agent/node", &["hybrid-core", "hybrid-engine"]),
+        ("agent/ctl", &["hybrid-core", "hybrid-fleet"]),
+        ("e2e", &[]),
+    ] {
+        let manifest = repository_file(&format!("{directory}/Cargo.toml"));
+        let names = manifest
+            .lines()
+            .filter_map(|line| line.split([' ', '.']).next());
+        let ours = Vec::from_iter(names.filter(|name| name.starts_with("hybrid")));
+        assert_eq!(ours, allowed, "{directory}");
+        assert!(!manifest.contains("path = "), "{directory}");
+    }
+}
+
+#[test]
+fn the_crates_that_decide_have_no_library_for_io() {
+    for name in ["core", "engine", "fleet"] {
+        let manifest = repository_file(&format!("agent/{name}/Cargo.toml"));
+        for library in ["aws-config", "kube", "nix", "reqwest", "tempfile", "tokio"] {
+            assert!(
+                !manifest.contains(&format!("\n{library}")),
+                "{name}: {library}"
+            );
+        }
+    }
+}

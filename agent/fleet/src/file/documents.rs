@@ -178,11 +178,9 @@ pub fn describe(cluster: &mut Element, sources: &Sources) -> Result<(), Finding>
             .get(key)
             .filter(|given| described.is_some() && given.text().ok() != described.as_deref())
         {
-            return Err(Code::BadValue.at(
-                &given.place,
-                "describeFile is of another cluster",
-                "remove one of the two",
-            ));
+            let cause = "describeFile is of another cluster";
+            let remedy = "remove one of the two";
+            return Err(Code::BadValue.at(&given.place, cause, remedy));
         }
     }
     let mut all = cluster.map(

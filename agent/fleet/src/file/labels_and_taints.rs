@@ -113,11 +113,8 @@ pub fn reserved_labels(layer: &Element, findings: &mut Findings) -> BTreeMap<Str
     let mut reserved = BTreeMap::new();
     for (key, value) in layer.entries_of("labels", findings) {
         if key == PIN_LABEL {
-            findings.error(Code::BadName.at(
-                &value.place,
-                "`hybridctl apply` gives this label the node's name",
-                "remove it",
-            ));
+            let cause = "`hybridctl apply` gives this label the node's name";
+            findings.error(Code::BadName.at(&value.place, cause, "remove it"));
         } else if names::is_reserved_label(key) && names::is_label_key(key) {
             let text = value.checked(
                 "a label's value: at most 63 letters, digits, `.`, `_` and `-`",
@@ -142,11 +139,8 @@ pub fn take(layer: &mut Element, model: Reader, findings: &mut Findings) -> Sett
     let mut entries = labels.entries(findings).to_vec();
     entries.retain(|(key, value)| {
         if key == NAME_LABEL {
-            findings.error(Code::BadName.at(
-                &value.place,
-                "this label always holds the node's name",
-                "remove it",
-            ));
+            let cause = "this label always holds the node's name";
+            findings.error(Code::BadName.at(&value.place, cause, "remove it"));
         } else if names::is_reserved_label(key) && names::is_label_key(key) {
             let cause =
                 "a node may not give itself this label, so it is not in the node's settings";

@@ -118,11 +118,8 @@ pub fn is_fleet(bytes: &[u8]) -> bool {
 
 fn document(bytes: &[u8], origin: &str) -> Result<Element, Finding> {
     if bytes.len() > MAX_BYTES {
-        return Err(Code::Limit.at(
-            origin,
-            "this is past the limit of 16 MiB",
-            "split the fleet",
-        ));
+        let cause = "this is past the limit of 16 MiB";
+        return Err(Code::Limit.at(origin, cause, "split the fleet"));
     }
     let text = text::decode(bytes).ok_or_else(|| text::not_text(origin))?;
     let documents = yaml::parse(
@@ -131,11 +128,8 @@ fn document(bytes: &[u8], origin: &str) -> Result<Element, Finding> {
         &mut yaml::Allowance::new(MAX_VALUES, 4 * MAX_BYTES),
     )?;
     let [root] = <[Element; 1]>::try_from(documents).map_err(|_| {
-        Code::BadValue.at(
-            origin,
-            "this is empty, or holds several documents",
-            "give one, with `pools`",
-        )
+        let cause = "this is empty, or holds several documents";
+        Code::BadValue.at(origin, cause, "give one, with `pools`")
     })?;
     Ok(root)
 }

@@ -145,11 +145,9 @@ fn check_together(interfaces: &[Interface], place: &Place) -> Result<(), Finding
         .count()
         > 1
     {
-        return Err(refuse(
-            place,
-            "two interfaces have a default gateway",
-            "keep one, and give the other `routes`",
-        ));
+        let cause = "two interfaces have a default gateway";
+        let remedy = "keep one, and give the other `routes`";
+        return Err(refuse(place, cause, remedy));
     }
     let mut addresses = BTreeSet::new();
     if let Some(net) = interfaces
@@ -157,11 +155,8 @@ fn check_together(interfaces: &[Interface], place: &Place) -> Result<(), Finding
         .flat_map(|interface| &interface.addresses)
         .find(|net| !addresses.insert(net.addr()))
     {
-        return Err(refuse(
-            place,
-            format!("{} is given twice", net.addr()),
-            "keep one",
-        ));
+        let cause = format!("{} is given twice", net.addr());
+        return Err(refuse(place, cause, "keep one"));
     }
     for Interface { name, kind, .. } in interfaces {
         let Kind::Vlan { device, .. } = kind else {
@@ -171,11 +166,9 @@ fn check_together(interfaces: &[Interface], place: &Place) -> Result<(), Finding
         let exists =
             device.starts_with('e') || interfaces.iter().any(|interface| interface.name == *device);
         if device == name || !exists {
-            return Err(refuse(
-                place,
-                format!("{name} is a VLAN on {device}, which is no other interface"),
-                "correct `device`, or list that interface too",
-            ));
+            let cause = format!("{name} is a VLAN on {device}, which is no other interface");
+            let remedy = "correct `device`, or list that interface too";
+            return Err(refuse(place, cause, remedy));
         }
     }
     Ok(())
@@ -201,11 +194,8 @@ fn choose_primary(
         .map(|at| &mut interfaces[at])
         .filter(|interface| interface.has_dhcp || !interface.addresses.is_empty());
     let primary = primary.ok_or_else(|| {
-        refuse(
-            place,
-            "the primary interface has no address",
-            "give it `addresses`, `ipPool` or `dhcp: true`",
-        )
+        let remedy = "give it `addresses`, `ipPool` or `dhcp: true`";
+        refuse(place, "the primary interface has no address", remedy)
     })?;
     primary.is_primary = Some(true);
     Ok(primary.addresses.first().map(Ipv4Net::addr))
@@ -249,11 +239,8 @@ impl Interface {
         for item in given.items_of("addresses", findings) {
             let net = with_prefix(item)?;
             if !is_host_of(net, net.addr()) {
-                return Err(refuse(
-                    &item.place,
-                    format!("no machine can have the address {net}"),
-                    "give one inside the subnet",
-                ));
+                let cause = format!("no machine can have the address {net}");
+                return Err(refuse(&item.place, cause, "give one inside the subnet"));
             }
             interface.addresses.push(net);
         }
@@ -261,11 +248,9 @@ impl Interface {
             && (!interface.addresses.is_empty()
                 || given.get("routes").or(given.get("gateway")).is_some())
         {
-            return Err(refuse(
-                &given.place,
-                "this has DHCP, and static addresses or routes too",
-                "keep one kind: a later layer can turn DHCP off with `dhcp: false`, but cannot take static addresses away",
-            ));
+            let cause = "this has DHCP, and static addresses or routes too";
+            let remedy = "keep one kind: a later layer can turn DHCP off with `dhcp: false`, but cannot take static addresses away";
+            return Err(refuse(&given.place, cause, remedy));
         }
         interface.read_routes(given, findings)?;
         Ok(interface)
@@ -318,11 +303,9 @@ impl Kind {
             ("id", "vlan"),
         ] {
             if let Some(element) = given.get(key).filter(|_| kind.as_deref() != Some(owner)) {
-                return Err(refuse(
-                    &element.place,
-                    format!("only a {owner} has this"),
-                    format!("add `kind: {owner}`"),
-                ));
+                let cause = format!("only a {owner} has this");
+                let remedy = format!("add `kind: {owner}`");
+                return Err(refuse(&element.place, cause, remedy));
             }
         }
         Ok(match kind.as_deref() {

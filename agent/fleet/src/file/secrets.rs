@@ -338,11 +338,9 @@ impl Resolver<'_> {
     fn inline(&mut self, table: &mut Element, key: &str) {
         let file_key = format!("{key}File");
         if let Some(name) = table.get(&file_key).filter(|_| table.get(key).is_some()) {
-            self.findings.error(Code::BadValue.at(
-                &name.place,
-                format!("`{key}` is given too"),
-                "keep one",
-            ));
+            let cause = format!("`{key}` is given too");
+            self.findings
+                .error(Code::BadValue.at(&name.place, cause, "keep one"));
         }
         self.pass_over(table, &file_key, key);
         if let Some(name) = table.take(&file_key) {

@@ -72,11 +72,8 @@ impl Net {
         let url = self.endpoint(Service::Sts, region, None) + "/";
         let request = Request::post(url, "application/x-www-form-urlencoded", CALLER_IDENTITY);
         let not_from_sts = || {
-            Code::Unreachable.at(
-                "sts",
-                "the answer is not one of STS's",
-                "check any proxy in between",
-            )
+            let cause = "the answer is not one of STS's";
+            Code::Unreachable.at("sts", cause, "check any proxy in between")
         };
         match self.call(Service::Sts, region, keys, request).await {
             Ok(reply) => reply
@@ -169,10 +166,7 @@ pub(super) fn signed(
         })
     };
     with_signature().ok_or_else(|| {
-        Code::BadValue.at(
-            service,
-            "its endpoint is not a URL",
-            "check the region and AWS_ENDPOINT_URL",
-        )
+        let cause = "its endpoint is not a URL";
+        Code::BadValue.at(service, cause, "check the region and AWS_ENDPOINT_URL")
     })
 }

@@ -59,9 +59,6 @@ impl Net {
 }
 
 fn no_answer() -> Finding {
-    Code::Unreachable.at(
-        Service::Ssm,
-        "it gave no readable answer in time",
-        "run doctor again",
-    )
+    let cause = "it gave no readable answer in time";
+    Code::Unreachable.at(Service::Ssm, cause, "run doctor again")
 }

@@ -119,11 +119,9 @@ impl Reader {
         for (name, child) in element.entries(findings) {
             let below = rows_below(rows, path.len(), name);
             let value = if let Some(form) = rules::name(path, name) {
-                findings.keep(Err(Code::BadName.at(
-                    &child.place,
-                    "this name is not allowed",
-                    format!("use {form}"),
-                )))
+                let cause = "this name is not allowed";
+                let remedy = format!("use {form}");
+                findings.keep(Err(Code::BadName.at(&child.place, cause, remedy)))
             } else if is_split(rows, path.len(), name, child) {
                 findings.keep(Err(split_name(name, child)))
             } else if below.is_empty() || name == "[]" {

@@ -19,13 +19,11 @@ jobs:
       options: --privileged --volume /var/tmp
     steps:
       - uses: actions/checkout@v4
-        with:
-          # The last release's tests come from the history.
-          fetch-depth: 0
+      - uses: Swatinem/rust-cache@v2
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
-      # The checkout belongs to another user than the container's, and the rigs read its history.
+      # The checkout belongs to another user than the container's, and some tests run git.
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run

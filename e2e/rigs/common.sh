@@ -60,24 +60,25 @@ kubernetes_install() {
     conda_install kubernetes kubernetes-{server,node,client}=1.34.3 etcd aws-iam-authenticator
 }
 
-# build_agent_of COMMIT PROGRAM: under a name of its own, that commit's agent can share today's built dependencies.
-build_agent_of() {
-    local tree=$CACHE/$2
-    git cat-file -e "$1" || lacks "the git history, back to $1"
+container_install() {
+    apt_install buildah containerd runc busybox-static dnsmasq-base docker-registry iproute2
+}
+
+vault_install() {
+    apt_install iproute2
+    conda_install vault vault=2.0.1
+}
+
+# Under a name of its own, the last release's agent can share today's built dependencies.
+build_last_release() {
+    local commit=e627a6f tree=$CACHE/last-release
+    git cat-file -e $commit || lacks "the git history, back to $commit"
     rm -rf "$tree"
     mkdir "$tree"
-    git archive "$1" | tar -x -C "$tree"
+    git archive $commit | tar -x -C "$tree"
     cp Cargo.lock "$tree"
-    printf '\n[[bin]]\nname = "%s"\npath = "src/main.rs"\n' "$2" >>"$tree/agent/node/Cargo.toml"
-    CARGO_TARGET_DIR=$TARGET cargo build --quiet --offline --manifest-path "$tree/Cargo.toml" --bin "$2"
-}
-
-build_released_agent() {
-    build_agent_of 9fed57c released-agent
-}
-
-build_last_release() {
-    build_agent_of e627a6f last-release
+    printf '\n[[bin]]\nname = "last-release"\npath = "src/main.rs"\n' >>"$tree/agent/node/Cargo.toml"
+    CARGO_TARGET_DIR=$TARGET cargo build --quiet --offline --manifest-path "$tree/Cargo.toml" --bin last-release
 }
 
 # Makes WORK, a scratch directory that goes when the script ends.

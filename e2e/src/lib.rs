@@ -6,6 +6,7 @@ pub mod binaries;
 pub mod cloud;
 pub mod estate;
 pub mod http;
+mod leaks;
 pub mod manual;
 pub mod ova;
 pub mod pki;

@@ -6,26 +6,6 @@ use rcgen::{
     SignatureAlgorithm,
 };
 use std::ops::Range;
-use std::sync::{LazyLock, Mutex};
-
-static PRIVATE_PARTS: LazyLock<Mutex<Vec<String>>> = LazyLock::new(|| {
-    let key = |name| private_part(&crate::fixture(&format!("cases/pki/{name}.key")));
-    Mutex::new(["node", "rsa", "site-node"].map(key).into())
-});
-
-/// A piece of the PEM text of each key that tests use, for finding one that has leaked.
-pub fn private_parts() -> Vec<String> {
-    PRIVATE_PARTS.lock().unwrap().clone()
-}
-
-/// An EC key has its secret near its start, and an RSA key in its second half.
-fn private_part(key: &str) -> String {
-    let lines: Vec<&str> = key.lines().filter(|line| !line.starts_with('-')).collect();
-    match lines[..] {
-        [first, ..] if lines.len() < 10 => first[48..].into(),
-        _ => lines[lines.len() - 3][..16].into(),
-    }
-}
 
 pub struct Authority {
     pub certificate: String,
@@ -118,10 +98,7 @@ impl Authority {
     }
 
     fn sign(&self, parameters: CertificateParams, key: KeyPair) -> Identity {
-        PRIVATE_PARTS
-            .lock()
-            .unwrap()
-            .push(private_part(&key.serialize_pem()));
+        crate::leaks::plant_key(&key.serialize_pem());
         Identity {
             certificate: parameters.signed_by(&key, &self.issuer).unwrap().pem(),
             key: key.serialize_pem(),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 pub const PKI: &str = "/var/lib/eks-hybrid/roles-anywhere/pki";
 pub const ACTIVATION_ID: &str = "0a1b2c3d-1111-4222-8333-444455556666";
-pub const ACTIVATION_CODE: &str = "Example/Code+0123456";
+pub use crate::leaks::ACTIVATION_CODE;
 pub const TRUST_ANCHOR: &str = "arn:aws:rolesanywhere:us-west-2:111122223333:trust-anchor/11111111-2222-4333-8444-555555555555";
 pub const PROFILE: &str =
     "arn:aws:rolesanywhere:us-west-2:111122223333:profile/66666666-7777-4888-8999-000000000000";

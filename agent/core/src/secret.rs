@@ -1,15 +1,11 @@
 //! Values that must never be shown.
 
 /// Has no `Display` and a blank `Debug`, so each use is a visible call to [`Secret::expose`].
-#[derive(Clone, Default, PartialEq, Eq, derive_more::Debug)]
+#[derive(Clone, Default, PartialEq, Eq, derive_more::Debug, derive_more::Constructor)]
 #[debug("[secret]")]
 pub struct Secret<T = String>(T);
 
 impl<T> Secret<T> {
-    pub fn new(value: T) -> Self {
-        Self(value)
-    }
-
     pub fn expose(&self) -> &T {
         &self.0
     }

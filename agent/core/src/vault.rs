@@ -75,12 +75,13 @@ impl Vault {
     pub fn post(&self, path: &str, token: Option<&Secret>, body: &Value) -> Request {
         let mut request = Request::post(format!("{}/v1/{path}", self.url), JSON, body);
         request.authorities = self.authorities.clone();
-        let request = token.iter().fold(request, |request, token| {
-            request.header("x-vault-token", token.expose())
-        });
-        self.namespace.iter().fold(request, |request, name| {
-            request.header("x-vault-namespace", name)
-        })
+        if let Some(token) = token {
+            request = request.header("x-vault-token", token.expose());
+        }
+        if let Some(name) = &self.namespace {
+            request = request.header("x-vault-namespace", name);
+        }
+        request
     }
 
     /// It spends no token. A standby passes requests on, and so counts as well.

@@ -100,8 +100,8 @@ fn check_fleet(
     }
     let mut say = |line: String| report.summary.push(strip_controls(&line));
     say(format!("a fleet of {}", counted(review.nodes, "node")));
-    if let Some(names) = first_few(fleet.rows_in_no_pool(), MOST_NAMED) {
-        let rows = counted(fleet.rows_in_no_pool().len(), "row");
+    if let Some(names) = first_few(&fleet.rows_in_no_pool, MOST_NAMED) {
+        let rows = counted(fleet.rows_in_no_pool.len(), "row");
         say(format!("no pool takes {rows} of the inventory: {names}"));
     }
     if let Some(names) = first_few(&review.absent, MOST_NAMED) {

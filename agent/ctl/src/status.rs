@@ -34,22 +34,12 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let (_, nodes) = crate::block_on(arguments.cluster.open(&members))?;
     let now = Timestamp::now();
     let mut rows = row::all(&members, &nodes, selection.is_whole(), now);
-    let is_expiring = |row: &row::Row| {
-        let renews = row.renewal.as_ref().is_some_and(|renewal| !renewal.failing)
-            && row.state != row::State::Silent;
-        !renews
-            && row
-                .certificate_expires_at
-                .zip(arguments.expiring)
-                .is_some_and(|(at, within)| at.duration_since(now) <= within)
-    };
+    let end = arguments
+        .expiring
+        .map(|within| now.checked_add(within).unwrap_or(Timestamp::MAX));
+    let is_expiring = |row: &row::Row| end.is_some_and(|end| row.expires_by(end));
     let is_well = !rows.iter().any(|row| row.has_failed() || is_expiring(row));
-    let summary = table::summary(
-        &rows,
-        arguments
-            .expiring
-            .map(|_| rows.iter().filter(|row| is_expiring(row)).count()),
-    );
+    let summary = table::summary(&rows, rows.iter().filter(|row| is_expiring(row)).count());
     let is_one_node = rows.len() == 1 && !selection.is_whole();
     if arguments.unhealthy || arguments.expiring.is_some() {
         rows.retain(|row| (arguments.unhealthy && row.has_failed()) || is_expiring(row));
@@ -70,9 +60,5 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             .for_each(output::print);
         output::print(summary);
     }
-    Ok(if is_well {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    Ok(ExitCode::from(u8::from(!is_well)))
 }

@@ -70,24 +70,15 @@ impl Health {
 
 /// What has run out since `status` was true, for when no pass can look again.
 pub fn expired_since(status: &Status, now: Timestamp) -> Vec<Finding> {
-    let times = [
-        (
-            status.credentials_expire_at,
-            Code::CredentialsExpired,
-            "the node's credentials",
-        ),
-        (
-            status.certificate_expires_at,
-            Code::CertificateExpired,
-            "the node's certificate",
-        ),
-    ];
-    let expired = |(at, code, what): (Option<Timestamp>, Code, &str)| {
+    let expired = |at: Option<Timestamp>, code: Code, what: &str| {
         let at = at.filter(|at| *at < now && status.state < State::Degraded)?;
         let cause = format!("the time ran out at {at}, and the agent has recorded no renewal");
         let remedy =
             "check that the agent runs and that the disk has room, then run `hybrid-agent doctor`";
-        Some(code.at(what, cause, remedy))
+        Some(code.at(format!("the node's {what}"), cause, remedy))
     };
-    times.into_iter().filter_map(expired).collect()
+    let (keys, leaf) = (status.credentials_expire_at, status.certificate_expires_at);
+    let of_keys = expired(keys, Code::CredentialsExpired, "credentials");
+    let of_leaf = expired(leaf, Code::CertificateExpired, "certificate");
+    of_keys.into_iter().chain(of_leaf).collect()
 }

@@ -78,8 +78,7 @@ impl Throttle {
         Self {
             period,
             burst,
-            paid_at: Duration::ZERO,
-            retry: Retry::default(),
+            ..Self::default()
         }
     }
 

@@ -114,20 +114,13 @@ fn authorities(live: &Settings, new: &Settings, host: &dyn HostView) -> String {
         let entries = settings.entries("pki").into_iter();
         let entries =
             entries.filter(|entry| settings.is_true(&format!("{entry}.trusted")) == is_trusted);
-        Vec::from_iter(
-            entries.flat_map(|entry| read(settings.bytes(&format!("{entry}.data")).expose())),
-        )
-    };
-    let ders = |certificates: Vec<pki::Certificate>| {
-        certificates.into_iter().map(|certificate| certificate.der)
+        let data = entries.map(|entry| settings.bytes(&format!("{entry}.data")));
+        BTreeSet::from_iter(data.flat_map(|pem| read(pem.expose())).map(|ca| ca.der))
     };
     // As bytes, since a certificate that we cannot parse must not cost the others.
-    let on_host =
-        pem::parse_many(host.file(&HostPath::known(CA_BUNDLE)).bytes()).unwrap_or_default();
-    let mut all = BTreeSet::from_iter(on_host.into_iter().map(pem::Pem::into_contents));
-    ders(bundles(live, true)).for_each(|der| _ = all.remove(&der));
-    all.extend(ders(bundles(new, true)));
-    ders(bundles(new, false)).for_each(|der| _ = all.remove(&der));
+    let on_host = pem::parse_many(host.file(&HostPath::known(CA_BUNDLE)).bytes());
+    let on_host = BTreeSet::from_iter(on_host.into_iter().flatten().map(pem::Pem::into_contents));
+    let all = &(&(&on_host - &bundles(live, true)) | &bundles(new, true)) - &bundles(new, false);
     all.into_iter()
         .map(|der| pem::encode(&pem::Pem::new("CERTIFICATE", der)))
         .collect()

@@ -20,6 +20,10 @@ const UNREADABLE: &str = "the reply is cut short or unreadable";
 /// Far more than all of a host's settings, whose largest part is 2 MiB of user-data.
 const LARGEST_REPLY: usize = 16 << 20;
 
+/// An agent that starts drops its abandoned transactions, and must not take its guard's for those.
+pub const OF_AGENT: &str = "hybrid-agent-";
+pub const OF_GUARD: &str = "hybrid-guard-";
+
 pub struct Api {
     client: Client,
     /// Starts the name of each transaction.
@@ -27,7 +31,7 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(host: &Host, deadline: Duration) -> reqwest::Result<Self> {
+    pub fn new(host: &Host, deadline: Duration, prefix: &'static str) -> reqwest::Result<Self> {
         let client = Client::builder()
             .unix_socket(host.outside_path(API_SOCKET))
             .tls_certs_only([])
@@ -36,18 +40,7 @@ impl Api {
             .pool_max_idle_per_host(0)
             .timeout(deadline)
             .build()?;
-        Ok(Self {
-            client,
-            prefix: "hybrid-agent-",
-        })
-    }
-
-    /// An agent that starts drops its abandoned transactions, and must not take its guard's for those.
-    pub fn of_guard(self) -> Self {
-        Self {
-            prefix: "hybrid-guard-",
-            ..self
-        }
+        Ok(Self { client, prefix })
     }
 
     pub async fn os(&self) -> Result<Os, Finding> {

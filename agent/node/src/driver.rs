@@ -11,11 +11,9 @@ use hybrid_core::finding::Finding;
 use hybrid_core::http::CallError;
 use hybrid_core::protocol::status::State;
 use hybrid_engine::action::Action;
-use hybrid_engine::agent::Agent;
 use hybrid_engine::calls::{Call, Response};
 use hybrid_engine::program::{Next, Program};
 use hybrid_engine::timing::Now;
-use hybrid_engine::update::guard::Guard;
 use jiff::Timestamp;
 use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
@@ -36,23 +34,16 @@ pub struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    pub fn of_agent(program: Agent, host: &'a Host) -> anyhow::Result<Self> {
-        Self::new(Box::new(program), Api::new(host, API_DEADLINE)?, host)
-    }
-
-    pub fn of_guard(guard: Guard, host: &'a Host) -> anyhow::Result<Self> {
-        Self::new(
-            Box::new(guard),
-            Api::new(host, API_DEADLINE)?.of_guard(),
-            host,
-        )
-    }
-
-    fn new(program: Box<dyn Program>, api: Api, host: &'a Host) -> anyhow::Result<Self> {
+    /// `prefix` starts the names of its transactions.
+    pub fn new(
+        program: Box<dyn Program>,
+        prefix: &'static str,
+        host: &'a Host,
+    ) -> anyhow::Result<Self> {
         Ok(Self {
             program,
             host,
-            api,
+            api: Api::new(host, API_DEADLINE, prefix)?,
             timer: Timer::new()?,
             started: Instant::now(),
             os: None,

@@ -1,11 +1,13 @@
 //! `hybrid-agent run`: the loop of the agent or of its guard, until a signal ends it.
 
+use crate::api::{OF_AGENT, OF_GUARD};
 use crate::driver::Driver;
 use crate::host::{Host, lock};
 use crate::{EXIT_INVALID, EXIT_WAITING, doctor};
 use hybrid_core::protocol::status::State;
 use hybrid_engine::agent::Agent;
 use hybrid_engine::update::guard::Guard;
+use nix::sys::signal::{SigSet, Signal};
 use std::{path::Path, process::ExitCode, time::Duration};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
@@ -16,14 +18,18 @@ pub async fn run(
     once: bool,
     host_root: Option<&Path>,
 ) -> anyhow::Result<ExitCode> {
+    // The library loses a signal that comes while it sets the handler up, so they wait meanwhile.
+    let ending = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
+    ending.thread_block()?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    ending.thread_unblock()?;
     let stopped = ExitCode::from(if once { EXIT_WAITING } else { 0 });
     let guard = Guard::new(container, host);
     let explains = !once && guard.is_none();
     let work = async {
         match guard {
-            Some(guard) => Driver::of_guard(guard, host)?.run().await,
+            Some(guard) => Driver::new(Box::new(guard), OF_GUARD, host)?.run().await,
             None => drive(host, container, once).await,
         }
     };
@@ -66,7 +72,6 @@ async fn drive(host: &Host, container: &str, once: bool) -> anyhow::Result<State
     }
     host.watcher.start();
     let agent = Agent::new(container, host);
-    Driver::of_agent(if once { agent.once() } else { agent }, host)?
-        .run()
-        .await
+    let agent = if once { agent.once() } else { agent };
+    Driver::new(Box::new(agent), OF_AGENT, host)?.run().await
 }

@@ -19,8 +19,7 @@ use crate::{fixture, pki::Authority};
 use jiff::{SignedDuration, Timestamp};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-/// Every secret that the cloud issues holds this, so that tests can look for leaks.
-pub const SECRET_MARKER: &str = "s3cr3tmarker";
+pub use crate::leaks::SECRET_MARKER;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Session {

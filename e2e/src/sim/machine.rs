@@ -1,6 +1,5 @@
 //! A simulated host as a test or an operator sees it.
 
-use super::leaks::assert_no_secret;
 use super::model::Os;
 use super::render::AWS_CREDENTIALS;
 use super::world::boot::ON_DISK;
@@ -8,6 +7,7 @@ use super::world::network::Network;
 use super::world::{Shared, Unit, World};
 use super::writes::write_now;
 use crate::cloud::{Node, Session};
+use crate::leaks::assert_no_secret;
 use crate::{http, poll};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -21,6 +21,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 const TICK: Duration = Duration::from_millis(2);
+const BETWEEN_QUESTIONS: Duration = Duration::from_millis(250);
 
 /// When it is dropped, a violation or a secret on its console fails the test.
 pub struct Machine {
@@ -259,8 +260,20 @@ impl Machine {
     /// Waits for a running agent's status to satisfy `holds`.
     #[track_caller]
     pub fn until_status(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        let path = format!(
+            "/local/host-containers/{}/status.json",
+            self.world().agent_name()
+        );
+        let mut last_asked: Option<(Instant, Option<String>)> = None;
         self.wait(what, || {
-            std::thread::sleep(Duration::from_millis(20));
+            // Starting the program costs more than all else, so it is asked when its file has changed, or now and then.
+            let recorded = self.read(&path);
+            let is_known =
+                |(at, known): &(Instant, _)| *known == recorded && at.elapsed() < BETWEEN_QUESTIONS;
+            if last_asked.as_ref().is_some_and(is_known) {
+                return None;
+            }
+            last_asked = Some((Instant::now(), recorded));
             Some(self.status()).filter(|status| status["running"] == true && holds(status))
         })
     }

@@ -5,7 +5,6 @@ mod datastore;
 mod host_files;
 mod kubelet_files;
 mod kubelet_validation;
-mod leaks;
 mod machine;
 pub mod model;
 pub mod netdog;
@@ -16,7 +15,7 @@ mod template;
 mod world;
 mod writes;
 
-pub use leaks::{assert_no_secret, disguises, find_secret};
+pub use crate::leaks::{assert_no_secret, disguises, find_secret};
 pub use machine::Machine;
 pub use world::api::{ApiFault, KillPoint, Victim};
 pub use world::cluster::ClusterFault;

@@ -2,6 +2,10 @@
 
 use crate::support::*;
 use hybrid_e2e::sim::KillPoint;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 /// Whether the join got as far as the kill.
 fn join_with_kill(provider: &str, point: KillPoint) -> bool {
@@ -73,4 +77,29 @@ fn between_the_two_renames_of_a_pair() {
     assert_eq!(machine.read(KEY), Some(renewed.key));
     assert!(machine.world().kubelet_works());
     assert_eq!(std::fs::read_dir(machine.path(PKI)).unwrap().count(), 2);
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_sigterm_is_not_lost_while_its_handler_is_being_set() {
+    let root = tempfile::tempdir().unwrap();
+    let log = root.path().join("calls");
+    let is_at_the_handler = |call: usize| {
+        let mut strace = Command::new("strace");
+        strace
+            .arg("-o")
+            .arg(&log)
+            .args(["-e", "trace=rt_sigaction", "-e"]);
+        strace.arg(format!("inject=rt_sigaction:signal=TERM:when={call}"));
+        strace.arg(hybrid_e2e::binaries::path("hybrid-agent"));
+        strace.arg("--host-root").arg(root.path());
+        let mut child = strace.process_group(0).spawn().unwrap();
+        let ended = hybrid_e2e::poll(|| child.try_wait().unwrap());
+        let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
+        child.wait().unwrap();
+        assert!(ended.is_some(), "the signal at call {call} is lost");
+        let calls = std::fs::read_to_string(&log).unwrap();
+        calls.contains("rt_sigaction(SIGTERM, {sa_handler=0x")
+    };
+    assert!((1..20).any(is_at_the_handler));
 }

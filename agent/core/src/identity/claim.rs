@@ -94,24 +94,16 @@ impl Claim {
     }
 
     fn by_ssm(spec: &Spec, live: &Settings, host: &dyn HostView) -> Self {
-        match Registration::read(host) {
-            Some(Registration {
-                instance_id,
-                region,
-            }) => Self {
-                proof: Proof::Ssm(ssm::credentials(host, &instance_id)),
-                name: Ok(instance_id),
-                region: Some(region),
-            },
-            None => {
-                let user_data = activation::control_user_data(live).unwrap_or_default();
-                let region = user_data.get("ssm").and_then(|ssm| ssm["region"].as_str());
-                Self {
-                    name: Err(unregistered(spec, live)),
-                    region: region.map(Into::into),
-                    proof: Proof::Ssm(None),
-                }
-            }
+        let found = Registration::read(host);
+        let to_come = || {
+            let user_data = activation::control_user_data(live).ok()?;
+            Some(user_data.get("ssm")?["region"].as_str()?.into())
+        };
+        let (id, region) = found.map(|found| (found.instance_id, found.region)).unzip();
+        Self {
+            proof: Proof::Ssm(id.as_ref().and_then(|id| ssm::credentials(host, id))),
+            name: id.ok_or_else(|| unregistered(spec, live)),
+            region: region.or_else(to_come),
         }
     }
 }

@@ -54,11 +54,7 @@ impl Draft {
         if let Some(place) = self.enroll_place.take() {
             enroll::settle(&place, &mut self, context);
         }
-        let Self {
-            mut spec,
-            mut findings,
-            ..
-        } = self;
+        let (mut spec, mut findings) = (self.spec, self.findings);
         spec.options
             .metrics_file
             .take_if(|path| is_rendered(path, "agent.metrics_file", context, &mut findings));

@@ -5,6 +5,7 @@ const HARMLESS: [&str; 7] = ["echo", "printf", "logger", "date", "sleep", "true"
 const HARMLESS_OPERATORS: [&str; 4] = [">&2", "2>&1", "$(date)", "$(hostname)"];
 
 /// A line, with those that continue it.
+#[derive(derive_more::Constructor)]
 pub struct Statement<'a> {
     pub text: &'a str,
     /// It has a redirection, a substitution or a second command.
@@ -46,19 +47,11 @@ impl<'a> Statement<'a> {
                     skip_to = at + line().len()
                 }
                 (None, ';' | '&' | '|' | '<' | '>') => has_operator = true,
-                (None, '\n') => {
-                    return Self {
-                        text: &script[..=at],
-                        has_operator,
-                    };
-                }
+                (None, '\n') => return Self::new(&script[..=at], has_operator),
                 (None, _) => {}
             }
         }
-        Self {
-            text: script,
-            has_operator: has_operator || quote.is_some(),
-        }
+        Self::new(script, has_operator || quote.is_some())
     }
 
     pub fn program(&self) -> &'a str {

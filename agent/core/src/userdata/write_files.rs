@@ -58,13 +58,8 @@ pub struct Files {
 }
 
 pub fn read(list: &Element, draft: &mut Draft) {
-    let Draft {
-        files,
-        findings,
-        unsupported,
-        unpacker,
-        ..
-    } = draft;
+    let (files, findings) = (&mut draft.files, &mut draft.findings);
+    let (unsupported, unpacker) = (&mut draft.unsupported, &mut draft.unpacker);
     let items = list.items(findings);
     files.count += items.len();
     if files.count > MAX_FILES {

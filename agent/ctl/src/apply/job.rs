@@ -122,31 +122,22 @@ impl<'a> Job<'a> {
             return self.finish(client, node, None).await.map(Some);
         }
         let update = node.report().and_then(|report| report.update);
-        let is_ours = |update: &UpdateReport| Some(&update.offer) == self.offered.as_ref();
-        match update.map(|update| {
-            (
-                is_ours(&update),
-                update.result,
+        if let Some(update) = update {
+            let (is_ours, reason) = (
+                Some(&update.offer) == self.offered.as_ref(),
                 strip_controls(&update.reason),
-                update,
-            )
-        }) {
-            Some((true, Some(Outcome::Applied), reason, _)) => {
-                return self.finish(client, node, Some(reason)).await.map(Some);
+            );
+            match update.result {
+                Some(_) if !is_ours => {}
+                Some(Outcome::Applied) => {
+                    return self.finish(client, node, Some(reason)).await.map(Some);
+                }
+                Some(Outcome::RolledBack) => return Ok(Some((Ending::RolledBack, reason))),
+                Some(Outcome::Refused) => return Ok(Some((Ending::Refused, reason))),
+                None if self.doing.replace(update.clone()).as_ref() == Some(&update) => {}
+                None if is_ours => self.say(reason),
+                None => self.say(format!("waiting for an earlier update, which is {reason}")),
             }
-            Some((true, Some(Outcome::RolledBack), reason, _)) => {
-                return Ok(Some((Ending::RolledBack, reason)));
-            }
-            Some((true, Some(_), reason, _)) => return Ok(Some((Ending::Refused, reason))),
-            Some((is_ours, None, reason, update)) if self.doing.as_ref() != Some(&update) => {
-                self.say(if is_ours {
-                    reason
-                } else {
-                    format!("waiting for an earlier update, which is {reason}")
-                });
-                self.doing = Some(update);
-            }
-            _ => {}
         }
         if self.is_overdue() {
             let what = if self.doing.is_some() {

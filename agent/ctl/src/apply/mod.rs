@@ -11,6 +11,7 @@ use crate::output;
 use crate::plan::{self, Subject};
 use anyhow::{anyhow, bail, ensure};
 use hybrid_core::text::counted;
+use hybrid_core::text::tallied;
 use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::plan::File;
 use hybrid_fleet::plan::entry::{Entry, Older, Work};
@@ -19,7 +20,6 @@ use job::Ending;
 use kube::Client;
 use roll_out::RollOut;
 use serde_json::json;
-use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
@@ -191,21 +191,13 @@ fn summarise(entries: &[Entry], endings: &[(Ending, String)], is_json: bool) {
             json!({"nodes": Vec::from_iter(entries.iter().zip(endings).map(row))})
         ));
     }
-    let mut counts = BTreeMap::<Ending, usize>::new();
+
     for (entry, (ending, reason)) in entries.iter().zip(endings) {
-        *counts.entry(*ending).or_default() += 1;
         if ending.is_failure() || *ending == Ending::Skipped {
             output::print(format_args!("{} {ending}: {reason}", entry.name));
         }
     }
-    let counts = Vec::from_iter(
-        counts
-            .iter()
-            .map(|(ending, count)| format!("{count} {ending}")),
-    );
-    output::print(format_args!(
-        "Done with {}: {}.",
-        counted(entries.len(), "node"),
-        counts.join(", ")
-    ));
+    let nodes = counted(entries.len(), "node");
+    let counts = tallied(endings.iter().map(|(ending, _)| ending));
+    output::print(format_args!("Done with {nodes}: {counts}."));
 }

@@ -47,12 +47,8 @@ impl<'a> TokenFile<'a> {
         })?;
         let path = nodes.path(name);
         let content = read_if_there(&path)?.unwrap_or_default();
-        let is_token = |old: &str| {
-            ["hvs.", "hvb.", "s."]
-                .iter()
-                .any(|start| old.starts_with(start))
-                && hybrid_core::names::is_vault_token(old)
-        };
+        let has_prefix = |old: &str| matches!(old.split_once('.'), Some(("hvs" | "hvb" | "s", _)));
+        let is_token = |old: &str| has_prefix(old) && hybrid_core::names::is_vault_token(old);
         // A misnamed file may be anything, such as a CA's key.
         let token = text::decode(&content)
             .map(|old| old.trim().to_owned())

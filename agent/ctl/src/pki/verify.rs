@@ -40,17 +40,12 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
                 fingerprint(Timestamp::now().to_string())
             );
             output::print(format_args!("{}, as {name}", vault.url));
-            let mut trial = Trial {
-                vault,
-                operator: &operator,
-                name,
-                failures: 0,
-            };
+            let mut trial = Trial::new(vault, &operator, name, &mut failures);
             let served = holders
                 .iter()
                 .filter(|holder| holder.vault.as_ref() == Some(vault));
-            crate::block_on(trial.run(&Vec::from_iter(served.map(|holder| &*holder.node_name))))?;
-            failures += trial.failures;
+            let nodes = Vec::from_iter(served.map(|holder| &*holder.node_name));
+            crate::block_on(trial.run(&nodes))?;
         }
     }
     if failures > 0 {
@@ -61,12 +56,13 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+#[derive(derive_more::Constructor)]
 struct Trial<'a> {
     vault: &'a Vault,
     operator: &'a Operator<'a>,
     /// The throwaway node's.
     name: String,
-    failures: usize,
+    failures: &'a mut usize,
 }
 
 fn life_of(certificate: &Certificate) -> SignedDuration {
@@ -93,7 +89,7 @@ impl Trial<'_> {
         if faults.is_empty() {
             return output::print(format_args!("  {GOOD}pass{GOOD:#}  {what}"));
         }
-        self.failures += 1;
+        *self.failures += 1;
         output::print(format_args!("  {BAD}fail{BAD:#}  {what}"));
         faults
             .iter()

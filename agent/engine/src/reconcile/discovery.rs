@@ -23,13 +23,6 @@ use std::time::Duration;
 const BETWEEN_LOOKUPS: Duration = Duration::from_hours(20);
 const LOOKUP: &str = "DescribeCluster";
 
-pub enum Cluster {
-    /// With the settings that the agent takes from the lookup.
-    Known(Settings),
-    /// The identity must wait for the lookup.
-    Unknown,
-}
-
 /// Whether the NodeConfig names another cluster than the one that the host's settings are for.
 pub fn is_moving(pass: &Pass) -> bool {
     let differs = |key| pass.settings.has(key) && pass.settings.get(key) != pass.known.get(key);
@@ -83,21 +76,13 @@ pub fn is_needed(pass: &Pass) -> bool {
     DISCOVERED.into_iter().any(|key| is_missing(pass, key))
 }
 
-pub fn reconcile(pass: &mut Pass, claim: &Claim, keys: Option<&Issued>) -> Cluster {
-    if claim.name.is_err() {
-        return Cluster::Unknown;
-    }
-    match find(pass, keys) {
-        Ok(mut taken) => {
-            let successor = pass.store.authorities.successor(&pass.known.with(&taken));
-            taken.set(CLUSTER_CERTIFICATE, successor);
-            Cluster::Known(taken)
-        }
-        Err(finding) => {
-            pass.report(finding);
-            Cluster::Unknown
-        }
-    }
+/// The settings that the agent takes from the lookup. `None` while the identity must wait for it.
+pub fn reconcile(pass: &mut Pass, claim: &Claim, keys: Option<&Issued>) -> Option<Settings> {
+    claim.name.as_ref().ok()?;
+    let mut taken = find(pass, keys).map_err(|why| pass.report(why)).ok()?;
+    let successor = pass.store.authorities.successor(&pass.known.with(&taken));
+    taken.set(CLUSTER_CERTIFICATE, successor);
+    Some(taken)
 }
 
 /// The settings that the agent takes from the lookup, or why the identity must wait for it.

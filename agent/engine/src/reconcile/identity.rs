@@ -3,7 +3,7 @@
 
 use super::applies::{self, Kubelet};
 use super::choice::Choice;
-use super::discovery::{self, Cluster};
+use super::discovery::{self};
 use super::pair;
 use super::pass::Pass;
 use hybrid_core::bottlerocket::settings::{
@@ -69,7 +69,7 @@ pub fn reconcile(
     pass: &mut Pass,
     choice: &Choice,
     access: Access,
-    cluster: Cluster,
+    cluster: Option<Settings>,
     address: Option<IpAddr>,
 ) -> Result<Identity, Finding> {
     let name = match &choice.claim.name {
@@ -80,10 +80,7 @@ pub fn reconcile(
         }
     };
     pass.plan.health.node_name = Some(name.clone());
-    let (is_known, mut learnt) = match cluster {
-        Cluster::Known(discovered) => (true, discovered),
-        Cluster::Unknown => (false, Settings::default()),
-    };
+    let (is_known, mut learnt) = (cluster.is_some(), cluster.unwrap_or_default());
     learnt.set(NODE_IP, address.map(|address| address.to_string()));
     let mut wanted = wanted(pass, name, choice.claim.region.as_deref())?;
     wanted.overlay(&learnt);

@@ -27,13 +27,8 @@ pub fn inspect(pass: &mut Pass, certified: &Certified, name: &str) {
         pass.report(Code::ChainUnused.at(certified.place(), cause, remedy));
     }
     let of_certificate = certified.findings(pass.spec, &pass.known, name, pass.now.wall);
-    for finding in [
-        setup.faults(name, pass.os.has_shell()),
-        of_certificate,
-        setup.warnings(name),
-    ]
-    .concat()
-    {
+    let faults = setup.faults(name, pass.os.has_shell());
+    for finding in [faults, of_certificate, setup.warnings(name)].concat() {
         pass.report(finding);
     }
 }

@@ -81,23 +81,18 @@ fn usual_wait(reason: &Finding) -> Option<&'static str> {
 }
 
 fn verdict_lines(health: &Health) -> Vec<(Level, String)> {
-    let state = health.state;
+    let (state, name) = (health.state, health.node_name.as_deref().unwrap_or(""));
+    let line = |level, rest| (level, format!("hybrid-agent {state}{rest}"));
     if state == State::Configured {
-        let (name, reason) = (
-            health.node_name.as_deref().unwrap_or_default(),
-            health.status().reason,
-        );
-        return vec![(
-            Level::Info,
-            format!("hybrid-agent {state}: {name}: {reason}"),
-        )];
+        let reason = health.status().reason;
+        return vec![line(Level::Info, format!(": {name}: {reason}"))];
     }
-    let line = |reason| match (state, usual_wait(reason)) {
-        (State::Waiting, Some(words)) => (Level::Info, format!("hybrid-agent {state} {words}")),
-        (State::Waiting, None) => (Level::Info, format!("hybrid-agent {state}: {reason}")),
-        _ => (Level::Error, format!("hybrid-agent {state}: {reason}")),
+    let of_reason = |reason| match (state, usual_wait(reason)) {
+        (State::Waiting, Some(words)) => line(Level::Info, format!(" {words}")),
+        (State::Waiting, None) => line(Level::Info, format!(": {reason}")),
+        _ => line(Level::Error, format!(": {reason}")),
     };
-    let mut lines = Vec::from_iter(health.reasons.iter().map(line));
+    let mut lines = Vec::from_iter(health.reasons.iter().map(of_reason));
     lines.dedup();
     lines
 }

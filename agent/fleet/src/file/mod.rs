@@ -52,7 +52,8 @@ const KEYS: [&str; 3] = ["defaults", "sites", "pools"];
 
 pub struct Fleet<'a> {
     pools: Vec<Pool>,
-    in_no_pool: Vec<String>,
+    /// The names of the inventories' rows that no pool's `where` takes.
+    pub rows_in_no_pool: Vec<String>,
     sources: Sources<'a>,
 }
 
@@ -84,19 +85,14 @@ impl<'a> Fleet<'a> {
     ) -> Self {
         let sources = Sources::new(inputs);
         let root = findings.keep(document(bytes, origin));
-        let (pools, in_no_pool) = root
+        let (pools, rows_in_no_pool) = root
             .map(|root| pools(root, &sources, findings))
             .unwrap_or_default();
         Self {
             pools,
-            in_no_pool,
+            rows_in_no_pool,
             sources,
         }
-    }
-
-    /// The names of the inventories' rows that no pool's `where` takes.
-    pub fn rows_in_no_pool(&self) -> &[String] {
-        &self.in_no_pool
     }
 }
 

@@ -118,17 +118,8 @@ impl<'a> Names<'a> {
             count.saturating_mul((range.last - range.first).saturating_add(1))
         });
         self.reserve(count, place)?;
-        for Range {
-            first,
-            last,
-            width,
-            after,
-        } in ranges
-        {
-            let longer = |name: String| {
-                (first..=last).map(move |number| format!("{name}{number:0width$}{after}"))
-            };
-            names = names.into_iter().flat_map(longer).collect();
+        for range in &ranges {
+            names = names.iter().flat_map(|name| range.after(name)).collect();
         }
         Ok(names)
     }
@@ -189,6 +180,11 @@ struct Range<'a> {
 }
 
 impl<'a> Range<'a> {
+    fn after(&self, name: &str) -> impl Iterator<Item = String> {
+        let Self { width, after, .. } = *self;
+        (self.first..=self.last).map(move |number| format!("{name}{number:0width$}{after}"))
+    }
+
     /// From what follows a `[`.
     fn parse(text: &'a str) -> Option<Self> {
         let (inside, after) = text.split_once(']')?;

@@ -27,6 +27,10 @@ const KEYS: [&str; 11] = [
     "primary",
     "routes",
 ];
+const LISTS: [(&str, &str); 2] = [
+    ("nameServers", NAME_SERVERS),
+    ("searchDomains", SEARCH_LIST),
+];
 const ADDRESS: &str = "an IPv4 address, such as 10.20.0.1";
 const MONITORING: &str =
     "{miimon-frequency-ms = 100, miimon-updelay-ms = 200, miimon-downdelay-ms = 200}";
@@ -90,16 +94,10 @@ pub fn read(
 ) -> Option<Network> {
     network.allow_keys(&["interfaces", "nameServers", "searchDomains"], findings);
     let mut made = Network::default();
-    for (name, key) in [
-        ("nameServers", NAME_SERVERS),
-        ("searchDomains", SEARCH_LIST),
-    ] {
-        made.settings.set(
-            key,
-            network
-                .get(name)
-                .and_then(|list| model.read(key, list, findings)),
-        );
+    for (name, key) in LISTS {
+        if let Some(list) = network.get(name) {
+            made.settings.set(key, model.read(key, list, findings));
+        }
     }
     let Some(given) = network.get("interfaces") else {
         return Some(made);

@@ -79,6 +79,7 @@ pub enum RenderMode {
     Running,
 }
 
+#[derive(derive_more::Constructor)]
 pub struct Maker<'a> {
     pub target: Target,
     pub sources: &'a Sources<'a>,

@@ -152,11 +152,7 @@ impl Reviewer<'_> {
             found,
         );
         let mut identity = Identity::new();
-        let mut maker = Maker {
-            target: self.target,
-            sources: self.sources,
-            findings: found,
-        };
+        let mut maker = Maker::new(self.target, self.sources, found);
         let node = maker.node(member, layer.clone(), &mut identity, &absent, self.mode);
         let node = node.filter(|_| found.errors.is_empty());
         found.errors.retain(|error| !absent.explains(error));
@@ -199,12 +195,10 @@ impl Reviewer<'_> {
             true,
             &mut found,
         );
-        let at = layer.clone();
-        let mut maker = Maker {
-            target: self.target,
-            sources: self.sources,
-            findings: &mut found,
-        };
+        let (at, mut maker) = (
+            layer.clone(),
+            Maker::new(self.target, self.sources, &mut found),
+        );
         match pool_file::make(&mut maker, layer, of_a_node, &common) {
             Some(settings) => drop(self.review.pools.insert(pool.name.clone(), settings)),
             // `check` skips the pool's file if a secret is absent.

@@ -86,28 +86,20 @@ impl Tally {
     }
 
     pub fn report(self, findings: &mut Findings) {
-        for Problem {
-            mut finding,
-            is_error,
-            is_at_a_layer,
-            count,
-            nodes,
-        } in self.problems
-        {
-            let names = nodes.join(", ");
-            finding.place += &match count {
-                1 if names_node(&finding.place, &names) => String::new(),
+        for mut problem in self.problems {
+            let (count, nodes, names) = (problem.count, &problem.nodes, problem.nodes.join(", "));
+            problem.finding.place += &match count {
+                1 if names_node(&problem.finding.place, &names) => String::new(),
                 1 => format!(" (node {names})"),
-                _ if is_at_a_layer && count > MOST_NAMED_AT_A_LAYER => {
+                _ if problem.is_at_a_layer && count > MOST_NAMED_AT_A_LAYER => {
                     format!(" ({count} nodes, such as {})", nodes[0])
                 }
                 _ if count > nodes.len() => format!(" ({count} nodes: {names} and more)"),
                 _ => format!(" ({count} nodes: {names})"),
             };
-            if is_error {
-                findings.error(finding)
-            } else {
-                findings.warn(finding)
+            match problem.is_error {
+                true => findings.error(problem.finding),
+                false => findings.warn(problem.finding),
             }
         }
     }

@@ -175,11 +175,7 @@ impl Wanted {
 
     /// A token goes only to a node that has yet to enroll there, or cannot log in, and has not tried this one.
     fn sends_token(&self, reported: &Outline) -> bool {
-        let token = self
-            .options
-            .enroll
-            .as_ref()
-            .and_then(|enroll| enroll.token.as_ref());
+        let token = self.options.token();
         token.is_some_and(|token| match reported.tried_token() {
             Some(tried) => tried != fingerprint(token.expose()),
             None => reported.enrollment() != self.outline.enrollment(),
@@ -248,30 +244,19 @@ impl Wanted {
     /// The update for a node with this outline. It leaves out those of `changes` that need a new machine.
     pub fn update(&self, reported: &Outline, changes: &[Change]) -> Update {
         let (mut settings, mut options) = (self.settings.clone(), self.options.clone());
-        for Change {
-            item,
-            risk,
-            is_removal,
-            ..
-        } in changes
-        {
-            match (item, risk, is_removal) {
+        for change in changes {
+            let Some(item) = &change.item else { continue };
+            let key = item.to_string();
+            match (item, change.risk, change.is_removal) {
                 // The setting stays in force, so later plans must still find it.
-                (Some(item), Risk::NewMachine, true) => {
-                    options.fleet_settings.insert(item.to_string());
-                    options.secret_settings.extend(
-                        reported
-                            .secret_hashes
-                            .contains_key(item)
-                            .then(|| item.to_string()),
-                    );
+                (_, Risk::NewMachine, true) => {
+                    if reported.secret_hashes.contains_key(item) {
+                        options.secret_settings.insert(key.clone());
+                    }
+                    options.fleet_settings.insert(key);
                 }
-                (Some(item), Risk::NewMachine, false) => {
-                    _ = options.held_settings.insert(item.to_string())
-                }
-                (Some(item @ Item::CaBundle(_)), _, true) => {
-                    settings.set(&format!("{item}.data"), "")
-                }
+                (_, Risk::NewMachine, false) => _ = options.held_settings.insert(key),
+                (Item::CaBundle(_), _, true) => settings.set(&format!("{key}.data"), ""),
                 _ => {}
             }
         }

@@ -18,30 +18,30 @@ use jiff::Timestamp;
 use serde::Serialize;
 use std::collections::BTreeSet;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, derive_more::Display,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
+    #[display("to update")]
     Update,
+    #[display("to rebuild")]
     Rebuild,
+    #[display("to create")]
     Create,
+    #[display("to retire")]
     Retire,
     #[default]
+    #[display("unchanged")]
     None,
 }
 
 /// What `apply` replaces with an older one only if it is told to.
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, derive_more::Display)]
 pub enum Older {
     /// One that ends sooner than the node's, and was not issued later
+    #[display("--allow-older certificate")]
     Certificate,
-}
-
-impl Older {
-    fn flag(self) -> &'static str {
-        match self {
-            Self::Certificate => "--allow-older certificate",
-        }
-    }
 }
 
 #[derive(Default, Serialize)]
@@ -119,14 +119,10 @@ impl<'a> Entry<'a> {
 
     fn add_all(&mut self, changes: &[Change]) {
         for change in changes {
-            self.add(
-                if change.risk == Risk::NewMachine {
-                    Action::Rebuild
-                } else {
-                    Action::Update
-                },
-                &change.text,
-            );
+            match change.risk {
+                Risk::NewMachine => self.add(Action::Rebuild, &change.text),
+                _ => self.add(Action::Update, &change.text),
+            }
         }
     }
 
@@ -142,8 +138,7 @@ impl<'a> Entry<'a> {
         {
             self.lacks_flag = true;
             self.obstacle = Some(format!(
-                "the file is older than what the node has; bring your folder up to date, or give {}",
-                older.flag()
+                "the file is older than what the node has; bring your folder up to date, or give {older}"
             ));
         }
     }
@@ -151,7 +146,7 @@ impl<'a> Entry<'a> {
     fn note_older(&mut self, wanted: &Wanted, reported: &Outline, node: &Node) {
         let report = node.report();
         if let Some(why) = report.and_then(|report| wanted.older_certificate(reported, &report)) {
-            let flag = self.older.insert(Older::Certificate).flag();
+            let flag = self.older.insert(Older::Certificate).to_string();
             self.add(
                 Action::Update,
                 &format!("certificate: the one in the file {why} (needs {flag})"),

@@ -1,6 +1,7 @@
 //! A plan for people: one line for each change, under the shortest name for the nodes that get it.
 
 use super::entry::{Action, Entry};
+use hybrid_core::text::tallied;
 use hybrid_core::text::{counted, first_few};
 use std::collections::BTreeMap;
 
@@ -51,25 +52,11 @@ fn heading(members: &[usize], entries: &[Entry], groups: &BTreeMap<Vec<usize>, &
 }
 
 fn summary(entries: &[Entry]) -> String {
-    let count = |action| {
-        entries
-            .iter()
-            .filter(|entry| entry.action == action)
-            .count()
-    };
-    let kinds = [
-        (Action::Update, "to update"),
-        (Action::Rebuild, "to rebuild"),
-        (Action::Create, "to create"),
-        (Action::Retire, "to retire"),
-        (Action::None, "unchanged"),
-    ];
-    let counts = kinds.into_iter().filter(|(action, _)| count(*action) > 0);
-    let counts = Vec::from_iter(counts.map(|(action, what)| format!("{} {what}", count(action))));
-    if count(Action::None) == entries.len() {
-        format!("No changes to {}.", counted(entries.len(), "node"))
-    } else {
-        format!("{}: {}.", counted(entries.len(), "node"), counts.join(", "))
+    let nodes = counted(entries.len(), "node");
+    let actions = || entries.iter().map(|entry| entry.action);
+    match actions().all(|action| action == Action::None) {
+        true => format!("No changes to {nodes}."),
+        false => format!("{nodes}: {}.", tallied(actions())),
     }
 }
 

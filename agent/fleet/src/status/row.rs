@@ -90,6 +90,16 @@ impl Row {
         }
     }
 
+    /// Whether its certificate ends by then, and is not being renewed.
+    pub fn expires_by(&self, end: Timestamp) -> bool {
+        let renews = self
+            .renewal
+            .as_ref()
+            .is_some_and(|renewal| !renewal.failing);
+        let ends = self.certificate_expires_at.is_some_and(|at| at <= end);
+        ends && (!renews || self.state == State::Silent)
+    }
+
     fn of_member(member: &Member, nodes: &[&Node], now: Timestamp) -> Self {
         let row = match nodes {
             [] => Self {

@@ -1,9 +1,9 @@
 //! Rows, as people read them.
 
 use super::row::{Row, State};
+use hybrid_core::text::tallied;
 use hybrid_core::text::{aligned, counted};
 use jiff::Timestamp;
-use std::collections::BTreeMap;
 
 const HEADINGS: [&str; 7] = [
     "NAME",
@@ -95,37 +95,20 @@ pub fn lines(rows: &[Row], width: usize) -> Vec<String> {
 }
 
 /// `expiring` counts the certificates that match `--expiring`.
-pub fn summary(rows: &[Row], expiring: Option<usize>) -> String {
-    let mut states = BTreeMap::new();
-    for row in rows {
-        *states.entry(row.state).or_insert(0) += 1;
-    }
-    let not_ready = rows
-        .iter()
-        .filter(|row| row.node_name.is_some() && !row.ready)
-        .count();
-    let warned = rows.iter().filter(|row| !row.warnings.is_empty()).count();
+pub fn summary(rows: &[Row], expiring: usize) -> String {
+    let count = |is_such: fn(&&Row) -> bool| rows.iter().filter(is_such).count();
+    let not_ready = count(|row| row.node_name.is_some() && !row.ready);
+    let warned = count(|row| !row.warnings.is_empty());
     let others = [
         (not_ready, "not Ready"),
         (warned, "with warnings"),
-        (expiring.unwrap_or(0), "expiring"),
+        (expiring, "expiring"),
     ];
-    let others = others
-        .into_iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, what)| format!("; {count} {what}"));
-    let states = Vec::from_iter(
-        states
-            .iter()
-            .map(|(state, count)| format!("{count} {state}")),
-    );
-    let colon = if states.is_empty() { "" } else { ": " };
-    format!(
-        "{}{colon}{}{}",
-        counted(rows.len(), "node"),
-        states.join(", "),
-        String::from_iter(others)
-    )
+    let others = others.into_iter().filter(|(count, _)| *count > 0);
+    let others = String::from_iter(others.map(|(count, what)| format!("; {count} {what}")));
+    let colon = if rows.is_empty() { "" } else { ": " };
+    let states = tallied(rows.iter().map(|row| row.state));
+    format!("{}{colon}{states}{others}", counted(rows.len(), "node"))
 }
 
 pub fn in_full(row: &Row) -> Vec<String> {

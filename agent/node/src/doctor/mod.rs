@@ -3,7 +3,7 @@
 pub mod after_boot;
 mod gather;
 
-use crate::api::Api;
+use crate::api::{Api, OF_AGENT};
 use crate::console;
 use crate::host::{Host, lock};
 use hybrid_engine::doctor::{Check, Survey, Verdict, diagnose};
@@ -29,7 +29,8 @@ impl Diagnosis {
 }
 
 pub async fn run(host: &Host, container: &str, json: bool) -> anyhow::Result<ExitCode> {
-    let (api, store) = (Api::new(host, API_DEADLINE)?, Store::read(container, host));
+    let api = Api::new(host, API_DEADLINE, OF_AGENT)?;
+    let store = Store::read(container, host);
     let answers = tokio::try_join!(api.os(), api.settings());
     let api = answers
         .as_ref()

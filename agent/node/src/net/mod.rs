@@ -77,21 +77,18 @@ impl Net {
     }
 
     fn client_for(&self, url: &str) -> reqwest::Result<ClientBuilder> {
-        let client = Client::builder()
+        let mut client = Client::builder()
             .tls_certs_only(Certificate::from_pem_bundle(&self.authorities)?)
             .redirect(redirect::Policy::none())
             // A client makes one request, and a pool's timer would wake an idle agent.
             .pool_max_idle_per_host(0)
             .no_proxy();
-        let client = self
-            .resolver
-            .iter()
-            .cloned()
-            .fold(client, ClientBuilder::dns_resolver);
-        let client = self
-            .connect_deadline
-            .into_iter()
-            .fold(client, ClientBuilder::connect_timeout);
+        if let Some(resolver) = &self.resolver {
+            client = client.dns_resolver(resolver.clone());
+        }
+        if let Some(deadline) = self.connect_deadline {
+            client = client.connect_timeout(deadline);
+        }
 
         Ok(match self.proxy.on_the_way_to(url) {
             Some(_) => client.proxy(reqwest::Proxy::all(self.proxy.url.expose())?),

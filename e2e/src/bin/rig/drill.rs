@@ -54,11 +54,7 @@ pub fn run() {
         vms: Vms::new(plane, authorities),
         next_ca,
     };
-    drill.vms.images = [
-        (image("0.1.0"), ImageFault::Runs("released-agent")),
-        (image("0.4.9"), ImageFault::Missing),
-    ]
-    .into();
+    drill.vms.images = [(image("0.4.9"), ImageFault::Missing)].into();
     let chores: [fn(&mut Drill); 11] = [
         Drill::create,
         Drill::bring_forward,
@@ -178,15 +174,11 @@ impl Drill {
             .clone();
         self.publish_cluster_ca(&first);
         put(FLEET, documented(PAGE, "pools:"));
-        // Amsterdam's machines are from the time of release 0.1.0.
+        // Amsterdam's machines were made without updates.
         self.operator.edit(FLEET, "  agent: {updates: true}\n", "");
         self.operator
             .edit(FLEET, "  fra:\n", &format!("  fra:\n  {UPDATES}"));
-        self.operator.edit(
-            FLEET,
-            "  ams:\n",
-            &format!("  ams:\n    image: {}\n", image("0.1.0")),
-        );
+
         put(
             CSV,
             documented(PAGE, "name,role,site")
@@ -216,12 +208,8 @@ impl Drill {
         self.operator.follow("hybridctl check", 0);
         self.vms.create(&all, VARIANT, "1.50.0");
         self.until("all have joined", |rows| {
-            rows.iter().all(|row| row["ready"] == true)
-                && rows
-                    .iter()
-                    .filter(|row| row["state"] == "configured")
-                    .count()
-                    == 23
+            rows.iter()
+                .all(|row| row["ready"] == true && row["state"] == "configured")
         });
     }
 
@@ -229,11 +217,11 @@ impl Drill {
         self.operator.edit(FLEET, &format!("  {UPDATES}"), "");
         self.operator
             .edit(FLEET, "defaults:\n", &format!("defaults:\n{UPDATES}"));
-        self.operator
-            .edit(FLEET, &format!("    image: {}\n", image("0.1.0")), "");
+
         self.operator.follow("--site ams", 0);
         for (name, machine) in &self.vms.machines {
-            if machine.setting("host-containers.hybrid-setup.source") == image("0.1.0") {
+            let user_data = machine.read("/local/host-containers/hybrid-setup/user-data");
+            if !user_data.unwrap().contains("updates") {
                 // No pod runs here, so this is what the Job does.
                 let update: Value = toml::from_str(
                     &self

@@ -149,7 +149,8 @@ impl Site {
     }
 }
 
-pub fn run() {
+/// Up to the first node's report. Gives the settings that it booted from.
+fn first_node() -> (Vault, Site, String) {
     let mut vault = Vault::start();
     let mut site = Site::new("db-01", &vault);
     site.enroll();
@@ -164,7 +165,15 @@ pub fn run() {
     site.machine.boot(&settings);
     assert_eq!(site.machine.joined().name, "db-01");
     site.until_reported();
+    (vault, site, settings)
+}
 
+pub fn run_first_node() {
+    drop(first_node());
+}
+
+pub fn run() {
+    let (mut vault, site, settings) = first_node();
     println!("It gets no second token, and the spent one is no longer rendered");
     site.pki(&vault, "token").expect(0, "No token for 1 node");
     assert_ne!(site.estate.settings("db-01"), settings);

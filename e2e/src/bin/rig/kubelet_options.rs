@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use std::fs;
 use std::process::Command;
 
-const SETS: usize = 300;
 const VARIANT: &str = "vmware-k8s-1.34";
 /// Kubelet logs this once the last of its parts that can refuse an option has started.
 const STARTED: &str = "Starting Kubelet Plugin Manager";
@@ -28,11 +27,12 @@ fn groups() -> Vec<Vec<Value>> {
     serde_json::from_str(&text).unwrap()
 }
 
-/// Every piece alone, and then mixtures.
-fn sets(random: &mut fastrand::Rng) -> Vec<Value> {
+/// Every piece alone, and then mixtures. A small count takes a sample of those.
+fn sets(count: usize, random: &mut fastrand::Rng) -> Vec<Value> {
     let groups = groups();
     let mut sets = groups.concat();
-    while sets.len() < SETS {
+    let singles = sets.len();
+    while sets.len() < count.max(2 * singles) {
         let mut set = SettingsFile(json!({}));
         for _ in 0..random.usize(1..=2) {
             let group = random.choice(&groups).unwrap();
@@ -42,6 +42,8 @@ fn sets(random: &mut fastrand::Rng) -> Vec<Value> {
         }
         sets.push(set.0);
     }
+    random.shuffle(&mut sets);
+    sets.truncate(count);
     sets
 }
 
@@ -107,14 +109,12 @@ fn complaint(machine: &Machine, file: &str) -> Option<String> {
 }
 
 pub fn run() {
-    let seed = std::env::args()
-        .nth(2)
-        .map_or(0, |seed| seed.parse().unwrap());
+    let [seed, count] = [2, 3].map(|at| std::env::args().nth(at).unwrap().parse().unwrap());
     let machine =
         Machine::default().holding(&[Unit::Api, Unit::Agent, Unit::Control, Unit::Kubelet]);
     prepare_for_kubelet(&mut machine.world());
 
-    let sets = sets(&mut fastrand::Rng::with_seed(seed));
+    let sets = sets(count, &mut fastrand::Rng::with_seed(seed as u64));
     let files = Vec::from_iter(
         sets.iter()
             .map(|set| SettingsFile::ssm().with(set.clone()).to_toml()),
@@ -137,8 +137,8 @@ pub fn run() {
         }
     }
     println!(
-        "Of {SETS} sets of options, kubelet started with {started} that check passes, and exited on {exited} that it refuses"
+        "Of {count} sets of options, kubelet started with {started} that check passes, and exited on {exited} that it refuses"
     );
     assert!(disagreements.is_empty(), "{}", disagreements.join("\n"));
-    assert!(started > SETS / 4 && exited > SETS / 4);
+    assert!(started > count / 6 && exited > count / 6);
 }

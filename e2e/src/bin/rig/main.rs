@@ -43,6 +43,8 @@ fn main() -> ExitCode {
         Some("kubelet-options") => Some(kubelet_options::run as fn()),
         Some("reports") => Some(reports::run as fn()),
         Some("retirement") => Some(retirement::run as fn()),
+        Some("three-nodes") => Some(rollouts::over_three_nodes as fn()),
+        Some("first-enrollment") => Some(enrollment::run_first_node as fn()),
         Some("rollouts") => Some(rollouts::run as fn()),
         Some("failures") => Some(failures::run as fn()),
         Some("interruptions") => Some(interruptions::run as fn()),

@@ -28,7 +28,7 @@ pub fn run() {
         &["db-01", "db-02", "db-03", "db-04", "db-05", "db-06"],
     );
     put("fleet.yaml", fleet);
-    let original = certified(&plane, "db-01", YEAR, "hybrid-agent");
+    let original = certified(&plane, "db-01", YEAR);
     each_state(&plane);
     a_clone_gives_way(&original);
 }
@@ -92,9 +92,8 @@ fn beside_kubelet(machine: &Machine, name: &str) {
 }
 
 /// A joined machine with a simulated kubelet, and a certificate that lasts so many seconds.
-fn certified(plane: &ControlPlane, name: &str, life: i64, agent: &'static str) -> Machine {
+fn certified(plane: &ControlPlane, name: &str, life: i64) -> Machine {
     let machine = plane.machine.neighbour();
-    machine.world().agent_program = agent;
     let identity = plane.machine.world().cloud.authority.issue_for(
         name,
         Timestamp::now() - SignedDuration::from_hours(300 * 24)..valid_for(life).end,
@@ -108,19 +107,17 @@ fn certified(plane: &ControlPlane, name: &str, life: i64, agent: &'static str) -
             .to_toml(),
     );
     create_node(name, json!(machine.joined().labels));
-    if agent == "hybrid-agent" {
-        until_conditions(&machine, name, &["HybridAgentReady"]);
-    }
+    until_conditions(&machine, name, &["HybridAgentReady"]);
     machine
 }
 
 fn each_state(plane: &ControlPlane) {
     println!("status names each kind of trouble, with only the documented role");
-    let _expiring = certified(plane, "db-02", 7 * 86_400, "hybrid-agent");
-    let invalid = certified(plane, "db-03", YEAR, "hybrid-agent");
+    let _expiring = certified(plane, "db-02", 7 * 86_400);
+    let invalid = certified(plane, "db-03", YEAR);
     invalid.apply(&user_data_change("iamra: perhaps"));
     until_conditions(&invalid, "db-03", &["HybridAgentReady=False"]);
-    drop(certified(plane, "db-04", YEAR, "hybrid-agent"));
+    drop(certified(plane, "db-04", YEAR));
     // In place of a wait of 15 minutes.
     let mut report: Value = get("node db-04")["metadata"]["annotations"]["hybrid-agent/status"]
         .as_str()
@@ -137,7 +134,8 @@ fn each_state(plane: &ControlPlane) {
             .status
             .success()
     );
-    let _released = certified(plane, "db-06", YEAR, "released-agent");
+    // As if its agent were too old to report.
+    create_node("db-06", json!({}));
     for name in ["mi-00000000000000001", "mi-00000000000000002"] {
         create_node(name, json!({"hybrid-agent/name": "web-02"}));
     }

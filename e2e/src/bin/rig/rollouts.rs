@@ -10,6 +10,30 @@ use serde_json::{Value, json};
 
 const CERTIFIED: [&str; 4] = ["db-01", "db-02", "db-03", "db-04"];
 
+/// The shortest roll-out that has a canary of each provider, and a node that follows them.
+pub fn over_three_nodes() {
+    let mut site = Site::start(&CERTIFIED[..2]);
+    println!("A label and a kubelet option roll out to three nodes");
+    site.estate.edit(
+        json!({"defaults": {"labels": {"tier": "gold"}, "kubelet": {"config": {"maxPods": 30}}}}),
+    );
+    site.estate.run("plan --check").expect(3, "3 to update");
+    let ran = site.estate.run("apply --yes --max-unavailable 2");
+    let ran = ran.expect(0, "Done with 3 nodes: 3 applied.");
+    assert_eq!(under_way(&ran), [1, 1, 1]);
+    for (name, machine) in &site.machines {
+        assert_eq!(site.node(name)["metadata"]["labels"]["tier"], "gold");
+        assert!(
+            machine
+                .read(KUBELET_CONFIG)
+                .unwrap()
+                .contains("maxPods: 30")
+        );
+    }
+    site.estate.assert_no_changes();
+    site.assert_nothing_is_left_and_nothing_leaks();
+}
+
 pub fn run() {
     let mut site = Site::start(&CERTIFIED);
     println!("A new fleet plans as no change, with only the documented role");

@@ -3,7 +3,7 @@
 use super::World;
 use super::containers::ImageFault;
 use crate::http::Request;
-use crate::sim::leaks::find_secret;
+use crate::leaks::find_secret;
 use crate::sim::writes::write_now;
 use std::fs;
 use std::io::Write;

@@ -23,21 +23,13 @@ pub fn read(flags: &Element, given: &mut Given, mapper: &mut Mapper) -> Vec<usiz
                     .findings
                     .error(Code::BadValue.at(&element.place, cause, remedy));
             } else {
-                refuse_unknown(
-                    &name,
-                    "--",
-                    ROWS.iter().map(|row| row.flag),
-                    &element,
-                    mapper,
-                );
+                refuse_unknown(&name, "--", &element, mapper);
             }
             continue;
         };
         let form = ROWS[row].form;
-        let Some(value) = mapper
-            .findings
-            .keep(element.parsed(example(form), |text| recast(form, text, &element)))
-        else {
+        let value = element.parsed(example(form), |text| recast(form, text, &element));
+        let Some(value) = mapper.findings.keep(value) else {
             continue;
         };
         match (

@@ -98,24 +98,16 @@ fn read_config(prefix: &str, table: &Element, given: &mut Given, mapper: &mut Ma
         } else if ROWS.iter().any(|row| row.config_key.starts_with(&below)) {
             read_config(&below, element, given, mapper);
         } else {
-            refuse_unknown(
-                &dotted,
-                "",
-                ROWS.iter().map(|row| row.config_key),
-                element,
-                mapper,
-            );
+            refuse_unknown(&dotted, "", element, mapper);
         }
     }
 }
 
-fn refuse_unknown<'a>(
-    name: &str,
-    dashes: &str,
-    known: impl Iterator<Item = &'a str>,
-    element: &Element,
-    mapper: &mut Mapper,
-) {
+fn refuse_unknown(name: &str, dashes: &str, element: &Element, mapper: &mut Mapper) {
+    let known = ROWS.iter().map(|row| match dashes {
+        "" => row.config_key,
+        _ => row.flag,
+    });
     let cause = format!(
         "Bottlerocket has no setting for kubelet's {dashes}{}",
         redacted(name)
@@ -262,21 +254,18 @@ fn credential_providers(file: &[u8], origin: &str, mapper: &mut Mapper) -> Resul
                     "defaultCacheDuration" => {
                         fields.push(("cache-duration".into(), element.clone()))
                     }
-                    "env" => fields.push((
-                        "environment".into(),
-                        environment(element, &mut mapper.findings)?,
-                    )),
-                    _ => mapper.unsupported(
-                        element,
-                        "Bottlerocket has no setting for this".into(),
-                        "remove it",
-                    ),
+                    "env" => {
+                        let variables = environment(element, &mut mapper.findings)?;
+                        fields.push(("environment".into(), variables));
+                    }
+                    _ => {
+                        let cause = "Bottlerocket has no setting for this";
+                        mapper.unsupported(element, cause.into(), "remove it");
+                    }
                 }
             }
-            providers.push((
-                provider.require("name")?.text()?.into(),
-                provider.holding(Value::Map(fields)),
-            ));
+            let name = provider.require("name")?.text()?;
+            providers.push((name.into(), provider.holding(Value::Map(fields))));
         }
     }
     Ok(Value::Map(providers))

@@ -32,12 +32,8 @@ impl Updater {
         else {
             return UpdaterPlan::default();
         };
-        let stage = self
-            .work
-            .take()
-            .map_or(OfferStage::Fetching(Retry::default(), 0), |(_, stage)| {
-                stage
-            });
+        let first = OfferStage::Fetching(Retry::default(), 0);
+        let stage = self.work.take().map_or(first, |(_, stage)| stage);
         match self.advance(&offer, stage, node, seen_node, now) {
             Ok((stage, step)) => {
                 self.work = Some((offer, stage));

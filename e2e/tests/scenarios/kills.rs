@@ -7,6 +7,8 @@ use nix::unistd::Pid;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+const AT_ONCE: usize = 5;
+
 /// Whether the join got as far as the kill.
 fn join_with_kill(provider: &str, point: KillPoint) -> bool {
     let machine = Machine::default();
@@ -37,8 +39,18 @@ fn kills_until_the_join_outruns_them(
         writes_only,
         carried_out,
     };
+    // A join mostly waits, so several are tried side by side.
+    let batch = |first: usize| {
+        std::thread::scope(|scope| {
+            let start = |request| scope.spawn(move || join_with_kill(provider, point(request)));
+            let joins = Vec::from_iter((first..first + AT_ONCE).map(start));
+            Vec::from_iter(joins.into_iter().map(|join| join.join().unwrap()))
+        })
+    };
     (1..)
-        .take_while(|request| join_with_kill(provider, point(*request)))
+        .step_by(AT_ONCE)
+        .flat_map(batch)
+        .take_while(|was_killed| *was_killed)
         .count()
 }
 

@@ -112,7 +112,7 @@ fn every_yaml_and_toml_block_is_valid_or_has_a_test_of_its_own() {
             let file = match (&*page, text.lines().next().unwrap()) {
                 // The drill, the cluster rig, `enrollment` and `alerts` use these.
                 ("recipes.md", _)
-                | ("status.md", "apiVersion: rbac.authorization.k8s.io/v1")
+                | ("network.md", "apiVersion: rbac.authorization.k8s.io/v1")
                 | ("certificates.md", "hybrid:")
                 | ("operations.md", "groups:") => continue,
                 ("fleet.md" | "vsphere.md", "defaults:") => text,

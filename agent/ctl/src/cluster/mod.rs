@@ -25,7 +25,7 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
-const ASK_FOR_RIGHTS: &str = "ask for the RBAC rules that docs/status.md lists for this command";
+const ASK_FOR_RIGHTS: &str = "ask for the RBAC rules that docs/network.md lists for this command";
 const PATIENCE: Duration = Duration::from_secs(30);
 /// For a command that can do without the cluster.
 const SHORT_PATIENCE: Duration = Duration::from_secs(10);

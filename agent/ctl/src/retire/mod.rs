@@ -22,7 +22,7 @@ use run::Run;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// As docs/status.md lists them.
+/// As docs/network.md lists them.
 const RIGHTS: [Rule; 7] = [
     Rule(Everywhere, "", "nodes", &["get", "list", "patch", "delete"]),
     Rule(Everywhere, "", "pods", &["list", "delete"]),

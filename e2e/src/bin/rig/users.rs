@@ -34,7 +34,7 @@ pub fn hybridctl(machine: &Machine, user: &str, arguments: &str) -> (i32, String
 pub fn grant_documented_roles(machine: &Machine) {
     put(
         "roles.yaml",
-        hybrid_e2e::documented("status.md", "kind: ClusterRole"),
+        hybrid_e2e::documented("network.md", "kind: ClusterRole"),
     );
     sh("kubectl create -f roles.yaml");
     for user in USERS {

@@ -1,4 +1,4 @@
-//! Ten years of a node that enrolls. Its clock skips hours or days between two passes, as that of a
+//! Years of a node that enrolls: three, or ten in a long run. Its clock skips hours or days between two passes, as that of a
 //! suspended VM does. There is one such life for every 2,000 of the others.
 
 use super::{number, run};
@@ -60,7 +60,8 @@ fn live(seed: u64, verbose: bool) {
     fastrand::seed(seed);
     let (mut rng, mut node) = (Rng::with_seed(seed), Enrolled::joined());
     let (mut faults_end, mut lapses) = (None, 0);
-    while node.host.second < 3653 * DAY {
+    let years = number("LIVES").or(number("LIFE")).map_or(3, |_| 10);
+    while node.host.second < years * 366 * DAY {
         node.host.jitter = rng.f64();
         if faults_end.is_none() && rng.u8(..15) == 0 {
             let lengths = (0..rng.u8(1..=2)).map(|_| begin_fault(&mut node, &mut rng));
@@ -100,14 +101,14 @@ fn live(seed: u64, verbose: bool) {
     assert_eq!(node.outside().vault.seen_tokens, [TOKEN]);
     let issued = node.outside().vault.issued.len();
     assert!(
-        (200..2000).contains(&issued) && node.keys.len() > issued / 2 && lapses > 0,
+        (20 * years..200 * years).contains(&(issued as u64)) && node.keys.len() > issued / 2 && lapses > 0,
         "{issued}"
     );
     node.assert_nothing_leaks(&Value::Null);
 }
 
 #[test]
-fn ten_years_of_renewals_outlast_outages_clock_jumps_and_power_offs() {
+fn years_of_renewals_outlast_outages_clock_jumps_and_power_offs() {
     run(
         number("LIVES").map_or(1, |lives| lives.div_ceil(2000)),
         live,

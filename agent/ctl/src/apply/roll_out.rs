@@ -94,7 +94,7 @@ impl<'a> RollOut<'a> {
         }
         while !self.queue.is_done() {
             while lock.is_held(client).await?
-                && let Some((id, is_canary)) = self.queue.next()
+                && let Some((id, is_canary)) = self.queue.begin_next()
             {
                 self.begin(id, is_canary).await;
             }

@@ -1,8 +1,8 @@
 //! What the agent says of itself: on its Node, on the console, and in its status and metrics files.
 
-pub mod clones;
-pub mod console;
-pub mod metrics;
-pub mod node_patch;
+pub(crate) mod clones;
+pub(crate) mod console;
+pub(crate) mod metrics;
+pub(crate) mod node_patch;
 pub mod recorded;
-pub mod reporter;
+pub(crate) mod reporter;

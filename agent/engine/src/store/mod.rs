@@ -1,8 +1,8 @@
 //! What the agent keeps in its container's persistent store.
 
-pub mod budget;
-pub mod file;
-pub mod record;
+pub(crate) mod budget;
+pub(crate) mod file;
+pub(crate) mod record;
 pub mod state;
 
 use crate::action::Action;

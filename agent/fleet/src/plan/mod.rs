@@ -1,7 +1,7 @@
 //! How the running nodes differ from a fleet file, and what would change them.
 
 pub mod entry;
-pub mod labels_and_taints;
+pub(crate) mod labels_and_taints;
 pub mod text;
 
 use crate::file::{Fleet, Member, Node, RenderMode, Secrets, Selection, Wanted};

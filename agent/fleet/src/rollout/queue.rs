@@ -56,7 +56,7 @@ impl Queue {
     }
 
     /// A node that may begin now, and whether it is a canary.
-    pub fn next(&mut self) -> Option<(usize, bool)> {
+    pub fn begin_next(&mut self) -> Option<(usize, bool)> {
         [&mut self.healthy, &mut self.unhealthy]
             .into_iter()
             .find_map(|lane| {
@@ -114,7 +114,7 @@ mod tests {
     }
 
     fn begun(queue: &mut Queue) -> Vec<usize> {
-        std::iter::from_fn(|| queue.next())
+        std::iter::from_fn(|| queue.begin_next())
             .map(|(id, _)| id)
             .collect()
     }

@@ -130,10 +130,11 @@ mod tests {
             let second = UdpSocket::bind("127.0.0.2:0").await.unwrap();
             let port = second.local_addr().unwrap().port();
             let first = UdpSocket::bind(("127.0.0.3", port)).await.unwrap();
-            let mut names = Names::default();
-            names.servers = [&first, &second]
-                .map(|socket| socket.local_addr().unwrap().ip())
-                .into();
+            let servers = [&first, &second].map(|socket| socket.local_addr().unwrap().ip());
+            let names = Names {
+                servers: servers.into(),
+                ..Names::default()
+            };
             tokio::spawn(serve(first, code));
             tokio::spawn(serve(second, RCODE::NoError));
             let found = look_up(&names, "mirror.corp.example", port).await;
@@ -146,9 +147,11 @@ mod tests {
         let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
         let server = socket.local_addr().unwrap();
         tokio::spawn(serve(socket, RCODE::NoError));
-        let mut names = Names::default();
-        names.servers = vec![server.ip()];
-        names.hosts = vec![("Listed".into(), server.ip())];
+        let mut names = Names {
+            servers: vec![server.ip()],
+            hosts: vec![("Listed".into(), server.ip())],
+            search_list: Vec::new(),
+        };
         assert_eq!(
             look_up(&names, "listed", server.port()).await,
             [server.ip()]

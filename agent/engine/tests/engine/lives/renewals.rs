@@ -101,7 +101,9 @@ fn live(seed: u64, verbose: bool) {
     assert_eq!(node.outside().vault.seen_tokens, [TOKEN]);
     let issued = node.outside().vault.issued.len();
     assert!(
-        (20 * years..200 * years).contains(&(issued as u64)) && node.keys.len() > issued / 2 && lapses > 0,
+        (20 * years..200 * years).contains(&(issued as u64))
+            && node.keys.len() > issued / 2
+            && lapses > 0,
         "{issued}"
     );
     node.assert_nothing_leaks(&Value::Null);

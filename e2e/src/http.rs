@@ -124,9 +124,10 @@ pub fn call(
     let length = body.len();
     let request =
         format!("{method} {target} HTTP/1.1\r\n{headers}content-length: {length}\r\n\r\n{body}");
-    stream.write_all(request.as_bytes())?;
     let mut reply = String::new();
-    stream.read_to_string(&mut reply)?;
+    // A server may answer and hang up before it has read the whole request.
+    let _ = stream.write_all(request.as_bytes());
+    let _ = stream.read_to_string(&mut reply);
     let (head, body) = reply
         .split_once("\r\n\r\n")
         .ok_or(io::ErrorKind::UnexpectedEof)?;

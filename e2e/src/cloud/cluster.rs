@@ -59,24 +59,38 @@ impl Cloud {
         Some(self.nodes.get(name)?.object(self.readiness()))
     }
 
-    /// An error is the name of a Node, which the request may watch.
-    pub fn answer_as_cluster(&mut self, request: &Request) -> Result<Response, String> {
+    /// An error is the name of the Node that the request watches, or `None` for all.
+    pub fn answer_as_cluster(&mut self, request: &Request) -> Result<Response, Option<String>> {
         let answer = if request.header("authorization").ends_with(ADMIN_TOKEN) {
-            self.answer_administrator(request)
+            let line = format!("{} {}", request.method, request.path());
+            let scripted = self
+                .operator_refusals
+                .iter()
+                .position(|(start, _)| line.starts_with(start));
+            self.operator_requests.push(line);
+            match scripted {
+                Some(at) => Err(self.operator_refusals.remove(at).1),
+                None if request.query().contains_key("watch") => return Err(None),
+                None => self.answer_administrator(request),
+            }
         } else if let Some(name) = self.bearer(request).map(String::from) {
             self.cluster_requests
                 .push(format!("{} {}", request.method, request.path()));
             let query = request.query();
             let is_watch = request.path() == "/api/v1/nodes" && query.contains_key("watch");
             if is_watch && query.get("fieldSelector") == Some(&format!("metadata.name={name}")) {
-                return Err(name);
+                return Err(Some(name));
             }
             self.answer_node(request, &name)
         } else {
             Err(401)
         };
         let success = if request.method == "POST" { 201 } else { 200 };
-        Ok(answer.map_or_else(refusal, |body| Response::json(success, body)))
+        let date =
+            (jiff::Timestamp::now() + self.cluster_clock_offset).strftime("%a, %d %b %Y %T GMT");
+        Ok(answer
+            .map_or_else(refusal, |body| Response::json(success, body))
+            .with("date", date.to_string()))
     }
 
     fn answer_node(&mut self, request: &Request, name: &str) -> Result<Value, u16> {
@@ -133,7 +147,7 @@ impl Cloud {
                     .take(PAGE)
                     .map(|node| node.object(self.readiness()));
                 let next = (start + PAGE < self.nodes.len()).then(|| (start + PAGE).to_string());
-                json!({"metadata": {"continue": next}, "items": Vec::from_iter(items)})
+                json!({"metadata": {"continue": next, "resourceVersion": "1"}, "items": Vec::from_iter(items)})
             }
             (
                 "GET",

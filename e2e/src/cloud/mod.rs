@@ -54,6 +54,12 @@ pub struct Cloud {
     pub events: Vec<serde_json::Value>,
     /// The method and path of each request that a node has made of the cluster.
     pub cluster_requests: Vec<String>,
+    /// The same of the administrator.
+    pub operator_requests: Vec<String>,
+    /// The next request of the administrator's that starts so gets this status.
+    pub operator_refusals: Vec<(&'static str, u16)>,
+    /// How far the cluster's clock is ahead of the operator's.
+    pub cluster_clock_offset: SignedDuration,
     /// How far AWS's clock is ahead of the machine's.
     pub clock_offset: SignedDuration,
     /// The names of the AWS calls so far.
@@ -104,6 +110,9 @@ impl Default for Cloud {
             lease_renewed_at: 0,
             events: Vec::new(),
             cluster_requests: Vec::new(),
+            operator_requests: Vec::new(),
+            operator_refusals: Vec::new(),
+            cluster_clock_offset: SignedDuration::ZERO,
             clock_offset: SignedDuration::ZERO,
             calls: Vec::new(),
             scripted: VecDeque::new(),

@@ -2,6 +2,7 @@
 
 use super::model::{Flat, Key, Os, full_name, nest, parse_key};
 use super::pending::Pending;
+use super::pending::is_weak;
 use crate::fixture;
 use crate::http::{Request, Response};
 use serde_json::{Value, json};
@@ -11,6 +12,9 @@ use std::path::Path;
 pub struct Datastore {
     pub os: Os,
     pub live: Flat,
+    pub defaults: Flat,
+    /// As the API lists them.
+    pub(super) generators: Value,
     /// The keys whose files have been written.
     pub(super) on_disk: BTreeSet<Key>,
     pub pending: Pending,
@@ -43,6 +47,8 @@ impl Datastore {
         }
         Self {
             os,
+            defaults: live.clone(),
+            generators: json!({}),
             live,
             on_disk: BTreeSet::new(),
             pending: Pending::under(root),
@@ -109,9 +115,15 @@ impl Datastore {
                 Ok(changes) => nest(&changes),
                 Err(why) => return Response::text(500, format!("Error deserializing: {why}")),
             },
+            ("GET", "/v2/metadata/setting-generators") if self.os.at_least("1.33.0") => {
+                self.generators.clone()
+            }
             ("GET", "/tx/list") => self.pending.names().into_iter().collect(),
             ("DELETE", "/tx") => names(&self.pending.remove(transaction)),
             ("POST", path @ ("/tx/commit" | "/tx/commit_and_apply")) => {
+                if let Err(refusal) = self.commit_strengths(transaction) {
+                    return refusal;
+                }
                 let changes = self.pending.remove(transaction);
                 if changes.is_empty() {
                     return Response::text(422, "Tried to commit with no pending changes");
@@ -136,6 +148,30 @@ impl Datastore {
             _ => return Response::text(404, ""),
         };
         Response::json(200, body)
+    }
+
+    /// A refusal leaves the transaction pending.
+    fn commit_strengths(&self, transaction: &str) -> Result<(), Response> {
+        let changes = self.pending.read(transaction);
+        let is_to_be_weak = |key: &Key| is_weak(&self.pending.file(transaction, key));
+        let is_strong =
+            |key: &Key| self.live.contains_key(key) && !is_weak(&self.pending.live_file(key));
+        if let Some(key) = changes
+            .keys()
+            .find(|key| is_to_be_weak(key) && is_strong(key))
+        {
+            return Err(Response::text(
+                500,
+                format!(
+                    "Cannot change setting {} strength from strong to weak",
+                    full_name(key)
+                ),
+            ));
+        }
+        changes
+            .keys()
+            .for_each(|key| self.pending.set_live_strength(key, is_to_be_weak(key)));
+        Ok(())
     }
 
     /// The files are copied as they are, so what the model refuses is committed too.
@@ -214,11 +250,18 @@ impl Datastore {
         if request.header("content-type") != "application/json" {
             return Response::text(400, "Content type error");
         }
+        let is_weak = match request.query().remove("strength").as_deref() {
+            None | Some("strong") => false,
+            Some("weak") => true,
+            Some(_) => {
+                return Response::text(400, "Provided strength is not one of weak or strong");
+            }
+        };
         let body = serde_json::from_slice(&request.body).map_err(|error| error.to_string());
         match body.and_then(|body| self.os.accept(&body)) {
             Ok(changes) => {
                 self.log_patch(&changes);
-                self.pending.write(transaction, &changes);
+                self.pending.write(transaction, &changes, is_weak);
             }
             Err(why) => return Response::text(400, format!("Json deserialize error: {why}")),
         }

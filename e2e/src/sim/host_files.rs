@@ -69,13 +69,7 @@ pub fn authorities(store: &Datastore) -> Option<Vec<u8>> {
 /// For the programs that set sysctls and boot parameters.
 pub fn kernel(store: &Datastore) -> String {
     let mut file = String::new();
-    for table in [
-        "kernel.sysctl",
-        "boot.kernel",
-        "boot.kernel-parameters",
-        "boot.init",
-        "boot.init-parameters",
-    ] {
+    for table in ["kernel.sysctl", "boot.kernel", "boot.init"] {
         file += &format!("[{table}]\n");
         for (name, value) in store.table(table) {
             file += &format!("\"{name}\" = {}\n", raw_list(Some(&value)));

@@ -128,7 +128,12 @@ fn walk(rows: &[&Row], key: Key, value: &Value, flat: &mut Flat) -> Result<(), S
                     return Err(format!("unknown field `{name}`"));
                 }
                 check_name(&names, name)?;
-                walk(&rows, child(name), value, flat)?;
+                let stored = match (&names[..], &**name) {
+                    (["boot"], "kernel-parameters") => "kernel",
+                    (["boot"], "init-parameters") => "init",
+                    _ => name,
+                };
+                walk(&rows, child(stored), value, flat)?;
             }
         }
         (Value::Array(tables), None) if !below("[]").is_empty() => {
@@ -174,6 +179,7 @@ fn stored_form(key: &[&str], value: &Value) -> Result<Value, String> {
     let text = value.as_str().unwrap_or_default();
     let stored = match key {
         ["kubernetes", "cloud-provider"] if text.is_empty() => Some(json!("\"\"")),
+        ["oci-defaults", "resource-limits", ..] if text == "unlimited" => Some(json!(-1)),
         ["kubernetes", "cluster-name"] => is_label_name(text).then(|| value.clone()),
         ["kubernetes", "node-labels", _] => {
             (text.is_empty() || is_label_name(text)).then(|| value.clone())

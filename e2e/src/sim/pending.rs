@@ -41,6 +41,16 @@ fn collect(directory: &Path, above: &Key, found: &mut Flat) {
     }
 }
 
+/// Of the key with this file.
+pub fn is_weak(file: &Path) -> bool {
+    fs::read(file.with_extension("strength")).is_ok_and(|bytes| bytes == b"\"weak\"")
+}
+
+fn set_strength(file: &Path, is_weak: bool) {
+    let text = if is_weak { "\"weak\"" } else { "\"strong\"" };
+    write_now(&file.with_extension("strength"), 0o644, text.as_bytes());
+}
+
 impl Pending {
     pub fn under(root: &Path) -> Self {
         Self {
@@ -64,6 +74,20 @@ impl Pending {
             .fold(settings, |path, name| path.join(encoded(name)))
     }
 
+    pub fn live_file(&self, key: &Key) -> PathBuf {
+        let settings = self.datastore.join(VERSION).join("live/settings");
+        key.iter()
+            .fold(settings, |path, name| path.join(encoded(name)))
+    }
+
+    /// A key with no such file is strong, so most need none.
+    pub fn set_live_strength(&self, key: &Key, weak: bool) {
+        let file = self.live_file(key);
+        if weak || is_weak(&file) {
+            set_strength(&file, weak);
+        }
+    }
+
     pub fn names(&self) -> Vec<String> {
         Vec::from_iter(entries(&self.directory()).map(|(name, _)| decoded(&name)))
     }
@@ -72,10 +96,10 @@ impl Pending {
         self.names().is_empty()
     }
 
-    pub fn write(&self, transaction: &str, changes: &Flat) {
+    pub fn write(&self, transaction: &str, changes: &Flat, is_weak: bool) {
         for (key, value) in changes {
             let file = self.file(transaction, key);
-            write_now(&file.with_extension("strength"), 0o644, b"\"strong\"");
+            set_strength(&file, is_weak);
             write_now(&file, 0o644, value.to_string().as_bytes());
         }
     }

@@ -10,10 +10,13 @@ use super::{host_files, kubelet_files};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Service {
     Aws,
+    Containerd,
     Hostname,
     HostContainers,
     Kubernetes,
     Pki,
+    StaticPods,
+    Sysctl,
     /// Whatever restarts nothing that is simulated.
     Others,
 }
@@ -21,8 +24,11 @@ pub enum Service {
 pub type Rendered = (&'static str, u32, Vec<u8>);
 
 impl Service {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 9] = [
         Self::Aws,
+        Self::Containerd,
+        Self::StaticPods,
+        Self::Sysctl,
         Self::Hostname,
         Self::HostContainers,
         Self::Kubernetes,
@@ -33,13 +39,18 @@ impl Service {
     pub fn affected_by(key: &Key) -> &'static [Self] {
         let names: Vec<&str> = key.iter().map(String::as_str).collect();
         match names[..] {
-            ["kubernetes", "static-pods", ..] => &[],
+            ["kubernetes", "static-pods", ..] => &[Self::StaticPods],
+            ["kernel", "sysctl", _] => &[Self::Sysctl],
             ["aws", "profile"] | ["kubernetes", ..] => &[Self::Kubernetes],
             ["aws", ..] => &[Self::Aws],
             ["network", "hostname"] => &[Self::Hostname],
-            ["network", "https-proxy" | "no-proxy"] => &[Self::Kubernetes, Self::HostContainers],
-            ["host-containers" | "container-registry", ..] => &[Self::HostContainers],
-            ["pki", ..] => &[Self::Pki],
+            ["network", "https-proxy" | "no-proxy"] => {
+                &[Self::Containerd, Self::Kubernetes, Self::HostContainers]
+            }
+            ["host-containers", ..] => &[Self::HostContainers],
+            ["container-registry", ..] => &[Self::Containerd, Self::HostContainers],
+            ["container-runtime" | "oci-defaults", ..] => &[Self::Containerd],
+            ["pki", ..] => &[Self::Containerd, Self::Pki],
             ["boot" | "kernel" | "motd" | "ntp" | "updates", ..] => &[Self::Others],
             _ => &[],
         }
@@ -54,6 +65,13 @@ impl Service {
                 (AWS_CONFIG, 0o644, text("aws.config")?),
                 (AWS_CREDENTIALS, 0o644, text("aws.credentials")?),
             ],
+            Self::Containerd => vec![(
+                "/etc/containerd/config.toml",
+                0o644,
+                b"version = 2\n".into(),
+            )],
+            Self::StaticPods => Vec::new(),
+            Self::Sysctl => vec![(KERNEL, 0o644, host_files::kernel(store).into())],
             Self::Hostname => {
                 let line = line(store, "network.hostname", "HOSTNAME=", "\n");
                 vec![("/etc/network/hostname.env", 0o644, line.into())]

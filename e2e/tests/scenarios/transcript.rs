@@ -3,8 +3,10 @@
 use crate::support::*;
 use hybrid_e2e::{http, sim::model::Os};
 
-/// Routes that the agent never calls.
-const SKIPPED: [&str; 8] = [
+/// Routes that the agent never calls, and the last state, which has what one of those set.
+const SKIPPED: [&str; 10] = [
+    "final-state",
+    "weak-pending",
     "model-prefix",
     "model-prefix-unset",
     "model-prefix-os",
@@ -41,17 +43,22 @@ fn the_api_answers_as_the_real_one_did() {
         let exchange: Value = serde_json::from_str(line).unwrap();
         let text = |field: &str| exchange[field].as_str().unwrap_or_default();
         let name = text("name");
-        if (index >= 129 && !name.starts_with("apply-")) || SKIPPED.contains(&name) {
+        // Those five are of `/settings/keypair`.
+        if (129..134).contains(&index) || SKIPPED.contains(&name) {
             continue;
         }
         let content_type = exchange.get("request_content_type");
         let content_type = content_type.map_or(Some("application/json"), Value::as_str);
+        let length = exchange["pad_body_with_spaces_to"]
+            .as_u64()
+            .unwrap_or_default() as usize;
+        let padding = " ".repeat(length.saturating_sub(text("body").len()));
         let (status, body) = http::call(
             machine.connect(),
             text("method"),
             text("path"),
             content_type.map(|kind| ("content-type", kind)).as_slice(),
-            text("body"),
+            &(text("body").to_owned() + &padding),
         )
         .unwrap();
         assert_eq!(status, exchange["status"], "{name}: {body}");
@@ -74,7 +81,7 @@ fn the_api_answers_as_the_real_one_did() {
         }
         replayed += 1;
     }
-    assert_eq!(replayed, 129 + 3 - SKIPPED.len());
+    assert_eq!(replayed, 145 - SKIPPED.len());
     machine.world().violations.clear(); // The recording's credentials are made up.
 }
 

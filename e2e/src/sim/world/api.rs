@@ -22,6 +22,8 @@ pub enum ApiFault {
     LoseReplies,
     /// Answers a read of the settings with a body that never ends.
     EndlessReply,
+    /// Answers 408 to every other one of this many commits.
+    Starved(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,6 +107,14 @@ fn serve(mut stream: UnixStream, shared: &Shared) -> Option<()> {
             if String::from_utf8_lossy(&request.body).contains(text) =>
         {
             Response::text(500, "Data store error")
+        }
+        Some(ApiFault::Starved(left @ 1..)) if request.path().starts_with("/tx/commit") => {
+            world.api_fault = Some(ApiFault::Starved(left - 1));
+            if left % 2 == 0 {
+                Response::text(408, "")
+            } else {
+                world.answer(&request)
+            }
         }
         Some(ApiFault::LoseReplies) if request.method != "GET" => {
             world.answer(&request);

@@ -1,6 +1,7 @@
 //! `thar-be-settings`: it runs after the API has answered, and nobody hears how it went.
 
 use super::World;
+use super::containers::RESTART_DELAY;
 use crate::sim::model::Key;
 use crate::sim::render::Service;
 use crate::sim::writes::Writes;
@@ -14,6 +15,8 @@ pub struct Applier {
     pub restart_delay: Duration,
     /// Each entry loses the next apply of a key in that top-level table.
     pub to_lose: Vec<&'static str>,
+    /// Services restart in no set order. This picks the worst one.
+    pub restarts_kubelet_first: bool,
     running: Vec<Apply>,
 }
 
@@ -23,6 +26,7 @@ impl Default for Applier {
             delay: Duration::from_millis(20),
             restart_delay: Duration::from_millis(60),
             to_lose: Vec::new(),
+            restarts_kubelet_first: false,
             running: Vec::new(),
         }
     }
@@ -38,6 +42,8 @@ enum Stage {
     Starting,
     Writing(Writes),
     Restarting,
+    /// A change of the proxy has killed each host-ctr, and its container runs on until systemd starts another.
+    Unattached,
 }
 
 impl Applier {
@@ -121,29 +127,57 @@ impl World {
                 apply.due = Instant::now() + self.applier.restart_delay;
                 apply.stage = Stage::Restarting;
             }
-            Stage::Restarting => {
-                if services.contains(&Service::Hostname) {
+            Stage::Restarting => return self.restart_services(apply),
+            Stage::Unattached => {
+                self.reset_containers(apply);
+                return false;
+            }
+        }
+        true
+    }
+
+    /// It stops at the first that fails. Says whether the apply goes on.
+    fn restart_services(&mut self, apply: &mut Apply) -> bool {
+        let mut services = Vec::from_iter(apply.services());
+        fastrand::shuffle(&mut services);
+        if self.applier.restarts_kubelet_first {
+            services.sort_by_key(|service| *service != Service::Kubernetes);
+        }
+        let is_of_proxy = apply.keys.iter().any(|key| key[0] == "network");
+        for service in services {
+            match service {
+                Service::Hostname => {
                     self.hostname = self
                         .store
                         .text("network.hostname")
                         .unwrap_or_default()
                         .into();
                 }
-                if services.contains(&Service::Kubernetes) {
+                Service::Containerd | Service::Kubernetes => {
                     self.kubelet_restarts += 1;
                     self.kubelet_restarted_at = Some(Instant::now());
                     self.stop_kubelet();
-                }
-                if services.contains(&Service::HostContainers) {
-                    let names = self.store.table("host-containers");
-                    for name in names.keys().filter(|name| apply.affects_container(name)) {
-                        *self.container_restarts.entry(name.clone()).or_default() += 1;
-                        self.reset_container(name);
+                    if service == Service::Kubernetes && self.kubelet_would_exit() {
+                        break;
                     }
                 }
-                return false;
+                Service::HostContainers if is_of_proxy => {
+                    (apply.stage, apply.due) = (Stage::Unattached, Instant::now() + RESTART_DELAY);
+                }
+                Service::HostContainers => self.reset_containers(apply),
+                Service::StaticPods => self.place_static_pods(),
+                Service::Sysctl => self.set_sysctls(),
+                Service::Aws | Service::Pki | Service::Others => {}
             }
         }
-        true
+        matches!(apply.stage, Stage::Unattached)
+    }
+
+    fn reset_containers(&mut self, apply: &Apply) {
+        let names = self.store.table("host-containers");
+        for name in names.keys().filter(|name| apply.affects_container(name)) {
+            *self.container_restarts.entry(name.clone()).or_default() += 1;
+            self.reset_container(name);
+        }
     }
 }

@@ -37,7 +37,15 @@ impl World {
         if !has_shell && !self.store.os.is_ec2() {
             return Err("aws-iam-authenticator: no such file".into());
         }
-        let file = self.read(AWS_CREDENTIALS).unwrap_or_default();
+        let [file, config] =
+            [AWS_CREDENTIALS, AWS_CONFIG].map(|path| self.read(path).unwrap_or_default());
+        if let Some(source) = default_profile(&config).get("source_profile")
+            && !format!("{file}{config}").contains(&format!("{source}]"))
+        {
+            return Err(
+                "failed to load assume role: the source profile has no shared credentials".into(),
+            );
+        }
         if default_profile(&file).contains_key("aws_access_key_id") {
             let session = self
                 .session_in(&file)

@@ -1,14 +1,13 @@
 //! Power on and off.
 
 use super::World;
-use crate::base64;
 use crate::sim::datastore::Datastore;
 use crate::sim::model::Os;
 use crate::sim::netdog::{self, NET_TOML};
 use crate::sim::render::{KERNEL, Service};
 use crate::sim::template::entries;
 use crate::sim::writes::write_now;
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::fs;
 use std::ops::ControlFlow;
 use std::os::unix::fs::symlink;
@@ -79,11 +78,15 @@ impl World {
             return Err("the API cannot read its own settings".into());
         }
         self.bring_up_network()?;
+        self.start_kernel();
+        self.fill_in_defaults();
         self.generate()?;
         self.render(Service::ALL)
             .ok_or("a template failed")?
             .finish();
         self.start_services()?;
+        self.set_sysctls();
+        self.place_static_pods();
         self.run_bootstrap_commands()
     }
 
@@ -136,6 +139,7 @@ impl World {
         self.store.pending.clear();
         self.stop_control();
         self.stop_kubelet();
+        self.kubelet_starts.clear();
         for directory in IN_MEMORY {
             let _ = fs::remove_dir_all(self.path(directory));
         }
@@ -156,41 +160,5 @@ impl World {
         self.store.public_roots = public_roots;
         self.enabled_containers.clear();
         self.kubelet_restarts = 0;
-    }
-
-    /// Fills in what is unset, once: the results are stored.
-    fn generate(&mut self) -> Result<(), String> {
-        let is_unset = |key| self.store.get(key).is_none();
-        if self.address.is_none()
-            && (is_unset("kubernetes.node-ip") || is_unset("network.hostname"))
-        {
-            return Err(
-                "with no address, netdog cannot generate the node's IP or host name".into(),
-            );
-        }
-        let registry = self.network().registry.address;
-        let image = |name: &str| json!({"source": format!("{registry}/bottlerocket/bottlerocket-{name}:v0.8.0")});
-        let mut generated = json!({
-            "network": {"hostname": "dhcp-10.site.example"},
-            "aws": {"config": base64("[default]\nuse_fips_endpoint=false\n")},
-            "kubernetes": {"node-ip": self.address},
-            "host-containers": {"admin": image("admin"), "control": image("control")},
-        });
-        if self.address.is_none() {
-            generated["kubernetes"] = json!({});
-        }
-        if self.store.os.is_ec2() {
-            if self.store.get("kubernetes.hostname-override").is_none() {
-                return Err(
-                    "pluto cannot look up the host name without an instance profile".into(),
-                );
-            }
-            generated["kubernetes"]["provider-id"] = json!("aws:///us-west-2a/i-0123456789abcdef0");
-            generated["kubernetes"]["cluster-dns-ip"] = json!("10.100.0.10");
-        }
-        for (key, value) in self.store.os.accept(&generated)? {
-            self.store.live.entry(key).or_insert(value);
-        }
-        Ok(())
     }
 }

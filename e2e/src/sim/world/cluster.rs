@@ -1,11 +1,13 @@
 //! The connections of the stand-in cluster, which may be watches that last for minutes.
 
 use super::World;
+use crate::cloud::Cloud;
 use crate::http::{self, Request, Response};
 use crate::pki::Identity;
 use crate::tls;
 use rustls::{ServerConnection, StreamOwned};
 use serde_json::json;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::sync::{Mutex, Weak};
@@ -18,6 +20,8 @@ pub enum ClusterFault {
     Down,
     Hangs,
     Answers(u16),
+    /// Each write but the renewal of a Lease takes this long.
+    SlowWrites(Duration),
 }
 
 fn fault(world: &Weak<Mutex<World>>) -> Option<ClusterFault> {
@@ -39,6 +43,13 @@ pub fn serve(mut stream: TcpStream, identity: &Identity, world: &Weak<Mutex<Worl
     }
     let mut stream = tls::accept(stream, identity);
     let request = Request::read_head(&mut stream)?.read_body(&mut stream)?;
+    if let Some(ClusterFault::SlowWrites(time)) = fault
+        && request.method != "GET"
+        && !request.path().contains("/leases")
+        && !request.path().ends_with("reviews")
+    {
+        std::thread::sleep(time);
+    }
     let answer = match fault {
         Some(ClusterFault::Answers(status)) => Ok(Response::text(status, "")),
         _ => {
@@ -46,7 +57,7 @@ pub fn serve(mut stream: TcpStream, identity: &Identity, world: &Weak<Mutex<Worl
             let mut world = shared.lock().unwrap();
             if request.path().contains("kube-node-lease")
                 && world.cloud.kubelet_posts
-                && world.kubelet_works()
+                && world.kubelet_renews_its_lease()
             {
                 world.cloud.lease_renewed_at = jiff::Timestamp::now().as_second();
             }
@@ -55,7 +66,7 @@ pub fn serve(mut stream: TcpStream, identity: &Identity, world: &Weak<Mutex<Worl
     };
     match answer {
         Ok(response) => response.send(&mut stream),
-        Err(node) => watch(&mut stream, &request, &node, world)?,
+        Err(node) => watch(&mut stream, &request, node.as_deref(), world)?,
     }
     stream.conn.send_close_notify();
     stream.flush().ok()
@@ -67,11 +78,21 @@ fn chunk(stream: &mut Stream, bytes: &[u8]) -> Option<()> {
         .ok()
 }
 
+fn watched(cloud: &Cloud, only: Option<&str>) -> BTreeMap<String, serde_json::Value> {
+    let names = cloud
+        .nodes
+        .keys()
+        .filter(|name| only.is_none_or(|only| only == *name));
+    names
+        .filter_map(|name| Some((name.clone(), cloud.node_object(name)?)))
+        .collect()
+}
+
 /// `None` breaks the connection off.
 fn watch(
     stream: &mut Stream,
     request: &Request,
-    node: &str,
+    node: Option<&str>,
     world: &Weak<Mutex<World>>,
 ) -> Option<()> {
     let end =
@@ -83,17 +104,19 @@ fn watch(
         .sock
         .set_read_timeout(Some(Duration::from_millis(20)))
         .ok()?;
-    let mut last = None;
+    let mut last = BTreeMap::new();
     while Instant::now() < end {
-        let now = world.upgrade()?.lock().unwrap().cloud.node_object(node);
-        let event = match (&last, &now) {
-            _ if fault(world).is_some() => return None,
-            (None, Some(new)) => Some(("ADDED", new)),
-            (Some(old), Some(new)) if old != new => Some(("MODIFIED", new)),
-            (Some(old), None) => Some(("DELETED", old)),
-            _ => None,
-        };
-        if let Some((kind, object)) = event {
+        let now = watched(&world.upgrade()?.lock().unwrap().cloud, node);
+        if !matches!(fault(world), None | Some(ClusterFault::SlowWrites(_))) {
+            return None;
+        }
+        for name in BTreeSet::from_iter(last.keys().chain(now.keys())) {
+            let (kind, object) = match (last.get(name), now.get(name)) {
+                (None, Some(new)) => ("ADDED", new),
+                (Some(old), Some(new)) if old != new => ("MODIFIED", new),
+                (Some(old), None) => ("DELETED", old),
+                _ => continue,
+            };
             // A chunk need not be a whole event.
             let line = format!("{}\n", json!({"type": kind, "object": object}));
             line.as_bytes()

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 /// Long enough to take the lock, and to begin on the new user-data.
 const TIME_TO_CRASH: Duration = Duration::from_millis(300);
 /// In place of the unit's 45 s.
-const RESTART_DELAY: Duration = Duration::from_secs(2);
+pub(super) const RESTART_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ImageFault {
@@ -115,6 +115,32 @@ impl World {
             let mut guard = std::mem::take(&mut self.guard);
             self.keep_running(&mut guard, &name, Unit::Guard);
             self.guard = guard;
+        }
+        self.show_other_containers();
+    }
+
+    /// A container's root filesystem is there while it runs. Nothing tells an apply that one crashes.
+    fn show_other_containers(&self) {
+        let tasks = self
+            .path(super::control::CONTROL_ROOT)
+            .ancestors()
+            .nth(2)
+            .unwrap()
+            .to_owned();
+        let is_down =
+            self.uptime().as_millis() % RESTART_DELAY.as_millis() > TIME_TO_CRASH.as_millis();
+        for name in self.our_containers().into_iter().skip(1).chain(["admin"]) {
+            let runs = match self.image_fault(name) {
+                Some(ImageFault::Missing) => false,
+                Some(ImageFault::Crashes) => !is_down,
+                _ => self.image_of(name).is_some(),
+            };
+            let root = tasks.join(name).join("rootfs");
+            let _ = if runs {
+                fs::create_dir_all(root)
+            } else {
+                fs::remove_dir(root)
+            };
         }
     }
 

@@ -14,6 +14,11 @@ const TIME_TO_EXIT: Duration = Duration::from_millis(200);
 /// The unit's `RestartSec`.
 const RESTART_DELAY: Duration = Duration::from_secs(5);
 
+/// systemd starts it no more often than this, and then leaves it down for as long.
+const START_LIMIT: (usize, Duration) = (5, Duration::from_secs(10));
+/// It asks the authenticator again only when its token ends.
+const TOKEN_LIFE: Duration = Duration::from_mins(14);
+
 /// Takes the command line.
 pub type Launcher = fn(&World, &[String]) -> Child;
 
@@ -53,7 +58,12 @@ impl World {
             None if self
                 .kubelet_exited_at
                 .is_some_and(|at| at.elapsed() < RESTART_DELAY) => {}
-            None => self.kubelet = self.start_kubelet(),
+            None if self.has_hit_the_start_limit() => {}
+            None => {
+                self.kubelet = self.start_kubelet();
+                self.kubelet_starts
+                    .extend(self.kubelet.as_ref().map(|kubelet| kubelet.started_at));
+            }
             Some(kubelet) if kubelet.complaint.is_some() => {
                 if kubelet.started_at.elapsed() >= TIME_TO_EXIT {
                     self.stop_kubelet();
@@ -83,6 +93,14 @@ impl World {
         }
     }
 
+    fn has_hit_the_start_limit(&self) -> bool {
+        let (starts, (most, time)) = (&self.kubelet_starts, START_LIMIT);
+        let recent = &starts[starts.len().saturating_sub(most)..];
+        recent.len() == most
+            && recent[most - 1] - recent[0] < time
+            && recent[most - 1].elapsed() < time
+    }
+
     /// It starts again at once, as after `systemctl restart`.
     pub fn stop_kubelet(&mut self) {
         self.kubelet_exited_at = None;
@@ -102,7 +120,28 @@ impl World {
         })
     }
 
+    /// A token that it has cached hides a broken login.
+    pub fn kubelet_renews_its_lease(&self) -> bool {
+        let has_token =
+            |kubelet: &Kubelet| kubelet.registered && kubelet.started_at.elapsed() < TOKEN_LIFE;
+        self.kubelet.as_ref().is_some_and(has_token) || self.kubelet_works()
+    }
+
+    pub(in crate::sim) fn kubelet_would_exit(&self) -> bool {
+        self.configured_kubelet()
+            .is_some_and(|(kubelet, _)| kubelet.complaint.is_some())
+    }
+
     pub fn start_kubelet(&mut self) -> Option<Kubelet> {
+        let (mut kubelet, arguments) = self.configured_kubelet()?;
+        let launcher = self.real_kubelet.filter(|_| kubelet.complaint.is_none());
+        kubelet.process = launcher.map(|launch| launch(self, &arguments));
+        kubelet.pid = self.add_process(&arguments);
+        Some(kubelet)
+    }
+
+    /// As its files have it, with its command line.
+    fn configured_kubelet(&self) -> Option<(Kubelet, Vec<String>)> {
         let arguments = command_line(&self.read(KUBELET_UNIT)?, &self.read(KUBELET_ENV)?)?;
         let flag = |name: &str| {
             arguments
@@ -139,16 +178,16 @@ impl World {
             &flag("--cloud-provider").unwrap_or_default(),
         )
         .or((!has_server).then_some("no server found for the cluster"));
-        let launcher = self.real_kubelet.filter(|_| complaint.is_none());
-        Some(Kubelet {
+        let kubelet = Kubelet {
             complaint,
             started_at: Instant::now(),
-            process: launcher.map(|launch| launch(self, &arguments)),
-            pid: self.add_process(&arguments),
+            process: None,
+            pid: 0,
             node,
             can_ask: kubeconfig["users"][0]["user"]["exec"].is_object(),
             registered: false,
-        })
+        };
+        Some((kubelet, arguments))
     }
 
     pub(in crate::sim) fn add_process(&mut self, arguments: &[String]) -> u32 {

@@ -9,6 +9,8 @@ pub mod commands;
 pub mod containers;
 pub mod control;
 pub mod datastore_files;
+pub mod effects;
+pub mod generators;
 pub mod journal;
 pub mod kubelet;
 pub mod network;
@@ -90,6 +92,8 @@ pub struct World {
     pub kubelet_restarts: usize,
     /// When kubelet last exited by itself.
     pub(in crate::sim) kubelet_exited_at: Option<Instant>,
+    /// When systemd last started it.
+    pub(in crate::sim) kubelet_starts: Vec<Instant>,
     pub container_restarts: BTreeMap<String, usize>,
     /// What no agent may ever do. Any entry fails the test.
     pub violations: BTreeSet<String>,
@@ -146,6 +150,7 @@ impl World {
             kubelet_restarted_at: None,
             kubelet_restarts: 0,
             kubelet_exited_at: None,
+            kubelet_starts: Vec::new(),
             container_restarts: BTreeMap::new(),
             violations: BTreeSet::new(),
             tpm: BTreeMap::new(),

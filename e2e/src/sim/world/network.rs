@@ -39,6 +39,8 @@ pub struct Network {
     /// What the registry answers, except about manifests and tokens.
     pub registry_answer: Response,
     pub registry_wants_login: bool,
+    /// How many more requests the registry answers with a 429.
+    pub registry_refusals: usize,
     /// While the cloud is unreachable, connections get no answer, where otherwise they are closed.
     pub drops_packets: bool,
 }
@@ -88,6 +90,7 @@ impl Network {
             tunnels: 0,
             registry_answer: Response::text(401, ""),
             registry_wants_login: false,
+            registry_refusals: 0,
             drops_packets: false,
         };
         world.store.public_roots = public.certificate;

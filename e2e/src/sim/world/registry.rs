@@ -11,6 +11,10 @@ pub const REGISTRY_LOGIN: (&str, &str) = ("pull", "registry-s3cr3tmarker");
 
 pub fn answer(world: &mut World, request: &Request) -> Response {
     let network = world.network();
+    if let Some(left) = network.registry_refusals.checked_sub(1) {
+        network.registry_refusals = left;
+        return Response::text(429, "");
+    }
     let (address, wants_login) = (network.registry.address, network.registry_wants_login);
     let (query, authorization) = (request.query(), request.header("authorization"));
     if request.path() == "/token" {

@@ -98,6 +98,17 @@ fn check_fleet(
     if !findings.errors.is_empty() {
         return;
     }
+    if review.silent_on_updates > 0 {
+        let cause = format!(
+            "nothing says agent.updates for {}, so `apply` cannot change them, and turning it on later takes a privileged Job on each",
+            counted(review.silent_on_updates, "node")
+        );
+        findings.warn(Code::NoUpdates.at(
+            path.display(),
+            cause,
+            "add `agent: {updates: true}` under `defaults`, or say `false`",
+        ));
+    }
     let mut say = |line: String| report.summary.push(strip_controls(&line));
     say(format!("a fleet of {}", counted(review.nodes, "node")));
     if let Some(names) = first_few(&fleet.rows_in_no_pool, MOST_NAMED) {

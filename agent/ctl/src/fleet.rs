@@ -41,7 +41,7 @@ impl Narrowing {
 
 pub struct LocalInputs {
     /// What the fleet's file names are relative to.
-    directory: PathBuf,
+    pub directory: PathBuf,
     /// Set once signals no longer end the program by themselves.
     pub interruption: OnceCell<Interruption>,
 }
@@ -89,6 +89,13 @@ impl LocalInputs {
     }
 }
 
+pub fn unread(error: io::Error) -> Unread {
+    Unread {
+        why: error.to_string(),
+        is_absent: error.kind() == io::ErrorKind::NotFound,
+    }
+}
+
 impl Inputs for LocalInputs {
     fn file(&self, name: &str, limit: usize) -> Result<Vec<u8>, Unread> {
         let path = if name == "-" {
@@ -102,10 +109,7 @@ impl Inputs for LocalInputs {
             Err(error) if name != "-" => Err(error),
             _ => self.read_stream(path, limit),
         };
-        read.map_err(|error| Unread {
-            why: error.to_string(),
-            is_absent: error.kind() == io::ErrorKind::NotFound,
-        })
+        read.map_err(unread)
     }
 
     fn variable(&self, name: &str) -> Option<String> {
@@ -129,7 +133,16 @@ pub fn read<'a>(
 
 /// Every node of the fleet, with the selected ones marked.
 pub fn members(path: &Path, selection: &Selection, needs: &[Need]) -> anyhow::Result<Vec<Member>> {
+    Ok(name_and_members(path, selection, needs)?.1)
+}
+
+pub fn name_and_members(
+    path: &Path,
+    selection: &Selection,
+    needs: &[Need],
+) -> anyhow::Result<(String, Vec<Member>)> {
     let (inputs, mut findings) = (LocalInputs::of(path), Findings::default());
-    let all = read(path, &inputs, &mut findings)?.members(selection, needs, &mut findings);
-    crate::Invalid::unless_sound(findings).map(|()| all)
+    let fleet = read(path, &inputs, &mut findings)?;
+    let all = fleet.members(selection, needs, &mut findings);
+    crate::Invalid::unless_sound(findings).map(|()| (fleet.name, all))
 }

@@ -8,6 +8,7 @@ mod cluster;
 mod drain;
 mod files;
 mod fleet;
+mod git;
 mod interrupts;
 mod node;
 mod output;
@@ -37,7 +38,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Example:\n  hybridctl plan fleet.yaml\n\nExits 0 on success, 78 on invalid input, 2 on a wrong command line, 3 if `plan --check` finds a\ndifference, and 1 on any other failure."
+    after_help = "Example:\n  hybridctl plan fleet.yaml\n\nExits 0 on success, 78 on invalid input, 2 on a wrong command line, 3 if `plan --check` finds a\ndifference or `apply` leaves one, and 1 on any other failure."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -66,12 +67,12 @@ enum Command {
     Status(status::Arguments),
     /// Show how the running nodes differ from a fleet file, and what a change would take
     #[command(
-        after_help = "Examples:\n  hybridctl plan fleet.yaml\n  hybridctl plan fleet.yaml --against old/fleet.yaml --check\n\nIt changes nothing. With --check, it exits 3 if anything differs."
+        after_help = "Examples:\n  hybridctl plan fleet.yaml\n  hybridctl plan fleet.yaml --against git:main --check\n\nIt changes nothing. With --check, it exits 3 if anything differs."
     )]
     Plan(plan::Arguments),
     /// Change the running nodes to match a fleet file; each node rolls a bad change back by itself
     #[command(
-        after_help = "Example:\n  hybridctl apply fleet.yaml --pool web --max-unavailable 3\n\nIt stops at the first node that fails, and exits 1. After Ctrl-C, run it again."
+        after_help = "Example:\n  hybridctl apply fleet.yaml --pool web --max-unavailable 3\n\nIt exits 0 when no node differs any more, and 3 if it has left a difference. It stops at the first\nnode that fails, and exits 1. After Ctrl-C, run it again."
     )]
     Apply(apply::Arguments),
     /// Make certificates for IAM Roles Anywhere, or have nodes get their own from Vault

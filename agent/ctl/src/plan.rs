@@ -1,28 +1,32 @@
 //! `hybridctl plan`.
 
 use crate::check::TargetFlags;
+use crate::cluster::clock::Clock;
 use crate::cluster::{self, records};
 use crate::fleet::{self, LocalInputs, Narrowing};
+use crate::git;
 use crate::{Invalid, output};
-use hybrid_core::check::Target;
-use hybrid_core::finding::Findings;
+use anyhow::anyhow;
+use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_fleet::cluster::node::Node;
-use hybrid_fleet::file::{Secrets, Selection};
+use hybrid_fleet::cluster::stamp::Stamp;
+use hybrid_fleet::file::{Fleet, Inputs, MAX_BYTES, Secrets, Selection, Wanted};
 use hybrid_fleet::plan::File;
-use hybrid_fleet::plan::entry::{self, Action, Entry};
+use hybrid_fleet::plan::entry::{self, Action, Entry, Survey};
 use hybrid_fleet::plan::text::show;
 use jiff::Timestamp;
 use kube::Client;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-/// Also that of an `apply` which has left a difference for want of a flag.
+/// Also that of an `apply` which has left a difference.
 pub const EXIT_DIFFERS: u8 = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Compare with this older fleet file, which needs no cluster and no secret
-    #[arg(long, value_name = "OLD.yaml")]
+    /// Compare with this older fleet file, or with the fleet at this commit, which needs no cluster and no secret
+    #[arg(long, value_name = "OLD.yaml | git:REV")]
     against: Option<PathBuf>,
     /// Exit 3 if anything differs
     #[arg(long)]
@@ -40,6 +44,9 @@ pub struct Subject {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    /// Take over the Nodes of other fleets that the file names
+    #[arg(long)]
+    adopt: bool,
     #[command(flatten)]
     target: TargetFlags,
     #[command(flatten)]
@@ -49,35 +56,111 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn read(&self) -> anyhow::Result<File> {
-        self.read_with(Secrets::Required)
+    pub fn read(&self, secrets: Secrets, keep: fn(Wanted) -> Wanted) -> anyhow::Result<File> {
+        let (inputs, mut findings) = (LocalInputs::of(&self.fleet), Findings::default());
+        let fleet = fleet::read(&self.fleet, &inputs, &mut findings)?;
+        let file = File::of(
+            &fleet,
+            self.target.now(),
+            &self.narrowing.selection(),
+            secrets,
+            keep,
+            &mut findings,
+        );
+        Invalid::unless_sound(findings).map(|()| file)
     }
 
-    fn read_with(&self, secrets: Secrets) -> anyhow::Result<File> {
-        let selection = self.narrowing.selection();
-        read(&self.fleet, &selection, self.target.now(), secrets)
+    /// What the fleet's file names are relative to.
+    pub fn folder(&self) -> PathBuf {
+        LocalInputs::of(&self.fleet).directory
     }
-}
 
-fn read(
-    path: &Path,
-    selection: &Selection,
-    target: Target,
-    secrets: Secrets,
-) -> anyhow::Result<File> {
-    let (inputs, mut findings) = (LocalInputs::of(path), Findings::default());
-    let fleet = fleet::read(path, &inputs, &mut findings)?;
-    let file = File::of(&fleet, target, selection, secrets, &mut findings);
-    Invalid::unless_sound(findings).map(|()| file)
-}
+    /// `nodes` are all that the cluster has.
+    pub async fn survey(
+        &self,
+        file: &File,
+        client: &Client,
+        nodes: Vec<Node>,
+        clock: Clock,
+    ) -> anyhow::Result<Survey> {
+        let nodes = cluster::own_nodes(&file.name, &file.members, nodes, self.adopt)?;
+        let (folder, mut applied) = (
+            self.folder(),
+            BTreeSet::from_iter(nodes.iter().filter_map(|node| Stamp::of(node)?.commit)),
+        );
+        let head = git::head(&folder);
+        applied.retain(|commit| {
+            head.as_ref()
+                .is_some_and(|head| git::is_older(&folder, head, commit))
+        });
+        Ok(Survey {
+            nodes,
+            records: records::list(client).await?,
+            newer_commits: applied.into_iter().map(|commit| commit.id).collect(),
+            now: clock.now(),
+        })
+    }
 
-pub async fn entries<'a>(
-    file: &'a File,
-    client: &Client,
-    nodes: &[Node],
-) -> anyhow::Result<Vec<Entry<'a>>> {
-    let records = records::list(client).await?;
-    Ok(entry::of_fleet(file, nodes, &records, Timestamp::now()))
+    /// The fleet that `--against` names.
+    fn read_older(&self, older: &Path) -> anyhow::Result<File> {
+        let (mut findings, local) = (Findings::default(), LocalInputs::of(older));
+        let revision = older.to_str().and_then(|text| text.strip_prefix("git:"));
+        let revision = revision
+            .map(|revision| git::Revision::open(&self.folder(), revision))
+            .transpose()?;
+        let fleet = match &revision {
+            Some(revision) => {
+                let name = self.fleet.file_name().unwrap_or_default().to_string_lossy();
+                let bytes = revision.file(&name, MAX_BYTES).map_err(|unread| {
+                    anyhow!(
+                        "{name} cannot be read at {}: {}",
+                        older.display(),
+                        unread.why
+                    )
+                })?;
+                Fleet::read(
+                    &bytes,
+                    &format!("{}:{name}", older.display()),
+                    revision,
+                    &mut findings,
+                )
+            }
+            None => fleet::read(older, &local, &mut findings)?,
+        };
+        // The certificates that are being replaced may well have expired.
+        let target = self.target.at(Timestamp::UNIX_EPOCH);
+        let file = File::of(
+            &fleet,
+            target,
+            &Selection::default(),
+            Secrets::Unread,
+            Wanted::for_comparing_only,
+            &mut findings,
+        );
+        Invalid::unless_sound(findings).map(|()| file)
+    }
+
+    /// An edit of an inventory that both sides read would show as no change.
+    fn refuse_shared_inventory(&self, new: &File, old: &File, older: &Path) -> Result<(), Finding> {
+        let paths = |file: &File, fleet: &Path| {
+            let paths = file
+                .inventories
+                .iter()
+                .map(|name| LocalInputs::of(fleet).path(name));
+            BTreeSet::from_iter(paths.filter_map(|path| path.canonicalize().ok()))
+        };
+        match paths(new, &self.fleet)
+            .intersection(&paths(old, older))
+            .next()
+        {
+            Some(shared) => Err(Code::WrongFile.at(
+                shared.display(),
+                "both fleet files would read this one inventory, so no change in it could show",
+                "give --against git:REV, or check the whole older folder out",
+            )),
+            None => Ok(()),
+        }
+    }
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
@@ -96,15 +179,21 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         })
     };
     let Some(older) = &arguments.against else {
-        let file = subject.read()?;
+        let file = subject.read(Secrets::Required, Wanted::for_comparing_only)?;
         return crate::block_on(async {
             let (client, nodes) = subject.cluster.open(&file.members).await?;
-            Ok(finish(&entries(&file, &client, &nodes).await?))
+            let survey = subject
+                .survey(&file, &client, nodes, Clock::read(&client).await)
+                .await?;
+            Ok(finish(&entry::of_fleet(&file, &survey)))
         });
     };
-    let new = subject.read_with(Secrets::Unread)?;
-    // The certificates that are being replaced may well have expired.
-    let target = subject.target.at(Timestamp::UNIX_EPOCH);
-    let old = read(older, &Selection::default(), target, Secrets::Unread)?;
+    let (new, old) = (
+        subject.read(Secrets::Unread, Wanted::for_comparing_only)?,
+        subject.read_older(older)?,
+    );
+    if !older.to_string_lossy().starts_with("git:") {
+        subject.refuse_shared_inventory(&new, &old, older)?;
+    }
     Ok(finish(&entry::of_files(&old, &new)))
 }

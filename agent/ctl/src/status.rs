@@ -1,5 +1,6 @@
 //! `hybridctl status`.
 
+use crate::cluster::clock::Clock;
 use crate::fleet::{self, Narrowing};
 use crate::{cluster, output};
 use hybrid_fleet::file::Need;
@@ -30,9 +31,14 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let selection = arguments.narrowing.selection();
-    let members = fleet::members(&arguments.fleet, &selection, &[Need::Cluster])?;
-    let (_, nodes) = crate::block_on(arguments.cluster.open(&members))?;
-    let now = Timestamp::now();
+    let (name, members) = fleet::name_and_members(&arguments.fleet, &selection, &[Need::Cluster])?;
+    let (nodes, now) = crate::block_on(async {
+        let (client, nodes) = arguments.cluster.open(&members).await?;
+        Ok((
+            cluster::own_nodes(&name, &members, nodes, false)?,
+            Clock::read(&client).await.now(),
+        ))
+    })?;
     let mut rows = row::all(&members, &nodes, selection.is_whole(), now);
     let end = arguments
         .expiring

@@ -1,6 +1,6 @@
 //! What the agent does to its own host.
 
-use hybrid_core::bottlerocket::host::FileData;
+use hybrid_core::bottlerocket::host::{FileData, Generator};
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::bottlerocket::settings::Settings;
 
@@ -17,6 +17,12 @@ pub enum Action {
     Save(HostPath, FileData),
     /// One private transaction, committed and applied.
     Commit(Settings),
+    /// The same, for values that an OS update is to replace.
+    CommitWeak(Settings),
+    /// Unlinks the key if the generator is strong, runs the generator, and commits what it gives.
+    Generate(String, Generator),
+    /// Removes what Bottlerocket keeps for a host container, be it a file or a whole directory.
+    Erase(HostPath),
     /// Runs the applier again for these keys.
     Apply(Vec<String>),
     /// Unlinks these keys' files in the datastore, in this order. Nothing is applied.

@@ -3,7 +3,7 @@
 
 use crate::kubernetes::Access;
 use hybrid_core::aws::Service;
-use hybrid_core::bottlerocket::host::{HostView, Observed};
+use hybrid_core::bottlerocket::host::{HostView, Observed, Seen};
 use hybrid_core::bottlerocket::path::{CA_BUNDLE, HostPath};
 use hybrid_core::bottlerocket::settings::{
     API_SERVER, CLUSTER_CERTIFICATE, NAME_SERVERS, PROXY, SEARCH_LIST, Settings, comparable,
@@ -12,6 +12,7 @@ use hybrid_core::bottlerocket::settings::{
 use hybrid_core::bottlerocket::{kubelet, registry};
 use hybrid_core::secret::Secret;
 use hybrid_core::spec::Provider;
+use hybrid_core::vault::Vault;
 use hybrid_core::{pki, text};
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -32,6 +33,8 @@ pub struct Rehearsal {
     /// The one that gives the node its credentials.
     pub service: Service,
     pub cluster: Access,
+    /// Where the node enrolls, if it does.
+    pub vault: Option<Vault>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -98,11 +101,13 @@ impl Rehearsal {
                     &settings,
                     live,
                     host.file(&HostPath::known("/etc/resolv.conf")).text(),
+                    dhcp_lease(host).text(),
                 )
             }),
             images: images.map(|name| Image::of(name, &settings)).collect(),
             service,
             cluster,
+            vault: None,
             settings,
         }
     }
@@ -126,27 +131,39 @@ fn authorities(live: &Settings, new: &Settings, host: &dyn HostView) -> String {
         .collect()
 }
 
+/// What systemd-networkd keeps of the primary interface's lease.
+fn dhcp_lease(host: &dyn HostView) -> Seen {
+    let read = |path: String| host.file(&HostPath::known(&path));
+    let interface = read("/run/netdog/primary_interface".into());
+    let index = read(format!(
+        "/sys/class/net/{}/ifindex",
+        interface.text().trim()
+    ));
+    read(format!("/run/systemd/netif/leases/{}", index.text().trim()))
+}
+
 impl Names {
-    fn of(settings: &Settings, live: &Settings, resolv_conf: &str) -> Self {
-        // What the settings leave out comes from DHCP, as it does now.
-        let listed = |key, keyword| {
-            let lines = resolv_conf
-                .lines()
-                .filter_map(|line| line.strip_prefix(keyword));
-            let in_file = || {
-                lines
-                    .flat_map(str::split_whitespace)
-                    .map(String::from)
-                    .collect()
-            };
+    fn of(settings: &Settings, live: &Settings, resolv_conf: &str, lease: &str) -> Self {
+        let given = |settings: &Settings, key| {
             settings
                 .get(key)
                 .map(comparable)
-                // The file has the old list of a setting that is being emptied.
-                .filter(|list| {
-                    !list.is_empty() || live.get(key).is_some_and(|old| !comparable(old).is_empty())
-                })
-                .unwrap_or_else(in_file)
+                .filter(|list| !list.is_empty())
+        };
+        // What the settings leave out comes from DHCP. The resolver's file has that, unless it has a setting's old list.
+        let listed = |key, in_resolv_conf, in_lease| {
+            let (file, prefix) = if given(live, key).is_some() {
+                (lease, in_lease)
+            } else {
+                (resolv_conf, in_resolv_conf)
+            };
+            let lines = file.lines().filter_map(|line| line.strip_prefix(prefix));
+            given(settings, key).unwrap_or_else(|| {
+                lines
+                    .flat_map(str::split_whitespace)
+                    .map(String::from)
+                    .collect::<Vec<_>>()
+            })
         };
         let mut hosts = vec![("localhost".to_owned(), IpAddr::from([127, 0, 0, 1]))];
         for entry in settings.get(HOSTS).into_iter().flat_map(items) {
@@ -161,11 +178,11 @@ impl Names {
         }
         Self {
             hosts,
-            servers: listed(NAME_SERVERS, "nameserver ")
+            servers: listed(NAME_SERVERS, "nameserver ", "DNS=")
                 .iter()
                 .filter_map(|text| text.parse().ok())
                 .collect(),
-            search_list: listed(SEARCH_LIST, "search "),
+            search_list: listed(SEARCH_LIST, "search ", "DOMAIN_SEARCH_LIST="),
         }
     }
 }
@@ -210,12 +227,18 @@ mod tests {
     const FILE: &str = "search corp.example\n";
 
     #[test]
-    fn an_emptied_list_is_not_rehearsed_with_its_old_value() {
+    fn a_list_that_goes_is_rehearsed_with_that_of_dhcp() {
         let [emptied, old] =
             [json!([]), json!(["corp.example"])].map(|list| Settings::of(SEARCH_LIST, list));
-        assert!(Names::of(&emptied, &old, FILE).search_list.is_empty());
+        for new in [&emptied, &Settings::default()] {
+            assert!(Names::of(new, &old, FILE, "").search_list.is_empty());
+            assert_eq!(
+                Names::of(new, &old, FILE, "DOMAIN_SEARCH_LIST=site.example").search_list,
+                ["site.example"]
+            );
+        }
         assert_eq!(
-            Names::of(&emptied, &Settings::default(), FILE).search_list,
+            Names::of(&emptied, &Settings::default(), FILE, "").search_list,
             ["corp.example"]
         );
     }

@@ -4,14 +4,16 @@
 
 use crate::host::Host;
 use crate::net::read_body;
-use hybrid_core::bottlerocket::host::Os;
+use hybrid_core::bottlerocket::host::{Generator, Os, Strength};
 use hybrid_core::bottlerocket::path::{API_SOCKET, pending_file};
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::secret::Secret;
 use hybrid_engine::transaction::{self, Transaction};
-use reqwest::{Client, Method, RequestBuilder, Response};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::{error::Error, time::Duration};
 
@@ -47,6 +49,25 @@ impl Api {
         self.get("/os").await
     }
 
+    /// `None` from an API that lacks the route.
+    pub async fn generators(&self) -> Result<Option<BTreeMap<String, Generator>>, Finding> {
+        match self
+            .get::<BTreeMap<String, Value>>("/v2/metadata/setting-generators")
+            .await
+        {
+            Err(why) if why.is(Code::ApiUnreachable) => Err(why),
+            listed => Ok(listed.ok().and_then(|listed| {
+                let read = |(key, generator): (String, Value)| {
+                    Some((
+                        key.strip_prefix("settings.")?.into(),
+                        serde_json::from_value(generator).ok()?,
+                    ))
+                };
+                listed.into_iter().map(read).collect()
+            })),
+        }
+    }
+
     pub async fn settings(&self) -> Result<Settings, Finding> {
         self.get("/settings").await.map(Settings::from_nested)
     }
@@ -56,10 +77,12 @@ impl Api {
         &self,
         host: &Host,
         changes: &Settings,
+        strength: Strength,
     ) -> Result<Option<Finding>, Finding> {
         let mut transaction = Open {
             api: self,
             host,
+            strength,
             // A request that timed out may still arrive, and must not join a later transaction.
             name: format!("{}{:016x}", self.prefix, fastrand::u64(..)),
             what: format!("a change to {}", Vec::from_iter(changes.keys()).join(", ")),
@@ -98,6 +121,7 @@ impl Api {
 struct Open<'a> {
     api: &'a Api,
     host: &'a Host,
+    strength: Strength,
     name: String,
     /// For errors.
     what: String,
@@ -111,7 +135,10 @@ impl Open<'_> {
 
 impl Transaction for Open<'_> {
     async fn patch(&mut self, changes: &Settings) -> Result<(), Finding> {
-        let request = self.request(Method::PATCH, "/settings");
+        let mut request = self.request(Method::PATCH, "/settings");
+        if self.strength == Strength::Weak {
+            request = request.query(&[("strength", "weak")]);
+        }
         send(request.json(changes.to_nested().expose()), &self.what).await?;
         Ok(())
     }
@@ -168,6 +195,10 @@ async fn send(request: RequestBuilder, what: &str) -> Result<Response, Finding> 
     let response = request.send().await.map_err(|error| unreachable(&error))?;
     if response.status().is_success() {
         return Ok(response);
+    }
+    // A server that is starved of processor time says this.
+    if response.status() == StatusCode::REQUEST_TIMEOUT {
+        return Err(not_answering("it is too busy"));
     }
     Err(Code::ApiRefused.at(
         API_SOCKET,

@@ -5,7 +5,8 @@ use crate::console;
 use crate::host::Host;
 use crate::net::Net;
 use crate::timer::Timer;
-use hybrid_core::bottlerocket::host::Os;
+use hybrid_core::bottlerocket::host::{FileData, Os, Strength};
+use hybrid_core::bottlerocket::path::strength_file;
 use hybrid_core::bottlerocket::settings::{CONTROL_ENABLED, Settings};
 use hybrid_core::finding::Finding;
 use hybrid_core::http::CallError;
@@ -104,7 +105,13 @@ impl<'a> Driver<'a> {
     async fn observe(&mut self) -> Result<Os, Finding> {
         let os = match &self.os {
             Some(os) => os.clone(),
-            None => self.os.insert(self.api.os().await?).clone(),
+            None => {
+                let os = Os {
+                    generators: self.api.generators().await?,
+                    ..self.api.os().await?
+                };
+                self.os.insert(os).clone()
+            }
         };
         self.settings = self.api.settings().await?;
         Ok(os)
@@ -116,12 +123,21 @@ impl<'a> Driver<'a> {
             Action::Append(path, data) => self.host.write_all(&[(path.clone(), data.clone())]),
             Action::Remove(path) => self.host.remove(path),
             Action::Save(path, data) => self.host.write_own(path, data),
-            Action::Commit(changes) => {
-                if let Some(warning) = self.api.commit(self.host, changes).await? {
-                    self.program.secret_was_logged(warning);
+            Action::Commit(changes) => self.commit(changes, Strength::Strong).await,
+            Action::CommitWeak(changes) => self.commit(changes, Strength::Weak).await,
+            Action::Generate(key, generator) => {
+                if generator.strength == Strength::Strong {
+                    self.host.unset(key)?;
                 }
-                Ok(())
+                match self.host.generate(key, generator).await? {
+                    Some(value) => {
+                        self.commit(&Settings::of(key, value), generator.strength)
+                            .await
+                    }
+                    None => self.host.unset(key),
+                }
             }
+            Action::Erase(path) => self.host.erase(path),
 
             Action::Apply(keys) => self.api.reapply(keys).await,
             Action::Unset(keys) => keys.iter().try_for_each(|key| self.host.unset(key)),
@@ -130,6 +146,20 @@ impl<'a> Driver<'a> {
             Action::DropTransactions => self.api.drop_own_transactions().await,
             Action::ScrubJournal(copy) => self.host.scrub_journal(copy).await,
         }
+    }
+
+    async fn commit(&mut self, changes: &Settings, strength: Strength) -> Result<(), Finding> {
+        if strength == Strength::Weak {
+            // The API lets no weak value replace a strong one.
+            let weak = FileData::new("\"weak\"", 0o644);
+            changes
+                .keys()
+                .try_for_each(|key| self.host.write_own(&strength_file(key), &weak))?;
+        }
+        if let Some(warning) = self.api.commit(self.host, changes, strength).await? {
+            self.program.secret_was_logged(warning);
+        }
+        Ok(())
     }
 
     async fn wait(

@@ -15,11 +15,19 @@ pub const ENROLLMENT: &str = "enrollment.json";
 /// What the host had logged when the agent took first-boot user-data out of its journal.
 pub const FIRST_BOOT_LOG: &str = "first-boot.log";
 pub const AUTHORITIES: &str = "cluster-ca.json";
+pub const ORIGINALS: &str = "originals.json";
 
 /// Whether the name is one of these, or that of a copy such as `state.json.damaged`.
 pub fn is_reserved(name: &str) -> bool {
-    let is_copy_of = |files: [&str; 3]| files.iter().any(|own| name.starts_with(own));
+    let copied = [
+        STATE,
+        RECORD,
+        JOURNAL,
+        ENROLLMENT,
+        AUTHORITIES,
+        ORIGINALS,
+        FIRST_BOOT_LOG,
+    ];
     [USER_DATA, LAST_VALID, STATUS, LOCK].contains(&name)
-        || is_copy_of([STATE, RECORD, JOURNAL])
-        || is_copy_of([ENROLLMENT, AUTHORITIES, FIRST_BOOT_LOG])
+        || copied.iter().any(|own| name.starts_with(own))
 }

@@ -7,7 +7,8 @@ use crate::text;
 use derive_more::Display;
 use ipnet::IpNet;
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 /// A read-only view of the host's files and processes.
@@ -16,6 +17,8 @@ pub trait HostView {
     fn file(&self, path: &HostPath) -> Seen;
     /// As [`HostView::file`], and a later change to the file starts another pass.
     fn watched_file(&self, path: &HostPath) -> Seen;
+    /// A later change among the directory's entries starts another pass.
+    fn watch_directory(&self, _path: &HostPath) {}
     /// Whether the path's last name is a symbolic link.
     fn is_link(&self, path: &HostPath) -> bool;
     /// Where a write to `path` would land, once links among its directories are followed.
@@ -149,6 +152,24 @@ pub const DEFAULT_CONTAINER: &str = "hybrid-setup";
 pub struct Os {
     pub variant_id: String,
     pub version_id: String,
+    /// By their keys, each of which may be a table's. `None` if the API does not list them, as before 1.33.
+    #[serde(skip)]
+    pub generators: Option<BTreeMap<String, Generator>>,
+}
+
+/// A program that gives a setting its value at a boot that finds it unset.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Generator {
+    pub command: String,
+    pub strength: Strength,
+}
+
+/// An OS update drops a weak value, and so brings its own.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Strength {
+    Strong,
+    Weak,
 }
 
 impl Os {

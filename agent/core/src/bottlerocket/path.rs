@@ -33,7 +33,7 @@ const RESERVED: [(&str, &str); 7] = [
 
 /// The files that Bottlerocket writes from its settings, and the settings that each comes from.
 const RENDERED: [(&str, &str); 17] = [
-    ("/etc/containerd/config.toml", "container-runtime"),
+    (CONTAINERD_CONFIG, "container-runtime"),
     ("/etc/host-containers", "host-containers"),
     ("/etc/hosts", "network.hosts"),
     ("/etc/kubernetes/kubelet/config", "kubernetes"),
@@ -69,8 +69,10 @@ const RENDERED: [(&str, &str); 17] = [
 
 pub const AWS_CONFIG: &str = "/root/.aws/config";
 pub const AWS_CREDENTIALS: &str = "/root/.aws/credentials";
+pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 pub const API_SOCKET: &str = "/run/api.sock";
 pub const CONTROL_SSM_DIR: &str = "/local/host-containers/control/ssm";
+const DATASTORE: &str = "/var/lib/bottlerocket/datastore/current";
 const HOST_CONTAINERS: &str = "/local/host-containers";
 
 /// An absolute path as the host sees it, with no `.`, `..` or control characters.
@@ -199,6 +201,16 @@ pub fn datastore_file(key: &str) -> HostPath {
     in_datastore(&["live"], key)
 }
 
+/// It holds `"weak"` or `"strong"`, and a key without one is strong.
+pub fn strength_file(key: &str) -> HostPath {
+    HostPath(datastore_file(key).0 + ".strength")
+}
+
+/// Every change by the API passes through this directory.
+pub fn pending_transactions() -> HostPath {
+    HostPath::known(DATASTORE).join("pending")
+}
+
 /// The file that holds a setting until its transaction is committed.
 pub fn pending_file(transaction: &str, key: &str) -> HostPath {
     in_datastore(&["pending", transaction], key)
@@ -206,7 +218,7 @@ pub fn pending_file(transaction: &str, key: &str) -> HostPath {
 
 fn in_datastore(folder: &[&str], key: &str) -> HostPath {
     const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
-    let datastore = HostPath::known("/var/lib/bottlerocket/datastore/current");
+    let datastore = HostPath::known(DATASTORE);
     let names = [folder, &["settings"], &super::settings::segments(key)].concat();
     names.into_iter().fold(datastore, |path, name| {
         path.join(&utf8_percent_encode(name, ENCODED).to_string())

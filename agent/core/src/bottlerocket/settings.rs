@@ -49,6 +49,12 @@ pub fn container_of(key: &str) -> Option<&str> {
     }
 }
 
+/// Whether the key is `table` itself, or lies below it.
+pub fn is_within(key: &str, table: &str) -> bool {
+    key.strip_prefix(table)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
 pub fn segments(key: &str) -> Vec<&str> {
     let mut quoted = false;
     let parts = key.split(|c| {

@@ -13,9 +13,9 @@ pub const CONTROL: &str = "the control container";
 pub const CONTROL_ROOT: &str =
     "/run/host-containerd/io.containerd.runtime.v2.task/default/control/rootfs";
 
-/// Its root filesystem is there from the end of its image's pull until it stops.
-pub fn control_exists(host: &dyn HostView) -> bool {
-    host.file(&HostPath::known(CONTROL_ROOT)) != Seen::Missing
+/// A host container's root filesystem is there from the end of its image's pull until it stops.
+pub fn container_exists(name: &str, host: &dyn HostView) -> bool {
+    host.file(&HostPath::known(&CONTROL_ROOT.replace("control", name))) != Seen::Missing
 }
 
 /// The SSM agent records the machine's hardware before it registers, and writes that file again

@@ -2,7 +2,7 @@
 
 use super::outline::Outline;
 use super::{keys, wording};
-use crate::bottlerocket::settings::{CLUSTER_NAME, CONTROL_ENABLED, REGION};
+use crate::bottlerocket::settings::{CLUSTER_NAME, NAME_SERVERS, NODE_IP, REGION, SEARCH_LIST};
 use crate::cluster::DISCOVERED;
 use crate::protocol::item::{Item, Risk};
 use crate::protocol::wording::Difference;
@@ -12,10 +12,19 @@ use std::collections::BTreeSet;
 pub struct Change {
     /// `None` for a change that no outline shows.
     pub item: Option<Item>,
-    pub is_removal: bool,
+    pub kind: Kind,
     pub risk: Risk,
-    /// In the fleet file's words, with what it restarts and what cannot be undone.
+    /// In the fleet file's words, with what it restarts and the flags that it needs.
     pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Value,
+    /// The file gave it once.
+    Removal,
+    /// It was set by hand.
+    Drift,
 }
 
 /// `secret_differs` is asked about each item of which both have a secret part.
@@ -24,10 +33,10 @@ pub fn changes(
     new: &Outline,
     secret_differs: &dyn Fn(&Item) -> bool,
 ) -> Vec<Change> {
+    let given = old.given.keys().chain(new.given.keys());
     let items = BTreeSet::from_iter(
-        old.given
-            .keys()
-            .chain(new.given.keys())
+        given
+            .chain(old.foreign.iter().flatten())
             .chain([&Item::Variant]),
     );
     let mut differences = Vec::from_iter(
@@ -45,30 +54,44 @@ pub fn changes(
         .into_iter()
         .any(differs);
     let has_new_provider = differs(Item::Provider);
+    let has_new_network = differences
+        .iter()
+        .any(|difference| matches!(difference.item, Item::Interface(_)));
     let moves_pair = old.enrollment().is_empty() != new.enrollment().is_empty();
     differences.retain(|difference| match difference.item {
         // An enrolled pair has a place of its own.
         Item::Role(key) if moves_pair && key.ends_with("Path") => false,
         Item::Role(_) | Item::Enroll(_) | Item::Certificate => !has_new_provider,
-        Item::Setting(key) if key == CONTROL_ENABLED => !has_new_provider,
+        Item::Setting(key) if keys::OF_PROVIDER.contains(&&**key) => !has_new_provider,
         _ => true,
     });
     let mut changes = Vec::new();
     for difference in &differences {
-        let (item, is_removal) = (difference.item, difference.new.is_none());
-        let is_of_cluster = matches!(item, Item::Setting(key) if DISCOVERED.contains(&&**key));
-        let risk = match difference.hazard() {
-            _ if is_moving && is_of_cluster => Risk::NewMachine,
-            _ if is_removal && old.unstored.contains(item) => Risk::Trial,
-            _ if item.needs_new_machine() || (is_removal && !item.can_be_removed()) => {
-                Risk::NewMachine
+        let (item, is_gone) = (difference.item, difference.new.is_none());
+        let is_among = |keys: &[&str]| matches!(item, Item::Setting(key) if keys.contains(&&**key));
+        let is_fixed = match is_gone && is_among(&[NODE_IP, NAME_SERVERS, SEARCH_LIST]) {
+            // Only DHCP can give these in the file's place.
+            true => has_new_network,
+            false => item.needs_new_machine(),
+        };
+        let risk = match (item, difference.hazard()) {
+            _ if is_moving && is_among(&DISCOVERED) => Risk::NewMachine,
+            _ if is_gone && old.unstored.contains(item) => Risk::Trial,
+            _ if is_fixed => Risk::NewMachine,
+            (Item::Setting(_) | Item::CaBundle(_), _) if is_gone && old.foreign.is_none() => {
+                Risk::NewerAgent
             }
-            Some(_) => Risk::Unguarded,
-            None => Risk::Trial,
+            (_, Some(_)) => Risk::Unguarded,
+            (_, None) => Risk::Trial,
+        };
+        let kind = match (is_gone, difference.is_first) {
+            (false, _) => Kind::Value,
+            (true, false) => Kind::Removal,
+            (true, true) => Kind::Drift,
         };
         changes.extend(difference.lines(risk).into_iter().map(|text| Change {
             item: Some(item.clone()),
-            is_removal,
+            kind,
             risk,
             text,
         }));
@@ -83,15 +106,15 @@ fn difference<'a>(
     secret_differs: &dyn Fn(&Item) -> bool,
 ) -> Option<Difference<'a>> {
     let is_first = !old.given.contains_key(item);
-    // A label that was dropped stays in the settings, but not on the Node.
-    let live = old
-        .get(item)
-        .filter(|_| !(is_first && matches!(item, Item::Label(_))));
     let wanted = match item {
         // Either side may not know it.
-        Item::Variant => Some(live.and(new.get(item))?),
+        Item::Variant => Some(old.get(item).and(new.get(item))?),
         _ => new.given.get(item).map(String::as_str),
     };
+    // A label that only the settings have is not on the Node.
+    let live = old
+        .get(item)
+        .filter(|_| !(is_first && wanted.is_some() && matches!(item, Item::Label(_))));
     let [was_secret, is_secret] =
         [old, new].map(|outline| outline.secret_hashes.contains_key(item));
     let is_same = live.zip(wanted).is_some_and(|(live, wanted)| {
@@ -104,24 +127,32 @@ fn difference<'a>(
         new: wanted,
         is_first,
         is_secret: is_secret || was_secret,
+        is_unsaved: old.foreign.is_none() || old.unsaved.contains(item),
     })
 }
 
 impl Change {
-    /// For a label that comes, changes or goes.
+    /// For a label that comes, changes or goes on the Node alone.
     pub fn of_label(key: &str, old: Option<&str>, new: Option<&str>) -> Self {
-        Self::of_node(wording::label(key, old, new))
+        Self {
+            item: Some(Item::Label(key.into())),
+            ..Self::of_node(wording::label(key, old, new))
+        }
     }
 
-    /// For a taint, as `key=value:Effect`.
+    /// The same for a taint, as `key=value:Effect`.
     pub fn of_taint(taint: &str, is_added: bool) -> Self {
-        Self::of_node(wording::taint(taint, is_added))
+        let key = taint.split('=').next().unwrap_or_default();
+        Self {
+            item: Some(Item::Taint(key.into())),
+            ..Self::of_node(wording::taint(taint, is_added, Vec::new()))
+        }
     }
 
     pub fn of_node(text: String) -> Self {
         Self {
             item: None,
-            is_removal: false,
+            kind: Kind::Value,
             risk: Risk::Trial,
             text,
         }

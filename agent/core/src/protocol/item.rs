@@ -1,7 +1,7 @@
 //! The things that an outline lists, and what a change to each means. `hybridctl plan` and the node both ask here.
 
 use crate::bottlerocket::settings::{
-    self, CLUSTER_NAME, LABELS, NODE_IP, PROVIDER_ID, REGION, TAINTS, segments,
+    self, CLUSTER_NAME, CONTROL_USER_DATA, LABELS, NODE_IP, PROVIDER_ID, REGION, TAINTS, segments,
 };
 use crate::cluster::DISCOVERED;
 use derive_more::Display;
@@ -52,6 +52,8 @@ pub enum Risk {
     Trial,
     /// The same, but a wrong value may leave the node with no way back.
     Unguarded,
+    /// The node's agent cannot take a setting away.
+    NewerAgent,
     NewMachine,
 }
 
@@ -61,6 +63,8 @@ pub enum Hazard {
     /// A wrong value stops every pull, the guard's too.
     StopsPulls,
     WaitsForReboot,
+    /// Only a Job could then reach the node.
+    EndsUpdates,
 }
 
 /// A Node keeps its identity, and kubelet refuses to start on the state of another policy.
@@ -92,11 +96,24 @@ impl Item {
         }
     }
 
-    /// Bottlerocket cannot unset a setting, but the agent looks the cluster's up.
-    pub fn can_be_removed(&self) -> bool {
+    /// The node joined with it, so it is never pruned.
+    pub fn is_of_joining(&self) -> bool {
+        matches!(self, Self::Setting(key) if key.starts_with("aws.") || DISCOVERED.contains(&&**key) || [CONTROL_USER_DATA, PROVIDER_ID, NODE_IP].contains(&&**key))
+    }
+
+    /// Whether Bottlerocket's datastore holds it.
+    pub fn is_setting(&self) -> bool {
+        matches!(
+            self,
+            Self::Setting(_) | Self::Label(_) | Self::Taint(_) | Self::CaBundle(_)
+        )
+    }
+
+    /// The datastore's keys for it.
+    pub fn keys(&self) -> Vec<String> {
         match self {
-            Self::Setting(key) => DISCOVERED.contains(&&**key),
-            _ => *self != Self::Image,
+            Self::CaBundle(_) => vec![format!("{self}.data"), format!("{self}.trusted")],
+            _ => Vec::from_iter(self.is_setting().then(|| self.to_string())),
         }
     }
 

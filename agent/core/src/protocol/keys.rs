@@ -2,9 +2,10 @@
 
 use crate::aws::profile;
 use crate::bottlerocket::netdog::{REBOOT_COMMAND, STORE_COMMAND};
-use crate::bottlerocket::path::{AWS_CONFIG, CA_BUNDLE, HostPath};
+use crate::bottlerocket::path::{AWS_CONFIG, CA_BUNDLE, CONTAINERD_CONFIG, HostPath};
 use crate::bottlerocket::settings::{
-    CONFIG, CONTROL_USER_DATA, CREDENTIALS, HOSTNAME, NODE_NAME, PROVIDER_ID, Settings, segments,
+    CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, CREDENTIALS, HOSTNAME, NODE_NAME, PROVIDER_ID,
+    Settings, segments,
 };
 use crate::identity::helper::{CREDENTIAL_PROCESS, Helper};
 use crate::identity::{self, OS_LABELS};
@@ -14,6 +15,9 @@ use serde_json::Value;
 
 /// Ends the name of a guard's host container, after the name of the agent's.
 pub const GUARD_SUFFIX: &str = "-update-guard";
+
+/// A node keeps these while the fleet file names another provider, which only a new VM can take.
+pub const OF_PROVIDER: [&str; 3] = [CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA];
 
 /// Whether the agent or the first boot looks after it, so that no update sets it and no plan compares it.
 pub fn is_derived(key: &str, value: &Value, agent: &str) -> bool {
@@ -83,23 +87,39 @@ pub fn effects(key: &str) -> (Option<String>, Option<HostPath>) {
         ["kubernetes", ..] | ["aws", "profile"] => {
             (Some("kubelet"), Some("/etc/kubernetes/kubelet/config"))
         }
+        ["aws", "config"] => (Some("kubelet"), Some(AWS_CONFIG)),
         ["aws", ..] => (None, Some(AWS_CONFIG)),
+        ["dns", ..] => (Some("kubelet"), None),
         ["network", "https-proxy" | "no-proxy"] => (
             Some("kubelet, containerd and every host container"),
             Some("/etc/network/proxy.env"),
         ),
-        ["network", "hosts"] => (None, Some("/etc/hosts")),
+        ["network", "hosts"] => (Some("kubelet"), Some("/etc/hosts")),
         ["container-registry", ..] => (
-            Some("containerd and every host container"),
+            Some("kubelet, containerd and every host container"),
             Some("/etc/host-containers/host-ctr.toml"),
         ),
-        ["container-runtime" | "oci-defaults", ..] => (Some("containerd"), None),
-        ["pki", ..] => (Some("containerd"), Some(CA_BUNDLE)),
+        ["container-runtime" | "oci-defaults", ..] => {
+            (Some("kubelet and containerd"), Some(CONTAINERD_CONFIG))
+        }
+        ["pki", ..] => (Some("kubelet and containerd"), Some(CA_BUNDLE)),
         ["ntp", ..] => (Some("chronyd"), Some("/etc/chrony.conf")),
         ["motd"] => (None, Some("/etc/motd")),
         _ => (None, None),
     };
     (restarts.map(Into::into), file.map(HostPath::known))
+}
+
+/// Whether it could break kubelet's next login, though its apply does not restart kubelet.
+pub fn affects_login(key: &str) -> bool {
+    matches!(
+        segments(key)[..],
+        ["aws", "config"] | ["dns", ..] | ["network", "hosts"]
+    )
+}
+
+pub fn affects_network(key: &str) -> bool {
+    matches!(segments(key)[0], "dns" | "kernel" | "network" | "pki")
 }
 
 /// Bottlerocket rewrites this just before it stops the container, and starts it again if it is enabled.

@@ -2,20 +2,30 @@
 //! the node works out for itself what differs.
 
 use super::format;
+use super::item::Item;
 use crate::secret::{self, Secret};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use std::collections::BTreeSet;
 
+/// A Secret holds no more.
+pub const LARGEST: usize = 1 << 20;
 pub const LIFE: SignedDuration = SignedDuration::from_mins(15);
 
 /// It has no `Debug`, since it holds the node's secrets.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Update {
     pub image: String,
     pub user_data: String,
     /// Nested, as the API takes them.
     pub settings: Value,
+    /// The keys that stay as they are, though the fleet file no longer gives them.
+    #[serde(default)]
+    pub keeps: BTreeSet<String>,
+    /// What was set by hand, and is to go.
+    #[serde(default)]
+    pub prunes: BTreeSet<Item>,
 }
 
 /// Which Node an update is for, and what the operator has allowed.

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 const TOKEN: &str = "token";
+/// Half of what a Node's annotations may hold. A patch past that would lose the report too.
+pub const LARGEST: usize = 128 << 10;
 /// Starts the value of a CA bundle that the node trusts.
 pub const TRUSTED: &str = "trusted";
 /// Stands between what is shown of a value, and the digest by which it is compared.
@@ -26,6 +28,18 @@ pub struct Outline {
     /// What user-data asks for, and the agent has not stored. It goes away with that user-data.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub unstored: BTreeSet<Item>,
+    /// Those of `other` that were set by hand. `None` from an agent that cannot tell, and so can take nothing away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub foreign: Option<BTreeSet<Item>>,
+    /// The files and sysctls whose earlier state the agent does not know.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unsaved: BTreeSet<Item>,
+    /// The sysctls that were taken away, and that the kernel keeps until a reboot.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub lingering: BTreeSet<Item>,
+    /// The taints that kubelet got after it had registered.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub late_taints: BTreeSet<Item>,
     /// For each item with a secret in it, a value that changes when the secret does. A node's
     /// are made with a key that only it has. A fleet file's are plain digests, and so are secrets too.
     #[serde(rename = "seals")]
@@ -68,11 +82,21 @@ impl Outline {
             .collect()
     }
 
-    /// Those that kubelet registers with, each as `key=value:Effect`.
-    pub fn taints(&self) -> BTreeSet<String> {
-        let all = self.given.iter().chain(&self.other);
+    /// Each as `key=value:Effect`.
+    pub fn taints(&self, is_counted: impl Fn(&Item) -> bool) -> BTreeSet<String> {
+        let all = self
+            .given
+            .iter()
+            .chain(&self.other)
+            .filter(|(item, _)| is_counted(item));
         all.flat_map(|(item, values)| taints_in(item, values))
             .collect()
+    }
+
+    pub fn is_foreign(&self, item: &Item) -> bool {
+        self.foreign
+            .as_ref()
+            .is_some_and(|foreign| foreign.contains(item))
     }
 
     /// Those that say where the node enrolls.
@@ -120,11 +144,4 @@ pub fn taints_in(item: &Item, values: &str) -> BTreeSet<String> {
         .split(", ")
         .map(|value| format!("{key}={value}"))
         .collect()
-}
-
-/// A Node's taint as `key=value:Effect`.
-pub fn spelt_taint(taint: &serde_json::Value) -> String {
-    let [key, value, effect] =
-        ["key", "value", "effect"].map(|name| taint[name].as_str().unwrap_or_default());
-    format!("{key}={value}:{effect}")
 }

@@ -11,7 +11,7 @@ use crate::bottlerocket::settings::{
 };
 use crate::document::toml;
 use crate::pki::{Certificate, Pair};
-use crate::protocol::item::{Hazard, Item};
+use crate::protocol::item::Item;
 use crate::protocol::outline::TRUSTED;
 use crate::secret::fingerprint;
 use crate::spec::{Enroll, FileSpec, Options, Provider, Spec};
@@ -41,20 +41,15 @@ struct Outliner {
 
 impl Outline {
     pub fn of_file(source: &Source) -> Self {
-        Outliner::outline(source, |_| true)
+        Self {
+            foreign: Some(Default::default()),
+            ..Outliner::outline(source, |_| true)
+        }
     }
 
     pub fn of_host(source: &Source, has_valid_user_data: bool) -> Self {
         let mapped = source.spec.settings.clone().unwrap_or_default();
-        let is_given = |key: &str| {
-            // The OS has no default for these, so they show even if they were set by hand.
-            let is_never_default = Item::of_setting(key).hazard(false) == Some(Hazard::StopsPulls)
-                && !key.starts_with("dns.");
-            is_never_default
-                || source.spec.options.fleet_settings.contains(key)
-                || mapped.get(key).is_some()
-        };
-        let mut outline = Outliner::outline(source, is_given);
+        let mut outline = Outliner::outline(source, |key| source.spec.gives(key));
         let unstored = mapped
             .keys()
             .filter(|key| source.settings.get(key).is_none());

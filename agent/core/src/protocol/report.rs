@@ -12,6 +12,8 @@ pub const ANNOTATION: &str = "hybrid-agent/status";
 pub const OFFER_ANNOTATION: &str = "hybrid-agent/offer";
 /// Holds the node's settings in outline.
 pub const SETTINGS_ANNOTATION: &str = "hybrid-agent/settings";
+/// The reason for an update that was `applied` with no trial.
+pub const NOTHING_DIFFERS: &str = "nothing differs";
 /// Keys may be added to a format, since readers pass over those that they do not know.
 const FORMAT: u32 = 1;
 /// With these, a report stays far below the 256 KiB that a Node's annotations may have.

@@ -39,12 +39,21 @@ pub fn label(key: &str, old: Option<&str>, new: Option<&str>) -> String {
     }
 }
 
-pub fn taint(taint: &str, is_added: bool) -> String {
-    let taint = taint.replace("=:", ":");
-    match (is_added, taint.ends_with(":NoExecute")) {
-        (false, _) => format!("taints: - {taint}"),
-        (true, false) => format!("taints: + {taint}"),
-        (true, true) => format!("taints: + {taint} (evicts the pods that do not tolerate it)"),
+pub fn taint(taint: &str, is_added: bool, mut notes: Vec<String>) -> String {
+    if is_added && taint.ends_with(":NoExecute") {
+        notes.push("evicts the pods that do not tolerate it; needs --allow-drain".into());
+    }
+    let sign = if is_added { '+' } else { '-' };
+    noted(
+        format!("taints: {sign} {}", taint.replace("=:", ":")),
+        &notes,
+    )
+}
+
+fn noted(line: String, notes: &[String]) -> String {
+    match notes {
+        [] => line,
+        _ => format!("{line} ({})", notes.join("; ")),
     }
 }
 
@@ -75,43 +84,72 @@ pub struct Difference<'a> {
     /// Neither the fleet file nor user-data had it.
     pub is_first: bool,
     pub is_secret: bool,
+    /// The node does not know what was there before.
+    pub is_unsaved: bool,
 }
 
 impl Difference<'_> {
     pub fn hazard(&self) -> Option<Hazard> {
+        if *self.item == Item::AgentOption("updates".into()) && self.new == Some("false") {
+            return Some(Hazard::EndsUpdates);
+        }
         self.item
             .hazard(self.old.is_none() && self.new.is_some_and(|new| new.starts_with(TRUSTED)))
     }
 
     pub fn lines(&self, risk: Risk) -> Vec<String> {
-        match (self.item, self.notes(risk).join("; ")) {
-            (Item::Label(key), _) => vec![label(key, self.old, self.new)],
-            (Item::Taint(_), _) => {
-                let taints = |values: Option<&str>| {
+        let notes = self.notes(risk);
+        match self.item {
+            // By the name that `unmanaged` takes.
+            item if self.is_drift() => {
+                let value = self.shown(self.old.unwrap_or_default());
+                vec![noted(
+                    format!("settings.{item}: {value}, set by hand"),
+                    &notes,
+                )]
+            }
+            Item::Label(key) => vec![noted(label(key, self.old, self.new), &notes)],
+            Item::Taint(_) => {
+                let [old, new] = [self.old, self.new].map(|values| {
                     values
                         .map(|values| taints_in(self.item, values))
                         .unwrap_or_default()
-                };
-                let (old, new) = (taints(self.old), taints(self.new));
-                let added = new.difference(&old).map(|added| taint(added, true));
+                });
+                let added = new
+                    .difference(&old)
+                    .map(|added| taint(added, true, notes.clone()));
                 added
-                    .chain(old.difference(&new).map(|gone| taint(gone, false)))
+                    .chain(
+                        old.difference(&new)
+                            .map(|gone| taint(gone, false, notes.clone())),
+                    )
                     .collect()
             }
-            (item, notes) if notes.is_empty() => vec![format!("{}: {}", name(item), self.values())],
-            (item, notes) => vec![format!("{}: {} ({notes})", name(item), self.values())],
+            item => vec![noted(
+                format!("{}: {}", name(item), self.values(risk)),
+                &notes,
+            )],
         }
     }
 
-    fn values(&self) -> String {
-        let shown = |value: &str| match value.split(DIGEST).next().unwrap_or_default() {
+    fn is_drift(&self) -> bool {
+        self.is_first && self.new.is_none()
+    }
+
+    fn shown(&self, value: &str) -> String {
+        match value.split(DIGEST).next().unwrap_or_default() {
             "" if self.is_secret || value.contains(DIGEST) => "(not shown)".to_owned(),
             "" => "\"\"".into(),
             text => text.into(),
-        };
+        }
+    }
+
+    fn values(&self, risk: Risk) -> String {
+        let shown = |value| self.shown(value);
         match (self.item, self.old.map(shown), self.new.map(shown)) {
             (Item::InvalidUserData, ..) => "invalid on the node -> the file's".into(),
             (_, None, Some(new)) => format!("+ {new}"),
+            (_, Some(old), None) if risk == Risk::NewMachine => format!("{old} -> the default"),
             (_, _, None) => "removed".into(),
             (_, Some(old), Some(new)) if old != new => {
                 format!("{old} -> {}", new.trim_start_matches("expires "))
@@ -124,22 +162,37 @@ impl Difference<'_> {
     }
 
     fn notes(&self, risk: Risk) -> Vec<String> {
-        if risk == Risk::NewMachine {
-            return vec!["needs a new VM".into()];
-        }
-        let is_set = matches!(self.item, Item::Setting(_)) && self.new.is_some();
-        let (restarts, _) = keys::effects(&self.item.to_string());
-        let restarts = restarts.filter(|_| is_set || matches!(self.item, Item::CaBundle(_)));
-        let mut notes = Vec::from_iter(restarts.map(|what| format!("restarts {what}")));
-        notes.extend(match (self.hazard(), self.item, self.new) {
-            (Some(Hazard::StopsPulls), ..) => Some("no roll-back if it stops pulls".into()),
-            (Some(Hazard::WaitsForReboot), ..) => {
-                Some("untried until a reboot, and then no roll-back".into())
+        match risk {
+            Risk::NewMachine => return vec!["needs a new VM".into()],
+            _ if self.is_drift() && self.item.is_of_joining() => {
+                return vec!["never pruned, since the node joined with it".into()];
             }
-            (None, Item::File(_), None) => Some("the file stays on the host".into()),
+            Risk::NewerAgent => return vec!["waits for an agent of release 0.4.0 or later".into()],
+            Risk::Trial | Risk::Unguarded => {}
+        }
+        let key = self.item.to_string();
+        let restarts = keys::effects(&key).0.filter(|_| self.item.is_setting());
+        let mut notes = Vec::from_iter(restarts.map(|what| format!("restarts {what}")));
+        let trace = match (self.item, &segments(&key)[..]) {
+            _ if self.new.is_some() => None,
+            (Item::File(_), _) if self.is_unsaved => {
+                Some("the file stays, since the node did not save what was there before")
+            }
+            (_, ["kernel", "sysctl", _]) if self.is_unsaved => {
+                Some("the kernel keeps this value until a reboot")
+            }
+            (_, ["host-containers", name, "source"]) if !["admin", "control"].contains(name) => {
+                Some("deletes its folder on the host")
+            }
             _ => None,
+        };
+        let hazard = self.hazard().map(|hazard| match hazard {
+            Hazard::StopsPulls => "no roll-back if it stops pulls, so needs --allow-unguarded",
+            Hazard::WaitsForReboot => "untried until a reboot, so needs --allow-unguarded",
+            Hazard::EndsUpdates => "only a Job can turn it on again, so needs --allow-unguarded",
         });
-        notes.extend((self.is_first && is_set).then(|| "cannot be unset later".into()));
+        let flag = self.is_drift().then_some("needs --prune");
+        notes.extend([trace, hazard, flag].into_iter().flatten().map(Into::into));
         notes
     }
 }

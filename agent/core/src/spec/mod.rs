@@ -30,6 +30,15 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// Whether the fleet file or the NodeConfig gives this setting.
+    pub fn gives(&self, key: &str) -> bool {
+        self.options.fleet_settings.contains(key)
+            || self
+                .settings
+                .as_ref()
+                .is_some_and(|mapped| mapped.get(key).is_some())
+    }
+
     /// The host's settings, as they will be once the NodeConfig's are in place.
     pub fn over(&self, live: &Settings) -> Settings {
         live.with(self.settings.as_ref().unwrap_or(&Settings::default()))

@@ -2,6 +2,7 @@
 
 use super::Draft;
 use crate::bottlerocket::host::Version;
+use crate::bottlerocket::model;
 use crate::bottlerocket::path::HostPath;
 use crate::document::tree::{Element, Value};
 use crate::finding::{Code, Finding};
@@ -112,7 +113,7 @@ fn read_fleet_lists(given: &Element, draft: &mut Draft) {
         ("held", &mut options.held_settings),
     ] {
         for item in given.items_of(name, findings) {
-            keys.extend(findings.keep(item.text()).map(Into::into));
+            keys.extend(findings.keep(item.text()).map(model::stored_key));
         }
     }
 }

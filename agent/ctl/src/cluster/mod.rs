@@ -1,5 +1,6 @@
 //! The Kubernetes cluster that a kubeconfig leads to.
 
+pub mod clock;
 pub mod cordon;
 pub mod lock;
 pub mod nodes;
@@ -13,20 +14,21 @@ use crate::cluster::nodes::Gone;
 use crate::output;
 use anyhow::{Context, anyhow};
 use derive_more::Display;
+use hybrid_core::finding::Findings;
 use hybrid_core::text::strip_controls;
-use hybrid_fleet::cluster::{names, node::Node};
+use hybrid_fleet::cluster::{names, node::Node, owner};
 use hybrid_fleet::file::Member;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Api, Resource, api::PostParams};
 use kube::{Client, Config};
-use kube::{api::PostParams, core::Request};
-use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const ASK_FOR_RIGHTS: &str = "ask for the RBAC rules that docs/network.md lists for this command";
 const PATIENCE: Duration = Duration::from_secs(30);
+const TIME_TO_RETRY: Duration = Duration::from_secs(5);
 /// For a command that can do without the cluster.
 const SHORT_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -131,7 +133,7 @@ pub fn status_of(error: &anyhow::Error) -> Option<u16> {
 
 /// Whether the same request is bound to fail again.
 pub fn is_lasting(error: &anyhow::Error) -> bool {
-    error.is::<Gone>() || matches!(status_of(error), Some(401 | 403))
+    error.is::<Gone>() || matches!(status_of(error), Some(400 | 401 | 403 | 413))
 }
 
 /// `what` follows "cannot".
@@ -151,7 +153,7 @@ pub fn failed(what: &str) -> impl Fn(kube::Error) -> anyhow::Error {
                 )
             }
             // The library would quote what an exec plugin printed, which may be a token.
-            _ if causes(&error).any(|cause| cause.is::<kube::client::AuthError>()) => {
+            _ if is_of_login(&error) => {
                 ("the kubeconfig's user gives no credentials".into(), login)
             }
             _ => (causes(&error).last().unwrap_or(&error).to_string(), login),
@@ -170,10 +172,55 @@ fn causes(error: &kube::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
     std::iter::successors(error.source(), |&cause| cause.source())
 }
 
+/// Leaves out the Nodes of other fleets, and fails if a selected member names one that it does not adopt.
+pub fn own_nodes(
+    fleet: &str,
+    members: &[Member],
+    nodes: Vec<Node>,
+    adopts: bool,
+) -> anyhow::Result<Vec<Node>> {
+    let mut findings = Findings::default();
+    let nodes = owner::own_nodes(fleet, members, nodes, adopts, &mut findings);
+    crate::Invalid::unless_sound(findings).map(|()| nodes)
+}
+
+/// Tries again for a few seconds while the cluster is busy or out of reach.
+async fn patiently<T>(request: impl AsyncFn() -> kube::Result<T>) -> kube::Result<T> {
+    let (started, mut pause) = (Instant::now(), Duration::from_millis(200));
+    loop {
+        let result = request().await;
+        let may_pass = match &result {
+            Err(kube::Error::Api(status)) => matches!(status.code, 408 | 429 | 500..),
+            Err(error) => {
+                causes(error).any(|cause| cause.is::<std::io::Error>()) && !is_of_login(error)
+            }
+            Ok(_) => false,
+        };
+        if !may_pass || started.elapsed() + pause > TIME_TO_RETRY {
+            return result;
+        }
+        tokio::time::sleep(pause).await;
+        pause *= 2;
+    }
+}
+
+fn is_of_login(error: &kube::Error) -> bool {
+    causes(error).any(|cause| cause.is::<kube::client::AuthError>())
+}
+
 /// Creates an object whose kind has no namespace, and gives the cluster's answer.
-async fn post(client: &Client, path: &str, object: &Value) -> kube::Result<Value> {
-    let request = Request::new(path).create(&PostParams::default(), object.to_string().into());
-    client
-        .request(request.map_err(kube::Error::BuildRequest)?)
-        .await
+async fn post<K>(client: &Client, object: &K) -> kube::Result<K>
+where
+    K: Resource<DynamicType = ()>
+        + Clone
+        + std::fmt::Debug
+        + serde::Serialize
+        + serde::de::DeserializeOwned,
+{
+    patiently(async || {
+        Api::all(client.clone())
+            .create(&PostParams::default(), object)
+            .await
+    })
+    .await
 }

@@ -1,28 +1,32 @@
 //! Reads and writes the Secrets that hold each Node's [`Record`].
 
-use super::objects::SECRET;
-use hybrid_core::{protocol::format, text};
-use hybrid_fleet::cluster::{node::Node, record::Record};
+use super::objects;
+use hybrid_core::protocol::format;
+use hybrid_fleet::cluster::node::Node;
+use hybrid_fleet::cluster::record::{Record, Records};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
-use serde_json::{Value, json};
-use std::collections::BTreeMap;
 
 const PURPOSE: &str = "record";
 
-/// By the names of their Nodes. One that cannot be read counts as none.
-pub async fn list(client: &Client) -> anyhow::Result<BTreeMap<String, Record>> {
-    let read = |secret: &Value| {
-        let content = text::from_strict_base64(secret["data"][PURPOSE].as_str()?)?;
-        let record: Record = format::decode(&content)?;
+/// One that cannot be read counts as none.
+pub async fn list(client: &Client) -> anyhow::Result<Records> {
+    let read = |secret: Secret| {
+        let record: Record = format::decode(&secret.data?.get(PURPOSE)?.0)?;
         Some((record.node_name.clone(), record))
     };
-    let secrets = SECRET.list(client, PURPOSE).await?;
-    Ok(secrets.iter().filter_map(read).collect())
+    Ok(objects::list(client, PURPOSE, read)
+        .await?
+        .into_iter()
+        .collect())
 }
 
 pub async fn write(client: &Client, node: &Node, record: &Record) -> anyhow::Result<()> {
-    let content = json!({"data": {PURPOSE: text::to_base64(format::encode(record))}});
-    let name = format!("{PURPOSE}-{}", node.name());
-    let secret = SECRET.object(&name, PURPOSE, Some(node), content);
-    SECRET.put(client, &secret).await
+    let secret = Secret {
+        metadata: objects::metadata(&format!("{PURPOSE}-{}", node.name()), PURPOSE, Some(node)),
+        data: Some([(PURPOSE.into(), ByteString(format::encode(record)))].into()),
+        ..Secret::default()
+    };
+    objects::put(client, &secret).await
 }

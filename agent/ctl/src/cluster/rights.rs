@@ -2,8 +2,8 @@
 
 use super::{ASK_FOR_RIGHTS, failed};
 use hybrid_core::protocol::offer::NAMESPACE;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
 use kube::Client;
-use serde_json::json;
 
 /// As in a Role: an API group, a resource and its verbs.
 pub struct Rule(
@@ -19,24 +19,31 @@ pub enum Scope {
     OwnNamespace,
 }
 
+pub const TO_LOCK: Rule = Rule(
+    Scope::OwnNamespace,
+    "coordination.k8s.io",
+    "leases",
+    &["get", "create", "update"],
+);
+
 impl Rule {
     async fn allows(&self, client: &Client, verb: &str) -> anyhow::Result<bool> {
         let Self(scope, group, resource, _) = self;
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        let review = json!({
-            "apiVersion": "authorization.k8s.io/v1",
-            "kind": "SelfSubjectAccessReview",
-            "spec": {"resourceAttributes": {
-                "group": group,
-                "resource": resource,
-                "subresource": subresource,
-                "verb": verb,
-                "namespace": (*scope == Scope::OwnNamespace).then_some(NAMESPACE),
-            }},
-        });
-        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-        let answer = super::post(client, path, &review).await;
-        Ok(answer.map_err(failed("ask for your rights"))?["status"]["allowed"] == true)
+        let attributes = ResourceAttributes {
+            group: Some(group.to_string()),
+            resource: Some(resource.into()),
+            subresource: Some(subresource.into()),
+            verb: Some(verb.into()),
+            namespace: (*scope == Scope::OwnNamespace).then(|| NAMESPACE.into()),
+            ..ResourceAttributes::default()
+        };
+        let mut review = SelfSubjectAccessReview::default();
+        review.spec.resource_attributes = Some(attributes);
+        let answer = super::post(client, &review)
+            .await
+            .map_err(failed("ask for your rights"))?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
     }
 }
 

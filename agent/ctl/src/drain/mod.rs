@@ -1,15 +1,16 @@
 //! Carries out the steps of [`hybrid_fleet::drain`] in the cluster.
 
-mod removal;
-mod survey;
+pub mod removal;
+pub mod survey;
 
 use crate::cluster::{cordon, is_lasting};
 use crate::interrupts::Interrupts;
 use crate::output;
 use anyhow::{bail, ensure};
 use hybrid_core::text::strip_controls;
+use hybrid_fleet::cluster::cordon::DrainTaint;
 use hybrid_fleet::cluster::node::Node;
-use hybrid_fleet::drain::{self, Drain, Obstacle, Pod, Removal, Step, Taint, Terms};
+use hybrid_fleet::drain::{self, Drain, Obstacle, Pod, Removal, Step, Terms};
 use kube::Client;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -117,7 +118,7 @@ impl<'a> Drainer<'a> {
         &mut self,
         target: &DrainedNode<'_>,
         drain: &mut Drain,
-        taints: &[Taint],
+        taints: &[DrainTaint],
         pods: &[(Pod, Removal)],
     ) -> anyhow::Result<()> {
         for taint in taints {

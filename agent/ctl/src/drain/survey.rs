@@ -2,7 +2,7 @@
 
 use crate::cluster::{nodes, pages};
 use hybrid_fleet::cluster::node::Node;
-use hybrid_fleet::drain::{Labels, NAME_FIELD, Owner, Pod, Requirement, Seen, Volume};
+use hybrid_fleet::drain::{Labels, NAME_FIELD, Owner, Pod, Requirement, Seen, Toleration, Volume};
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::api::ListParams;
@@ -31,8 +31,10 @@ impl Survey {
     pub async fn read_volumes(&mut self, client: &Client) -> anyhow::Result<()> {
         let request = Request::new("/api/v1/persistentvolumes");
         let what = "list the PersistentVolumes";
-        let listed = pages::list(client, &request, ListParams::default(), what).await?;
-        self.volumes = listed.into_iter().map(volume).collect();
+        (self.volumes, _) = pages::list(client, &request, ListParams::default(), what, |listed| {
+            Some(volume(listed))
+        })
+        .await?;
         Ok(())
     }
 
@@ -40,14 +42,13 @@ impl Survey {
     pub async fn read_attachments(&mut self, client: &Client) -> anyhow::Result<()> {
         let request = Request::new("/apis/storage.k8s.io/v1/volumeattachments");
         let what = "list the VolumeAttachments";
-        self.attachments = pages::list(client, &request, ListParams::default(), what).await?;
+        (self.attachments, _) =
+            pages::list(client, &request, ListParams::default(), what, Some).await?;
         Ok(())
     }
 
     pub async fn look(&self, client: &Client, node: &Node) -> anyhow::Result<Seen<'_>> {
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name()));
-        let request = Request::new("/api/v1/pods");
-        let pods = pages::list(client, &request, on_node, "list the Node's pods").await?;
+        let pods = pods(client, node).await?;
         let node = nodes::read_again(client, node).await?;
         let attachments = self
             .attachments
@@ -57,13 +58,13 @@ impl Survey {
                 let volume = attachment.spec.source.persistent_volume_name.clone();
                 volume.unwrap_or_else(|| attachment.name_any())
             });
-        let update = node.report().and_then(|report| report.update);
+
         Ok(Seen {
             is_ready: node.is_ready(),
             is_cordoned: node.is_cordoned(),
-            is_on_trial: update.is_some_and(|update| update.result.is_none()),
+            is_on_trial: node.is_on_trial(),
             labels: labels(&node),
-            pods: pods.iter().map(pod).collect(),
+            pods,
             attached: attachments
                 .chain(node.attached_volumes().map(Into::into))
                 .collect(),
@@ -71,6 +72,31 @@ impl Survey {
             staying: &self.staying,
         })
     }
+}
+
+pub async fn pods(client: &Client, node: &Node) -> anyhow::Result<Vec<Pod>> {
+    let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name()));
+    let request = Request::new("/api/v1/pods");
+    Ok(pages::list(
+        client,
+        &request,
+        on_node,
+        "list the Node's pods",
+        |listed| Some(pod(&listed)),
+    )
+    .await?
+    .0)
+}
+
+/// One with a time limit only puts the eviction off.
+fn toleration(given: &api::Toleration) -> Option<Toleration> {
+    let unless_empty = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
+    given.toleration_seconds.is_none().then(|| Toleration {
+        key: unless_empty(&given.key),
+        value: (given.operator.as_deref() != Some("Exists"))
+            .then(|| given.value.clone().unwrap_or_default()),
+        effect: unless_empty(&given.effect),
+    })
 }
 
 fn labels(node: &Node) -> Labels {
@@ -122,6 +148,12 @@ fn pod(pod: &api::Pod) -> Pod {
                 .map(|volume| volume.name.clone()),
         ),
         claims: volumes().filter_map(claim).collect(),
+        tolerations: pod
+            .spec
+            .iter()
+            .flat_map(|spec| spec.tolerations.iter().flatten())
+            .filter_map(toleration)
+            .collect(),
         namespace,
         name,
     }

@@ -4,6 +4,7 @@
 //! encrypted copy beside it still goes in. Lines are only appended to that file, or commented out.
 
 use super::{folder_of, resolve};
+use crate::git::run as git;
 use crate::output;
 use anyhow::{Context, ensure};
 use hybrid_core::finding::Code;
@@ -12,7 +13,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 const HEADING: &str = "# Plain secrets that hybridctl wrote";
 
@@ -95,17 +95,6 @@ pub fn admit_if_encrypted(path: &Path, content: &[u8]) {
             )),
         }
     }
-}
-
-/// `None` outside a repository, and where git is not installed.
-fn git(folder: &Path, arguments: &[&str]) -> Option<String> {
-    let mut command = Command::new("git");
-    command
-        .current_dir(folder)
-        .args(arguments)
-        .stdin(Stdio::null());
-    let output = command.output().ok().filter(|ran| ran.status.success())?;
-    Some(String::from_utf8_lossy(&output.stdout).into())
 }
 
 /// git-crypt and transcrypt leave a file plain on disk, and encrypt it as it is staged.

@@ -29,12 +29,7 @@ const RIGHTS: [Rule; 7] = [
     Rule(Everywhere, "", "pods/eviction", &["create"]),
     Rule(Everywhere, "", "persistentvolumes", &["list"]),
     Rule(Everywhere, "storage.k8s.io", "volumeattachments", &["list"]),
-    Rule(
-        OwnNamespace,
-        "coordination.k8s.io",
-        "leases",
-        &["get", "create", "update"],
-    ),
+    rights::TO_LOCK,
     Rule(
         OwnNamespace,
         "",
@@ -102,13 +97,14 @@ impl Arguments {
 }
 
 pub async fn run(arguments: &Arguments, mut account: Account) -> anyhow::Result<()> {
-    let members = fleet::members(
+    let (fleet, members) = fleet::name_and_members(
         &arguments.fleet,
         &arguments.narrowing.selection(),
         &[Need::Cluster],
     )?;
     let selected = || members.iter().filter(|member| member.is_selected);
     let (client, nodes) = arguments.cluster.open(&members).await?;
+    let nodes = cluster::own_nodes(&fleet, &members, nodes, false)?;
     rights::require(&client, &RIGHTS).await?;
     let mut names = arguments.names.clone();
     if names.is_empty() {
@@ -135,6 +131,7 @@ pub async fn run(arguments: &Arguments, mut account: Account) -> anyhow::Result<
     let targets = Vec::from_iter(chosen.iter().map(|chosen| arguments.target(chosen)));
     let mut run = Run {
         client: &client,
+        fleet: &fleet,
         nodes: chosen.into_iter().zip(targets).collect(),
         session,
         is_json,
@@ -151,7 +148,7 @@ pub async fn run(arguments: &Arguments, mut account: Account) -> anyhow::Result<
 async fn under_lock(run: &mut Run<'_>, patience: Duration) -> anyhow::Result<()> {
     let (client, mut interrupts) = (run.client, Interrupts::listen()?);
     let mut lock = interrupts
-        .during(Lock::take_within(client, patience))
+        .during(Lock::take(client, run.fleet, patience))
         .await??;
     let work = async {
         let result = run.retire_all(&mut interrupts).await;
@@ -161,9 +158,7 @@ async fn under_lock(run: &mut Run<'_>, patience: Duration) -> anyhow::Result<()>
     let result = tokio::select! {
         result = work => result,
         // The cordons may be the new holder's by now.
-        () = lock.keep(client) => Err(anyhow!(
-            "the lock is lost, since the cluster did not answer or another hybridctl took it; the nodes that are left stay cordoned until you run this again"
-        )),
+        why = lock.keep(client, drop) => Err(anyhow!("{why}; the nodes that are left stay cordoned until you run this again")),
     };
     lock.release(client).await;
     result

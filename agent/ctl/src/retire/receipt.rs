@@ -1,11 +1,11 @@
 //! What must outlive a Node, so that a run which stopped can be run again. It is written before the
 //! Node is deleted, and erased when a run has retired all of its nodes.
 
-use crate::cluster::objects::CONFIG_MAP;
+use crate::cluster::objects;
 use hybrid_core::protocol::format;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Client;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 const PURPOSE: &str = "retirement";
 
@@ -24,12 +24,11 @@ pub struct Receipt {
 impl Receipt {
     /// One that cannot be read counts as none.
     pub async fn list(client: &Client) -> anyhow::Result<Vec<Self>> {
-        let read = |object: &Value| {
-            let receipt: Self = format::decode(object["data"][PURPOSE].as_str()?.as_bytes())?;
-            (object["metadata"]["name"] == receipt.object_name()).then_some(receipt)
+        let read = |object: ConfigMap| {
+            let receipt: Self = format::decode(object.data?.get(PURPOSE)?.as_bytes())?;
+            (object.metadata.name? == receipt.object_name()).then_some(receipt)
         };
-        let objects = CONFIG_MAP.list(client, PURPOSE).await?;
-        Ok(objects.iter().filter_map(read).collect())
+        objects::list(client, PURPOSE, read).await
     }
 
     fn object_name(&self) -> String {
@@ -37,12 +36,15 @@ impl Receipt {
     }
 
     pub async fn write(&self, client: &Client) -> anyhow::Result<()> {
-        let content = json!({"data": {PURPOSE: String::from_utf8(format::encode(self))?}});
-        let object = CONFIG_MAP.object(&self.object_name(), PURPOSE, None, content);
-        CONFIG_MAP.put(client, &object).await
+        let object = ConfigMap {
+            metadata: objects::metadata(&self.object_name(), PURPOSE, None),
+            data: Some([(PURPOSE.into(), String::from_utf8(format::encode(self))?)].into()),
+            ..ConfigMap::default()
+        };
+        objects::put(client, &object).await
     }
 
     pub async fn erase(&self, client: &Client) -> anyhow::Result<()> {
-        CONFIG_MAP.delete(client, &self.object_name()).await
+        objects::delete::<ConfigMap>(client, &self.object_name()).await
     }
 }

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 pub struct Run<'a> {
     pub client: &'a Client,
+    pub fleet: &'a str,
     /// Each with its drain, if it has a Node.
     pub nodes: Vec<(Chosen<'a>, Option<DrainedNode<'a>>)>,
     /// There is one if any node joined by SSM.
@@ -34,7 +35,7 @@ impl Run<'_> {
         let all = nodes::list(client).await?;
         let stays = |node: &&Node| targets.iter().all(|target| target.node.uid() != node.uid());
         let staying = Vec::from_iter(all.iter().filter(stays));
-        cordon::lift_leftovers(client, staying.iter().copied()).await;
+        cordon::lift_leftovers(client, self.fleet, &staying).await;
         let mut drainer = Drainer::new(client, interrupts, &staying);
         let begun = drainer.begin(&targets).await;
         begun.context("no node is retired")?;

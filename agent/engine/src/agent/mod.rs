@@ -117,6 +117,7 @@ impl Agent {
 
     /// Adds the updater's call and its wait to the plan, and gives its action.
     fn plan_update(&mut self, seen: &Observed, plan: &mut Plan, now: Now) -> Option<Action> {
+        self.planner.remember(seen, self.updater.trial());
         // During a trial the Node keeps the outline from before it, since the new one may not stay.
         if !self.updater.is_on_trial() && (plan.actions.is_empty() || self.progress.failed) {
             self.reporter.outline = Some(self.planner.outline(seen, &mut plan.health, now));
@@ -261,7 +262,7 @@ impl Program for Agent {
         if let Some(own) = plan.own_node.take() {
             self.reporter.follow(own);
         }
-        self.tasks = [Task::Save(File::Authorities)].into();
+        self.tasks = [File::Authorities, File::Originals].map(Task::Save).into();
         self.pass_at = None;
         if let Ok(seen) = &seen
             && !std::mem::replace(&mut self.has_seen_settings, true)

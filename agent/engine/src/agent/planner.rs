@@ -5,21 +5,22 @@ use crate::health::{Health, expired_since};
 use crate::reconcile::{self, Memory, Plan};
 use crate::store::Store;
 use crate::timing::Now;
-use crate::update::proposal::NodeState;
+use crate::update::journal::Trial;
+use crate::update::node_state::NodeState;
+use crate::update::stock::{self, Stock};
 use crate::update::updater::Updater;
 use hybrid_core::bottlerocket::host::{HostView, Observed};
-use hybrid_core::bottlerocket::path::HostPath;
-use hybrid_core::bottlerocket::settings::Settings;
+use hybrid_core::bottlerocket::path::{HostPath, pending_transactions};
+use hybrid_core::bottlerocket::settings::{Settings, is_within};
 use hybrid_core::finding::{Code, Finding, Findings};
-use hybrid_core::protocol::outline::Outline;
+use hybrid_core::protocol::item::Item;
+use hybrid_core::protocol::outline::{self, Outline};
 use hybrid_core::protocol::outliner::Source;
 use hybrid_core::protocol::status::State;
 use hybrid_core::secret::{self, fingerprint};
 use hybrid_core::spec::Spec;
 use hybrid_core::userdata::{self, Adopted, Context};
-
-/// Half of what a Node's annotations may hold. A patch past that would lose the report too.
-const LARGEST_OUTLINE: usize = 128 << 10;
+use std::collections::BTreeSet;
 
 pub struct Planner {
     pub store: Store,
@@ -28,6 +29,8 @@ pub struct Planner {
 
     owes_a_report: bool,
     is_rolling_back: bool,
+    /// Read once, and only on a node that takes updates.
+    stock: Option<Stock>,
     /// What is wrong with the user-data.
     findings: Findings,
 
@@ -45,6 +48,7 @@ impl Planner {
             adopted: None,
             owes_a_report: false,
             is_rolling_back: false,
+            stock: None,
             findings: Findings::default(),
             memory,
             last_health: Health::default(),
@@ -52,8 +56,10 @@ impl Planner {
     }
 
     pub fn follow(&mut self, updater: &Updater) {
-        (self.owes_a_report, self.is_rolling_back) =
-            (updater.owes_a_report(), updater.is_rolling_back());
+        (self.owes_a_report, self.is_rolling_back) = (
+            updater.owes_a_report(),
+            updater.trial().is_some_and(Trial::is_rolling_back),
+        );
         self.memory.is_on_trial = updater.is_on_trial();
     }
 
@@ -143,9 +149,19 @@ impl Planner {
                 record.dropped_files.clone(),
             );
             reconcile::note_new_user_data(record, &earlier, settings, now.wall);
-            // A guard puts back or unsets all that its trial has set or written.
+            if let Some(spec) = self
+                .adopted
+                .as_ref()
+                .and_then(|adopted| adopted.spec.as_ref())
+            {
+                reconcile::note_dropped(record, &earlier, spec, settings);
+            }
+            // A guard takes away the settings that its trial drops, and puts back all that it has set or written.
+            if self.memory.is_on_trial {
+                record.dropped_settings = left_before.0;
+            }
             if self.is_rolling_back {
-                (record.dropped_settings, record.dropped_files) = left_before;
+                record.dropped_files = left_before.1;
             }
         }
     }
@@ -188,7 +204,8 @@ impl Planner {
             container: &self.store.container,
             spec: self.updatable_spec()?,
 
-            authorities: &self.store.authorities,
+            store: &self.store,
+            stock: self.stock.as_ref(),
             last_valid: self
                 .store
                 .sources
@@ -198,6 +215,65 @@ impl Planner {
             health,
             now: now.wall,
         })
+    }
+
+    /// Notes what a later update needs in order to take things away.
+    pub fn remember(&mut self, seen: &Observed, trial: Option<&Trial>) {
+        let spec = self
+            .adopted
+            .as_ref()
+            .and_then(|adopted| adopted.spec.as_ref());
+        let Some(spec) = spec.filter(|spec| spec.options.updates) else {
+            return;
+        };
+        // So that a change by hand shows in the next plan.
+        seen.host.watch_directory(&pending_transactions());
+        let at_start = self.stock.is_none();
+        self.stock = self.stock.take().or_else(|| Stock::read(seen));
+        if let Some(stock) = &self.stock {
+            stock.remember(&mut self.store.originals, seen.settings, spec, at_start);
+        }
+        stock::remember_trial(&mut self.store.originals, trial, spec, seen);
+    }
+
+    /// Adds what the node knows of taking each thing away.
+    fn add_originals(&self, outline: &mut Outline, seen: &Observed, spec: &Spec) {
+        let (originals, live) = (&self.store.originals, seen.settings);
+        let items =
+            |keys: &mut dyn Iterator<Item = &str>| BTreeSet::from_iter(keys.map(Item::of_setting));
+        outline.foreign = self.stock.as_ref().map(|stock| {
+            let mut foreign = items(
+                &mut stock
+                    .foreign(seen, spec, &self.store)
+                    .iter()
+                    .map(String::as_str),
+            );
+            foreign.retain(|item| outline.other.contains_key(item));
+            foreign
+        });
+        outline.unsaved = items(&mut live.keys().filter(|key| {
+            is_within(key, "kernel.sysctl") && !originals.sysctls.contains_key(*key)
+        }));
+        let unsaved = originals
+            .files
+            .iter()
+            .filter(|(_, written)| !written.can_be_undone());
+        outline
+            .unsaved
+            .extend(unsaved.map(|(path, _)| Item::File(path.clone())));
+        outline.lingering = items(
+            &mut originals
+                .lingering
+                .keys()
+                .map(String::as_str)
+                .filter(|key| live.get(key).is_none()),
+        );
+        outline.late_taints = items(&mut originals.late_taints.iter().map(String::as_str));
+        outline.given.extend(
+            originals
+                .dropped_files(spec)
+                .map(|path| (Item::File(path.clone()), "left".into())),
+        );
     }
 
     /// The text of the annotation that `hybridctl plan` compares, if the node is to have one.
@@ -215,6 +291,7 @@ impl Planner {
             hash_key: self.store.record.hash_key.as_ref()?,
         };
         let mut outline = Outline::of_host(&source, self.findings.errors.is_empty());
+        self.add_originals(&mut outline, seen, &spec);
         outline.rotation = self.store.authorities.rotation(&spec.over(seen.settings));
         let (enroller, held) = (&self.memory.enroller, &self.store.enrollment);
         if enroller
@@ -223,8 +300,12 @@ impl Planner {
         {
             outline.ask_for_token(held.last_token());
         }
+        if outline.text().len() > outline::LARGEST {
+            // It only words the plan, and an upgrade must not cost a node its updates.
+            outline.unsaved.clear();
+        }
         let text = outline.text();
-        if text.len() > LARGEST_OUTLINE {
+        if text.len() > outline::LARGEST {
             let cause = "their outline is past the limit of 128 KiB, so `hybridctl plan` cannot compare them";
             health.warn(Code::Limit.at("the node's settings and files", cause, "give it fewer"));
             return None;

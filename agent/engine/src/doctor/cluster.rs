@@ -6,7 +6,7 @@ use hybrid_core::bottlerocket::kubelet;
 use hybrid_core::bottlerocket::settings::{self, comparable, items};
 use hybrid_core::http::Reply;
 use hybrid_core::identity;
-use hybrid_core::protocol::outline::spelt_taint;
+
 use hybrid_core::protocol::status::State;
 use serde_json::Value;
 
@@ -191,4 +191,11 @@ fn version_skew(survey: &Survey, evidence: &Evidence) -> Judged {
             format!("move to a k8s-1.{server} variant of Bottlerocket"),
         ),
     })
+}
+
+/// A Node's taint as `key=value:Effect`.
+fn spelt_taint(taint: &serde_json::Value) -> String {
+    let [key, value, effect] =
+        ["key", "value", "effect"].map(|name| taint[name].as_str().unwrap_or_default());
+    format!("{key}={value}:{effect}")
 }

@@ -53,9 +53,7 @@ pub fn follow(pass: &mut Pass) -> Option<IpAddr> {
 }
 
 fn is_operators(pass: &Pass, node_ip: IpAddr) -> bool {
-    let mapped = pass.spec.settings.as_ref();
-    pass.spec.options.fleet_settings.contains(NODE_IP)
-        || mapped.is_some_and(|mapped| mapped.has(NODE_IP))
+    pass.spec.gives(NODE_IP)
         || pass.store.record.chosen_address == Some(node_ip)
         || netdog::static_addresses(pass.settings).contains(&node_ip)
 }

@@ -146,7 +146,7 @@ pub fn confirm_control(pass: &mut Pass) {
     let file = pass.host.watched_file(&HostPath::user_data_of("control"));
     if file.bytes() != pass.settings.bytes(CONTROL_USER_DATA).expose() {
         await_apply(pass, CONTROL_ENABLED, false);
-    } else if !ssm::control_exists(pass.host) {
+    } else if !ssm::container_exists("control", pass.host) {
         // A repeat would cut short the pull of its image.
         let waited = pass.wait(Awaited::ControlToStart);
         if waited.due && waited.duration >= PULL_PATIENCE {

@@ -76,7 +76,7 @@ fn end_back_off(pass: &mut Pass, expired: bool, region: &str) {
         let remedy = "if none come, run `hybrid-agent doctor`";
         return pass.report(Code::ControlRestarted.at(ssm::CONTROL, cause, remedy));
     }
-    if !ssm::control_exists(pass.host) {
+    if !ssm::container_exists("control", pass.host) {
         pass.memory.reachable = Remote::default();
         return pass.recheck_in(GRACE);
     }

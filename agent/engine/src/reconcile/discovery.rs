@@ -16,6 +16,7 @@ use hybrid_core::finding::{Code, Finding};
 use hybrid_core::http::CallError;
 use hybrid_core::identity::claim::Claim;
 use hybrid_core::secret::fingerprint;
+use hybrid_core::spec::Spec;
 use serde_json::Value;
 use std::time::Duration;
 
@@ -70,6 +71,28 @@ pub fn note_earlier_dns(record: &mut Record, earlier: &Settings) {
         let discovered = record.discovered.get_or_insert_default();
         discovered.insert(CLUSTER_DNS.into(), fingerprint_of(address));
     }
+}
+
+/// What a fleet file no longer says of the cluster is the lookup's to replace.
+pub fn note_dropped(record: &mut Record, earlier: &Spec, spec: &Spec, live: &Settings) {
+    for key in DISCOVERED {
+        if let Some(value) = live.get(key)
+            && spec.options.updates
+            && earlier.options.fleet_settings.contains(key)
+            && !spec.gives(key)
+        {
+            record
+                .discovered
+                .get_or_insert_default()
+                .insert(key.into(), fingerprint_of(value));
+        }
+    }
+}
+
+/// Whether the value is not the one that the lookup last gave.
+pub fn was_replaced(record: &Record, key: &str, value: &Value) -> bool {
+    let recorded = record.discovered.as_ref().and_then(|all| all.get(key));
+    recorded.is_some_and(|recorded| *recorded != fingerprint_of(value))
 }
 
 pub fn is_needed(pass: &Pass) -> bool {

@@ -1,5 +1,6 @@
 //! The files that user-data asks for.
 
+use super::originals;
 use super::pass::Pass;
 use crate::action::Action;
 use hybrid_core::bottlerocket::host::{FileData, HostView, Seen};
@@ -29,25 +30,24 @@ pub fn reconcile(pass: &mut Pass) {
         .iter()
         .filter(|file| Some(*file) != withheld)
     {
-        if chain == Some(file) && pass.host.file(&file.path) != Seen::Missing {
+        let seen = pass.host.file(&file.path);
+        if chain == Some(file) && seen != Seen::Missing {
             // The old pair needs the old chain, so the new one is written with its pair.
         } else if file.append {
-            append(pass, file);
-        } else if !holds(
-            pass.host,
-            &file.path,
-            &pass.host.file(&file.path),
-            &file.data,
-        ) {
-            pass.act(Action::Write(vec![(file.path.clone(), file.data.clone())]));
+            append(pass, file, seen);
+        } else {
+            let is_written = holds(pass.host, &file.path, &seen, &file.data);
+            if originals::note(pass, file, &seen, is_written) && !is_written {
+                pass.act(Action::Write(vec![(file.path.clone(), file.data.clone())]));
+            }
         }
     }
+    originals::take_back_dropped(pass);
 }
 
 /// An append is done when it was begun and the file shows it. Neither is proof alone: a reboot
 /// empties `/etc`, and a file may hold the same bytes by chance.
-fn append(pass: &mut Pass, file: &FileSpec) {
-    let seen = pass.host.file(&file.path);
+fn append(pass: &mut Pass, file: &FileSpec, seen: Seen) {
     if let Seen::Unreadable(why) = &seen {
         let cause = format!("this cannot be read ({why}), so nothing is appended");
         let finding = Code::WriteFailed.at(&file.path, cause, "append to another file");
@@ -57,7 +57,8 @@ fn append(pass: &mut Pass, file: &FileSpec) {
     let mark = fingerprint([file.path.as_str().as_bytes(), b"\0", addition].concat());
     let begun_before = !pass.store.state.appended.insert(mark) || pass.memory.has_lost_state;
     let shows = seen != Seen::Missing && memchr::memmem::find(seen.bytes(), addition).is_some();
-    if !(begun_before && shows) {
+    let is_written = begun_before && shows;
+    if originals::note(pass, file, &seen, is_written) && !is_written {
         // A link is replaced by a copy of its target, which must be no easier to read than that.
         let mode = match &seen {
             Seen::File(target, _) if pass.host.is_link(&file.path) => file.data.mode & target.mode,

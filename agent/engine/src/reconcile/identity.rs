@@ -115,6 +115,13 @@ pub fn reconcile(
     } else if is_new && renames(&changes) {
         rename(pass, choice, access, changes, &wanted)
     } else {
+        if access.has_credentials() && pass.spec.options.updates {
+            let taints = changes.keys().filter(|key| key.starts_with(TAINTS));
+            pass.store
+                .originals
+                .late_taints
+                .extend(taints.map(Into::into));
+        }
         commit(pass, changes, &wanted);
         access.unless_joined(Identity::Committing)
     })

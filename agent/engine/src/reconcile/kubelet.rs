@@ -3,6 +3,7 @@
 use super::memory::{Awaited, KubeletHistory};
 use super::pass::Pass;
 use hybrid_core::bottlerocket::kubelet;
+use hybrid_core::bottlerocket::path::{CONTAINERD_CONFIG, HostPath};
 use hybrid_core::finding::Code;
 use std::time::Duration;
 
@@ -55,8 +56,12 @@ pub fn watch(pass: &mut Pass) {
 /// Counts an exit if the last pass's kubelet has gone. Gives the age of the one that runs now.
 fn observe(pass: &mut Pass) -> Option<Duration> {
     let (now, history) = (pass.now, &mut pass.memory.kubelet);
-    let rendered_at = kubelet::rendered_at(pass.host);
-    // An apply restarts kubelet, and may have mended it.
+    let of_containerd = pass
+        .host
+        .file(&HostPath::known(CONTAINERD_CONFIG))
+        .modified();
+    let rendered_at = kubelet::rendered_at(pass.host).max(of_containerd);
+    // An apply for either restarts kubelet, and may have mended it.
     if history.rendered_at != rendered_at {
         *history = KubeletHistory {
             rendered_at,

@@ -140,8 +140,8 @@ fn name_what_stays(pass: &mut Pass) {
         pass.report(Code::LeftInPlace.at(files, cause, remedy));
     }
     if let Some(settings) = settings {
-        let cause = "user-data no longer has this, but it stays in force, since Bottlerocket cannot delete a setting";
-        let remedy = "put it back with the value that you want, or replace the machine";
+        let cause = "user-data no longer has this, but it stays in force, since only an update takes a setting away";
+        let remedy = "put it back with the value that you want, or run `hybridctl apply --prune`";
         pass.report(Code::LeftInPlace.at(settings, cause, remedy));
     }
 }

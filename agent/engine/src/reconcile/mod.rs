@@ -15,6 +15,7 @@ mod identity;
 mod kubelet;
 mod leftovers;
 mod memory;
+mod originals;
 mod own_node;
 mod pair;
 mod pass;
@@ -26,6 +27,7 @@ mod session;
 mod static_keys;
 
 pub use applies::pending as apply_pending;
+pub use discovery::{note_dropped, was_replaced};
 pub use leftovers::note_new_user_data;
 pub use memory::Memory;
 pub use own_node::access as node_access;

@@ -2,6 +2,7 @@
 
 pub(crate) mod budget;
 pub(crate) mod file;
+pub(crate) mod originals;
 pub(crate) mod record;
 pub mod state;
 
@@ -10,7 +11,7 @@ use crate::enrollment::EnrollmentState;
 use crate::timing::Now;
 use file::StoredFile;
 use hybrid_core::bottlerocket::container::{
-    AUTHORITIES, ENROLLMENT, LAST_VALID, RECORD, STATE, USER_DATA,
+    AUTHORITIES, ENROLLMENT, LAST_VALID, ORIGINALS, RECORD, STATE, USER_DATA,
 };
 use hybrid_core::bottlerocket::host::{HostView, Os, Seen};
 use hybrid_core::bottlerocket::path::HostPath;
@@ -20,6 +21,7 @@ use hybrid_core::finding::{Code, Finding};
 use hybrid_core::secret::Secret;
 use hybrid_core::userdata::{Adopted, Context, Sources};
 use jiff::Timestamp;
+use originals::Originals;
 use record::Record;
 use state::Stored;
 
@@ -29,6 +31,7 @@ pub enum File {
     Record,
     Enrollment,
     Authorities,
+    Originals,
     UserData,
 }
 
@@ -53,6 +56,7 @@ pub struct Store {
     pub record: StoredFile<Record>,
     pub enrollment: StoredFile<EnrollmentState>,
     pub authorities: StoredFile<Authorities>,
+    pub originals: StoredFile<Originals>,
 }
 
 /// For the guard too, which reads the file and never writes it.
@@ -82,6 +86,7 @@ impl Store {
             record: StoredFile::open(path(RECORD), host),
             enrollment: StoredFile::open(path(ENROLLMENT), host),
             authorities: authorities(container, host),
+            originals: StoredFile::open(path(ORIGINALS), host),
         }
     }
 
@@ -124,6 +129,7 @@ impl Store {
             self.record.read_failure(),
             self.enrollment.read_failure(),
             self.authorities.read_failure(),
+            self.originals.read_failure(),
         ];
         failures.into_iter().flatten().next()
     }
@@ -134,6 +140,7 @@ impl Store {
             self.record.warning(now),
             self.enrollment.warning(now),
             self.authorities.warning(now),
+            self.originals.warning(now),
         ];
         warnings.into_iter().flatten()
     }
@@ -166,6 +173,7 @@ impl Store {
             File::Record => self.record.next_save(),
             File::Enrollment => self.enrollment.next_save(),
             File::Authorities => self.authorities.next_save(),
+            File::Originals => self.originals.next_save(),
             // The record holds what the old copy asked for, so it must be on disk first.
             File::UserData if self.record.saved.user_data != self.record.user_data => None,
             File::UserData => Some(file::save(
@@ -181,6 +189,7 @@ impl Store {
             File::Record => self.record.note_saved(),
             File::Enrollment => self.enrollment.note_saved(),
             File::Authorities => self.authorities.note_saved(),
+            File::Originals => self.originals.note_saved(),
             File::UserData => self.sources.last_valid = self.new_user_data.take(),
         }
     }

@@ -4,13 +4,15 @@
 //! The journal has one writer at a time. It is the agent's until that gives the trial a [`Progress`],
 //! and the guard's from then until the trial is taken out of it.
 
+use crate::store::originals::SavedFile;
 use crate::update::awaited::AwaitedApply;
 use hybrid_core::bottlerocket::container::JOURNAL;
-use hybrid_core::bottlerocket::host::{FileData, Owner};
+use hybrid_core::bottlerocket::host::Generator;
 use hybrid_core::bottlerocket::path::HostPath;
+use hybrid_core::finding::Finding;
 use hybrid_core::protocol::report::{Outcome, UpdateReport};
-use hybrid_core::secret::Secret;
-use hybrid_core::text;
+use hybrid_core::vault::Vault;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -39,6 +41,9 @@ pub struct Trial {
     pub was_ready: bool,
     /// The codes of what was wrong with the node already.
     pub earlier_errors: BTreeSet<String>,
+    /// The same with their places, as [`fault`] spells them.
+    #[serde(default)]
+    pub earlier_faults: BTreeSet<String>,
     /// The settings that the guard commits, nested. The new agent commits those that its user-data maps to.
     pub after: Value,
     /// The snapshot: the old value of every setting that either may commit.
@@ -47,18 +52,38 @@ pub struct Trial {
     pub created: BTreeSet<String>,
     /// What was at each path that only the new user-data writes.
     pub files: BTreeMap<String, Option<SavedFile>>,
+    #[serde(default)]
+    pub removal: Removal,
+    /// The keys of the snapshot that were weak.
+    #[serde(default)]
+    pub weak: BTreeSet<String>,
+    /// By their keys, the kernel's own values for the sysctls of the snapshot.
+    #[serde(default)]
+    pub sysctls: BTreeMap<String, String>,
+    #[serde(default)]
+    pub proofs: Proofs,
     pub progress: Option<Progress>,
     /// The guard's, which are told with the result.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub warnings: BTreeSet<String>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct SavedFile {
-    /// Base64.
-    content: String,
-    mode: u32,
-    owner: (u32, u32),
+/// What an update takes away, besides the defaults that it commits.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Removal {
+    /// The keys to unlink. A value that the update has for one only ends its effect.
+    pub unset: BTreeSet<String>,
+    pub regenerated: BTreeMap<String, Generator>,
+}
+
+/// What a trial must show of things that the node will need only later.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Proofs {
+    /// Kubelet must log in anew, since its cached token would hide a broken login for 14 minutes.
+    pub login: bool,
+    pub vault: Option<Vault>,
+    /// The host containers that must run.
+    pub containers: BTreeSet<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -73,6 +98,8 @@ pub struct Progress {
     /// How many steps of this direction are done.
     pub step: usize,
     pub awaited: Option<AwaitedApply>,
+    #[serde(default)]
+    pub has_taken_every_step: bool,
 }
 
 /// What the agent says of itself while a trial is open.
@@ -82,8 +109,15 @@ pub struct Heartbeat {
     pub started_on: Option<Timestamp>,
     /// Why it is not `configured`, by code.
     pub errors: BTreeMap<String, String>,
+    /// The same by [`fault`]. An agent of release 0.3.0 does not say.
+    pub faults: Option<BTreeMap<String, String>>,
     /// For how long it has had these codes, with none of its own work under way. `None` while some is.
     pub steady_for: Option<Duration>,
+}
+
+/// The same for two findings of one code at one place.
+pub fn fault(finding: &Finding) -> String {
+    format!("{}: {}", finding.code, finding.place)
 }
 
 pub fn path(agent: &str) -> HostPath {
@@ -120,6 +154,15 @@ impl Journal {
     }
 }
 
+impl Removal {
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.unset
+            .iter()
+            .chain(self.regenerated.keys())
+            .map(String::as_str)
+    }
+}
+
 impl Trial {
     pub fn is_rolling_back(&self) -> bool {
         self.progress
@@ -145,24 +188,5 @@ impl Trial {
     /// Nothing wakes either program when the other writes, so both look this often.
     pub fn poll(&self) -> Duration {
         (self.window() / 20).min(Duration::from_secs(1))
-    }
-}
-
-impl SavedFile {
-    pub fn of(data: &FileData) -> Self {
-        Self {
-            content: text::to_base64(data.content.expose()),
-            mode: data.mode,
-            owner: (data.owner.user, data.owner.group),
-        }
-    }
-
-    pub fn data(&self) -> FileData {
-        let (user, group) = self.owner;
-        FileData {
-            content: Secret::new(text::from_strict_base64(&self.content).unwrap_or_default()),
-            mode: self.mode,
-            owner: Owner { user, group },
-        }
     }
 }

@@ -1,52 +1,34 @@
-//! Whether a node takes an offer, and what it must keep in order to undo it.
+//! Whether a node takes an offer, and the trial that it then makes of it.
 
-use super::journal::{SavedFile, Trial};
-use crate::health::Health;
+use super::journal::{Proofs, Removal, Trial, fault};
+use super::node_state::NodeState;
+use super::{effects, removal, snapshot, stock};
 use hybrid_core::aws::profile;
-use hybrid_core::bottlerocket::host::{HostView, Observed, Seen};
 use hybrid_core::bottlerocket::model::{self, Reader};
-use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::bottlerocket::settings::{
-    CONFIG, CONTROL_USER_DATA, CREDENTIALS, NODE_NAME, Settings, container_key, container_of,
-    segments,
+    CONTROL_USER_DATA, CREDENTIALS, NODE_NAME, Settings, container_key, container_of,
 };
 use hybrid_core::bottlerocket::variant::Build;
 use hybrid_core::check::{self, Target};
-use hybrid_core::cluster::Authorities;
 use hybrid_core::document::tree::{Element, Place};
 use hybrid_core::finding::{Code, Finding, Findings, Severity};
 use hybrid_core::identity;
-use hybrid_core::identity::roles_anywhere::Setup;
 use hybrid_core::names::is_container_name;
 use hybrid_core::protocol::item::{Hazard, Item};
 use hybrid_core::protocol::offer::{Offer, Update};
 use hybrid_core::protocol::status::State;
 use hybrid_core::protocol::{format, keys};
-use hybrid_core::secret::Secret;
-use hybrid_core::spec::{FileSpec, Spec, activation};
+use hybrid_core::spec::{Spec, activation};
 use hybrid_core::text::to_base64;
 use hybrid_core::userdata::{self, Context};
 use jiff::Timestamp;
 use serde_json::Value;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 const ORIGIN: &str = "the update";
 /// Time for the old agent to be pulled again, and to deliver credentials.
 const TIME_TO_ROLL_BACK: Duration = Duration::from_mins(2);
-
-/// The node as it is.
-pub struct NodeState<'a> {
-    pub seen: &'a Observed<'a>,
-    pub container: &'a str,
-    pub spec: &'a Spec,
-
-    pub authorities: &'a Authorities,
-    /// The copy of user-data that the agent runs on, while the current one is invalid.
-    pub last_valid: Option<&'a Secret<Vec<u8>>>,
-    pub health: &'a Health,
-    pub now: Timestamp,
-}
 
 pub struct Proposal {
     pub trial: Trial,
@@ -64,48 +46,43 @@ pub fn consider(
     let Offer { terms, update, .. } = open(bytes, node_uid, node.now)?;
     let offered = Offered::read(update, node)?;
     let (spec, changes, merged) = (&offered.spec, &offered.changes, &offered.merged);
-    let mut touched = identity::common(spec, merged, None).differing_from(node.seen.settings);
-    touched.overlay(changes);
-    let mut as_it_is = node.authorities.refreshed(node.spec.clone());
-    // An activation and a token are left out once they have served.
-    as_it_is.activation = None;
-    if let Some(enroll) = &mut as_it_is.options.enroll {
-        enroll.token = None;
-    }
-    if touched.is_empty() && !offered.is_new_image && node.last_valid.is_none() && *spec == as_it_is
-    {
+    let live = node.seen.settings;
+    let mapped = identity::common(spec, merged, None).differing_from(live);
+    let guards = BTreeSet::from_iter(changes.keys().chain(offered.removal.keys()));
+    let touched = BTreeSet::from_iter(mapped.keys().chain(guards.iter().copied()));
+    if touched.is_empty() && !offered.is_new_image && is_in_use(spec, node) {
         return Ok(None);
     }
-    check_identity(spec, &touched, node)?;
+    check_identity(spec, &mapped.with(changes), node)?;
     check_whole(merged, spec, node)?;
-    let hazard = |key: &str| offered.hazard(key, node.seen.settings);
+    let hazard = |key: &str| offered.hazard(key, live);
     if !terms.allows_unguarded
-        && let Some(key) = changes.keys().find(|key| hazard(key).is_some())
+        && let Some(key) = guards.iter().find(|key| hazard(key).is_some())
     {
         return Err(format!(
             "settings.{key} changes, and a roll-back of it may fail; give --allow-unguarded"
         ));
     }
-    touched.overlay(&offered.entry);
-    let (before, created) = snapshot(&touched, node);
-    let trial = Trial {
-        offer: hash.into(),
-        timeout: spec.options.update_timeout,
-        was_ready: terms.is_ready,
-        earlier_errors: excused_errors(spec, spec.options.enroll != as_it_is.options.enroll, node),
-        after: offered.for_guard().to_nested().into_exposed(),
-        before: before.to_nested().into_exposed(),
-        created,
-        files: files_to_restore(spec, merged, node)?,
-        progress: None,
-        warnings: BTreeSet::new(),
-    };
+    let trial = offered.trial(hash, terms.is_ready, touched, node)?;
     check_lifetimes(&trial, spec, node)?;
-    let stops_pulls = changes
-        .keys()
+    let stops_pulls = guards
+        .iter()
         .any(|key| hazard(key) == Some(Hazard::StopsPulls));
     let to_rehearse = stops_pulls.then(|| spec.over(merged));
     Ok(Some(Proposal { trial, to_rehearse }))
+}
+
+/// Whether the node runs on this user-data, and has no file left of an earlier one.
+fn is_in_use(spec: &Spec, node: &NodeState) -> bool {
+    let mut as_it_is = node.store.authorities.refreshed(node.spec.clone());
+    // An activation and a token are left out once they have served.
+    as_it_is.activation = None;
+    if let Some(enroll) = &mut as_it_is.options.enroll {
+        enroll.token = None;
+    }
+    node.last_valid.is_none()
+        && *spec == as_it_is
+        && node.store.originals.dropped_files(spec).next().is_none()
 }
 
 fn open(bytes: &[u8], node_uid: &str, now: Timestamp) -> Result<Offer, String> {
@@ -130,7 +107,8 @@ struct Offered {
     is_new_image: bool,
     /// The other settings that differ.
     changes: Settings,
-    /// The host's settings with both.
+    removal: Removal,
+    /// The host's settings with all of that.
     merged: Settings,
     spec: Spec,
 }
@@ -138,17 +116,17 @@ struct Offered {
 impl Offered {
     fn read(update: Update, node: &NodeState) -> Result<Self, String> {
         let (live, container) = (node.seen.settings, node.container);
-        let mut entry = Settings::of(&container_key(container, "source"), update.image);
+        let mut entry = Settings::of(&container_key(container, "source"), &*update.image);
         let is_new_image = !entry.differing_from(live).is_empty();
-        let mut offered = Settings::from_nested(update.settings);
-        node.authorities.refresh(&mut offered);
-        let changes = differing(&offered, live, container);
+        let mut offered = Settings::from_nested(update.settings.clone());
+        node.store.authorities.refresh(&mut offered);
+        let mut changes = differing(&offered, live, container);
         check_values(&changes.with(&entry), node, is_new_image)?;
         entry.set(
             &container_key(container, "user-data"),
             to_base64(&update.user_data),
         );
-        let merged = live.with(&changes).with(&entry);
+        let mut merged = live.with(&changes).with(&entry);
         let context = Context {
             origin: ORIGIN,
             container,
@@ -160,14 +138,83 @@ impl Offered {
         };
         let read = userdata::read_update(update.user_data.as_bytes(), &context, is_new_image);
         let spec = node
+            .store
             .authorities
             .refreshed(read.spec.ok_or_else(|| listed(&read.findings.errors))?);
+        let (values, removal) = match node.stock {
+            Some(stock) => {
+                let foreign = stock.foreign(node.seen, node.spec, node.store);
+                let dropped = dropped(&update, &offered.with(&entry), &spec, &foreign, node);
+                removal::plan(&dropped, live, stock, &node.store.originals)?
+            }
+            None => Default::default(),
+        };
+        changes.overlay(&values);
+        merged.overlay(&values);
+        merged.retain(|key| !removal.unset.contains(key));
         Ok(Self {
             entry,
             is_new_image,
             changes,
+            removal,
             merged,
             spec,
+        })
+    }
+
+    /// `touched` are the keys that the guard or the new agent changes, but for the agent's entry.
+    fn trial<'a>(
+        &'a self,
+        hash: &str,
+        was_ready: bool,
+        mut touched: BTreeSet<&'a str>,
+        node: &NodeState,
+    ) -> Result<Trial, String> {
+        let (spec, host) = (&self.spec, node.seen.host);
+        let must_run = |name: &&str| self.merged.is_true(&container_key(name, "enabled"));
+        let containers = touched
+            .iter()
+            .filter_map(|key| container_of(key))
+            .filter(must_run);
+        let enroll = spec
+            .options
+            .enroll
+            .as_ref()
+            .filter(|_| touched.iter().any(|key| keys::affects_network(key)));
+        let proofs = Proofs {
+            login: touched.iter().any(|key| keys::affects_login(key)),
+            vault: enroll.map(|enroll| enroll.vault.clone()),
+            containers: containers.map(Into::into).collect(),
+        };
+        touched.extend(self.entry.keys());
+        let (before, created) = snapshot::settings(&touched, node);
+        let excused = excused_errors(spec, node);
+        Ok(Trial {
+            offer: hash.into(),
+            timeout: spec.options.update_timeout,
+            was_ready,
+            earlier_errors: excused
+                .iter()
+                .map(|error| error.code.name().into())
+                .collect(),
+            earlier_faults: excused.into_iter().map(fault).collect(),
+            after: self.for_guard().to_nested().into_exposed(),
+            before: before.to_nested().into_exposed(),
+            files: snapshot::files(spec, &self.merged, node)?,
+            removal: self.removal.clone(),
+            weak: touched
+                .iter()
+                .filter(|key| !created.contains(**key) && stock::is_weak(key, host))
+                .map(ToString::to_string)
+                .collect(),
+            sysctls: touched
+                .iter()
+                .filter_map(|key| Some((key.to_string(), effects::sysctl(key, host)?)))
+                .collect(),
+            created,
+            proofs,
+            progress: None,
+            warnings: BTreeSet::new(),
         })
     }
 
@@ -191,9 +238,37 @@ impl Offered {
     }
 }
 
-/// The codes of what is wrong with the node already, and says nothing of the update.
-fn excused_errors(spec: &Spec, proves_enrollment: bool, node: &NodeState) -> BTreeSet<String> {
+/// The live keys that the node was given and no longer is, and those that are pruned.
+fn dropped(
+    update: &Update,
+    offered: &Settings,
+    spec: &Spec,
+    foreign: &BTreeSet<String>,
+    node: &NodeState,
+) -> BTreeSet<String> {
+    let is_dropped = |(key, value): &(&str, &Value)| {
+        let item = Item::of_setting(key);
+        let is_pruned =
+            foreign.contains(*key) && update.prunes.contains(&item) && !item.is_of_joining();
+        let stays = offered.get(key).is_some() || spec.gives(key) || update.keeps.contains(*key);
+        (is_pruned || node.spec.gives(key))
+            && !stays
+            && !keys::is_derived(key, value, node.container)
+    };
+    node.seen
+        .settings
+        .iter()
+        .filter(is_dropped)
+        .map(|(key, _)| key.into())
+        .collect()
+}
+
+/// What is wrong with the node already, and says nothing of the update.
+fn excused_errors<'a>(spec: &Spec, node: &NodeState<'a>) -> Vec<&'a Finding> {
     let (health, live) = (node.health, node.seen.settings);
+    let mut in_use = node.spec.options.enroll.clone();
+    in_use.iter_mut().for_each(|enroll| enroll.token = None);
+    let proves_enrollment = spec.options.enroll != in_use;
     // While the user-data is invalid, any other error is among the warnings.
     let hidden = health.warnings.iter().filter(|finding| {
         health.state == State::Invalid && finding.severity() != Severity::Warning
@@ -222,7 +297,6 @@ fn excused_errors(spec: &Spec, proves_enrollment: bool, node: &NodeState) -> BTr
         .iter()
         .chain(hidden)
         .filter(is_excused)
-        .map(|finding| finding.code.name().into())
         .collect()
 }
 
@@ -247,9 +321,7 @@ fn differing(offered: &Settings, live: &Settings, agent: &str) -> Settings {
             .get(key)
             .is_some_and(|value| !keys::is_derived(key, value, agent))
             && !keys::has_run_once(key, wanted, has)
-            && operators.is_none_or(|part| {
-                !part.expose().is_empty() && Some(part) != keys::operators_part(key, live)
-            })
+            && operators.is_none_or(|part| Some(part) != keys::operators_part(key, live))
     });
     if changes.has(CONTROL_USER_DATA) {
         let [mut wanted, mut has] = [offered, live]
@@ -363,77 +435,4 @@ fn check_lifetimes(trial: &Trial, spec: &Spec, node: &NodeState) -> Result<(), S
     } else {
         Ok(())
     }
-}
-
-/// The values to commit on a roll-back, and the keys to unset after that.
-fn snapshot(touched: &Settings, node: &NodeState) -> (Settings, BTreeSet<String>) {
-    let (live, host) = (node.seen.settings, node.seen.host);
-    let (mut before, mut created) = (Settings::default(), BTreeSet::new());
-    // The agent points the signing helper at a new role or chain.
-    before.set(CONFIG, live.get(CONFIG).cloned());
-    for key in touched.keys() {
-        if live.get(key).is_none() {
-            created.insert(key.to_owned());
-        }
-        before.set(
-            key,
-            live.get(key).cloned().or_else(|| neutral_value(key, host)),
-        );
-    }
-    // The update becomes the last valid copy, so a return to invalid user-data would leave it in force.
-    let last_valid = node.last_valid.map(|bytes| to_base64(bytes.expose()));
-    before.set(&container_key(node.container, "user-data"), last_valid);
-    (before, created)
-}
-
-/// Unsetting these stops no container or pod, and changes nothing in the kernel.
-fn neutral_value(key: &str, host: &dyn HostView) -> Option<Value> {
-    match segments(key)[..] {
-        ["host-containers", _, "enabled"] | ["kubernetes", "static-pods", _, "enabled"] => {
-            Some(false.into())
-        }
-        ["kernel", "sysctl", name] => {
-            let path =
-                HostPath::parse(&format!("/proc/sys/{}", name.replace('.', "/")), "").ok()?;
-            let value = host.file(&path).text().replace('\t', " ");
-            Some(value.trim())
-                .filter(|value| !value.is_empty())
-                .map(Into::into)
-        }
-        _ => None,
-    }
-}
-
-/// The old agent writes its own files again, but would leave the others as the new one wrote them.
-fn files_to_restore(
-    spec: &Spec,
-    merged: &Settings,
-    node: &NodeState,
-) -> Result<BTreeMap<String, Option<SavedFile>>, String> {
-    let is_new = |file: &&FileSpec| {
-        let mut earlier = node.spec.files.iter();
-        !earlier.any(|old| old == *file || (old.path == file.path && !old.append))
-    };
-    let mut paths = Vec::from_iter(
-        spec.files
-            .iter()
-            .filter(is_new)
-            .map(|file| file.path.clone()),
-    );
-    // A pair that something else put on the host is in no user-data to go back to.
-    if let (Some(_), None, Ok(setup)) = (&spec.pair, &node.spec.pair, Setup::new(spec, merged)) {
-        paths.extend([
-            setup.chain_path(spec),
-            setup.paths.certificate,
-            setup.paths.key,
-        ]);
-    }
-    let saved = |path: HostPath| match node.seen.host.file(&path) {
-        Seen::Missing => Ok((path.as_str().into(), None)),
-        Seen::File(data, _) => Ok((path.as_str().into(), Some(SavedFile::of(&data)))),
-        Seen::Unreadable(why) => Err(format!(
-            "{path} cannot be read ({why}), so it could not be put back; choose another path"
-        )),
-    };
-    paths.into_iter().map(saved).collect()
 }

@@ -200,6 +200,7 @@ pub fn os(variant: &str, version: &str) -> Os {
     Os {
         variant_id: variant.into(),
         version_id: version.into(),
+        generators: Some(BTreeMap::new()),
     }
 }
 

@@ -3,8 +3,8 @@
 
 use hybrid_core::protocol::outline::Outline;
 use hybrid_core::protocol::report::{ANNOTATION, Report, SETTINGS_ANNOTATION};
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::Value;
+use hybrid_core::text::split_off;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use std::collections::BTreeMap;
 
 /// The name under which the API server notes which fields we wrote.
@@ -53,7 +53,53 @@ struct Spec {
     #[serde(rename = "providerID")]
     provider_id: Option<String>,
     unschedulable: bool,
-    taints: Vec<Value>,
+    taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, derive_more::Display)]
+#[serde(default, rename_all = "camelCase")]
+#[display("{key}={value}:{effect}")]
+pub struct Taint {
+    pub key: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    pub effect: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time_added: Option<String>,
+}
+
+impl Taint {
+    pub fn new(key: &str, value: &str, effect: &str) -> Self {
+        Self {
+            key: key.into(),
+            value: value.into(),
+            effect: effect.into(),
+            time_added: None,
+        }
+    }
+
+    /// From the text that it displays.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (key, rest) = text.split_once('=')?;
+        let (value, effect) = rest.split_once(':')?;
+        Some(Self::new(key, value, effect))
+    }
+
+    /// A Node has one value for each key and effect.
+    pub fn replaces(&self, other: &Self) -> bool {
+        (&self.key, &self.effect) == (&other.key, &other.effect)
+    }
+
+    pub fn evicts(&self) -> bool {
+        self.effect == "NoExecute"
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Software {
+    os_image: String,
+    kubelet_version: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -61,7 +107,7 @@ struct Spec {
 struct Status {
     conditions: Vec<Entry>,
     addresses: Vec<Entry>,
-    node_info: BTreeMap<String, Value>,
+    node_info: Software,
     volumes_attached: Vec<Entry>,
 }
 
@@ -94,7 +140,7 @@ impl Node {
         &self.metadata.version
     }
 
-    pub fn taints(&self) -> &[Value] {
+    pub fn taints(&self) -> &[Taint] {
         &self.spec.taints
     }
 
@@ -155,11 +201,52 @@ impl Node {
     }
 
     pub fn os_version(&self) -> Option<&str> {
-        let image = self.status.node_info.get("osImage").and_then(Value::as_str);
-        let image = image.and_then(|image| image.strip_prefix("Bottlerocket OS "));
-        // An agent that does not report does not keep the label in step either.
-        image
-            .and_then(|rest| rest.split(' ').next())
+        // An agent that does not report does not keep the labels in step either.
+        self.os()
+            .map(|(version, _)| version)
             .or(self.label("os.bottlerocket.aws/version"))
+    }
+
+    pub fn variant(&self) -> Option<&str> {
+        self.os()
+            .and_then(|(_, variant)| variant)
+            .or(self.label("os.bottlerocket.aws/variant"))
+    }
+
+    /// From `Bottlerocket OS 1.50.0 (vmware-k8s-1.33)`.
+    fn os(&self) -> Option<(&str, Option<&str>)> {
+        let (version, variant) = split_off(
+            self.status
+                .node_info
+                .os_image
+                .strip_prefix("Bottlerocket OS ")?,
+            ' ',
+        );
+        Some((
+            version,
+            variant.map(|variant| variant.trim_matches(['(', ')'])),
+        ))
+    }
+
+    pub fn kubelet_version(&self) -> Option<&str> {
+        self.status.node_info.kubelet_version.as_deref()
+    }
+
+    /// The control plane has not heard from its kubelet for a while.
+    pub fn is_out_of_touch(&self) -> bool {
+        value_of(&self.status.conditions, "Ready") == Some("Unknown")
+    }
+
+    /// Its agent says that an update is under way.
+    pub fn is_on_trial(&self) -> bool {
+        self.report()
+            .and_then(|report| report.update)
+            .is_some_and(|update| update.result.is_none())
+    }
+
+    /// A watch may bring a state that the answer to a write has overtaken.
+    pub fn is_older_than(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|node| node.version().parse::<u64>().ok());
+        self.uid() == other.uid() && own.zip(others).is_some_and(|(own, others)| own < others)
     }
 }

@@ -11,10 +11,11 @@ mod tests;
 mod volume;
 
 pub use obstacle::Obstacle;
-pub use seen::{Owner, Pod, Seen};
+pub use seen::{Owner, Pod, Seen, Toleration};
 pub use terms::Terms;
 pub use volume::{Labels, NAME_FIELD, Requirement, Volume};
 
+use crate::cluster::cordon::DrainTaint;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -24,18 +25,10 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 #[derive(Debug, PartialEq)]
 pub enum Step {
     /// Set the taints, then remove the pods, and tell [`Drain::answered`] of each.
-    Act(Vec<Taint>, Vec<(Pod, Removal)>),
+    Act(Vec<DrainTaint>, Vec<(Pod, Removal)>),
     Wait(Vec<Obstacle>, Duration),
     Stop(Vec<Obstacle>),
     Done,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Taint {
-    /// Has Kubernetes detach volumes that no kubelet will unmount.
-    OutOfService,
-    /// Keeps a DaemonSet, which ignores a cordon, from putting its pod back.
-    KeepOff,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -166,12 +159,12 @@ impl Drain {
     fn action(&self, seen: &Seen) -> Option<Step> {
         let is_dead = self.terms.is_dead;
         let (mut pods, mut removal) = (self.pods_to_move(seen), Removal::Evict);
-        let mut taints = Vec::from_iter(is_dead.then_some(Taint::OutOfService));
+        let mut taints = Vec::from_iter(is_dead.then_some(DrainTaint::OutOfService));
         if pods.is_empty() && self.terms.is_vm_to_go {
             pods = daemons(seen).collect();
             pods.retain(|pod| seen.has_attached_volume(pod));
             removal = Removal::Delete;
-            taints.extend((!pods.is_empty()).then_some(Taint::KeepOff));
+            taints.extend((!pods.is_empty()).then_some(DrainTaint::KeepOff));
         }
         if is_dead {
             removal = Removal::Force;

@@ -1,6 +1,7 @@
 //! What a drain knows of a node, its pods and the cluster's volumes.
 
 use super::volume::{Labels, Volume};
+use crate::cluster::node::Taint;
 use derive_more::Display;
 use std::collections::BTreeSet;
 
@@ -36,6 +37,16 @@ pub struct Pod {
     pub empty_dirs: Vec<String>,
     /// Each as `NAMESPACE/NAME`.
     pub claims: Vec<String>,
+    /// Those that have no time limit.
+    pub tolerations: Vec<Toleration>,
+}
+
+/// `None` matches anything.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Toleration {
+    pub key: Option<String>,
+    pub value: Option<String>,
+    pub effect: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +61,20 @@ pub enum Owner {
 }
 
 impl Pod {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations
+            .iter()
+            .any(|Toleration { key, value, effect }| {
+                [
+                    (key, &taint.key),
+                    (value, &taint.value),
+                    (effect, &taint.effect),
+                ]
+                .iter()
+                .all(|(own, taints)| own.as_ref().is_none_or(|own| own == *taints))
+            })
+    }
+
     /// Whether it has work to take to another node.
     pub(super) fn is_movable(&self) -> bool {
         !self.has_ended && !matches!(self.owner, Owner::Kubelet | Owner::DaemonSet)

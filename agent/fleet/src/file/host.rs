@@ -36,11 +36,12 @@ impl Host<'_> {
         let place = layer.get("settings").unwrap_or(layer).place.clone();
         if let Some(mut given) = layer.take("settings") {
             self.encode(&[], &mut given);
-            passed.set("", self.model.read("", &given, self.findings));
+            for (key, value) in Settings::of("", self.model.read("", &given, self.findings)).iter()
+            {
+                passed.set(&model::stored_key(key), value.clone());
+            }
         }
-        if layer.get("registryMirror").is_some() {
-            mirror::respell_as_lists(&mut passed);
-        }
+        mirror::respell_as_list(&mut passed);
         self.settings = passed.clone();
         // Whoever gives a pod's manifest wants it run, and the boot stops unless that is said.
         for pod in passed.entries("kubernetes.static-pods") {

@@ -12,6 +12,8 @@ use std::collections::{BTreeMap, BTreeSet};
 pub const NAME_LABEL: &str = "hybrid-agent/name";
 /// The same name, from `hybridctl apply`. Kubernetes lets no node set this one.
 pub const PIN_LABEL: &str = "node-restriction.kubernetes.io/hybrid-name";
+/// The name of the fleet that owns the Node, from `hybridctl apply` too.
+pub const FLEET_LABEL: &str = "node-restriction.kubernetes.io/hybrid-fleet";
 
 /// Takes out of both layers the labels and taints that the later one gives as `null`.
 pub fn remove_unset(all: &mut Element, later: &mut Element, findings: &mut Findings) {
@@ -112,8 +114,8 @@ fn marks_in(list: &Element) -> BTreeSet<String> {
 pub fn reserved_labels(layer: &Element, findings: &mut Findings) -> BTreeMap<String, String> {
     let mut reserved = BTreeMap::new();
     for (key, value) in layer.entries_of("labels", findings) {
-        if key == PIN_LABEL {
-            let cause = "`hybridctl apply` gives this label the node's name";
+        if key == PIN_LABEL || key == FLEET_LABEL {
+            let cause = "`hybridctl apply` sets this label itself";
             findings.error(Code::BadName.at(&value.place, cause, "remove it"));
         } else if names::is_reserved_label(key) && names::is_label_key(key) {
             let text = value.checked(

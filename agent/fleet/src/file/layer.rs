@@ -1,13 +1,14 @@
 //! Layers, and how they merge.
 
 use super::labels_and_taints;
+use hybrid_core::bottlerocket::{model, settings::segments};
 use hybrid_core::document::tree::{Element, Value};
 use hybrid_core::finding::{Code, Findings};
 use hybrid_core::userdata;
 
 pub const NODE_CONFIG_KEYS: [&str; 5] = ["cluster", "containerd", "hybrid", "instance", "kubelet"];
 pub const DELETE_LOCAL_DATA: &str = "deleteLocalData";
-const OWN_KEYS: [&str; 13] = [
+const OWN_KEYS: [&str; 14] = [
     "admin",
     "agent",
     "caBundleFiles",
@@ -20,6 +21,7 @@ const OWN_KEYS: [&str; 13] = [
     "registryMirror",
     "settings",
     "taints",
+    "unmanaged",
     "write_files",
 ];
 
@@ -38,6 +40,21 @@ pub fn prepare(layer: &mut Element, more: &[&str], findings: &mut Findings) {
         drain.allow_keys(&[DELETE_LOCAL_DATA], findings);
         drain.flag(DELETE_LOCAL_DATA, findings);
     }
+    unmanaged(layer, findings);
+}
+
+/// The keys and tables of settings that something else owns, less `settings.`.
+pub fn unmanaged(layer: &Element, findings: &mut Findings) -> Vec<String> {
+    let read = |text: &str| {
+        let key = text.trim().strip_prefix("settings.")?;
+        model::has_key(&segments(key)).then(|| model::stored_key(key))
+    };
+    let form = "one of Bottlerocket's settings as `plan` names it, or a table of them, such as settings.motd";
+    layer
+        .items_of("unmanaged", findings)
+        .iter()
+        .filter_map(|item| findings.keep(item.parsed(form, read)))
+        .collect()
 }
 
 /// Tables merge, and lists replace.

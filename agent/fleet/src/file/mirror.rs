@@ -59,19 +59,13 @@ pub fn read(
     Ok(settings)
 }
 
-/// Puts the older spellings of mirrors and logins in the form that [`read`] gives, so that the two can merge.
-pub fn respell_as_lists(given: &mut Settings) {
+/// Puts a table of mirrors in the form that the API reads back, and that [`read`] gives.
+pub fn respell_as_list(given: &mut Settings) {
     let entry = |(registry, endpoint)| json!({"registry": registry, "endpoint": endpoint});
     let mirrors = Vec::from_iter(given.table(registry::MIRRORS).map(entry));
     if !mirrors.is_empty() {
         given.retain(|key| !key.starts_with(registry::MIRRORS));
         given.set(registry::MIRRORS, mirrors);
-    }
-    if let Some(logins) = given.get(registry::LOGINS_ALIAS).cloned()
-        && given.get(registry::LOGINS).is_none()
-    {
-        given.retain(|key| key != registry::LOGINS_ALIAS);
-        given.set(registry::LOGINS, logins);
     }
 }
 

@@ -23,9 +23,10 @@ mod selection;
 mod sources;
 mod tally;
 mod token_expiry;
+mod update_limits;
 mod wanted;
 
-pub use labels_and_taints::{NAME_LABEL, PIN_LABEL};
+pub use labels_and_taints::{FLEET_LABEL, NAME_LABEL, PIN_LABEL};
 pub use node::{Node, RenderMode};
 
 pub use member::{CertificateNode, Cluster, Member, Need};
@@ -50,10 +51,17 @@ pub const MAX_BYTES: usize = 16 << 20;
 const MAX_VALUES: usize = 1_000_000;
 const KEYS: [&str; 3] = ["defaults", "sites", "pools"];
 
+/// The name of a fleet whose file gives none.
+pub const DEFAULT_NAME: &str = "default";
+
 pub struct Fleet<'a> {
+    /// It is pinned on each of the fleet's Nodes.
+    pub name: String,
     pools: Vec<Pool>,
     /// The names of the inventories' rows that no pool's `where` takes.
     pub rows_in_no_pool: Vec<String>,
+    /// Their files, as the fleet file names them.
+    pub inventories: Vec<String>,
     sources: Sources<'a>,
 }
 
@@ -85,10 +93,16 @@ impl<'a> Fleet<'a> {
     ) -> Self {
         let sources = Sources::new(inputs);
         let root = findings.keep(document(bytes, origin));
-        let (pools, rows_in_no_pool) = root
+        let name = root
+            .as_ref()
+            .and_then(|root| findings.keep(name(root)))
+            .unwrap_or(DEFAULT_NAME.into());
+        let (pools, rows_in_no_pool, inventories) = root
             .map(|root| pools(root, &sources, findings))
             .unwrap_or_default();
         Self {
+            name,
+            inventories,
             pools,
             rows_in_no_pool,
             sources,
@@ -110,6 +124,19 @@ pub fn is_fleet(bytes: &[u8]) -> bool {
     };
     text.lines().any(starts_a_key)
         || document(bytes, "").is_ok_and(|root| root.get("pools").is_some())
+}
+
+fn name(root: &Element) -> Result<String, Finding> {
+    // It becomes a label's value, and a part of the lock's name.
+    let fits = |name: &str| {
+        name.len() <= 40
+            && !name.contains('.')
+            && !name.ends_with('-')
+            && hybrid_core::names::is_hostname(name)
+    };
+    let form = "the fleet's name: at most 40 small letters, digits and `-`";
+    root.get("name")
+        .map_or(Ok(DEFAULT_NAME.into()), |name| name.checked(form, fits))
 }
 
 fn document(bytes: &[u8], origin: &str) -> Result<Element, Finding> {
@@ -134,9 +161,9 @@ fn pools(
     mut root: Element,
     sources: &Sources,
     findings: &mut Findings,
-) -> (Vec<Pool>, Vec<String>) {
+) -> (Vec<Pool>, Vec<String>, Vec<String>) {
     let is_encrypted = root.take("sops").is_some();
-    root.allow_keys(&KEYS, findings);
+    root.allow_keys(&[&KEYS[..], &["name"]].concat(), findings);
     let mut defaults = root.take("defaults").unwrap_or_else(|| root.map([]));
     secrets::require(&mut defaults, "site", sources, findings);
     layer::prepare(&mut defaults, &["site"], findings);
@@ -173,5 +200,9 @@ fn pools(
             pools.push(pool);
         }
     }
-    (pools, names.in_no_pool())
+    (
+        pools,
+        names.in_no_pool(),
+        names.inventories.into_keys().collect(),
+    )
 }

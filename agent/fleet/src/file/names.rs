@@ -19,7 +19,7 @@ pub struct Names<'a> {
     owners: BTreeMap<String, String>,
     /// How many more names may be given.
     room: usize,
-    inventories: BTreeMap<String, Rc<Inventory>>,
+    pub inventories: BTreeMap<String, Rc<Inventory>>,
 }
 
 impl<'a> Names<'a> {

@@ -5,7 +5,7 @@ use super::labels_and_taints::{self, NAME_LABEL};
 use super::secrets::{Absent, STAND_IN_DOMAIN};
 use super::sources::Sources;
 use super::wanted::{self, Wanted};
-use super::{documents, network};
+use super::{documents, network, update_limits};
 use crate::file::Member;
 use hybrid_core::bottlerocket::host::{DEFAULT_CONTAINER, NoHost};
 use hybrid_core::bottlerocket::registry::DEFAULT_REGISTRY;
@@ -143,6 +143,7 @@ impl Maker<'_> {
         let is_running = mode == RenderMode::Running && member.is_selected;
         let reserved_labels =
             is_running.then(|| labels_and_taints::reserved_labels(&layer, self.findings));
+        let unmanaged = super::layer::unmanaged(&layer, &mut Findings::default());
         self.take_os(&mut layer);
         let place = layer.get("settings").unwrap_or(&layer).place.clone();
         let variables = wanted::from_variables(&layer);
@@ -171,6 +172,7 @@ impl Maker<'_> {
         let documents =
             self.complete(&mut settings, &mut spec, documents, variables, name, &place)?;
         identity.extend(identity_of(&spec, &settings));
+        self.check_updates(&settings, &spec, &unmanaged, &place);
         let wanted = reserved_labels.map(|reserved_labels| {
             let mut outline = self.outline(&settings, &spec);
             outline
@@ -182,6 +184,7 @@ impl Maker<'_> {
                 os_version: self.target.os_version,
                 outline,
                 reserved_labels,
+                unmanaged,
                 settings: settings.clone(),
                 documents,
                 options: spec.options.clone(),
@@ -196,6 +199,29 @@ impl Maker<'_> {
             settings,
             wanted,
         })
+    }
+
+    fn check_updates(
+        &mut self,
+        settings: &Settings,
+        spec: &Spec,
+        unmanaged: &[String],
+        place: &Place,
+    ) {
+        for key in unmanaged.iter().filter(|key| settings.get(key).is_some()) {
+            let cause = format!("the file gives settings.{key}, and also lists it as unmanaged");
+            self.findings
+                .error(Code::BadValue.at(place, cause, "keep one of the two"));
+        }
+        if spec.options.updates
+            && let Some(cause) = update_limits::excess(settings, || self.outline(settings, spec))
+        {
+            self.findings.error(Code::Limit.at(
+                place,
+                cause,
+                "give it fewer or smaller write_files and settings",
+            ));
+        }
     }
 
     fn outline(&self, settings: &Settings, spec: &Spec) -> Outline {

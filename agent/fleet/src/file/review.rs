@@ -26,6 +26,8 @@ pub struct Review {
     pub absent: BTreeSet<String>,
     /// How many nodes could not be checked to the end without those.
     pub partly_checked: usize,
+    /// How many selected nodes say nothing of `agent.updates`.
+    pub silent_on_updates: usize,
     /// Every node, selected or not, if they are running.
     pub members: Vec<Member>,
 }
@@ -160,6 +162,7 @@ impl Reviewer<'_> {
         if is_selected {
             self.review.partly_checked += usize::from(node.is_none() || absent.is_partial);
             self.review.absent.extend(absent.names);
+            self.review.silent_on_updates += usize::from(layer.at(&["agent", "updates"]).is_none());
         }
         for (kind, value) in &identity {
             if let Some(owner) = self.owners.claim((kind, value.clone()), name, is_selected) {

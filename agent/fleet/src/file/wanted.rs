@@ -9,11 +9,11 @@ use hybrid_core::bottlerocket::model;
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::bottlerocket::registry::{LOGINS, MIRRORS};
 use hybrid_core::bottlerocket::settings::{
-    CLUSTER_CERTIFICATE, CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, NAME_SERVERS, NO_PROXY, PROXY,
-    SEARCH_LIST, Settings, segments,
+    CLUSTER_CERTIFICATE, CONTROL_USER_DATA, NAME_SERVERS, NO_PROXY, PROXY, SEARCH_LIST, Settings,
+    is_within, segments,
 };
 use hybrid_core::document::tree::Element;
-use hybrid_core::protocol::changes::{self, Change};
+use hybrid_core::protocol::changes::{self, Change, Kind};
 use hybrid_core::protocol::item::{Item, Risk};
 use hybrid_core::protocol::keys;
 use hybrid_core::protocol::offer::Update;
@@ -31,6 +31,8 @@ pub struct Wanted {
     pub outline: Outline,
     /// Those that a node may not give itself.
     pub reserved_labels: BTreeMap<String, String>,
+    /// The keys and tables of settings that something else owns.
+    pub(super) unmanaged: Vec<String>,
     pub(super) settings: Settings,
     /// A NodeConfig, and a native document.
     pub(super) documents: [Value; 2],
@@ -107,16 +109,48 @@ pub fn write_lists(native: &mut Value, options: &Options) {
 }
 
 impl Wanted {
+    /// Drops what only an offer needs, which is most of it.
+    pub fn for_comparing_only(mut self) -> Self {
+        let authority = self.settings.get(CLUSTER_CERTIFICATE).cloned();
+        (self.settings, self.documents) = (
+            Settings::of(CLUSTER_CERTIFICATE, authority),
+            Default::default(),
+        );
+        self.options = Options {
+            enroll: self.options.enroll,
+            ..Options::default()
+        };
+        self
+    }
+
+    pub fn is_unmanaged(&self, item: &Item) -> bool {
+        item.keys()
+            .iter()
+            .any(|key| self.unmanaged.iter().any(|table| is_within(key, table)))
+    }
+
+    /// Whether the change would take away what something else owns.
+    pub fn leaves_alone(&self, change: &Change) -> bool {
+        change.kind != Kind::Value
+            && change
+                .item
+                .as_ref()
+                .is_some_and(|item| self.is_unmanaged(item))
+    }
+
     /// How this differs from what an older fleet file asks of the node.
     pub fn changes_since(&self, older: &Self) -> Vec<Change> {
         let differs = |item: &Item| {
             older.outline.secret_hashes.get(item) != self.outline.secret_hashes.get(item)
         };
         let mut changes = changes::changes(&older.outline, &self.outline, &differs);
+        changes.retain(|change| !self.leaves_alone(change));
         let newly_unset = Vec::from_iter(self.unset.difference(&older.unset).map(String::as_str));
         if !newly_unset.is_empty() {
             // What such a variable would give looks as if it had been removed.
-            changes.retain(|change| !change.is_removal && !change.text.contains(STAND_IN_DOMAIN));
+            changes.retain(|change| {
+                change.kind == Kind::Value && !change.text.contains(STAND_IN_DOMAIN)
+            });
             changes.push(Change::of_node(format!(
                 "a value from {} (not set here, so neither it nor any removal is shown)",
                 newly_unset.join(", ")
@@ -241,31 +275,45 @@ impl Wanted {
         [node_config, native]
     }
 
-    /// The update for a node with this outline. It leaves out those of `changes` that need a new machine.
-    pub fn update(&self, reported: &Outline, changes: &[Change]) -> Update {
+    /// The update that makes these changes on a node with this outline, but for those that need a new
+    /// machine. Whatever else the node was given stays.
+    pub fn update(&self, reported: &Outline, changes: &[&Change]) -> Update {
         let (mut settings, mut options) = (self.settings.clone(), self.options.clone());
-        for change in changes {
-            let Some(item) = &change.item else { continue };
-            let key = item.to_string();
-            match (item, change.risk, change.is_removal) {
-                // The setting stays in force, so later plans must still find it.
-                (_, Risk::NewMachine, true) => {
-                    if reported.secret_hashes.contains_key(item) {
-                        options.secret_settings.insert(key.clone());
-                    }
-                    options.fleet_settings.insert(key);
-                }
-                (_, Risk::NewMachine, false) => _ = options.held_settings.insert(key),
-                (Item::CaBundle(_), _, true) => settings.set(&format!("{key}.data"), ""),
-                _ => {}
-            }
+        let items = |is_such: fn(&Change) -> bool| {
+            BTreeSet::from_iter(
+                changes
+                    .iter()
+                    .filter(|change| is_such(change))
+                    .filter_map(|change| change.item.clone()),
+            )
+        };
+        let removed =
+            items(|change| change.kind == Kind::Removal && change.risk <= Risk::Unguarded);
+        let held = items(|change| change.risk == Risk::NewMachine);
+        options.held_settings.extend(
+            held.iter()
+                .map(Item::to_string)
+                .filter(|key| settings.get(key).is_some()),
+        );
+        let mut keeps = options.held_settings.clone();
+        // They stay in its lists too, so that later plans still find them.
+        for item in reported
+            .given
+            .keys()
+            .filter(|item| !self.outline.given.contains_key(item) && !removed.contains(item))
+        {
+            keeps.extend(item.keys());
+            options.fleet_settings.extend(item.keys());
+            options.secret_settings.extend(
+                item.keys()
+                    .into_iter()
+                    .filter(|_| reported.secret_hashes.contains_key(item)),
+            );
         }
-        options
-            .held_settings
-            .retain(|key| settings.get(key).is_some());
         let [node_config, mut native] = self.documents_for(reported);
         if reported.provider() != self.outline.provider() {
-            settings.retain(|key| key != CONTROL_ENABLED && key != CONFIG);
+            settings.retain(|key| !keys::OF_PROVIDER.contains(&key));
+            keeps.extend(keys::OF_PROVIDER.map(Into::into));
         }
         if settings.has(CONTROL_USER_DATA) {
             let mut data = activation::control_user_data(&settings).unwrap_or_default();
@@ -288,6 +336,8 @@ impl Wanted {
             image: image.into(),
             user_data: documents::user_data(&[node_config, native]),
             settings: settings.to_nested().into_exposed(),
+            keeps,
+            prunes: items(|change| change.kind == Kind::Drift),
         }
     }
 }

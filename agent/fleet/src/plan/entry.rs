@@ -1,18 +1,15 @@
 //! What is to happen to each node. All that a node wrote loses its control characters here, before anything prints it.
 
 use super::File;
-use super::labels_and_taints::LabelsAndTaints;
+use super::comparison::Comparison;
 use crate::cluster::names::{self, Index};
 use crate::cluster::node::Node;
-use crate::cluster::record::{Record, Records};
-use crate::file::{Enrollment, Member, Wanted};
-use crate::status::row::{Row, State};
-use hybrid_core::bottlerocket::host::Version;
+use crate::cluster::owner;
+use crate::cluster::record::Records;
+use crate::file::{Member, NAME_LABEL, Wanted};
 use hybrid_core::names::is_instance_id;
-use hybrid_core::protocol;
 use hybrid_core::protocol::changes::Change;
-use hybrid_core::protocol::item::{Item, Risk};
-use hybrid_core::protocol::outline::Outline;
+use hybrid_core::protocol::item::Risk;
 use hybrid_core::text::strip_controls;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -36,14 +33,6 @@ pub enum Action {
     None,
 }
 
-/// What `apply` replaces with an older one only if it is told to.
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum, derive_more::Display)]
-pub enum Older {
-    /// One that ends sooner than the node's, and was not issued later
-    #[display("--allow-older certificate")]
-    Certificate,
-}
-
 #[derive(Default, Serialize)]
 pub struct Entry<'a> {
     pub name: String,
@@ -55,31 +44,27 @@ pub struct Entry<'a> {
     pub notices: Vec<String>,
     #[serde(skip)]
     pub wanted: Option<&'a Wanted>,
-    /// The Node that is to be pinned to this name.
-    #[serde(skip)]
-    pub pin: Option<Node>,
-    /// Why `apply` passes over some or all of the changes.
+    /// Why a node that cannot be compared stays as it is.
     #[serde(skip)]
     pub obstacle: Option<String>,
-    /// What its offer would replace with an older one.
+    /// A Node that is in no fleet.
     #[serde(skip)]
-    older: Option<Older>,
-    /// It gets no offer, since `apply` was not given a flag that the offer needs.
+    pub is_stranger: bool,
     #[serde(skip)]
-    pub lacks_flag: bool,
+    pub has_new_taint_that_evicts: bool,
+    /// `apply` would write to its Node.
     #[serde(skip)]
-    pub work: Option<Work>,
+    pub is_to_be_changed: bool,
 }
 
-/// What `apply` does to a node.
-pub struct Work {
-    pub node: Node,
-    /// The node's outline and how the file differs from it, if it is to be offered an update.
-    pub offer: Option<(Outline, Vec<Change>)>,
-    pub labels_and_taints: LabelsAndTaints,
-    pub is_healthy: bool,
-    /// An earlier `apply` has left it in a trial.
-    pub is_busy: bool,
+/// The cluster at one moment, as far as it is this fleet's.
+pub struct Survey {
+    pub nodes: Vec<Node>,
+    pub records: Records,
+    /// Those that were applied to a node, and that the checkout is older than.
+    pub newer_commits: BTreeSet<String>,
+    /// By the API server's clock.
+    pub now: Timestamp,
 }
 
 fn texts<S: serde::Serializer>(
@@ -87,15 +72,6 @@ fn texts<S: serde::Serializer>(
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(changes.iter().map(|(_, text)| text))
-}
-
-impl Work {
-    pub fn is_unguarded(&self) -> bool {
-        self.offer
-            .iter()
-            .flat_map(|(_, changes)| changes)
-            .any(|change| change.risk == Risk::Unguarded)
-    }
 }
 
 impl<'a> Entry<'a> {
@@ -126,34 +102,6 @@ impl<'a> Entry<'a> {
         }
     }
 
-    fn skip(&mut self, why: String) {
-        self.notices.push(format!("skipped: {why}"));
-        self.obstacle = Some(why);
-    }
-
-    /// An offer is the node's whole state, so one that needs a flag is made whole or not at all.
-    pub fn withhold_unless(&mut self, allowed: &[Older]) {
-        if let Some(older) = self.older.filter(|older| !allowed.contains(older))
-            && self.work.take().is_some()
-        {
-            self.lacks_flag = true;
-            self.obstacle = Some(format!(
-                "the file is older than what the node has; bring your folder up to date, or give {older}"
-            ));
-        }
-    }
-
-    fn note_older(&mut self, wanted: &Wanted, reported: &Outline, node: &Node) {
-        let report = node.report();
-        if let Some(why) = report.and_then(|report| wanted.older_certificate(reported, &report)) {
-            let flag = self.older.insert(Older::Certificate).to_string();
-            self.add(
-                Action::Update,
-                &format!("certificate: the one in the file {why} (needs {flag})"),
-            );
-        }
-    }
-
     fn create(&mut self, what: &str) {
         self.add(
             Action::Create,
@@ -172,7 +120,7 @@ impl<'a> Entry<'a> {
         entry
     }
 
-    fn of_member(wanted: &'a Wanted, index: &Index, records: &Records, now: Timestamp) -> Self {
+    fn of_member(wanted: &'a Wanted, fleet: &str, index: &Index, survey: &Survey) -> Self {
         let member = &wanted.member;
         let mut entry = Self::new(&member.name, Some(wanted));
         let is_proven = !index.proven(&member.name).is_empty();
@@ -189,9 +137,16 @@ impl<'a> Entry<'a> {
                         "first pin: {}{address} gets this name for good",
                         node.name()
                     ));
-                    entry.pin = Some((*node).clone());
                 }
-                entry.compare(wanted, node, records.get(node.name()), now);
+                if let Some(other) = owner::of(node).filter(|owner| *owner != fleet) {
+                    entry.add(Action::Update, &format!("adopted from the fleet `{other}`"));
+                }
+                entry.compare(wanted, node, survey);
+                entry.is_to_be_changed = owner::pinning(fleet, member, node).is_some()
+                    || entry
+                        .changes
+                        .iter()
+                        .any(|(action, _)| *action == Action::Update);
             }
             // Only a label ties it to the name, so it is sent nothing.
             ([], [node, ..]) | ([node], _) => {
@@ -204,112 +159,64 @@ impl<'a> Entry<'a> {
                 );
                 entry.obstacle = Some("it needs a new VM".into());
             }
-            (nodes, _) => entry.skip(names::doubled(nodes)),
+            (nodes, _) => {
+                entry.add(Action::Update, &names::doubled(nodes));
+                entry.obstacle = Some(names::doubled(nodes));
+            }
         }
         entry
     }
 
-    fn compare(&mut self, wanted: &Wanted, node: &Node, record: Option<&Record>, now: Timestamp) {
+    fn compare(&mut self, wanted: &Wanted, node: &Node, survey: &Survey) {
+        let comparison = Comparison::new(
+            wanted,
+            node,
+            survey.records.get(node.name()),
+            &survey.newer_commits,
+            survey.now,
+        );
         self.node_name = Some(node.name().into());
-        let row = Row::of_node(node, wanted.member.reports, now);
-        let running = node.os_version().and_then(|text| text.parse().ok());
-        if let (Some::<Version>(running), Some(promised)) = (running, wanted.os_version)
-            && running < promised
-        {
-            self.notices.push(format!(
-                "it runs Bottlerocket {running}, and os.version says {promised}; update its OS"
-            ));
+        for (needs_new_machine, text) in comparison.lines() {
+            self.add(
+                if needs_new_machine {
+                    Action::Rebuild
+                } else {
+                    Action::Update
+                },
+                &text,
+            );
         }
-        let reported = node.outline();
-        let labels_and_taints = LabelsAndTaints::new(wanted, node, reported.as_ref(), record);
-        let is_busy = row.update.iter().any(|update| update.result.is_none());
-        let mut offer = None;
-        if let Some(reported) = reported {
-            let Some((changes, is_unsure)) =
-                self.compare_outlines(wanted, &reported, &labels_and_taints.before)
-            else {
-                return;
-            };
-            if is_unsure || is_busy || changes.iter().any(|change| change.risk != Risk::NewMachine)
-            {
-                self.note_older(wanted, &reported, node);
-                offer = Some((reported, changes));
-            }
-        } else if wanted.outline.takes_updates() {
-            self.add(Action::Update, "agent.updates: off on the node, or its agent is too old (needs a Job, once: see docs/updates.md)");
-            self.obstacle = Some("its agent takes no updates".into());
-        } else {
-            self.notice("only taints and reserved labels are compared, since agent.updates is off");
-        }
-        let of_node = labels_and_taints.changes(node);
-        self.add_all(&of_node);
-        if row.state == State::Silent {
-            return self.skip("it is silent; check the VM, its console and its clock".into());
-        }
-        if is_busy {
-            self.notice("an earlier update is still on trial, and is not counted yet");
-        }
-        if offer.is_some() || !of_node.is_empty() || record != Some(&labels_and_taints.after()) {
-            self.work = Some(Work {
-                node: node.clone(),
-                offer,
-                labels_and_taints,
-                is_healthy: is_busy || !row.has_failed(),
-                is_busy,
-            });
-        }
+        self.notices
+            .extend(comparison.notices.iter().map(|text| strip_controls(text)));
+        self.has_new_taint_that_evicts = !comparison.labels_and_taints.evicting(node).is_empty();
     }
 
-    /// Gives the changes, and whether some secret could not be compared. `None` if the node must get no offer.
-    fn compare_outlines(
-        &mut self,
-        wanted: &Wanted,
-        reported: &Outline,
-        record: &Record,
-    ) -> Option<(Vec<Change>, bool)> {
-        let recorded = &record.secret_hashes;
-        let hashes = [&wanted.outline, reported].map(|outline| &outline.secret_hashes);
-        let differs = |item: &Item| {
-            let then = recorded.get(item);
-            then.is_some_and(|then| then.each_ref().map(Some) != hashes.map(|now| now.get(item)))
+    fn unlisted(node: &Node) -> Self {
+        // By a name that `node retire` takes.
+        let name = names::pin(node)
+            .filter(|name| !name.is_empty())
+            .unwrap_or(node.name());
+        let notice = format!(
+            "in no fleet; if it is a node of this file, give its Node the label {NAME_LABEL}=NAME"
+        );
+        let entry = match owner::of(node) {
+            Some(_) => Self::retire(name),
+            None => Self {
+                notices: vec![notice],
+                is_stranger: true,
+                ..Self::new(name, None)
+            },
         };
-        let mut changes = protocol::changes::changes(reported, &wanted.outline, &differs);
-        let stale_ca = wanted.excuse_followed_ca(reported, &mut changes);
-        self.notices.extend(stale_ca.map(Into::into));
-        self.add_all(&changes);
-        match wanted.enrollment(reported) {
-            Enrollment::Change(change) => {
-                self.add(Action::Update, &change.text);
-                changes.push(change);
-            }
-            Enrollment::Notice(notice) => self.notices.push(notice),
-            Enrollment::Obstacle(why) => {
-                self.skip(why);
-                return None;
-            }
-            Enrollment::Unremarkable => {}
+        Self {
+            node_name: Some(node.name().into()),
+            ..entry
         }
-        let is_unrecorded = |item| hashes[1].contains_key(item) && !recorded.contains_key(item);
-        let is_unsure = hashes[0].keys().any(is_unrecorded);
-        if is_unsure {
-            self.notice("no record yet, so secrets and the content of files are not compared; `apply` sends them, and the node takes what differs");
-        }
-        Some((changes, is_unsure))
-    }
-
-    fn notice(&mut self, text: &str) {
-        self.notices.push(text.into());
     }
 }
 
-pub fn of_fleet<'a>(
-    file: &'a File,
-    nodes: &[Node],
-    records: &Records,
-    now: Timestamp,
-) -> Vec<Entry<'a>> {
-    let index = Index::new(&file.members, nodes);
-    let of_member = |wanted| Entry::of_member(wanted, &index, records, now);
+pub fn of_fleet<'a>(file: &'a File, survey: &Survey) -> Vec<Entry<'a>> {
+    let index = Index::new(&file.members, &survey.nodes);
+    let of_member = |wanted| Entry::of_member(wanted, &file.name, &index, survey);
     let mut entries = Vec::from_iter(file.wanted.iter().map(of_member));
     // A member with no Node of its own is shown with those that claim its name.
     let shown = file
@@ -320,18 +227,21 @@ pub fn of_fleet<'a>(
             nodes => nodes,
         });
     let shown = BTreeSet::from_iter(shown.map(|node| node.name()));
-    for node in nodes
-        .iter()
-        .filter(|node| file.is_whole && node.is_hybrid() && !shown.contains(node.name()))
-    {
-        // By a name that `node retire` takes.
-        let name = names::pin(node)
-            .filter(|name| !name.is_empty())
-            .unwrap_or(node.name());
-        entries.push(Entry {
-            node_name: Some(node.name().into()),
-            ..Entry::retire(name)
-        });
+    let is_unlisted =
+        |node: &&Node| file.is_whole && node.is_hybrid() && !shown.contains(node.name());
+    entries.extend(survey.nodes.iter().filter(is_unlisted).map(Entry::unlisted));
+    // A machine that joined before this fleet file existed has no label with its name.
+    if survey.nodes.iter().any(|node| {
+        node.is_hybrid()
+            && !shown.contains(node.name())
+            && names::claim(node).or(owner::of(node)).is_none()
+    }) {
+        for entry in entries
+            .iter_mut()
+            .filter(|entry| entry.action == Action::Create)
+        {
+            entry.notices.push(format!("if its machine has joined already, make no VM, and give its Node the label {NAME_LABEL}=NAME"));
+        }
     }
     entries
 }

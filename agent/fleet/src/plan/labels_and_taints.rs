@@ -1,19 +1,25 @@
 //! The labels and taints that `apply` itself puts on a Node, or takes off it.
 
-use crate::cluster::node::Node;
+use crate::cluster::node::{Node, Taint};
+use crate::cluster::patch::Patch;
 use crate::cluster::record::Record;
 use crate::file::Wanted;
 use hybrid_core::names::is_reserved_label;
 use hybrid_core::protocol::changes::Change;
-use hybrid_core::protocol::outline::{Outline, spelt_taint};
-use serde_json::{Value, json};
+use hybrid_core::protocol::item::Item;
+use hybrid_core::protocol::outline::Outline;
 use std::collections::{BTreeMap, BTreeSet};
 
+#[derive(Clone)]
 pub struct LabelsAndTaints {
     /// What the fleet file gave the Node before. Any other label or taint is someone else's.
     pub before: Record,
     labels: BTreeMap<String, String>,
     taints: BTreeSet<String>,
+}
+
+fn live_taints(node: &Node) -> BTreeSet<String> {
+    node.taints().iter().map(Taint::to_string).collect()
 }
 
 impl LabelsAndTaints {
@@ -24,21 +30,28 @@ impl LabelsAndTaints {
         record: Option<&Record>,
     ) -> Self {
         let mut before = record.cloned().unwrap_or_default();
-        let (mut labels, taints) = (wanted.reserved_labels.clone(), wanted.outline.taints());
+        let (mut labels, taints) = (
+            wanted.reserved_labels.clone(),
+            wanted.outline.taints(|_| true),
+        );
         if before.node_uid != node.uid() {
-            // Kubelet registered the Node with its own taints. If those are unknown, none is touched.
-            before.taints = reported.map_or(taints.clone(), Outline::taints);
-            before.assumes_taints = reported.is_none();
+            // Until the node says with which taints it registered, none is touched.
+            (before.taints, before.assumes_taints) = (taints.clone(), true);
             (before.node_name, before.node_uid) = (node.name().into(), node.uid().into());
         }
-        if let Some(reported) = reported.filter(|_| before.assumes_taints) {
-            let live = BTreeSet::from_iter(node.taints().iter().map(spelt_taint));
-            before.taints = &(&before.taints & &live) | &reported.taints();
-            before.assumes_taints = false;
-        }
-        // An agent that takes no updates would set its own labels back.
         match reported {
             Some(reported) => {
+                let live = live_taints(node);
+                if std::mem::take(&mut before.assumes_taints) {
+                    let registered = reported.taints(|item| {
+                        !reported.is_foreign(item) && !reported.late_taints.contains(item)
+                    });
+                    before.taints = &(&before.taints & &live) | &registered;
+                }
+                // A run that was killed may have set one, and not recorded it.
+                before
+                    .taints
+                    .extend(&reported.taints(|item| reported.given.contains_key(item)) & &live);
                 labels.extend(
                     wanted
                         .outline
@@ -53,6 +66,7 @@ impl LabelsAndTaints {
                     .filter(|key| !is_reserved_label(key));
                 before.labels.extend(own.map(Into::into));
             }
+            // An agent that takes no updates would set its own labels back.
             None => before.labels.retain(|key| is_reserved_label(key)),
         }
         before.labels.extend(labels.keys().cloned());
@@ -61,6 +75,40 @@ impl LabelsAndTaints {
             labels,
             taints,
         }
+    }
+
+    /// A Node that has registered since these settings were made by hand has them too.
+    pub fn prune(&mut self, reported: &Outline, items: &BTreeSet<Item>) {
+        self.before
+            .taints
+            .extend(reported.taints(|item| items.contains(item)));
+        for item in items {
+            if let Item::Label(key) = item
+                && !is_reserved_label(key)
+            {
+                self.before.labels.insert(key.clone());
+            }
+        }
+    }
+
+    /// The new taints that would evict pods.
+    pub fn evicting(&self, node: &Node) -> Vec<Taint> {
+        self.taints_to_add(node).filter(Taint::evicts).collect()
+    }
+
+    /// The same, less the [`Self::evicting`] taints. An earlier taint with the key of one stays meanwhile.
+    pub fn without_evictions(&self, node: &Node) -> Self {
+        let mut rest = self.clone();
+        for taint in self.evicting(node) {
+            rest.taints.remove(&taint.to_string());
+            let has_its_key = |text: &&String| {
+                Taint::parse(text)
+                    .is_some_and(|earlier| earlier.key == taint.key && earlier != taint)
+            };
+            rest.taints
+                .extend(self.before.taints.iter().filter(has_its_key).cloned());
+        }
+        rest
     }
 
     /// The record once the Node has them.
@@ -84,59 +132,54 @@ impl LabelsAndTaints {
         wanted.filter(|(key, value)| node.label(key) != *value)
     }
 
-    /// Only where the file has changed, so a start-up taint that a CNI has removed stays removed.
-    fn taint_changes(&self, node: &Node) -> Vec<(&str, bool)> {
-        let live = BTreeSet::from_iter(node.taints().iter().map(spelt_taint));
-        let changed = self.taints.symmetric_difference(&self.before.taints);
-        let changes = changed.map(|taint| (&**taint, self.taints.contains(taint)));
-        changes
-            .filter(|(taint, is_added)| live.contains(*taint) != *is_added)
-            .collect()
+    /// One that the Node was given and has lost is left, since a CNI removes its start-up taint.
+    fn taints_to_add(&self, node: &Node) -> impl Iterator<Item = Taint> {
+        self.taints.iter().filter_map(|text| {
+            let wanted = Taint::parse(text)?;
+            let is_due = match node.taints().iter().find(|live| wanted.replaces(live)) {
+                Some(live) => live.value != wanted.value,
+                None => !self.before.taints.contains(text),
+            };
+            is_due.then_some(wanted)
+        })
+    }
+
+    fn taints_to_remove(&self, node: &Node) -> BTreeSet<String> {
+        &(&self.before.taints - &self.taints) & &live_taints(node)
     }
 
     pub fn changes(&self, node: &Node) -> Vec<Change> {
         let labels = self
             .label_changes(node)
             .map(|(key, value)| Change::of_label(key, node.label(key), value));
-        let taints = self
-            .taint_changes(node)
+        let added = self
+            .taints_to_add(node)
+            .map(|taint| Change::of_taint(&taint.to_string(), true));
+        let removed = self
+            .taints_to_remove(node)
             .into_iter()
-            .map(|(taint, is_added)| Change::of_taint(taint, is_added));
-        labels.chain(taints).collect()
+            .map(|taint| Change::of_taint(&taint, false));
+        labels.chain(added).chain(removed).collect()
     }
 
     /// `None` if the Node needs none.
-    pub fn patch(&self, node: &Node) -> Option<Value> {
-        let (labels, changes) = (
-            BTreeMap::from_iter(self.label_changes(node)),
-            self.taint_changes(node),
+    pub fn patch(&self, node: &Node) -> Option<Patch> {
+        let (added, removed) = (
+            Vec::from_iter(self.taints_to_add(node)),
+            self.taints_to_remove(node),
         );
-        let mut patch = json!({"metadata": {"labels": labels}});
-        if changes.is_empty() {
-            return (!labels.is_empty()).then_some(patch);
-        }
-        let mut taints = node.taints().to_vec();
-        taints.retain(|taint| !changes.contains(&(&spelt_taint(taint), false)));
-        for added in changes
-            .iter()
-            .filter(|(_, is_added)| *is_added)
-            .filter_map(|(text, _)| parsed(text))
-        {
-            // A Node has one value for each key and effect.
-            taints.retain(|taint| {
-                (&taint["key"], &taint["effect"]) != (&added["key"], &added["effect"])
-            });
-            taints.push(added);
-        }
-        // The list is replaced whole, so it must be the one that was read.
-        patch["metadata"]["resourceVersion"] = node.version().into();
-        patch["spec"] = json!({"taints": taints});
-        Some(patch)
+        let stays = |live: &&Taint| {
+            !removed.contains(&live.to_string()) && !added.iter().any(|new| new.replaces(live))
+        };
+        let taints = node.taints().iter().filter(stays).chain(&added).cloned();
+        let patch = Patch {
+            labels: self
+                .label_changes(node)
+                .map(|(key, value)| (key.into(), value.map(Into::into)))
+                .collect(),
+            taints: (!added.is_empty() || !removed.is_empty()).then(|| taints.collect()),
+            ..Patch::default()
+        };
+        (!patch.labels.is_empty() || patch.taints.is_some()).then_some(patch)
     }
-}
-
-fn parsed(taint: &str) -> Option<Value> {
-    let (key, rest) = taint.split_once('=')?;
-    let (value, effect) = rest.split_once(':')?;
-    Some(json!({"key": key, "value": value, "effect": effect}))
 }

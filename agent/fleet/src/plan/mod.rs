@@ -1,7 +1,9 @@
 //! How the running nodes differ from a fleet file, and what would change them.
 
+pub(crate) mod comparison;
 pub mod entry;
 pub(crate) mod labels_and_taints;
+pub mod steps;
 pub mod text;
 
 use crate::file::{Fleet, Member, Node, RenderMode, Secrets, Selection, Wanted};
@@ -11,10 +13,14 @@ use std::ops::ControlFlow;
 
 /// A fleet file, as far as running nodes are concerned.
 pub struct File {
+    /// The fleet's.
+    pub name: String,
     /// Every node, selected or not.
     pub members: Vec<Member>,
     pub wanted: Vec<Wanted>,
     pub is_whole: bool,
+    /// Their files, as the fleet file names them.
+    pub inventories: Vec<String>,
 }
 
 impl File {
@@ -26,16 +32,18 @@ impl File {
         named.collect()
     }
 
+    /// `keep` is given each node as it is made, so that a large fleet is never held whole.
     pub fn of(
         fleet: &Fleet,
         target: Target,
         selection: &Selection,
         secrets: Secrets,
+        keep: fn(Wanted) -> Wanted,
         findings: &mut Findings,
     ) -> Self {
         let mut wanted = Vec::new();
-        let keep = |node: Node| {
-            wanted.extend(node.wanted);
+        let each = |node: Node| {
+            wanted.extend(node.wanted.map(keep));
             ControlFlow::Continue(())
         };
         let review = fleet.review(
@@ -44,12 +52,14 @@ impl File {
             secrets,
             RenderMode::Running,
             findings,
-            keep,
+            each,
         );
         Self {
+            name: fleet.name.clone(),
             members: review.members,
             wanted,
             is_whole: selection.is_whole(),
+            inventories: fleet.inventories.clone(),
         }
     }
 }

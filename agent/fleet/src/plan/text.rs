@@ -52,8 +52,13 @@ fn heading(members: &[usize], entries: &[Entry], groups: &BTreeMap<Vec<usize>, &
 }
 
 fn summary(entries: &[Entry]) -> String {
-    let nodes = counted(entries.len(), "node");
-    let actions = || entries.iter().map(|entry| entry.action);
+    let actions = || {
+        entries
+            .iter()
+            .filter(|entry| !entry.is_stranger)
+            .map(|entry| entry.action)
+    };
+    let nodes = counted(actions().count(), "node");
     match actions().all(|action| action == Action::None) {
         true => format!("No changes to {nodes}."),
         false => format!("{nodes}: {}.", tallied(actions())),

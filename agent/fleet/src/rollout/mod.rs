@@ -1,3 +1,429 @@
-//! The order in which `apply` changes the nodes.
+//! `apply` as a state machine with no I/O. `hybridctl` drives it, and so do the tests, on a virtual clock.
+//!
+//! A driver asks [`RollOut::next`] what to do, and tells it of each answer, each change to a Node and
+//! each renewal of the lock. A node is planned anew before and after each of its rounds, so its
+//! result is what the cluster shows in the end, and not what was meant.
 
-pub mod queue;
+mod call;
+mod ending;
+mod eviction;
+mod job;
+mod results;
+mod tasks;
+mod terms;
+mod trial;
+mod waves;
+
+pub use call::{Answer, Call, Failure, OfferPart};
+pub use ending::Ending;
+pub use terms::Terms;
+pub use waves::Limit;
+
+use crate::cluster::{node::Node, owner};
+use crate::plan::File;
+use crate::plan::comparison::Comparison;
+use crate::plan::entry::{Entry, Survey};
+use crate::plan::steps::{NewValue, Round, Step};
+use hybrid_core::text::strip_controls;
+use jiff::{SignedDuration, Timestamp};
+use job::Job;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
+use waves::Waves;
+
+/// Another run may take a lock that has not been renewed for 15 s, so no request is made after this.
+const LOCK_LIFE: SignedDuration = SignedDuration::from_secs(10);
+const TIME_TO_TIDY: SignedDuration = SignedDuration::from_secs(5);
+const MOST_CALLS_AT_ONCE: usize = 16;
+/// An upgrade, the rest, a drain, and one to spare.
+const MOST_ROUNDS: usize = 4;
+const GONE: &str = "its Node has been deleted or adopted meanwhile; run this again";
+
+pub enum Next {
+    /// Start this request about this Node, and give its number to [`RollOut::answered`].
+    Call(usize, Rc<Node>, Call),
+    Say(String),
+    /// Until then, or until there is something to tell.
+    Wait(Timestamp),
+    Done,
+}
+
+pub struct RollOut<'a> {
+    fleet: &'a str,
+    terms: Terms<'a>,
+    newer_commits: BTreeSet<String>,
+    /// One for each Node.
+    jobs: Vec<Job<'a>>,
+    by_node_name: BTreeMap<String, usize>,
+    pools: BTreeMap<usize, &'a str>,
+    /// The values of each round that a node has begun.
+    rounds: BTreeMap<usize, Vec<BTreeSet<NewValue>>>,
+    gone: BTreeSet<usize>,
+    waves: Waves<'a>,
+    /// The jobs that have tasks, each with when to look at it next.
+    agenda: BTreeMap<usize, Timestamp>,
+    /// No change begins before these have ended, since an earlier trial counts against every limit.
+    preparing: BTreeSet<usize>,
+    calls: usize,
+    /// Something has happened that may let another node begin.
+    has_news: bool,
+    has_failed: bool,
+    stopped_at: Option<Timestamp>,
+    locked_at: Timestamp,
+    lines: VecDeque<String>,
+}
+
+impl<'a> RollOut<'a> {
+    /// The survey must be from under the lock. `leftovers` are the parts of offers, by their Nodes' names.
+    pub fn new(
+        file: &'a File,
+        entries: &[Entry<'a>],
+        mut survey: Survey,
+        leftovers: &BTreeMap<String, Vec<OfferPart>>,
+        terms: Terms<'a>,
+    ) -> Self {
+        let compared = BTreeMap::from_iter(
+            entries
+                .iter()
+                .filter_map(|entry| entry.node_name.as_deref().zip(entry.wanted)),
+        );
+        let by_node_name = BTreeMap::from_iter(
+            survey
+                .nodes
+                .iter()
+                .enumerate()
+                .map(|(id, node)| (node.name().to_owned(), id)),
+        );
+        let index = crate::cluster::names::Index::new(&file.members, &survey.nodes);
+        let nodes = file.members.iter().flat_map(|member| {
+            index
+                .nodes_of(member)
+                .iter()
+                .map(move |node| (node.name(), &*member.pool))
+        });
+        let pools = nodes
+            .map(|(name, pool)| (by_node_name[name], pool))
+            .collect();
+        let (mut jobs, mut preparing) = (Vec::new(), BTreeSet::new());
+        for node in survey.nodes {
+            let (name, parts) = (
+                node.name(),
+                leftovers.get(node.name()).map_or(&[][..], Vec::as_slice),
+            );
+            let (wanted, record) = (compared.get(name).copied(), survey.records.remove(name));
+            let mut job = Job::new(wanted, node, record);
+            job.begin(tasks::to_prepare(&job, &file.name, parts, survey.now));
+            preparing.insert(jobs.len());
+            jobs.push(job);
+        }
+        Self {
+            fleet: &file.name,
+            waves: Waves::new(terms.limit, &file.members),
+            terms,
+            newer_commits: survey.newer_commits,
+            jobs,
+            by_node_name,
+            pools,
+            rounds: BTreeMap::new(),
+            gone: BTreeSet::new(),
+            agenda: preparing.iter().map(|id| (*id, survey.now)).collect(),
+            preparing,
+            calls: 0,
+            has_news: true,
+            has_failed: false,
+            stopped_at: None,
+            locked_at: survey.now,
+            lines: VecDeque::new(),
+        }
+    }
+
+    pub fn next(&mut self, now: Timestamp) -> Next {
+        let end = self
+            .stopped_at
+            .map_or(Timestamp::MAX, |at| at + TIME_TO_TIDY);
+        loop {
+            if let Some(line) = self.lines.pop_front() {
+                return Next::Say(line);
+            } else if now >= end {
+                return Next::Done;
+            } else if now > self.locked_at + LOCK_LIFE || self.calls >= MOST_CALLS_AT_ONCE {
+                return Next::Wait(end);
+            }
+            if let Some((&id, _)) = self.agenda.iter().find(|(_, due)| **due <= now) {
+                if let Some(call) = self.advance(id, now) {
+                    return Next::Call(id, self.jobs[id].node.clone(), call);
+                }
+            } else if !self.begin_next(now) {
+                return self
+                    .agenda
+                    .values()
+                    .min()
+                    .map_or(Next::Done, |due| Next::Wait(end.min(*due)));
+            }
+        }
+    }
+
+    fn advance(&mut self, id: usize, now: Timestamp) -> Option<Call> {
+        let (due, call) = match self.jobs[id].next(now) {
+            job::Next::Call(call) => (Some(Timestamp::MAX), Some(call)),
+            job::Next::Wait(until) => (Some(until), None),
+            job::Next::Done => (None, None),
+        };
+        self.calls += usize::from(call.is_some());
+        self.note_failure(id, now);
+        match due {
+            Some(due) => _ = self.agenda.insert(id, due),
+            None => self.end_round(id, now),
+        }
+        self.pass_lines_on(id);
+        call
+    }
+
+    fn pass_lines_on(&mut self, id: usize) {
+        let job = &mut self.jobs[id];
+        let name = strip_controls(
+            job.wanted
+                .map_or(job.node.name(), |wanted| &wanted.member.name),
+        );
+        self.lines
+            .extend(job.lines.drain(..).map(|line| format!("{name}: {line}")));
+    }
+
+    /// The first failure ends the roll-out. Only the nodes that have begun go on to their ends.
+    fn note_failure(&mut self, id: usize, now: Timestamp) {
+        let has_failed = self.jobs[id]
+            .course
+            .setback
+            .as_ref()
+            .is_some_and(|(ending, _)| ending.is_failure());
+        if has_failed && !std::mem::replace(&mut self.has_failed, true) {
+            self.cut_short(|job| !job.course.is_under_way, now);
+        }
+    }
+
+    fn cut_short(&mut self, is_to_stop: fn(&Job) -> bool, now: Timestamp) {
+        for (id, due) in &mut self.agenda {
+            if is_to_stop(&self.jobs[*id]) {
+                self.jobs[*id].cut_short();
+                *due = now;
+            }
+        }
+    }
+
+    fn end_round(&mut self, id: usize, now: Timestamp) {
+        self.agenda.remove(&id);
+        let was_preparing = self.preparing.remove(&id);
+        self.waves.end(id, self.jobs[id].has_passed());
+        self.has_news = true;
+        self.plan(id, now);
+        let has_ended = !was_preparing
+            && !self.waves.waiting.contains_key(&id)
+            && !self.agenda.contains_key(&id);
+        if has_ended && self.jobs[id].course.change.is_some() && self.jobs[id].has_passed() {
+            let (ending, reason) = self.result(id, now);
+            self.jobs[id].tell(format!("{ending}: {reason}"));
+        }
+    }
+
+    fn compare(&self, id: usize, now: Timestamp) -> Option<Comparison<'_>> {
+        let job = &self.jobs[id];
+        Some(Comparison::new(
+            job.wanted?,
+            &job.node,
+            job.record.as_ref(),
+            &self.newer_commits,
+            now,
+        ))
+    }
+
+    /// With whether the node is healthy. A round that has changed nothing is not repeated.
+    fn next_round(&self, id: usize, now: Timestamp) -> Option<(Round, bool)> {
+        let comparison = self
+            .compare(id, now)
+            .filter(|_| self.jobs[id].course.setback.is_none() && !self.gone.contains(&id))?;
+        let (round, earlier) = (
+            comparison.round(self.terms.allowed)?,
+            self.rounds.get(&id).map_or(&[][..], Vec::as_slice),
+        );
+        (earlier.len() < MOST_ROUNDS && !earlier.contains(&round.values))
+            .then_some((round, comparison.is_healthy))
+    }
+
+    fn is_ending(&self) -> bool {
+        self.has_failed || self.stopped_at.is_some()
+    }
+
+    /// Has the node wait for its next round, if it has one.
+    fn plan(&mut self, id: usize, now: Timestamp) {
+        self.waves.waiting.remove(&id);
+        match self
+            .next_round(id, now)
+            .zip(self.jobs[id].wanted)
+            .filter(|_| !self.is_ending())
+        {
+            Some(((round, _), _)) if round.values.is_empty() => self.begin(id, round, now),
+            Some(((round, is_healthy), wanted)) => {
+                let evicts = matches!(round.step, Some(Step::Drain(_)));
+                self.waves
+                    .add(id, &wanted.member, &round.values, is_healthy, evicts);
+            }
+            None => {}
+        }
+    }
+
+    /// Says whether another node has begun.
+    fn begin_next(&mut self, now: Timestamp) -> bool {
+        if self.is_ending() || !self.preparing.is_empty() || !self.has_news {
+            return false;
+        }
+        let is_down = |id: &usize| {
+            self.gone.contains(id)
+                || !self.jobs[*id].node.is_ready()
+                || self.jobs[*id].node.is_cordoned()
+        };
+        let down = self
+            .pools
+            .iter()
+            .filter(|(id, _)| is_down(id))
+            .map(|(id, pool)| (*id, *pool))
+            .collect();
+        let Some((id, is_canary)) = self.waves.begin_next(&down) else {
+            self.has_news = false;
+            return false;
+        };
+        match self.next_round(id, now) {
+            Some((round, _)) => {
+                let doing = round.step.as_ref().map(|step| {
+                    if matches!(step, Step::Drain(_)) {
+                        "draining"
+                    } else {
+                        "offered"
+                    }
+                });
+                self.jobs[id].lines.extend(doing.map(|doing| {
+                    format!("{doing}{}", if is_canary { ", as a canary" } else { "" })
+                }));
+                self.begin(id, round, now);
+            }
+            None => self.waves.end(id, false),
+        }
+        true
+    }
+
+    fn begin(&mut self, id: usize, round: Round, now: Timestamp) {
+        self.rounds
+            .entry(id)
+            .or_default()
+            .push(round.values.clone());
+        let job = &mut self.jobs[id];
+        job.stamp = crate::cluster::stamp::Stamp {
+            at: now,
+            ..self.terms.stamp.clone()
+        }
+        .text();
+        match tasks::of_round(round, job, &self.terms, now) {
+            Ok(tasks) => job.begin(tasks),
+            Err(why) => job.give_up(Ending::Failed, why.into()),
+        }
+        self.agenda.insert(id, now);
+    }
+
+    pub fn answered(&mut self, id: usize, result: Result<Answer, Failure>, now: Timestamp) {
+        self.calls -= 1;
+        if let Ok(Answer::Node(node)) = &result {
+            self.node_changed((**node).clone(), now);
+        }
+        self.jobs[id].answered(result, now);
+        self.agenda.insert(id, now);
+        self.note_failure(id, now);
+    }
+
+    pub fn node_changed(&mut self, node: Node, now: Timestamp) {
+        let Some(&id) = self
+            .by_node_name
+            .get(node.name())
+            .filter(|id| !self.gone.contains(id))
+        else {
+            return;
+        };
+        let known = &self.jobs[id].node;
+        if node.is_older_than(known) {
+            return;
+        }
+        let is_adopted = owner::of(&node)
+            .is_some_and(|owner| owner != self.fleet && Some(owner) != owner::of(known));
+        if node.uid() != known.uid() || is_adopted {
+            return self.node_deleted(node.name(), now);
+        }
+        self.jobs[id].node = node.into();
+        self.look_again(id, now);
+    }
+
+    pub fn node_deleted(&mut self, name: &str, now: Timestamp) {
+        let Some(&id) = self
+            .by_node_name
+            .get(name)
+            .filter(|id| self.gone.insert(**id))
+        else {
+            return;
+        };
+        if self.agenda.contains_key(&id) {
+            let job = &mut self.jobs[id];
+            job.abandon(
+                if job.course.is_under_way {
+                    Ending::Failed
+                } else {
+                    Ending::Skipped
+                },
+                GONE,
+            );
+        }
+        self.look_again(id, now);
+    }
+
+    /// After a gap in the watch, with every Node that there is.
+    pub fn nodes_listed(&mut self, nodes: Vec<Node>, now: Timestamp) {
+        let mut missing = BTreeSet::from_iter(self.by_node_name.keys().cloned());
+        for node in nodes {
+            missing.remove(node.name());
+            self.node_changed(node, now);
+        }
+        missing.iter().for_each(|name| self.node_deleted(name, now));
+    }
+
+    fn look_again(&mut self, id: usize, now: Timestamp) {
+        if let Some(due) = self.agenda.get_mut(&id) {
+            *due = now;
+        } else if self.waves.waiting.contains_key(&id) {
+            self.plan(id, now);
+            self.has_news = true;
+        }
+    }
+
+    /// `at` is when the renewal was sent.
+    pub fn lock_renewed(&mut self, at: Timestamp) {
+        self.locked_at = at;
+    }
+
+    /// The offers and the cordons may be the new holder's by now, so nothing is tidied.
+    pub fn lock_lost(&mut self, now: Timestamp) {
+        self.stopped_at = Some(now - TIME_TO_TIDY);
+    }
+
+    /// Withdraws the offers and lifts the cordons, for a few seconds at most. Trials that have begun end by themselves.
+    pub fn stop(&mut self, now: Timestamp) {
+        self.stopped_at.get_or_insert(now);
+        self.cut_short(|_| true, now);
+    }
+
+    /// How many nodes have been seen to, and how many there are to see to.
+    pub fn progress(&self) -> (usize, usize) {
+        let left = self.waves.waiting.len() + self.agenda.len();
+        let done = self
+            .rounds
+            .keys()
+            .filter(|id| !self.agenda.contains_key(id) && !self.waves.waiting.contains_key(id))
+            .count();
+        (done, done + left)
+    }
+}

@@ -3,6 +3,7 @@
 
 use crate::cluster::names::{self, Index};
 use crate::cluster::node::Node;
+use crate::cluster::stamp::Stamp;
 use crate::file::Member;
 use derive_more::Display;
 use hybrid_core::protocol::report::{ANNOTATION, Report, UpdateReport};
@@ -35,6 +36,8 @@ pub enum State {
 #[derive(Default, Serialize)]
 pub struct Row {
     pub name: String,
+    pub site: Option<String>,
+    pub pool: Option<String>,
     pub node_name: Option<String>,
     pub ready: bool,
     pub state: State,
@@ -43,6 +46,8 @@ pub struct Row {
     pub warnings: Vec<String>,
     pub agent_version: Option<String>,
     pub os_version: Option<String>,
+    pub variant: Option<String>,
+    pub kubelet_version: Option<String>,
     pub credentials_expire_at: Option<Timestamp>,
     pub certificate_expires_at: Option<Timestamp>,
     pub address: Option<String>,
@@ -50,6 +55,7 @@ pub struct Row {
     pub reported_at: Option<Timestamp>,
     pub update: Option<UpdateReport>,
     pub renewal: Option<Renewal>,
+    pub last_apply: Option<Stamp>,
 }
 
 /// With problems first. Nodes that are not in the file are added if `is_whole`.
@@ -117,6 +123,8 @@ impl Row {
         };
         Self {
             name: member.name.clone(),
+            site: member.site.clone(),
+            pool: Some(member.pool.clone()),
             ..row
         }
     }
@@ -158,6 +166,9 @@ impl Row {
             ready: node.is_ready(),
             state: State::Unknown,
             os_version: node.os_version().map(strip_controls),
+            variant: node.variant().map(strip_controls),
+            kubelet_version: node.kubelet_version().map(strip_controls),
+            last_apply: Stamp::of(node),
             address: node.address().map(strip_controls),
             ..Self::default()
         };
@@ -168,6 +179,10 @@ impl Row {
                     .into(),
             Some(Err(why)) => row.reason = format!("its report cannot be read: {why}"),
             Some(Ok(report)) => row.take(report, now),
+        }
+        // A machine that is switched off leaves its last report standing.
+        if node.is_out_of_touch() && row.state == State::Configured {
+            (row.state, row.reason) = (State::Unknown, "its kubelet has stopped posting, so its last report may no longer hold; check the VM".into());
         }
         if !row.ready && row.state >= State::Unknown {
             let rest = if row.state == State::Unknown {

@@ -146,6 +146,10 @@ pub fn in_full(row: &Row) -> Vec<String> {
                 })
             }),
         ),
+        (
+            "last apply",
+            row.last_apply.as_ref().map(ToString::to_string),
+        ),
         ("state", Some(row.state.to_string())),
     ];
     let facts = facts

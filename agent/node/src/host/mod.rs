@@ -157,6 +157,12 @@ impl HostView for Host {
         self.file(path)
     }
 
+    fn watch_directory(&self, path: &HostPath) {
+        self.watcher.watch(&path.join(watch::ANY_NAME), &|path| {
+            self.open_directory(path).ok()
+        });
+    }
+
     fn is_link(&self, path: &HostPath) -> bool {
         self.link_target(path).is_some()
     }

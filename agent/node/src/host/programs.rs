@@ -1,12 +1,51 @@
 //! Runs one of the host's own programs.
 
 use super::Host;
+use anyhow::{Context, bail};
+use hybrid_core::bottlerocket::host::Generator;
+use hybrid_core::finding::{Code, Finding};
 use nix::sched::{CloneFlags, unshare};
+use serde_json::Value;
 use std::io;
+use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 use tokio::process::{Child, Command};
 
+const TIME_TO_GENERATE: Duration = Duration::from_secs(20);
+
 impl Host {
+    /// `None` if the generator has no value for this machine, which it says by the exit code 2.
+    pub async fn generate(
+        &self,
+        key: &str,
+        generator: &Generator,
+    ) -> Result<Option<Value>, Finding> {
+        let run = async {
+            let words = shlex::split(&generator.command).unwrap_or_default();
+            let (program, arguments) = words.split_first().context("it names no program")?;
+            let program = Path::new("/usr/bin").join(program);
+            let child = self.spawn(
+                &program.to_string_lossy(),
+                &Vec::from_iter(arguments.iter().map(String::as_str)),
+            )?;
+            let output = tokio::time::timeout(TIME_TO_GENERATE, child.wait_with_output()).await??;
+            match output.status.code() {
+                Some(0) => Ok(Some(serde_json::from_slice(&output.stdout)?)),
+                Some(2) => Ok(None),
+                _ => bail!("it ended with {}", output.status),
+            }
+        };
+        run.await.map_err(|why| {
+            let cause = format!("the OS's program for its usual value failed ({why})");
+            Code::WriteFailed.at(
+                format!("settings.{key}"),
+                cause,
+                "give the value in the fleet file",
+            )
+        })
+    }
+
     /// Its standard output is a pipe, and it is killed when the [`Child`] is dropped.
     pub(super) fn spawn(&self, program: &str, arguments: &[&str]) -> io::Result<Child> {
         let mut command = Command::new(format!(".{program}"));

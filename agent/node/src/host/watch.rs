@@ -6,10 +6,14 @@ use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use tokio::net::unix::pipe::Receiver;
+
+/// In place of a file's name, it stands for each in the directory.
+pub const ANY_NAME: &str = "*";
 
 type Watches = BTreeMap<WatchDescriptor, BTreeSet<OsString>>;
 
@@ -92,7 +96,9 @@ impl Watcher {
             matters |= events
                 .iter()
                 .any(|event| match (current.get(&event.wd), &event.name) {
-                    (Some(names), Some(name)) => names.contains(name),
+                    (Some(names), Some(name)) => {
+                        names.contains(name) || names.contains(OsStr::new(ANY_NAME))
+                    }
                     (Some(_), None) => true,
                     (None, _) => event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW),
                 });

@@ -2,7 +2,7 @@
 
 use super::Host;
 use hybrid_core::bottlerocket::host::{FileData, HostView, Seen};
-use hybrid_core::bottlerocket::path::{HostPath, datastore_file};
+use hybrid_core::bottlerocket::path::{HostPath, datastore_file, strength_file};
 use hybrid_core::finding::{Code, Finding};
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, renameat};
@@ -52,9 +52,29 @@ impl Host {
 
     /// Takes a setting out of the datastore, behind the API's back.
     pub fn unset(&self, key: &str) -> Result<(), Finding> {
-        let path = datastore_file(key);
-        self.unlink(&self.destination(&path))
-            .map_err(failed(&path, "removed"))
+        let unlink = |path: &HostPath| {
+            self.unlink(&self.destination(path))
+                .map_err(failed(path, "removed"))
+        };
+        [datastore_file(key), strength_file(key)]
+            .iter()
+            .try_for_each(unlink)
+    }
+
+    /// Removes a file or a whole directory, and follows no link in it.
+    pub fn erase(&self, path: &HostPath) -> Result<(), Finding> {
+        let erase = || {
+            let (directory, name) = self.directory_for(&self.destination(path))?;
+            match unlinkat(&directory, &*name, UnlinkatFlags::NoRemoveDir) {
+                Err(Errno::EISDIR) => std::fs::remove_dir_all(format!(
+                    "{}/{name}",
+                    super::descriptor_path(&directory)
+                )),
+                Ok(()) | Err(Errno::ENOENT) => Ok(()),
+                Err(error) => Err(error.into()),
+            }
+        };
+        erase().map_err(failed(path, "removed"))
     }
 
     pub fn sync_setting(&self, key: &str) -> Result<(), Finding> {

@@ -27,8 +27,15 @@ impl Net {
         let result = net.reach_all(rehearsal).await;
         // `doctor` would try the old values.
         result.map_err(|error| {
-            let why = error.finding();
-            CallError::Unreachable(Code::Unreachable.at(&why.place, why.cause.clone(), REMEDY))
+            let why = Code::Unreachable.at(
+                &error.finding().place,
+                error.finding().cause.clone(),
+                REMEDY,
+            );
+            match error {
+                CallError::Busy(_) => CallError::Busy(why),
+                _ => CallError::Unreachable(why),
+            }
         })
     }
 
@@ -46,6 +53,9 @@ impl Net {
                 REMEDY,
             )));
         }
+        if let Some(vault) = &rehearsal.vault {
+            vault.read_health(&self.ask_ca(&vault.health()).await?, jiff::Timestamp::now())?;
+        }
         self.for_cluster(&rehearsal.cluster)
             .read_vitals(&rehearsal.cluster)
             .await
@@ -53,11 +63,14 @@ impl Net {
     }
 
     async fn find_manifest(&self, image: &Image) -> Result<(), CallError> {
-        let mut causes = Vec::new();
+        let (mut causes, mut is_busy) = (Vec::new(), false);
         for url in &image.manifest_urls {
             causes.push(match self.ask_for_manifest(url, image).await {
                 Ok(200) => return Ok(()),
-                Ok(status) => format!("{} answers {status}", address(url)),
+                Ok(status) => {
+                    is_busy |= is_busy_status(status);
+                    format!("{} answers {status}", address(url))
+                }
                 Err(why) => {
                     let why = self.unreachable(url, &self.explain(url, why).await);
                     format!("{}: {}", address(url), why.finding().cause)
@@ -65,11 +78,12 @@ impl Net {
             });
         }
         let cause = format!("it could not be pulled: {}", causes.join(", and "));
-        Err(CallError::Unreachable(Code::Unreachable.at(
-            &image.name,
-            cause,
-            REMEDY,
-        )))
+        let why = Code::Unreachable.at(&image.name, cause, REMEDY);
+        Err(if is_busy {
+            CallError::Busy(why)
+        } else {
+            CallError::Unreachable(why)
+        })
     }
 
     /// The status, after any login that the registry asks for.
@@ -90,6 +104,9 @@ impl Net {
                 let response = self
                     .ask_registry(Method::GET, realm.as_str(), login)
                     .await?;
+                if is_busy_status(response.status().as_u16()) {
+                    return Ok(response.status().as_u16());
+                }
                 let body = read_body(response, LARGEST_REPLY)
                     .await
                     .map_err(|error| obstacle(&error))?;
@@ -137,6 +154,10 @@ impl Net {
             }
         })
     }
+}
+
+fn is_busy_status(status: u16) -> bool {
+    matches!(status, 408 | 429 | 500..)
 }
 
 /// Where a registry that wants a token says to get one.

@@ -246,6 +246,26 @@ pub fn tables_of_some_variants() -> &'static BTreeMap<&'static str, &'static str
     &TABLES
 }
 
+/// The key in the spelling that the API reads back.
+pub fn stored_key(key: &str) -> String {
+    let mut names = segments(key);
+    let at = match names[..] {
+        ["boot" | "container-registry" | "container-runtime", _, ..] => 1,
+        ["container-runtime-plugins", "soci-snapshotter", _, _] => 3,
+        ["image-verifier-plugins", _, _] => 2,
+        _ => 0,
+    };
+    if let Some([stored, _]) = rules::SYNONYMS
+        .iter()
+        .find(|[_, other]| at > 0 && *other == names[at])
+    {
+        names[at] = stored;
+    }
+    names
+        .into_iter()
+        .fold(String::new(), |table, name| settings::key(&table, name))
+}
+
 pub fn has_key(path: &[&str]) -> bool {
     !rows_at(path).is_empty()
 }
@@ -267,13 +287,13 @@ pub fn has_plain_type(path: &[&str]) -> bool {
 /// The settings, at or under `key`, whose values in `element` came from a variable.
 pub fn from_variables(key: &str, element: &Element) -> Vec<String> {
     match &element.value {
-        _ if element.place.is_variable => vec![key.into()],
+        _ if element.place.is_variable => vec![stored_key(key)],
         tree::Value::List(items)
             if items
                 .iter()
                 .any(|item| !from_variables(key, item).is_empty()) =>
         {
-            vec![key.into()]
+            vec![stored_key(key)]
         }
         tree::Value::Map(entries) => entries
             .iter()

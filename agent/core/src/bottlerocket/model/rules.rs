@@ -10,10 +10,11 @@ use serde_json::Value;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+/// Each as the API stores and returns it, and the other name that it takes.
 pub const SYNONYMS: [[&str; 2]; 5] = [
     ["init", "init-parameters"],
     ["kernel", "kernel-parameters"],
-    ["creds", "credentials"],
+    ["credentials", "creds"],
     ["trustpolicy", "trust-policy"],
     CHUNK_SIZE,
 ];
@@ -308,6 +309,7 @@ pub fn value_since(key: &[&str], value: &Value) -> Option<Version> {
 /// The spelling that the API reads back, so that a comparison with it settles.
 pub fn stored_form(key: &[&str], value: Value) -> Value {
     match (key.last().copied(), value.as_str()) {
+        (Some("hard-limit" | "soft-limit"), Some("unlimited")) => (-1).into(),
         (Some("memory-manager-policy"), Some("static")) => "Static".into(),
         (Some("memory-manager-policy"), Some("none")) => "None".into(),
         (Some("memory-swap-behavior"), Some("no-swap")) => "NoSwap".into(),

@@ -11,11 +11,12 @@ use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::bottlerocket::host::HostView;
 use hybrid_core::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use hybrid_core::finding::Code;
-use hybrid_core::http::CallError;
+use hybrid_core::http::{CallError, Reply};
 use hybrid_core::identity::claim::{Claim, Proof};
 use hybrid_core::identity::ssm;
 use hybrid_core::protocol::format;
 use hybrid_core::protocol::keys::environment_file;
+use hybrid_core::vault::Vault;
 use std::time::Duration;
 
 #[derive(Default)]
@@ -29,7 +30,9 @@ pub struct Judge {
     vitals: Remote<Vitals>,
     /// Whether the call under way began after the agent had become well.
     awaits_vitals: bool,
-    due_call: Option<Call>,
+    /// The last answer of the node's Vault.
+    vault: Remote<Reply>,
+    due_calls: Vec<Call>,
     first_renewal: Option<Option<String>>,
     /// When the agent was last seen not to run.
     down_at: Option<Duration>,
@@ -54,8 +57,11 @@ pub fn steady_agent(trial: &Trial, agent: &str, host: &dyn HostView) -> Result<H
         }
         .into());
     };
-    let mut errors = heartbeat.errors.iter();
-    match errors.find(|(code, _)| !trial.earlier_errors.contains(*code)) {
+    let (errors, excused) = match &heartbeat.faults {
+        Some(faults) => (faults, &trial.earlier_faults),
+        None => (&heartbeat.errors, &trial.earlier_errors),
+    };
+    match errors.iter().find(|(name, _)| !excused.contains(*name)) {
         Some((_, error)) => Err(format!("the agent says {error}")),
         None if heartbeat.steady_for.is_none() => {
             Err("the agent is waiting for an apply, or for kubelet to stay up".into())
@@ -74,10 +80,17 @@ impl Judge {
         };
     }
 
-    /// Whether the trial has passed, and the call that is due.
-    pub fn judge(&mut self, trial: &Trial, view: View) -> (bool, Option<Call>) {
+    /// Whether the trial has passed, and the calls that are due.
+    pub fn judge(&mut self, trial: &Trial, view: View) -> (bool, Vec<Call>) {
         let (agent, host, now) = (view.agent, view.host, view.now);
-        match steady_agent(trial, agent, host) {
+        let is_down = |name: &&String| !ssm::container_exists(name, host);
+        let steady = match trial.proofs.containers.iter().find(is_down) {
+            Some(name) => Err(format!(
+                "the {name} container does not run: its image cannot be pulled, or it exits"
+            )),
+            None => steady_agent(trial, agent, host),
+        };
+        match steady {
             Ok(heartbeat) => self.blocked_by = self.examine(trial, &heartbeat, view).err(),
             Err(blocked_by) => self.start_anew(blocked_by),
         }
@@ -89,7 +102,10 @@ impl Judge {
         {
             *why += "; it has only just started, so its image is slow to pull, or it exits";
         }
-        (self.blocked_by.is_none(), self.due_call.take())
+        (
+            self.blocked_by.is_none(),
+            std::mem::take(&mut self.due_calls),
+        )
     }
 
     fn examine(&mut self, trial: &Trial, heartbeat: &Heartbeat, view: View) -> Result<(), String> {
@@ -101,7 +117,11 @@ impl Judge {
         let keys = self.keys(&claim, pace, view)?;
         let access = node_access(live, &claim, keys).ok_or("the settings name no cluster")?;
         if self.vitals.due(between, pace) <= now.elapsed {
-            (self.due_call, self.awaits_vitals) = (Some(Call::ReadVitals(access.into())), true);
+            self.due_calls.push(Call::ReadVitals(access.into()));
+            self.awaits_vitals = true;
+        }
+        if let Some(vault) = &trial.proofs.vault {
+            self.reach(vault, pace, now)?;
         }
         if let Some(why) = self.vitals.finding() {
             return Err(format!(
@@ -140,6 +160,30 @@ impl Judge {
         Ok(())
     }
 
+    /// The node would otherwise find out only when its certificate is due.
+    fn reach(&mut self, vault: &Vault, pace: Pace, now: Now) -> Result<(), String> {
+        let health = self.vault.value.as_ref().map(|reply| {
+            vault.read_health(
+                &Reply {
+                    date: None,
+                    ..reply.clone()
+                },
+                now.wall,
+            )
+        });
+        let why = match health {
+            Some(Ok(())) => return Ok(()),
+            Some(Err(error)) => Some(error.into()),
+            None => self.vault.finding(),
+        };
+        if self.vault.due(pace.first, pace) <= now.elapsed {
+            self.due_calls.push(Call::AskCa(vault.health().into()));
+        }
+        Err(why.map_or("its Vault has not answered".into(), |why| {
+            format!("the node cannot reach its Vault: {}", why.problem())
+        }))
+    }
+
     /// Keys that prove that kubelet will get credentials from now on, and not only that it has some.
     fn keys(&mut self, claim: &Claim, pace: Pace, view: View) -> Result<Keys, String> {
         let View { host, now, .. } = view;
@@ -176,7 +220,8 @@ impl Judge {
             .clone()
             .filter(|issued| issued.expires_at > now.wall)
         else {
-            self.due_call = (session.due(pace.first, pace) <= now.elapsed).then_some(request);
+            self.due_calls
+                .extend((session.due(pace.first, pace) <= now.elapsed).then_some(request));
             return Err(session
                 .finding()
                 .map_or("AWS has not answered".into(), |why| {
@@ -201,6 +246,8 @@ impl Judge {
                 self.answered_at = now.elapsed;
                 self.vitals.record(Ok(vitals), now);
             }
+            (Ok(Response::Ca(reply)), _) => self.vault.record(Ok(reply), now),
+            (Err(error), _) if call.subject() == Subject::Ca => self.vault.record(Err(error), now),
             (Err(error), _) if awaits_vitals => self.vitals.record(Err(error), now),
             _ => {}
         }

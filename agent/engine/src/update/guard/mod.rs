@@ -6,6 +6,7 @@
 mod judge;
 mod steps;
 mod view;
+mod walk;
 
 use super::journal::{self, Journal, Progress, Trial};
 use crate::action::Action;
@@ -14,6 +15,7 @@ use crate::program::{Level, Next, Program};
 use crate::store::file::{StoredFile, save};
 use crate::timing::{Now, Retry};
 use hybrid_core::bottlerocket::host::{HostView, Os};
+use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::bottlerocket::settings::{Settings, container_key};
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::http::CallError;
@@ -22,8 +24,8 @@ use hybrid_core::protocol::report::Outcome;
 use judge::Judge;
 use std::collections::VecDeque;
 use std::time::Duration;
-use steps::{Advance, Walk};
 use view::View;
+use walk::{Advance, Walk};
 
 const POLL: Duration = Duration::from_millis(100);
 /// Between two tries of something that has failed, or of being dismissed.
@@ -41,6 +43,8 @@ pub struct Guard {
     judge: Judge,
     /// When the last step of a roll-back was seen to be done.
     restored_at: Option<Duration>,
+    /// What it has tried to erase of host containers that have gone.
+    erased: Vec<HostPath>,
     queue: VecDeque<Next>,
     acting: Option<Action>,
     calls: Vec<Subject>,
@@ -64,6 +68,7 @@ impl Guard {
             walk: Walk::default(),
             judge: Judge::default(),
             restored_at: None,
+            erased: Vec::new(),
             queue: VecDeque::new(),
             acting: None,
             calls: Vec::new(),
@@ -146,18 +151,22 @@ impl Guard {
             Advance::Act(action) => return Some(action),
             Advance::Wait(blocked_by) => self.judge.start_anew(blocked_by),
             Advance::Done if trial.is_rolling_back() => {
-                let cause = &trial.progress.as_ref()?.blocked_by;
-                let reason = match steps::not_restored(trial, view).join(", ") {
-                    none if none.is_empty() => cause.clone(),
-                    names => format!(
-                        "the host did not take back {names}, so the node is partly changed; {cause}"
-                    ),
-                };
-                self.await_old_agent(trial, &reason, view.host, view.now)
+                return self.erase_remains(trial, view).or_else(|| {
+                    self.await_old_agent(trial, view);
+                    None
+                });
             }
-            Advance::Done => self.judge(trial, view),
+            Advance::Done => return self.judge(trial, view),
         }
         None
+    }
+
+    fn erase_remains(&mut self, trial: &Trial, view: View) -> Option<Action> {
+        let path = steps::remains(trial, view)
+            .into_iter()
+            .find(|path| !self.erased.contains(path))?;
+        self.erased.push(path.clone());
+        Some(Action::Erase(path))
     }
 
     /// Begins the roll-back if the trial's time is up, and says whether it did.
@@ -184,16 +193,26 @@ impl Guard {
         false
     }
 
-    fn judge(&mut self, trial: &Trial, view: View) {
-        let (has_passed, call) = self.judge.judge(trial, view);
-        if let Some(call) = call.filter(|call| !self.calls.contains(&call.subject())) {
-            self.calls.push(call.subject());
-            self.queue.push_back(Next::Start(call));
+    fn judge(&mut self, trial: &Trial, view: View) -> Option<Action> {
+        let left = steps::not_taken_away(trial, view);
+        if !left.is_empty() {
+            self.judge
+                .start_anew(format!("the host still has {}", left.join(", ")));
+            return None;
         }
-        if has_passed {
+        let (has_passed, calls) = self.judge.judge(trial, view);
+        for call in calls {
+            if !self.calls.contains(&call.subject()) {
+                self.calls.push(call.subject());
+                self.queue.push_back(Next::Start(call));
+            }
+        }
+        let erasure = has_passed.then(|| self.erase_remains(trial, view))?;
+        if erasure.is_none() {
             self.journal
                 .end(&trial.offer, Outcome::Applied, "the trial has passed");
         }
+        erasure
     }
 
     fn roll_back(&mut self, reason: String) {
@@ -204,21 +223,37 @@ impl Guard {
         self.walk = Walk::default();
         if let Some(progress) = self.journal.progress_mut() {
             (progress.is_rolling_back, progress.blocked_by) = (true, reason);
-            (progress.step, progress.awaited) = (0, None);
+            (
+                progress.step,
+                progress.awaited,
+                progress.has_taken_every_step,
+            ) = (0, None, false);
         }
     }
 
     /// So that `rolled-back` means that the node is as well as it was.
-    fn await_old_agent(&mut self, trial: &Trial, reason: &str, host: &dyn HostView, now: Now) {
-        let since = *self.restored_at.get_or_insert(now.elapsed);
-        match judge::steady_agent(trial, &self.agent, host) {
-            Ok(_) => self.journal.end(&trial.offer, Outcome::RolledBack, reason),
-            Err(blocked_by) if now.elapsed > since + trial.timeout => {
-                let reason = format!("{reason}. After the roll-back, {blocked_by}");
-                self.journal.end(&trial.offer, Outcome::RolledBack, &reason);
+    fn await_old_agent(&mut self, trial: &Trial, view: View) {
+        let since = *self.restored_at.get_or_insert(view.now.elapsed);
+        let after = match judge::steady_agent(trial, view.agent, view.host) {
+            Ok(_) => String::new(),
+            Err(blocked_by) if view.now.elapsed > since + trial.timeout => {
+                format!(". After the roll-back, {blocked_by}")
             }
-            Err(_) => {}
-        }
+            Err(_) => return,
+        };
+        let partly = match steps::not_restored(trial, view).join(", ") {
+            none if none.is_empty() => none,
+            names => format!("the host did not take back {names}, so the node is partly changed; "),
+        };
+        let cause = trial
+            .progress
+            .as_ref()
+            .map_or("", |progress| &progress.blocked_by);
+        self.journal.end(
+            &trial.offer,
+            Outcome::RolledBack,
+            &format!("{partly}{cause}{after}"),
+        );
     }
 
     /// Only once the result is on disk. A guard that still runs after this has had its apply lost.
@@ -280,7 +315,10 @@ impl Program for Guard {
             .journal
             .progress()
             .is_some_and(|progress| !progress.is_rolling_back);
-        self.is_synced &= !matches!(self.acting, Some(Action::Commit(_)));
+        self.is_synced &= !matches!(
+            self.acting,
+            Some(Action::Commit(_) | Action::CommitWeak(_) | Action::Generate(..))
+        );
         match (self.acting.take(), result) {
             // The kernel syncs within half a minute anyway.
             (Some(Action::Sync(_)), _) => {}
@@ -297,7 +335,12 @@ impl Program for Guard {
                 }
             }
             (Some(Action::DropTransactions), _) => self.may_have_transactions = false,
-            (Some(action), Ok(())) => self.walk.succeeded(&action, now),
+            (Some(action), Ok(())) => self.walk.succeeded(action, now),
+            (Some(Action::Generate(..)), Err(why))
+                if is_forward && !why.is(Code::ApiUnreachable) =>
+            {
+                self.roll_back(why.problem())
+            }
             (_, Err(why)) if is_forward && why.is(Code::ApiRefused) => self.roll_back(format!(
                 "{}; check that this OS version takes these settings",
                 why.cause

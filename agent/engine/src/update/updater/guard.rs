@@ -99,6 +99,7 @@ impl Updater {
                 is_rolling_back: false,
                 step: 0,
                 awaited: None,
+                has_taken_every_step: false,
             });
             return UpdaterPlan::wait(poll);
         } else {

@@ -5,11 +5,12 @@ mod guard;
 mod offer;
 
 use super::journal::{self, Heartbeat, Journal, Trial};
-use super::proposal::NodeState;
+use super::node_state::NodeState;
 use crate::action::Action;
 use crate::calls::Call;
 use crate::health::Health;
 use crate::program::Level;
+use crate::rehearsal::Rehearsal;
 use crate::report::reporter::SeenNode;
 use crate::store::file::{StoredFile, save};
 use crate::timing::{Now, Retry};
@@ -42,9 +43,17 @@ enum OfferStage {
     /// With how often the cluster has had no update for it.
     Fetching(Retry, u32),
     Fetched(Secret<Vec<u8>>),
-    /// With the trial that is to follow, and the result once there is one.
-    Rehearsing(Box<Trial>, Option<Result<(), Finding>>),
+    Rehearsing(Box<Rehearsing>),
     StartingGuard(GuardStart),
+}
+
+struct Rehearsing {
+    /// The one that is to follow.
+    trial: Trial,
+    rehearsal: Rehearsal,
+    result: Option<Result<(), Finding>>,
+    /// A server that is only busy is asked again.
+    retry: Retry,
 }
 
 struct GuardStart {
@@ -128,15 +137,12 @@ impl Updater {
         self.journal.warning(now)
     }
 
-    pub fn is_on_trial(&self) -> bool {
-        self.journal.trial.is_some()
+    pub fn trial(&self) -> Option<&Trial> {
+        self.journal.trial.as_ref()
     }
 
-    pub fn is_rolling_back(&self) -> bool {
-        self.journal
-            .trial
-            .as_ref()
-            .is_some_and(Trial::is_rolling_back)
+    pub fn is_on_trial(&self) -> bool {
+        self.journal.trial.is_some()
     }
 
     /// An operator may be waiting for a result, even from user-data that turns reports off.
@@ -146,7 +152,7 @@ impl Updater {
 
     pub fn report(&self) -> Option<UpdateReport> {
         let (offer, doing) = match (&self.journal.trial, &self.work) {
-            (Some(trial), _) if self.is_rolling_back() => (&trial.offer, "rolling back"),
+            (Some(trial), _) if trial.is_rolling_back() => (&trial.offer, "rolling back"),
             (Some(trial), _) if trial.progress.is_some() => (&trial.offer, "on trial"),
             (Some(trial), _) => (&trial.offer, "starting its guard"),
             (None, Some((offer, OfferStage::Rehearsing(..)))) => {
@@ -189,6 +195,13 @@ impl Updater {
                 .iter()
                 .map(|reason| (reason.code.name().into(), reason.to_string()))
                 .collect(),
+            faults: Some(
+                health
+                    .reasons
+                    .iter()
+                    .map(|reason| (journal::fault(reason), reason.to_string()))
+                    .collect(),
+            ),
             steady_for: self.steady.as_ref().map(|(_, since)| now.elapsed - *since),
         };
         Some(save(

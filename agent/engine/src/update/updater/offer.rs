@@ -1,22 +1,40 @@
 //! From an offer on the Node to a trial that is ready for its guard.
 
-use super::{GuardStart, OfferStage, SLOWEST_RETRY, Updater, UpdaterPlan};
+use super::{
+    BETWEEN_TRIES, GuardStart, OfferStage, Rehearsing, SLOWEST_RETRY, Updater, UpdaterPlan,
+};
 use crate::calls::{Call, Response, Subject};
 use crate::rehearsal::Rehearsal;
 use crate::report::reporter::SeenNode;
 use crate::timing::{Now, Retry};
 use crate::update::awaited::AwaitedApply;
-use crate::update::proposal::{self, NodeState};
+use crate::update::node_state::NodeState;
+use crate::update::proposal;
 use crate::update::updater::Trial;
 use hybrid_core::bottlerocket::settings::container_key;
 use hybrid_core::http::CallError;
-use hybrid_core::protocol::report::Outcome;
+use hybrid_core::protocol::report::{NOTHING_DIFFERS, Outcome};
 use hybrid_core::secret::fingerprint;
 use std::time::Duration;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 /// The right to read an offer takes a moment to reach every API server. These tries span 12 s.
 const MOST_EMPTY_FETCHES: u32 = 8;
+
+/// These tries span half a minute.
+const MOST_BUSY_ANSWERS: u32 = 4;
+
+impl Rehearsing {
+    fn plan(&self, now: Now) -> UpdaterPlan {
+        match self.retry.is_due(now) {
+            true => UpdaterPlan {
+                call: Some(Call::Rehearse(self.rehearsal.clone().into())),
+                ..UpdaterPlan::default()
+            },
+            false => UpdaterPlan::wait(self.retry.due - now.elapsed),
+        }
+    }
+}
 
 impl Updater {
     pub(super) fn take_offer(
@@ -81,9 +99,9 @@ impl Updater {
             OfferStage::Fetched(bytes) => {
                 let proposal = proposal::consider(offer, bytes.expose(), &seen_node.uid, node)
                     .map_err(|why| refused(&why))?;
-                let proposal = proposal.ok_or((Outcome::Applied, "nothing differs".into()))?;
+                let proposal = proposal.ok_or((Outcome::Applied, NOTHING_DIFFERS.into()))?;
                 if let Some(settings) = proposal.to_rehearse {
-                    let rehearsal = Rehearsal::new(
+                    let mut rehearsal = Rehearsal::new(
                         offer,
                         settings,
                         node.container,
@@ -91,22 +109,35 @@ impl Updater {
                         seen_node.access,
                         node.seen,
                     );
-                    let stage = OfferStage::Rehearsing(proposal.trial.into(), None);
-                    return Ok((stage, call(Call::Rehearse(rehearsal.into()))));
+                    rehearsal.vault = proposal.trial.proofs.vault.clone();
+                    let stage = Rehearsing {
+                        trial: proposal.trial,
+                        rehearsal,
+                        result: None,
+                        retry: Retry::default(),
+                    };
+                    return Ok((
+                        OfferStage::Rehearsing(stage.into()),
+                        UpdaterPlan::wait(Duration::ZERO),
+                    ));
                 }
                 proposal.trial
             }
-            OfferStage::Rehearsing(trial, Some(Ok(()))) => *trial,
-            OfferStage::Rehearsing(_, Some(Err(why))) => {
-                return Err(refused(&format!(
-                    "the rehearsal of the new values failed, so nothing was changed: {}; {}",
-                    why.problem(),
-                    why.remedy
-                )));
-            }
-            OfferStage::Rehearsing(_, None) | OfferStage::StartingGuard(_) => {
-                return Ok((stage, UpdaterPlan::default()));
-            }
+            OfferStage::Rehearsing(stage) => match &stage.result {
+                Some(Ok(())) => stage.trial,
+                Some(Err(why)) => {
+                    return Err(refused(&format!(
+                        "the rehearsal of the new values failed, so nothing was changed: {}; {}",
+                        why.problem(),
+                        why.remedy
+                    )));
+                }
+                None => {
+                    let plan = stage.plan(now);
+                    return Ok((OfferStage::Rehearsing(stage), plan));
+                }
+            },
+            OfferStage::StartingGuard(_) => return Ok((stage, UpdaterPlan::default())),
         };
         Ok((self.begin(trial, node, now), UpdaterPlan::default()))
     }
@@ -124,10 +155,15 @@ impl Updater {
 
     pub fn answered(&mut self, subject: &Subject, result: Result<Response, CallError>, now: Now) {
         match (&mut self.work, result) {
-            (Some((offer, OfferStage::Rehearsing(_, verdict))), result)
+            (Some((offer, OfferStage::Rehearsing(stage))), result)
                 if *subject == Subject::Rehearsal(offer.clone()) =>
             {
-                *verdict = Some(result.map(drop).map_err(Into::into));
+                match result {
+                    Err(CallError::Busy(_)) if stage.retry.count < MOST_BUSY_ANSWERS => {
+                        _ = stage.retry.back_off(BETWEEN_TRIES, SLOWEST_RETRY, now)
+                    }
+                    result => stage.result = Some(result.map(drop).map_err(Into::into)),
+                }
             }
             _ if *subject != Subject::Offer => {}
             (Some((offer, stage @ OfferStage::Fetching(..))), Ok(Response::Offer(Some(bytes))))

@@ -429,6 +429,11 @@ impl World {
                 .iter()
                 .any(|top| path.starts_with(top))
         });
+        self.disk.put(
+            "/etc/storewolf/defaults.toml",
+            updates::DEFAULTS,
+            self.wall(),
+        );
         self.bring_up_network();
         self.updates.guard = None;
         self.abandoned_transactions.clear();

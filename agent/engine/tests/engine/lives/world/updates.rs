@@ -7,6 +7,7 @@ use crate::lives::intent::{FATAL_MAX_PODS, Intent, UNTRUSTED};
 use crate::lives::{MINUTE, SECOND};
 use hybrid_core::bottlerocket::settings::*;
 use hybrid_core::finding::Code;
+use hybrid_core::protocol::item::Item;
 use hybrid_core::protocol::offer::{self, Terms, Update};
 use hybrid_core::secret::fingerprint;
 use hybrid_core::text::to_base64;
@@ -27,6 +28,11 @@ pub const BROKEN_MIRROR: &str = "https://broken.example";
 pub const MIRRORS: &str = "container-registry.mirrors";
 /// What an update may set, and no agent sets by itself.
 const GUARDED: [&str; 5] = [SOURCE, USER_DATA, "motd", "kernel.lockdown", MIRRORS];
+
+/// In place of a value in an offer's settings, it has the key pruned.
+pub const PRUNED: &str = "pruned";
+/// The OS has no other default here.
+pub const DEFAULTS: &str = "[settings.kernel]\nlockdown = \"integrity\"\n";
 
 #[derive(Default)]
 pub struct Updates {
@@ -82,7 +88,7 @@ impl World {
             .to_owned();
         let mut settings = Settings::default();
         for _ in 0..self.rng.usize(1..4) {
-            match self.rng.u8(..12) {
+            match self.rng.u8(..15) {
                 0 => image = MISSING_IMAGE.into(),
                 1 => image = CRASHING_IMAGE.into(),
                 2 => intent.pair = UNTRUSTED,
@@ -90,7 +96,8 @@ impl World {
                 4 => image = format!("registry.example/agent:{}", self.rng.u8(..)),
                 5 => intent.pair = usize::from(intent.pair == 0),
                 6 => intent.max_pods = intent.max_pods % 100 + 1,
-                7 => intent.has_extra_file = true,
+                7 => intent.has_extra_file = !intent.has_extra_file,
+                12..15 => settings.set(self.rng.choice(&GUARDED[2..]).unwrap(), PRUNED),
                 8 => settings.set("kernel.lockdown", self.rng.choice(["none", "integrity"])),
                 9 => settings.set(
                     MIRRORS,
@@ -123,10 +130,18 @@ impl World {
             allows_unguarded: true,
             expires_at: self.true_time(self.now) + offer::LIFE,
         };
+        let mut values = settings.clone();
+        values.retain(|key| settings.text(key) != Some(PRUNED));
         let update = Update {
             image: image.clone(),
             user_data: intent.user_data(),
-            settings: settings.to_nested().into_exposed(),
+            settings: values.to_nested().into_exposed(),
+            prunes: settings
+                .keys()
+                .filter(|key| values.get(key).is_none())
+                .map(Item::of_setting)
+                .collect(),
+            ..Update::default()
         };
         let bytes = update.offer(terms).unwrap().into_exposed();
         let hash = fingerprint(&bytes);
@@ -208,7 +223,16 @@ impl World {
             expected.set(USER_DATA, &*self.updates.in_force);
         } else if result == "applied" {
             assert!(self.can_pass(wanted, intent), "a bad update has passed");
+            let earlier = expected.clone();
             expected.overlay(wanted);
+            expected.retain(|key| wanted.text(key) != Some(PRUNED));
+            if wanted.text("kernel.lockdown") == Some(PRUNED) && earlier.has("kernel.lockdown") {
+                expected.set("kernel.lockdown", "integrity");
+            }
+            assert_eq!(
+                self.disk.files.contains_key("/opt/extra"),
+                intent.has_extra_file
+            );
         }
         assert!(
             guarded(&self.live) == expected,
@@ -376,7 +400,12 @@ impl World {
                         .as_ref()
                         .is_none_or(|before| before.get(key).is_none())
                 };
-                assert!(keys.iter().all(was_unset), "{keys:?}");
+                let removed = self.journal()["trial"]["removal"]["unset"].take();
+                assert!(
+                    keys.iter()
+                        .all(|key| was_unset(key) || items(&removed).any(|other| other == key)),
+                    "{keys:?}"
+                );
                 self.live
                     .retain(|key| !keys.iter().any(|removed| removed == key));
             }

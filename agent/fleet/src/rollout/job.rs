@@ -1,0 +1,365 @@
+//! The steps of one node, one request at a time.
+
+use super::call::{Answer, Call, Failure, OfferPart};
+use super::ending::Ending;
+use super::eviction::{self, Eviction};
+use super::trial::{self, News, Trial};
+use crate::cluster::node::Node;
+use crate::cluster::patch::Patch;
+use crate::cluster::record::Record;
+use crate::cluster::{cordon, stamp};
+use crate::file::Wanted;
+use crate::plan::labels_and_taints::LabelsAndTaints;
+use hybrid_core::protocol::item::Item;
+use hybrid_core::protocol::report::{NOTHING_DIFFERS, OFFER_ANNOTATION};
+use jiff::{SignedDuration, Timestamp};
+use std::collections::{BTreeSet, VecDeque};
+use std::rc::Rc;
+
+const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(100);
+const SLOWEST_RETRY: SignedDuration = SignedDuration::from_secs(8);
+/// For how long one request may keep failing.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
+
+pub enum Task {
+    Call(Call),
+    Pin(Patch),
+    /// Waits for a trial that an earlier run began, from the first time at least and the second at most.
+    Settle(Option<Timestamp>, Timestamp),
+    Record(Record),
+    /// Puts the offer's hash on the Node.
+    Announce(String),
+    /// With the secrets that the offer leaves out.
+    Await(Trial, BTreeSet<Item>),
+    Withdraw,
+    Erase(OfferPart),
+    Evict(Box<Eviction>),
+    Cordon,
+    Label(Box<LabelsAndTaints>),
+    Uncordon,
+}
+
+impl Task {
+    /// It is taken even after a failure, and its own failure is left to the next run.
+    fn is_tidying(&self) -> bool {
+        matches!(self, Self::Withdraw | Self::Erase(_) | Self::Uncordon)
+    }
+}
+
+pub enum Next {
+    Call(Call),
+    /// Until then, or until the Node changes.
+    Wait(Timestamp),
+    Done,
+}
+
+/// What has come of a node's rounds so far.
+#[derive(Default)]
+pub struct Course {
+    /// Why a round was given up.
+    pub setback: Option<(Ending, String)>,
+    /// How the node has been changed, if it has.
+    pub change: Option<String>,
+    /// The hash of an offer that the node may have seen, and has not answered.
+    pub open_offer: Option<String>,
+    /// The node can see that this round has begun.
+    pub is_under_way: bool,
+}
+
+struct Retry {
+    since: Timestamp,
+    pause: SignedDuration,
+    due: Timestamp,
+    /// A patch may have failed because the Node has changed.
+    reads_first: bool,
+}
+
+pub struct Job<'a> {
+    /// `None` for a Node that is only tidied or counted.
+    pub wanted: Option<&'a Wanted>,
+    pub node: Rc<Node>,
+    pub record: Option<Record>,
+    pub course: Course,
+    /// What to tell the operator.
+    pub lines: Vec<String>,
+    /// The text of this run's stamp.
+    pub stamp: String,
+    tasks: VecDeque<Task>,
+    calling: Option<(Task, Call)>,
+    retry: Option<Retry>,
+    is_announced: bool,
+    is_cut_short: bool,
+    told: String,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(wanted: Option<&'a Wanted>, node: Node, record: Option<Record>) -> Self {
+        Self {
+            wanted,
+            is_announced: node.annotation(OFFER_ANNOTATION).is_some(),
+            node: node.into(),
+            record,
+            course: Course::default(),
+            lines: Vec::new(),
+            stamp: String::new(),
+            tasks: VecDeque::new(),
+            calling: None,
+            retry: None,
+            is_cut_short: false,
+            told: String::new(),
+        }
+    }
+
+    pub fn begin(&mut self, tasks: Vec<Task>) {
+        (self.tasks, self.is_cut_short, self.course.is_under_way) = (tasks.into(), false, false);
+    }
+
+    pub fn tell(&mut self, line: String) {
+        if self.told != line {
+            self.lines.push(line.clone());
+            self.told = line;
+        }
+    }
+
+    /// Whether its last round was taken to the end.
+    pub fn has_passed(&self) -> bool {
+        !self.is_cut_short
+    }
+
+    /// Leaves only the tidying to do.
+    pub fn cut_short(&mut self) {
+        self.tasks.retain(Task::is_tidying);
+        (self.is_cut_short, self.retry) = (true, None);
+    }
+
+    pub fn give_up(&mut self, ending: Ending, why: String) {
+        self.tell(format!("{ending}: {why}"));
+        self.course.setback.get_or_insert((ending, why));
+        self.cut_short();
+    }
+
+    /// For a Node that is no longer ours, on which nothing may even be tidied.
+    pub fn abandon(&mut self, ending: Ending, why: &str) {
+        self.give_up(ending, why.into());
+        self.tasks.clear();
+        self.calling
+            .iter_mut()
+            .for_each(|(task, _)| *task = Task::Call(Call::Read));
+    }
+
+    pub fn next(&mut self, now: Timestamp) -> Next {
+        if self.calling.is_some() {
+            return Next::Wait(Timestamp::MAX);
+        }
+        while let Some(mut task) = self.tasks.pop_front() {
+            let next = match &self.retry {
+                Some(retry) if now < retry.due => Next::Wait(retry.due),
+                Some(retry) if retry.reads_first => Next::Call(Call::Read),
+                _ => self.advance(&mut task, now),
+            };
+            match &next {
+                Next::Call(call) => self.calling = Some((task, call.clone())),
+                Next::Wait(_) => self.tasks.push_front(task),
+                Next::Done => {
+                    self.retry = None;
+                    continue;
+                }
+            }
+            return next;
+        }
+        Next::Done
+    }
+
+    /// Each request is made from the Node as it is now, so a repeated one is right too.
+    fn advance(&mut self, task: &mut Task, now: Timestamp) -> Next {
+        let node = self.node.clone();
+        let call = match task {
+            Task::Call(call) => Some(call.clone()),
+            Task::Pin(patch) => Some(Call::Patch(patch.clone())),
+            Task::Settle(least, most) => return self.settle(least, *most, now),
+            Task::Record(record) => {
+                (self.record.as_ref() != Some(record)).then(|| Call::PutRecord(record.clone()))
+            }
+            Task::Announce(hash) => {
+                (self.is_announced, self.course.open_offer) = (true, Some(hash.clone()));
+                Some(self.stamped(Patch::annotation(OFFER_ANNOTATION, Some(hash.clone()))))
+            }
+            Task::Await(trial, withheld) => return self.await_result(trial, withheld, now),
+            Task::Withdraw => self.is_announced.then(withdrawal),
+            Task::Erase(part) => Some(Call::Delete(*part)),
+            Task::Evict(eviction) => return self.evict(eviction, now),
+            Task::Cordon => Some(self.stamped(cordon::setting(&node))),
+            Task::Label(labels_and_taints) => labels_and_taints.patch(&node).map(|patch| {
+                self.course
+                    .change
+                    .get_or_insert("its labels and taints are set".into());
+                self.stamped(patch)
+            }),
+            Task::Uncordon => cordon::lifting(&node).map(Call::Patch),
+        };
+        call.map_or(Next::Done, Next::Call)
+    }
+
+    /// For a patch that begins a change.
+    fn stamped(&mut self, mut patch: Patch) -> Call {
+        self.course.is_under_way = true;
+        patch
+            .annotations
+            .insert(stamp::ANNOTATION, Some(self.stamp.clone()));
+        Call::Patch(patch)
+    }
+
+    fn settle(&mut self, least: &mut Option<Timestamp>, most: Timestamp, now: Timestamp) -> Next {
+        let least = *least.get_or_insert(now + trial::LAST_CALL);
+        if self.node.is_on_trial() && now < most {
+            self.tell("waiting for an earlier update, which is still on trial".into());
+            Next::Wait(most)
+        } else if now < least {
+            Next::Wait(least)
+        } else {
+            Next::Done
+        }
+    }
+
+    fn await_result(
+        &mut self,
+        trial: &mut Trial,
+        withheld: &BTreeSet<Item>,
+        now: Timestamp,
+    ) -> Next {
+        let hash = self.course.open_offer.clone().unwrap_or_default();
+        let (ending, reason) = match trial.news(&hash, &self.node, now) {
+            News::Wait(until, doing) => {
+                doing.into_iter().for_each(|doing| self.tell(doing));
+                return Next::Wait(until);
+            }
+            News::Withdraw => return Next::Call(withdrawal()),
+            News::Ended(ending, reason) => (ending, reason),
+        };
+        self.course.open_offer = None;
+        if ending != Ending::Applied {
+            self.give_up(ending, reason);
+        } else {
+            self.note_secrets(withheld);
+            if reason != NOTHING_DIFFERS {
+                self.course.change = Some(reason);
+            }
+        }
+        Next::Done
+    }
+
+    /// The node now has the file's secrets, so the two hashes of each belong together.
+    fn note_secrets(&mut self, withheld: &BTreeSet<Item>) {
+        let Some((wanted, reported)) = self.wanted.zip(self.node.outline()) else {
+            return;
+        };
+        for task in &mut self.tasks {
+            if let Task::Record(record) = task {
+                let both = |(item, ours): (&Item, &String)| match withheld.contains(item) {
+                    true => Some((item.clone(), record.secret_hashes.get(item)?.clone())),
+                    false => Some((
+                        item.clone(),
+                        [ours.clone(), reported.secret_hashes.get(item)?.clone()],
+                    )),
+                };
+                record.secret_hashes = wanted
+                    .outline
+                    .secret_hashes
+                    .iter()
+                    .filter_map(both)
+                    .collect();
+            }
+        }
+    }
+
+    fn evict(&mut self, eviction: &mut Eviction, now: Timestamp) -> Next {
+        match eviction.next(&self.node, now) {
+            eviction::Next::Call(call) => Next::Call(call),
+            eviction::Next::Wait(until, why) => {
+                why.into_iter().for_each(|why| self.tell(why));
+                Next::Wait(until)
+            }
+            eviction::Next::Stop(why) => {
+                self.give_up(Ending::Failed, why);
+                Next::Done
+            }
+            eviction::Next::Done => Next::Done,
+        }
+    }
+
+    /// Any Node in the answer has been taken note of already.
+    pub fn answered(&mut self, result: Result<Answer, Failure>, now: Timestamp) {
+        let Some((mut task, call)) = self.calling.take() else {
+            return;
+        };
+        let is_to_go_on = match (result, call) {
+            (Err(failure), call) => self.failed(&task, &call, failure, now),
+            (Ok(_), Call::Read) => {
+                self.retry
+                    .iter_mut()
+                    .for_each(|retry| retry.reads_first = false);
+                true
+            }
+            (Ok(answer), call) => self.succeeded(&mut task, call, answer, now),
+        };
+        if is_to_go_on && (!self.is_cut_short || task.is_tidying()) {
+            self.tasks.push_front(task);
+        }
+    }
+
+    /// Says whether the task goes on.
+    fn succeeded(&mut self, task: &mut Task, call: Call, answer: Answer, now: Timestamp) -> bool {
+        self.retry = None;
+        match (task, call) {
+            (Task::Evict(eviction), call) => {
+                if let (Call::Evict(pod), Answer::Done) = (call, &answer) {
+                    self.tell(hybrid_core::text::strip_controls(&format!("evicted {pod}")));
+                }
+                eviction.answered(answer);
+                return true;
+            }
+            (Task::Await(trial, _), _) => {
+                (trial.withdrawn_at, self.is_announced) = (Some(now), false);
+                return true;
+            }
+            (Task::Announce(_), _) => {
+                if let Some(Task::Await(trial, _)) = self.tasks.front_mut() {
+                    trial.offered_at = now;
+                }
+            }
+            (Task::Withdraw, _) => self.is_announced = false,
+            (_, Call::PutRecord(record)) => self.record = Some(record),
+            _ => {}
+        }
+        false
+    }
+
+    /// Says whether the task is tried again.
+    fn failed(&mut self, task: &Task, call: &Call, failure: Failure, now: Timestamp) -> bool {
+        let (since, pause) = self.retry.take().map_or((now, FIRST_RETRY), |retry| {
+            (retry.since, (retry.pause * 2).min(SLOWEST_RETRY))
+        });
+        if !failure.is_lasting && now < since + PATIENCE {
+            let reads_first = matches!(call, Call::Patch(_) | Call::Read);
+            self.retry = Some(Retry {
+                since,
+                pause,
+                due: now + pause,
+                reads_first,
+            });
+            return true;
+        }
+        match task.is_tidying() {
+            true => self.tell(format!(
+                "the next apply tidies up, since this one {}",
+                failure.text
+            )),
+            false => self.give_up(Ending::Failed, failure.text),
+        }
+        false
+    }
+}
+
+fn withdrawal() -> Call {
+    Call::Patch(Patch::annotation(OFFER_ANNOTATION, None))
+}

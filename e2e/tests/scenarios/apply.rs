@@ -6,8 +6,6 @@ use crate::support::*;
 use hybrid_e2e::cloud::SECRET_MARKER;
 use hybrid_e2e::pki::Authority;
 use hybrid_e2e::sim::REGISTRY_LOGIN;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use std::io::Write;
 
 fn offers(machine: &Machine) -> Vec<String> {
@@ -16,12 +14,6 @@ fn offers(machine: &Machine) -> Vec<String> {
         .into_iter()
         .filter(|path| path.contains("/update-"))
         .collect()
-}
-
-fn until_on_trial(machine: &Machine) {
-    machine.wait("the trial has begun", || {
-        (node_of(machine).report()["update"]["reason"] == "on trial").then_some(())
-    });
 }
 
 #[test]
@@ -55,11 +47,12 @@ fn every_change(provider: &str) {
     if provider == "iam-ra" {
         estate.issue(&machine, "node-01");
     }
+    estate.run("plan --check").expect(
+        3,
+        "taints: + dedicated=db:NoExecute (restarts kubelet; evicts",
+    );
     estate
-        .run("plan --check")
-        .expect(3, "taints: + dedicated=db:NoExecute (evicts");
-    estate
-        .run("apply --yes")
+        .run("apply --yes --allow-drain")
         .expect(0, "Done with 1 node: 1 applied.");
     machine.settings_at_rest();
 
@@ -130,7 +123,7 @@ fn every_change(provider: &str) {
         "No changes to 1 node.\n"
     );
 
-    // A Node that is made anew has what is left in kubelet's flags.
+    // What was taken away has left kubelet's flags too, so a Node that is made anew lacks it.
     machine.world().cloud.nodes.clear();
     machine.world().stop_kubelet();
     machine.joined();
@@ -138,7 +131,7 @@ fn every_change(provider: &str) {
     let starts = machine.world().agent.starts;
     estate
         .run("apply --yes")
-        .expect(0, "taints: - gone=x:NoSchedule");
+        .expect(0, "labels: + node-role.kubernetes.io/db=");
     assert!(
         !node_of(&machine).taints.contains("gone=x:NoSchedule")
             && !node_of(&machine).labels.contains_key("old")
@@ -150,11 +143,13 @@ fn every_change(provider: &str) {
 fn a_secret_is_sent_while_there_is_no_record_and_compared_once_there_is() {
     let file = |content: &str| json!({"write_files": [{"path": "/etc/site", "content": format!("{SECRET_MARKER}{content}")}]});
     let (mut estate, machine) = updatable("ssm", file("a"));
-    estate.run("plan --check").expect(0, "no record yet");
+    estate
+        .run("plan --check")
+        .expect(3, "not compared before the first `apply`");
     estate.run("apply --yes").expect(0, "1 unchanged");
     assert_eq!(machine.world().agent.starts, 1);
     assert_eq!(machine.world().guard.starts, 0);
-    assert!(!estate.run("plan").said.contains("no record"));
+    assert!(!estate.run("plan").said.contains("not compared"));
 
     estate.edit(json!({"defaults": file("b")}));
     estate
@@ -204,8 +199,8 @@ fn a_proxy_needs_the_flag_and_a_rehearsal() {
     estate.edit(json!({"defaults": {"proxy": {"url": url}}}));
     estate
         .run("apply --yes")
-        .expect(1, "give --allow-unguarded");
-    assert!(!node_of(&machine).labels.contains_key(PIN));
+        .expect(3, "give --allow-unguarded");
+    assert!(node_of(&machine).report()["update"].is_null());
 
     machine.world().network().proxy_mode = Proxy::Refuses;
     estate
@@ -273,7 +268,7 @@ fn a_ca_is_removed_only_if_the_registry_does_not_need_it() {
     estate.edit(bundles(&["spare.pem"]));
     estate
         .run("apply --yes")
-        .expect(1, "removed (restarts containerd; no roll-back");
+        .expect(3, "removed (restarts kubelet and containerd; no roll-back");
     estate
         .run("apply --yes --allow-unguarded")
         .expect(1, "UnknownIssuer");
@@ -292,28 +287,28 @@ fn a_ca_is_removed_only_if_the_registry_does_not_need_it() {
 
 #[test]
 fn what_needs_a_new_vm_is_held_back_and_the_rest_goes_ahead() {
-    let (mut estate, machine) = updatable("iam-ra", json!({"settings": {"motd": "a"}}));
+    let (mut estate, machine) = updatable("iam-ra", json!({}));
     let activation = estate.file.0["pools"]["web"]["hybrid"].clone();
     estate.edit(json!({
         "defaults": {
-            "settings": null,
             "labels": {"tier": "b"},
             "cluster": {"name": "other"},
             "kubelet": {"config": {"memoryManagerPolicy": "None", "cpuManagerPolicy": "none"}},
         },
         "pools": {"db": null, "web": {"nodes": ["node-01"], "hybrid": activation}},
     }));
-    estate.run("apply --yes").expect(0, "1 applied");
+    estate
+        .run("apply --yes")
+        .expect(3, "it needs a new VM; its other changes are made");
     assert_eq!(machine.joined().labels["tier"], "b");
     let kept = [
-        "motd",
         "kubernetes.cluster-name",
         "kubernetes.cpu-manager-policy",
         "host-containers.control.enabled",
     ];
     assert_eq!(
         kept.map(|key| machine.setting(key)),
-        [json!("a"), json!("lab"), Value::Null, json!(false)]
+        [json!("lab"), Value::Null, json!(false)]
     );
     assert_eq!(machine.status()["provider"], "iam-ra");
     let plan = estate.run("plan --json");
@@ -324,12 +319,12 @@ fn what_needs_a_new_vm_is_held_back_and_the_rest_goes_ahead() {
             changes.matches("(needs a new VM)").count(),
             changes.matches("),").count()
         ),
-        (5, 4),
+        (4, 3),
         "{changes}"
     );
     estate
         .run("apply --yes")
-        .expect(0, "node-01 skipped: it needs a new VM");
+        .expect(3, "node-01 skipped: it needs a new VM");
 }
 
 #[test]
@@ -379,7 +374,7 @@ fn a_second_operator_is_told_who_holds_the_lock_and_ctrl_c_gives_it_up() {
     until_on_trial(&machine);
     let holder = format!("admin (process {} of ops) is applying changes", first.id());
     estate.run("apply --yes").expect(1, &holder);
-    kill(Pid::from_raw(first.id() as i32), Signal::SIGINT).unwrap();
+    press_ctrl_c(&first);
     Ran::of(first.wait_with_output().unwrap()).expect(1, "1 unfinished");
     assert_eq!(offers(&machine), [""; 0]);
 
@@ -423,20 +418,13 @@ fn it_asks_first() {
     estate.edit(json!({"defaults": {"agent": {"updates": true}, "labels": null, "taints": {"new": ":NoSchedule"}}}));
     estate
         .run("apply --yes")
-        .expect(0, "skipped: its agent takes no updates");
+        .expect(3, "skipped: its agent takes no updates");
     assert!(
         !node_of(&machine)
             .labels
             .contains_key("node-role.kubernetes.io/web")
     );
-    estate.settings("node-01");
-    let update: Value = toml::from_str(&estate.read("rendered/nodes/node-01.update.toml")).unwrap();
-    machine.apply(&update["settings"]);
-    machine.wait("the node takes updates", || {
-        node_of(&machine)
-            .annotations
-            .remove("hybrid-agent/settings")
-    });
+    run_the_job(&estate, &machine);
     estate.run("apply --yes").expect(0, "1 applied");
     assert_eq!(
         Vec::from_iter(node_of(&machine).taints),
@@ -449,7 +437,12 @@ fn it_asks_first() {
 fn an_update_that_turns_reports_off_still_reports_its_result() {
     let (mut estate, machine) = updatable("iam-ra", json!({}));
     estate.edit(json!({"defaults": {"agent": {"updates": false, "report": false}}}));
-    estate.run("apply --yes").expect(0, "1 applied");
+    estate
+        .run("apply --yes")
+        .expect(3, "give --allow-unguarded");
+    estate
+        .run("apply --yes --allow-unguarded")
+        .expect(0, "1 applied");
     assert!(
         !node_of(&machine)
             .annotations

@@ -131,7 +131,7 @@ fn a_node_is_not_offered_enrollment_without_a_token() {
     let role = json!({"certificateFile": null, "privateKeyFile": null, "enroll": {"url": "https://127.0.0.1:1", "tokenFile": "{node}.token"}});
     estate.edit(json!({"pools": {"db": {"hybrid": {"iamRolesAnywhere": role}}}}));
     estate.run("apply --yes").expect(
-        0,
+        3,
         "skipped: it has yet to enroll, and the file has no token",
     );
     assert_eq!(machine.world().agent.starts, 1);

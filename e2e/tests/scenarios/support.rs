@@ -219,13 +219,18 @@ pub fn until_reported(machine: &Machine, state: &str) -> hybrid_e2e::cloud::Node
     })
 }
 
+/// A fleet of the one node `node-01`, in the machine's cluster.
+pub fn estate_of(machine: &Machine, provider: &str) -> Estate {
+    match provider {
+        "ssm" => Estate::new(machine, &["node-01"], &[]),
+        _ => Estate::new(machine, &[], &["node-01"]),
+    }
+}
+
 /// A fleet of the one node `node-01`, with `defaults` merged in, and its machine, which has reported.
 pub fn updatable(provider: &str, defaults: Value) -> (Estate, Machine) {
     let machine = Machine::default();
-    let mut estate = match provider {
-        "ssm" => Estate::new(&machine, &["node-01"], &[]),
-        _ => Estate::new(&machine, &[], &["node-01"]),
-    };
+    let mut estate = estate_of(&machine, provider);
     estate.edit(json!({"defaults": defaults}));
     machine.boot(&estate.settings("node-01"));
     machine.joined();
@@ -264,4 +269,36 @@ pub fn assert_as_documented(machine: &Machine, page: &str, command: &str) {
     let (_, shown) = hybrid_e2e::manual::transcript(page, &marker).remove(0);
     let said = Ran::of(machine.exec(&[command])).out;
     assert_eq!(hybrid_e2e::manual::unseen(&shown, &said), [""; 0], "{said}");
+}
+
+pub fn until_on_trial(machine: &Machine) {
+    machine.wait("the trial has begun", || {
+        (node_of(machine).report()["update"]["reason"] == "on trial").then_some(())
+    });
+}
+
+pub fn press_ctrl_c(child: &std::process::Child) {
+    let id = nix::unistd::Pid::from_raw(child.id() as i32);
+    nix::sys::signal::kill(id, nix::sys::signal::SIGINT).unwrap();
+}
+
+/// Leaves the node on trial with what the file says now.
+pub fn interrupt_the_trial(estate: &Estate, machine: &Machine) {
+    let apply = estate
+        .command("apply --yes --allow-unguarded")
+        .spawn()
+        .unwrap();
+    until_on_trial(machine);
+    press_ctrl_c(&apply);
+    Ran::of(apply.wait_with_output().unwrap()).expect(1, "1 unfinished");
+}
+
+/// Does what the Job of docs/updates.md does.
+pub fn run_the_job(estate: &Estate, machine: &Machine) {
+    estate.settings("node-01");
+    let update: Value = toml::from_str(&estate.read("rendered/nodes/node-01.update.toml")).unwrap();
+    machine.apply(&update["settings"]);
+    machine.wait("the node takes updates", || {
+        node_of(machine).annotations.remove("hybrid-agent/settings")
+    });
 }

@@ -86,7 +86,7 @@ fn an_option_on_which_kubelet_exits_while_applies_get_lost() {
 
 #[test]
 fn a_control_container_that_does_not_come_back() {
-    ends_as_it_began("ssm", "rolled-back", "control container has fetched no credentials", |estate, machine| {
+    ends_as_it_began("ssm", "rolled-back", "the control container does not run", |estate, machine| {
         let image = "registry.example/control:bad";
         machine.world().images.insert(image.into(), ImageFault::Missing);
         let containers = json!({"control": {"source": image}, "tools": {"source": "registry.example/tools:1", "enabled": true}});

@@ -173,7 +173,7 @@ pub fn run_first_node() {
 }
 
 pub fn run() {
-    let (mut vault, site, settings) = first_node();
+    let (mut vault, mut site, settings) = first_node();
     println!("It gets no second token, and the spent one is no longer rendered");
     site.pki(&vault, "token").expect(0, "No token for 1 node");
     assert_ne!(site.estate.settings("db-01"), settings);
@@ -236,11 +236,27 @@ pub fn run() {
         .expect(0, "1 applied");
     site.machine.settings_at_rest();
     site.estate.assert_no_changes();
+    behind_a_proxy(&mut site);
     drop(site);
-
     move_to_enrollment(&vault);
     vault.stop();
     enroll_without_a_quorum();
+}
+
+fn behind_a_proxy(site: &mut Site) {
+    println!("A proxy that cuts Vault off is refused");
+    let url = site.machine.world().proxy_settings()["network"]["https-proxy"].take();
+    site.estate
+        .edit(json!({"defaults": {"proxy": {"url": url}}}));
+    let apply = "apply --yes --allow-unguarded";
+    site.estate
+        .run(apply)
+        .expect(1, "1 refused")
+        .expect(1, "127.0.0.2:8200");
+    site.estate
+        .edit(json!({"defaults": {"proxy": {"noProxy": ["127.0.0.2"]}}}));
+    site.estate.run(apply).expect(0, "1 applied");
+    site.until_renewed();
 }
 
 fn enroll_without_a_quorum() {

@@ -18,16 +18,6 @@ pub fn run() {
         ]);
     }
     let defaults = |layer: Value| json!({"defaults": layer});
-    // The canary is the first node of the file's first pool, so the others' pool is renamed to come second.
-    let web = |site: &mut Site, is_first: bool| {
-        let (from, to) = if is_first {
-            ("web", "a-web")
-        } else {
-            ("a-web", "web")
-        };
-        let pool = site.estate.file.0["pools"][from].clone();
-        site.estate.edit(json!({"pools": {from: null, to: pool}}));
-    };
 
     println!("An image that crashes");
     fails(
@@ -50,7 +40,6 @@ pub fn run() {
         json!({"defaults": {"labels": {"a": "b"}}, "pools": {"db": {"hybrid": pair}}}),
     );
 
-    web(&mut site, true);
     println!("An image that cannot be pulled");
     fails(
         &mut site,
@@ -74,9 +63,27 @@ pub fn run() {
     fails(
         &mut site,
         "web-01 rolled-back",
-        "control container has fetched no credentials",
+        "the control container does not run",
         defaults(json!({"settings": {"host-containers": {"control": {"source": missing}}}})),
     );
+    println!(
+        "An aws.config on which the real authenticator fails, while kubelet still has a token"
+    );
+    let config = hybrid_e2e::base64(
+        "[default]\nrole_arn = arn:aws:iam::111122223333:role/a\nsource_profile = missing\n",
+    );
+    fails(
+        &mut site,
+        "web-01 rolled-back",
+        "kubelet does not renew",
+        defaults(json!({"settings": {"aws": {"config": config}}})),
+    );
+    assert!(
+        std::fs::read_to_string(work("kubelet.log"))
+            .unwrap()
+            .contains("failed to load assume role")
+    );
+
     println!("A proxy that refuses");
     site.plane.machine.world().network().proxy_mode = Proxy::Refuses;
     let url = site.plane.machine.world().proxy_settings()["network"]["https-proxy"].take();
@@ -86,7 +93,6 @@ pub fn run() {
         "refuses a tunnel",
         defaults(json!({"proxy": {"url": url}})),
     );
-    web(&mut site, false);
 
     cures(&mut site);
     site.assert_nothing_is_left_and_nothing_leaks();
@@ -102,10 +108,15 @@ fn fails(site: &mut Site, canary: &str, reason: &str, edit: Value) {
     };
     let (file, settings, untouched) = (site.estate.file.clone(), site.settings(), others(site));
     site.estate.edit(edit);
+    // The first canary is a node of the larger pool.
+    let (nodes, rest) = match name {
+        "web-01" => ("--pool web", "1 node: 1 r"),
+        _ => ("--max-unavailable 3", "not-started"),
+    };
     let ran = site
         .estate
-        .run("apply --yes --allow-unguarded --max-unavailable 3")
-        .expect(1, "2 not-started");
+        .run(&format!("apply --yes --allow-unguarded {nodes}"))
+        .expect(1, rest);
     let line = ran
         .out
         .lines()

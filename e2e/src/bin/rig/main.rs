@@ -19,6 +19,7 @@ mod plan_speed;
 mod programs;
 mod reports;
 mod retirement;
+mod reverts;
 mod rollouts;
 mod site;
 mod status_speed;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
         Some("three-nodes") => Some(rollouts::over_three_nodes as fn()),
         Some("first-enrollment") => Some(enrollment::run_first_node as fn()),
         Some("rollouts") => Some(rollouts::run as fn()),
+        Some("reverts") => Some(reverts::run as fn()),
         Some("failures") => Some(failures::run as fn()),
         Some("interruptions") => Some(interruptions::run as fn()),
         Some("plan-speed") => Some(plan_speed::run as fn()),

@@ -23,41 +23,7 @@ pub fn run() {
         "| From the start of `apply` until the agent has read and checked the offer | {offers} | |"
     );
 
-    let (client, web) = (site.plane.client(), site.node_name("web-01"));
-    let (mut node, mut record) = (
-        site.node("web-01"),
-        get(&format!("secret -n hybrid-system record-{web}")),
-    );
-    node["metadata"]["resourceVersion"].take();
-    let content =
-        String::from_utf8(unbase64(record["data"]["record"].as_str().unwrap()).unwrap()).unwrap();
-    let create = |path: &str, object: &Value| {
-        assert_eq!(
-            client
-                .send(ADMIN_TOKEN, "POST", path, "application/json", object)
-                .0,
-            201
-        )
-    };
-    let names = Vec::from_iter((1..=1000).map(|number| format!("web-{number:02}")));
-    for (number, name) in names.iter().enumerate().skip(1) {
-        let id = format!("mi-{number:017x}");
-        create(
-            "/api/v1/nodes",
-            &node
-                .to_string()
-                .replace("web-01", name)
-                .replace(&web, &id)
-                .parse()
-                .unwrap(),
-        );
-        record["metadata"] =
-            json!({"name": format!("record-{id}"), "labels": record["metadata"]["labels"]});
-        record["data"]["record"] = base64(content.replace(&web, &id)).into();
-        create(SECRETS, &record);
-    }
-    site.estate
-        .edit(json!({"pools": {"web": {"nodes": names}}}));
+    grow(&mut site, 2..=1000);
     let time = |work: &dyn Fn()| {
         let started = Instant::now();
         work();
@@ -88,6 +54,57 @@ pub fn run() {
         "| `plan`, 1,000 nodes | {ours} | {} those two |",
         ours.times(&both)
     );
+
+    grow(&mut site, 1001..=10_000);
+    let plan = site.estate.command("plan");
+    let mut timed = std::process::Command::new("/usr/bin/time");
+    timed
+        .args(["-f", "%e %M"])
+        .arg(plan.get_program())
+        .args(plan.get_args());
+    timed
+        .env("KUBECONFIG", "kubeconfig")
+        .current_dir(site.estate.path(""));
+    let ran = Ran::of(timed.output().unwrap()).expect(0, "No changes to 10000 nodes.");
+    let (seconds, peak) = ran.said.lines().next().unwrap().split_once(' ').unwrap();
+    println!(
+        "| `plan`, 10,000 nodes, one run | {seconds} s | {} MiB |",
+        peak.parse::<u64>().unwrap().div_ceil(1024)
+    );
+}
+
+/// Adds copies of `web-01` and of its record, with these numbers, to the cluster and to the file.
+fn grow(site: &mut Site, numbers: std::ops::RangeInclusive<usize>) {
+    let (client, web) = (site.plane.client(), site.node_name("web-01"));
+    let (mut node, mut record) = (
+        site.node("web-01"),
+        get(&format!("secret -n hybrid-system record-{web}")),
+    );
+    node["metadata"]["resourceVersion"].take();
+    let content =
+        String::from_utf8(unbase64(record["data"]["record"].as_str().unwrap()).unwrap()).unwrap();
+    let create = |path: &str, object: &Value| {
+        assert_eq!(
+            client
+                .send(ADMIN_TOKEN, "POST", path, "application/json", object)
+                .0,
+            201
+        )
+    };
+
+    let last = *numbers.end();
+    for number in numbers {
+        let (id, name) = (format!("mi-{number:017x}"), format!("web-{number:02}"));
+        let copy = node.to_string().replace("web-01", &name).replace(&web, &id);
+        create("/api/v1/nodes", &copy.parse().unwrap());
+        record["metadata"] =
+            json!({"name": format!("record-{id}"), "labels": record["metadata"]["labels"]});
+        record["data"]["record"] = base64(content.replace(&web, &id)).into();
+        create(SECRETS, &record);
+    }
+    let names = Vec::from_iter((1..=last).map(|number| format!("web-{number:02}")));
+    site.estate
+        .edit(json!({"pools": {"web": {"nodes": names}}}));
 }
 
 /// The agent's first commit starts its guard.

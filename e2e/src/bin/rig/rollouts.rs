@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 const CERTIFIED: [&str; 4] = ["db-01", "db-02", "db-03", "db-04"];
 
-/// The shortest roll-out that has a canary of each provider, and a node that follows them.
+/// The shortest roll-out that has a canary, and a wave of both providers after it.
 pub fn over_three_nodes() {
     let mut site = Site::start(&CERTIFIED[..2]);
     println!("A label and a kubelet option roll out to three nodes");
@@ -20,7 +20,7 @@ pub fn over_three_nodes() {
     site.estate.run("plan --check").expect(3, "3 to update");
     let ran = site.estate.run("apply --yes --max-unavailable 2");
     let ran = ran.expect(0, "Done with 3 nodes: 3 applied.");
-    assert_eq!(under_way(&ran), [1, 1, 1]);
+    assert_eq!(under_way(&ran), [1, 1, 2]);
     for (name, machine) in &site.machines {
         assert_eq!(site.node(name)["metadata"]["labels"]["tier"], "gold");
         assert!(
@@ -70,7 +70,7 @@ pub fn run() {
     print!("{}", ran.said);
     let counts = under_way(&ran);
     assert!(
-        counts.starts_with(&[1, 1, 1, 2]) && counts[4] <= 2,
+        counts.starts_with(&[1, 1, 2]) && counts.iter().all(|count| *count <= 2),
         "{counts:?}"
     );
     for (name, machine) in &site.machines {
@@ -134,7 +134,7 @@ pub fn run() {
     site.assert_nothing_is_left_and_nothing_leaks();
 }
 
-fn has_taint(node: &Value, key: &str) -> bool {
+pub fn has_taint(node: &Value, key: &str) -> bool {
     node["spec"]["taints"]
         .as_array()
         .into_iter()

@@ -123,7 +123,7 @@ pub fn stand_in_for_kubelet(client: Client, machine: &Arc<Machine>, node: &Node)
 fn renew_lease(client: &Client, name: &str, machine: &Weak<Machine>) {
     while let Some(works) = machine
         .upgrade()
-        .map(|machine| machine.world().kubelet_works())
+        .map(|machine| machine.world().kubelet_renews_its_lease())
     {
         let lease = json!({"metadata": {"name": name}, "spec": {"renewTime": format!("{:.6}", Timestamp::now())}});
         if works

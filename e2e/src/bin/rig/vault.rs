@@ -6,7 +6,8 @@ use hybrid_e2e::{documented, poll, repository};
 use serde_json::{Value, json};
 use std::process::Child;
 
-pub const URL: &str = "https://127.0.0.1:8200";
+/// Not 127.0.0.1, which Bottlerocket exempts from the proxy.
+pub const URL: &str = "https://127.0.0.2:8200";
 /// In seconds.
 pub const CERTIFICATE_LIFE: u64 = 30;
 
@@ -37,10 +38,10 @@ impl Vault {
 
     fn start_on(storage: Value) -> Self {
         let authority = Authority::root("Vault TLS");
-        let identity = authority.issue_server(&["127.0.0.1"]);
+        let identity = authority.issue_server(&["127.0.0.2"]);
         put("tls-ca.pem", &authority.certificate);
         put("tls.pem", identity.certificate + &identity.key);
-        let listener = json!({"address": "127.0.0.1:8200", "tls_cert_file": "tls.pem", "tls_key_file": "tls.pem"});
+        let listener = json!({"address": "127.0.0.2:8200", "tls_cert_file": "tls.pem", "tls_key_file": "tls.pem"});
         put("vault.json", json!({"storage": storage, "listener": {"tcp": listener}, "disable_mlock": true, "api_addr": URL, "cluster_addr": "https://127.0.0.1:8201"}).to_string());
         let mut vault = Self {
             server: None,

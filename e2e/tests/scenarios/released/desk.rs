@@ -55,7 +55,12 @@ fn a_report_an_outline_and_a_record_still_make_an_empty_plan() {
     for provider in PROVIDERS {
         let (folder, _cluster) = fleet_of_the_release(provider);
         let plan = || folder.shell("KUBECONFIG=kubeconfig hybridctl plan fleet.yaml --check");
-        assert_eq!(plan(), (0, "No changes to 1 node.\n".into()));
+        let (code, said) = plan();
+        assert!(
+            code == 0 && said.ends_with("No changes to 1 node.\n"),
+            "{said}"
+        );
+        assert!(said.contains("made by hand are not looked for"), "{said}");
         let (code, status) = folder.shell("KUBECONFIG=kubeconfig hybridctl status fleet.yaml");
         assert!(
             code == 0 && status.contains("configured  0.3.0"),

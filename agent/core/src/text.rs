@@ -31,6 +31,11 @@ pub fn searchable(bytes: &[u8]) -> String {
     read(bytes).0.replace('\0', "")
 }
 
+/// With U+FFFD in place of whatever is no text.
+pub fn decode_lossily(bytes: &[u8]) -> Cow<'_, str> {
+    read(bytes).0
+}
+
 pub fn not_text(origin: &str) -> Finding {
     Code::NotText.at(origin, "this is not UTF-8 text", "save it as UTF-8")
 }

@@ -86,7 +86,13 @@ fn check_fleet(
     report: &mut Report,
 ) {
     let (inputs, findings) = (LocalInputs::of(path), &mut report.findings);
-    let fleet = Fleet::read(bytes, &path.display().to_string(), &inputs, findings);
+    let fleet = Fleet::read(
+        bytes,
+        &path.display().to_string(),
+        &inputs,
+        Secrets::IfPresent,
+        findings,
+    );
     let review = fleet.review(
         target,
         selection,

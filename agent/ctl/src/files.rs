@@ -7,16 +7,32 @@ use hybrid_core::finding::{Code, Finding};
 use hybrid_core::secret::Secret;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Seek, Write};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 const OWNER_ONLY: u32 = 0o600;
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;
 
+static HAS_READ_STDIN: AtomicBool = AtomicBool::new(false);
+
+/// Where the operator types: standard input, or the terminal if a file came that way.
+pub fn keyboard() -> io::Result<Box<dyn BufRead>> {
+    Ok(match HAS_READ_STDIN.load(Ordering::Relaxed) {
+        true => Box::new(BufReader::new(File::open("/dev/tty")?)),
+        false => Box::new(io::stdin().lock()),
+    })
+}
+
 /// Reads at most one byte past `limit`, so that the caller can refuse the rest unread.
 pub fn read_up_to(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
+    HAS_READ_STDIN.fetch_or(
+        matches!(path.to_str(), Some("-" | "/dev/stdin")),
+        Ordering::Relaxed,
+    );
     match path.to_str() {
         Some("-") => io::stdin()
             .take(limit as u64 + 1)

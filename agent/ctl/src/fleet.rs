@@ -3,6 +3,7 @@
 use crate::files;
 use crate::scratch::Interruption;
 use hybrid_core::finding::{Finding, Findings};
+use hybrid_fleet::file::Secrets;
 use hybrid_fleet::file::{self, Inputs, Member, Need, Selection, Unread};
 use std::cell::OnceCell;
 use std::io;
@@ -112,6 +113,10 @@ impl Inputs for LocalInputs {
         read.map_err(unread)
     }
 
+    fn decrypt(&self, name: &str, content: &[u8]) -> Result<Vec<u8>, String> {
+        crate::sops::decrypt(name, content)
+    }
+
     fn variable(&self, name: &str) -> Option<String> {
         std::env::var(name).ok()
     }
@@ -120,6 +125,7 @@ impl Inputs for LocalInputs {
 pub fn read<'a>(
     path: &Path,
     inputs: &'a LocalInputs,
+    secrets: Secrets,
     findings: &mut Findings,
 ) -> Result<file::Fleet<'a>, Finding> {
     let bytes = files::read(path, file::MAX_BYTES)?;
@@ -127,6 +133,7 @@ pub fn read<'a>(
         &bytes,
         &path.display().to_string(),
         inputs,
+        secrets,
         findings,
     ))
 }
@@ -142,7 +149,7 @@ pub fn name_and_members(
     needs: &[Need],
 ) -> anyhow::Result<(String, Vec<Member>)> {
     let (inputs, mut findings) = (LocalInputs::of(path), Findings::default());
-    let fleet = read(path, &inputs, &mut findings)?;
+    let fleet = read(path, &inputs, Secrets::Unread, &mut findings)?;
     let all = fleet.members(selection, needs, &mut findings);
     crate::Invalid::unless_sound(findings).map(|()| (fleet.name, all))
 }

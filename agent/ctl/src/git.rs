@@ -128,6 +128,10 @@ impl Inputs for Revision {
         self.read(name, limit).map_err(crate::fleet::unread)
     }
 
+    fn decrypt(&self, name: &str, content: &[u8]) -> Result<Vec<u8>, String> {
+        crate::sops::decrypt(name, content)
+    }
+
     fn variable(&self, name: &str) -> Option<String> {
         std::env::var(name).ok()
     }

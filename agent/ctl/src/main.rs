@@ -18,9 +18,11 @@ mod plan;
 mod render;
 mod retire;
 mod scratch;
+mod sops;
 mod ssm;
 mod status;
 mod times;
+mod tls;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use derive_more::{Display, Error};

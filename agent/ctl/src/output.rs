@@ -55,9 +55,10 @@ pub fn note(text: impl std::fmt::Display) {
 
 /// `done` follows "nothing was".
 pub fn confirm(question: &str, done: &str) -> anyhow::Result<()> {
+    let mut keyboard = crate::files::keyboard().map_err(|_| anyhow::anyhow!("nothing was {done}, since a file took standard input, and there is no terminal to ask on; give --yes"))?;
     note(format_args!("{question} [y/N]"));
     let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
+    keyboard.read_line(&mut answer)?;
     anyhow::ensure!(
         matches!(&*answer.trim().to_lowercase(), "y" | "yes"),
         "nothing was {done}: answer y, or give --yes"

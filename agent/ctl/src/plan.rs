@@ -58,7 +58,7 @@ pub struct Subject {
 impl Subject {
     pub fn read(&self, secrets: Secrets, keep: fn(Wanted) -> Wanted) -> anyhow::Result<File> {
         let (inputs, mut findings) = (LocalInputs::of(&self.fleet), Findings::default());
-        let fleet = fleet::read(&self.fleet, &inputs, &mut findings)?;
+        let fleet = fleet::read(&self.fleet, &inputs, secrets, &mut findings)?;
         let file = File::of(
             &fleet,
             self.target.now(),
@@ -122,10 +122,11 @@ impl Subject {
                     &bytes,
                     &format!("{}:{name}", older.display()),
                     revision,
+                    Secrets::Unread,
                     &mut findings,
                 )
             }
-            None => fleet::read(older, &local, &mut findings)?,
+            None => fleet::read(older, &local, Secrets::Unread, &mut findings)?,
         };
         // The certificates that are being replaced may well have expired.
         let target = self.target.at(Timestamp::UNIX_EPOCH);
@@ -179,13 +180,19 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         })
     };
     let Some(older) = &arguments.against else {
-        let file = subject.read(Secrets::Required, Wanted::for_comparing_only)?;
+        let files = subject
+            .read(Secrets::IfAtHand, Wanted::for_comparing_only)?
+            .by_cluster();
         return crate::block_on(async {
-            let (client, nodes) = subject.cluster.open(&file.members).await?;
-            let survey = subject
-                .survey(&file, &client, nodes, Clock::read(&client).await)
-                .await?;
-            Ok(finish(&entry::of_fleet(&file, &survey)))
+            let mut entries = Vec::new();
+            for file in &files {
+                let (client, nodes) = subject.cluster.open(&file.members).await?;
+                let survey = subject
+                    .survey(file, &client, nodes, Clock::read(&client).await)
+                    .await?;
+                entries.extend(entry::of_fleet(file, &survey));
+            }
+            Ok(finish(&entries))
         });
     };
     let (new, old) = (

@@ -4,6 +4,7 @@ use crate::cluster::clock::Clock;
 use crate::fleet::{self, Narrowing};
 use crate::{cluster, output};
 use hybrid_fleet::file::Need;
+use hybrid_fleet::file::by_cluster;
 use hybrid_fleet::status::{row, table};
 use jiff::{SignedDuration, Timestamp};
 use std::path::PathBuf;
@@ -32,14 +33,17 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let selection = arguments.narrowing.selection();
     let (name, members) = fleet::name_and_members(&arguments.fleet, &selection, &[Need::Cluster])?;
-    let (nodes, now) = crate::block_on(async {
-        let (client, nodes) = arguments.cluster.open(&members).await?;
-        Ok((
-            cluster::own_nodes(&name, &members, nodes, false)?,
-            Clock::read(&client).await.now(),
-        ))
+    let (mut rows, mut now) = (Vec::new(), Timestamp::now());
+    crate::block_on(async {
+        for members in by_cluster(members) {
+            let (client, nodes) = arguments.cluster.open(&members).await?;
+            let nodes = cluster::own_nodes(&name, &members, nodes, false)?;
+            now = Clock::read(&client).await.now();
+            rows.extend(row::all(&members, &nodes, selection.is_whole(), now));
+        }
+        Ok(())
     })?;
-    let mut rows = row::all(&members, &nodes, selection.is_whole(), now);
+    row::sort(&mut rows);
     let end = arguments
         .expiring
         .map(|within| now.checked_add(within).unwrap_or(Timestamp::MAX));

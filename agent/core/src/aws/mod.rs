@@ -16,6 +16,13 @@ pub enum Service {
     Sts,
 }
 
+impl Service {
+    /// For the two providers.
+    pub fn has_fips_in(self, region: &str) -> bool {
+        region.starts_with("us-") || (self == Self::Ssm && region.starts_with("ca-"))
+    }
+}
+
 /// The start of a partition's region names, its domain, and its domain for IPv4 and IPv6 together.
 const PARTITIONS: [(&str, &str, &str); 6] = [
     ("cn-", "amazonaws.com.cn", "api.amazonwebservices.com.cn"),
@@ -29,7 +36,7 @@ const PARTITIONS: [(&str, &str, &str); 6] = [
 /// The kind of endpoint that the host's `aws.config` asks for.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Endpoints {
-    fips: bool,
+    pub fips: bool,
     dual_stack: bool,
 }
 

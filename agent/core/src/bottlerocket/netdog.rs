@@ -29,6 +29,8 @@ pub struct Addressing {
     pub primary_has_dhcp: bool,
     pub has_dhcp: bool,
     pub addresses: Vec<IpAddr>,
+    /// The names that must be those of the machine's own cards.
+    pub cards: BTreeSet<String>,
 }
 
 /// The static addresses that bootstrap commands give the machine, or gave it at its first boot.
@@ -187,7 +189,16 @@ fn read_file(text: &str, origin: &str, findings: &mut Findings) -> Result<Addres
         let remedy = "give exactly one primary interface";
         return Err(refuse(&root.place, cause, remedy));
     }
-    Ok(file.addressing)
+    let is_card = |name: &String| {
+        mac_address(name).is_none()
+            && root
+                .get(name)
+                .is_none_or(|interface| interface.get("kind").is_none())
+    };
+    Ok(Addressing {
+        cards: file.taken.into_iter().filter(is_card).collect(),
+        ..file.addressing
+    })
 }
 
 impl File<'_> {

@@ -1,6 +1,7 @@
 //! Which build of Bottlerocket a machine runs.
 
 use crate::bottlerocket::host::{Os, Version};
+use std::ops::RangeInclusive;
 use std::{fmt, str::FromStr};
 
 /// A build for one platform and one Kubernetes release, such as `vmware-k8s-1.33-fips`.
@@ -32,6 +33,31 @@ impl FromStr for Variant {
             has_nvidia: flavour.contains("nvidia"),
             has_fips: flavour.contains("fips"),
         })
+    }
+}
+
+impl Variant {
+    /// The Kubernetes releases for which Bottlerocket has had a variant, up to the newest known.
+    const MINORS: RangeInclusive<u32> = 15..=37;
+    /// The first with FIPS, and the first for VMware in a release that can join.
+    const FIRST_RECENT_MINOR: u32 = 28;
+
+    /// Why Bottlerocket has no such variant, if so. `allows_newer` lets one pass that may have come since.
+    pub fn why_absent(&self, allows_newer: bool) -> Option<&'static str> {
+        let minor = self.kubernetes_minor;
+        if self.has_nvidia && !self.is_aws {
+            Some("only the aws variants have NVIDIA's drivers")
+        } else if minor > *Self::MINORS.end() && !allows_newer {
+            Some(
+                "its Kubernetes release is newer than any known, so check it, or give --allow-unknown",
+            )
+        } else if minor < *Self::MINORS.start()
+            || (minor < Self::FIRST_RECENT_MINOR && (self.has_fips || !self.is_aws))
+        {
+            Some("its Kubernetes release is too old")
+        } else {
+            None
+        }
     }
 }
 

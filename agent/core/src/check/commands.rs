@@ -2,6 +2,7 @@
 
 use crate::bottlerocket::host::Version;
 use crate::bottlerocket::netdog::{self, Addressing};
+use crate::bottlerocket::netdog::{REBOOT_COMMAND, STORE_COMMAND};
 use crate::bottlerocket::settings::{HOSTNAME, NAME_SERVERS, NODE_IP, Settings, comparable, items};
 use crate::bottlerocket::variant::Build;
 use crate::finding::{Code, Findings};
@@ -12,12 +13,21 @@ const HAS_NETWORK_CONFIGURE: Version = Version(1, 51, 0);
 pub fn check(given: &Settings, build: Build, findings: &mut Findings) {
     // The place of a command whose file waits for a reboot.
     let mut stored_at = None;
+    let has_static_network = given.has(&format!("{STORE_COMMAND}.commands"));
     for entry in given.entries("bootstrap-commands") {
         let mode = format!("{entry}.mode");
         let (place, mut is_on) = (
             format!("settings.{entry}"),
             given.text(&mode).is_some_and(|mode| mode != "off"),
         );
+        if is_on && has_static_network && entry < REBOOT_COMMAND && entry != STORE_COMMAND {
+            let cause = "commands run in the order of their names, so this one runs before the machine has its network";
+            findings.warn(Code::BadNetwork.at(
+                &place,
+                cause,
+                "give it a name that sorts after 01-network-reboot",
+            ));
+        }
         let commands = given.get(&format!("{entry}.commands")).filter(|_| is_on);
         for words in commands.into_iter().flat_map(items).map(comparable) {
             match Vec::from_iter(words.iter().skip(1).map(String::as_str))[..] {
@@ -96,6 +106,20 @@ fn first_boot(addressing: &Addressing, place: &str, given: &Settings, findings: 
             findings.error(Code::BadNetwork.at(place, cause, remedy));
         }
     };
+    for card in &addressing.cards {
+        let number = card
+            .strip_prefix("eth")
+            .filter(|number| number.parse::<u8>().is_ok());
+        let cause = format!(
+            "Bottlerocket has no card `{}`, since it calls them eth0, eth1 and so on",
+            text::redacted(card)
+        );
+        require(
+            number.is_some(),
+            &cause,
+            "give eth0 for the first card, or its MAC address",
+        );
+    }
     let is_as_at_first = addressing.primary_has_dhcp
         && (addressing.primary == "eth0" || netdog::mac_address(&addressing.primary).is_some());
     require(

@@ -64,6 +64,15 @@ impl Target {
     /// Whether this OS can be a hybrid node at all.
     pub fn check_os(&self, findings: &mut Findings) {
         let build = self.build();
+        if let Some(variant) = self.variant
+            && let Some(why) = variant.why_absent(self.allow_unknown)
+        {
+            findings.error(Code::WrongVariant.at(
+                variant,
+                format!("Bottlerocket has no such variant for hybrid nodes: {why}"),
+                "give one such as vmware-k8s-1.33",
+            ));
+        }
         if let Some(version) = build
             .version
             .filter(|_| !build.is_at_least(Version::FIRST_HYBRID))

@@ -1,10 +1,12 @@
 //! The agent's own rules, applied to user-data and to the settings around it.
 
 use super::{Report, advice, containers, summary};
+use crate::aws::{Endpoints, Service};
 use crate::bottlerocket::host::NoHost;
 use crate::bottlerocket::settings::{self, Settings};
 use crate::bottlerocket::variant::Build;
 use crate::cluster;
+use crate::finding::Finding;
 use crate::finding::{Code, Findings};
 use crate::identity::claim::Claim;
 use crate::identity::{self, helper};
@@ -37,6 +39,7 @@ pub fn check(
     if is_whole {
         containers::check_beside(&spec, given, findings);
         cluster(&spec, given, build, findings);
+        findings.keep(fips(&spec, given, build, region.as_deref()));
         provider_id(&spec, given, name.as_deref(), region.as_deref(), findings);
     } else {
         findings.add_all(advice::on_user_data(&spec, given, build));
@@ -128,6 +131,34 @@ fn cluster(spec: &Spec, given: &Settings, build: Build, findings: &mut Findings)
             "VMware variants set up no ECR credential provider, so pods cannot pull from private ECR, where EKS's add-ons are",
             "add ecr-credential-provider with enabled = true and image-patterns = [\"*.dkr.ecr.*.amazonaws.com\"], or give the agent a NodeConfig",
         ));
+    }
+}
+
+/// A FIPS variant asks for those endpoints unless `aws.config` is given.
+fn fips(spec: &Spec, given: &Settings, build: Build, region: Option<&str>) -> Result<(), Finding> {
+    let known = spec.over(given);
+    // A pool's settings have no way to join, and its nodes' own may have that file.
+    let is_whole =
+        spec.activation.is_some() || spec.role.is_some() || known.has(settings::CONTROL_USER_DATA);
+    let is_asked_for = Endpoints::of(&known).fips
+        || (is_whole && build.has_fips() && !known.has(settings::CONFIG));
+    let service = match spec.provider {
+        Provider::Ssm => Service::Ssm,
+        Provider::RolesAnywhere => Service::RolesAnywhere,
+    };
+    match known.text(settings::REGION).or(region) {
+        Some(region) if is_asked_for && !service.has_fips_in(region) => {
+            let cause = format!(
+                "the node would ask for the FIPS endpoint of {service}, and {} has none",
+                redacted(region)
+            );
+            Err(Code::NoFips.at(
+                format!("settings.{}", settings::REGION),
+                cause,
+                "use a variant without FIPS, or give settings.aws.config use_fips_endpoint=false",
+            ))
+        }
+        _ => Ok(()),
     }
 }
 

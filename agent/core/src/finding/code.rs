@@ -127,6 +127,7 @@ codes! {
         ChainUnused = "chain-unused",
         CloneSeen = "clone-seen",
         CloudProvider = "cloud-provider",
+        ClusterAccess = "cluster-access",
         ClusterCaBehind = "cluster-ca-behind",
         ClusterMismatch = "cluster-mismatch",
         ClusterUnchecked = "cluster-unchecked",

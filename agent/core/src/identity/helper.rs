@@ -72,7 +72,33 @@ impl Helper {
     /// The command in the host's `aws.config`, if there is one.
     pub fn configured(settings: &Settings) -> Result<Option<Self>, Finding> {
         let command = command_in(settings);
-        command.map(|line| Self::parse(line.expose())).transpose()
+        let helper = command.map(|line| Self::parse(line.expose())).transpose()?;
+        let config = settings.decoded(CONFIG);
+        let later_lines = config
+            .expose()
+            .lines()
+            .skip_while(|line| !line.trim_start().starts_with(CREDENTIAL_PROCESS))
+            .skip(1);
+        let stray = Vec::from_iter(
+            later_lines
+                .map(str::trim_start)
+                .take_while(|line| line.starts_with("--")),
+        );
+        let is_stray = |flag: &&str| {
+            helper.as_ref().is_some_and(|helper| !helper.has(flag))
+                && stray.iter().any(|line| line.contains(flag))
+        };
+        match [CERTIFICATE, PRIVATE_KEY, TRUST_ANCHOR, PROFILE, ROLE]
+            .into_iter()
+            .find(is_stray)
+        {
+            Some(flag) => Err(Code::BadHelper.at(
+                PLACE,
+                format!("{flag} is on a later line, but AWS's config file has no continued lines"),
+                "write the whole command on one line",
+            )),
+            None => Ok(helper),
+        }
     }
 
     /// The same, if it is one that Bottlerocket runs.

@@ -1,8 +1,10 @@
-//! A Roles Anywhere certificate and its key, read from PEM as people paste it.
+//! A Roles Anywhere certificate and its key, read as people have them.
 
+mod files;
 mod fitness;
 mod request;
 
+pub use files::as_plain_pem;
 pub use request::MOST_SKEW;
 pub use request::NewKey;
 
@@ -11,6 +13,7 @@ use crate::secret::Secret;
 use crate::text;
 use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair, RsaKeyPair, UnparsedPublicKey};
 use aws_lc_rs::{digest, rand::SystemRandom};
+use files::{Contents, not_pem};
 use jiff::Timestamp;
 use pem::{EncodeConfig, LineEnding, Pem};
 use x509_parser::asn1_rs::BitString;
@@ -53,6 +56,8 @@ pub struct Certificate {
     pub is_ca: bool,
     pub may_sign: bool,
     pub self_issued: bool,
+    /// Its file says that it is not to vouch for servers.
+    pub is_distrusted: bool,
     public_key: Vec<u8>,
 }
 
@@ -73,6 +78,7 @@ impl Certificate {
             is_ca: parsed.is_ca(),
             may_sign: usage.is_some_and(|usage| usage.value.digital_signature()),
             self_issued: parsed.subject() == parsed.issuer(),
+            is_distrusted: false,
             public_key: parsed.public_key().subject_public_key.data.to_vec(),
         })
     }
@@ -153,13 +159,7 @@ impl Certificate {
 
 /// Every certificate in `content`; at least one.
 pub fn certificates(content: &[u8], place: &str) -> Result<Vec<Certificate>, Finding> {
-    let mut found = Vec::new();
-    for block in blocks(content, place)? {
-        if block.tag() == "CERTIFICATE" {
-            let certificate = Certificate::from_der(block.contents());
-            found.push(certificate.ok_or_else(|| not_pem(place, "a PEM certificate is damaged"))?);
-        }
-    }
+    let found = Contents::read(content, place)?.certificates;
     if found.is_empty() {
         return Err(not_pem(place, "there is no PEM certificate here"));
     }
@@ -244,8 +244,7 @@ impl PrivateKey {
             let remedy = "remove its password: `openssl pkey -in OLD -out NEW`";
             return Err(refuse(Code::KeyEncrypted, "the key is encrypted", remedy));
         }
-        let mut keys = blocks(content, place)?;
-        keys.retain(|block| block.tag().ends_with("PRIVATE KEY"));
+        let keys = Contents::read(content, place)?.keys;
         let block = match &keys[..] {
             [block] => block,
             [] => return Err(not_pem(place, "there is no PEM private key here")),
@@ -383,22 +382,6 @@ pub fn take_leaf(
         return Err(Code::Limit.at(place, cause, remedy));
     }
     Ok(leaf)
-}
-
-fn not_pem(place: &str, cause: &str) -> Finding {
-    let remedy = "paste the whole block, from -----BEGIN to -----END, in place of any placeholder";
-    Code::BadPem.at(place, cause, remedy)
-}
-
-fn blocks(content: &[u8], place: &str) -> Result<Vec<Pem>, Finding> {
-    let text = text::decode(content).ok_or_else(|| not_pem(place, "this is binary, not PEM"))?;
-    // One line, since a blank one would read as the end of PEM headers.
-    let unescaped = text.replace("\\r", " ").replace("\\n", " ");
-    let flat = unescaped.replace(char::is_whitespace, " ");
-    match pem::parse_many(&flat) {
-        Ok(blocks) if blocks.len() == flat.matches("-----BEGIN ").count() => Ok(blocks),
-        _ => Err(not_pem(place, "a PEM block is damaged or cut short")),
-    }
 }
 
 fn strict_pem(label: &str, der: &[u8]) -> String {

@@ -84,19 +84,23 @@ pub fn changes(
             (_, Some(_)) => Risk::Unguarded,
             (_, None) => Risk::Trial,
         };
-        let kind = match (is_gone, difference.is_first) {
-            (false, _) => Kind::Value,
-            (true, false) => Kind::Removal,
-            (true, true) => Kind::Drift,
-        };
+
         changes.extend(difference.lines(risk).into_iter().map(|text| Change {
             item: Some(item.clone()),
-            kind,
+            kind: kind_of(difference),
             risk,
             text,
         }));
     }
     changes
+}
+
+fn kind_of(difference: &Difference) -> Kind {
+    match (difference.new.is_none(), difference.is_first) {
+        (false, _) => Kind::Value,
+        (true, false) => Kind::Removal,
+        (true, true) => Kind::Drift,
+    }
 }
 
 fn difference<'a>(

@@ -10,6 +10,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use kube::Client;
+use kube::api::ObjectMeta;
 use std::collections::BTreeMap;
 
 const PURPOSE: &str = "offer";
@@ -41,47 +42,8 @@ async fn answer(client: &Client, node: &Node, call: Call) -> anyhow::Result<Answ
                 .map_or_else(Answer::Refused, |()| Answer::Done));
         }
         Call::PutRecord(record) => records::write(client, node, &record).await?,
-        Call::PutRole => {
-            let one = |word: &str| Some(vec![word.to_owned()]);
-            let rule = PolicyRule {
-                api_groups: one(""),
-                resources: one("secrets"),
-                resource_names: one(&name),
-                verbs: vec!["get".into()],
-                ..PolicyRule::default()
-            };
-            objects::put(
-                client,
-                &Role {
-                    metadata,
-                    rules: Some(vec![rule]),
-                },
-            )
-            .await?;
-        }
-        Call::PutBinding => {
-            // The right goes by the identity that EKS gives the node, which no label can change.
-            let subject = Subject {
-                api_group: Some(RBAC.into()),
-                kind: "User".into(),
-                name: format!("system:node:{}", node.name()),
-                namespace: None,
-            };
-            let role_ref = RoleRef {
-                api_group: RBAC.into(),
-                kind: "Role".into(),
-                name,
-            };
-            objects::put(
-                client,
-                &RoleBinding {
-                    metadata,
-                    role_ref,
-                    subjects: Some(vec![subject]),
-                },
-            )
-            .await?;
-        }
+        Call::PutRole => objects::put(client, &role(&name, metadata)).await?,
+        Call::PutBinding => objects::put(client, &binding(name, node, metadata)).await?,
         Call::PutUpdate(bytes) => {
             let data = Some([(UPDATE_KEY.into(), ByteString(bytes.into_exposed()))].into());
             objects::put(
@@ -99,6 +61,41 @@ async fn answer(client: &Client, node: &Node, call: Call) -> anyhow::Result<Answ
         Call::Delete(OfferPart::Role) => objects::delete::<Role>(client, &name).await?,
     }
     Ok(Answer::Done)
+}
+
+fn role(secret: &str, metadata: ObjectMeta) -> Role {
+    let one = |word: &str| Some(vec![word.to_owned()]);
+    let rule = PolicyRule {
+        api_groups: one(""),
+        resources: one("secrets"),
+        resource_names: one(secret),
+        verbs: vec!["get".into()],
+        ..PolicyRule::default()
+    };
+    Role {
+        metadata,
+        rules: Some(vec![rule]),
+    }
+}
+
+/// The right goes by the identity that EKS gives the node, which no label can change.
+fn binding(role: String, node: &Node, metadata: ObjectMeta) -> RoleBinding {
+    let subject = Subject {
+        api_group: Some(RBAC.into()),
+        kind: "User".into(),
+        name: format!("system:node:{}", node.name()),
+        namespace: None,
+    };
+    let role_ref = RoleRef {
+        api_group: RBAC.into(),
+        kind: "Role".into(),
+        name: role,
+    };
+    RoleBinding {
+        metadata,
+        role_ref,
+        subjects: Some(vec![subject]),
+    }
 }
 
 /// The parts of offers that the cluster has, by the names of their Nodes.

@@ -1,11 +1,15 @@
 //! The Kubernetes cluster that a kubeconfig leads to.
 
 pub mod clock;
+mod connection;
 pub mod cordon;
+mod kubeconfig;
 pub mod lock;
 pub mod nodes;
 pub mod objects;
 pub mod pages;
+mod plugin;
+mod proxy;
 pub mod records;
 pub mod rights;
 mod sameness;
@@ -18,16 +22,19 @@ use hybrid_core::finding::Findings;
 use hybrid_core::text::strip_controls;
 use hybrid_fleet::cluster::{names, node::Node, owner};
 use hybrid_fleet::file::Member;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::Client;
+use kube::client::AuthError;
+use kube::config::Kubeconfig;
 use kube::{Api, Resource, api::PostParams};
-use kube::{Client, Config};
+use kubeconfig::{Access, HOW_TO_GET_ONE};
+use sameness::Sameness;
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 const ASK_FOR_RIGHTS: &str = "ask for the RBAC rules that docs/network.md lists for this command";
-const PATIENCE: Duration = Duration::from_secs(30);
+
 const TIME_TO_RETRY: Duration = Duration::from_secs(5);
 /// For a command that can do without the cluster.
 const SHORT_PATIENCE: Duration = Duration::from_secs(10);
@@ -38,68 +45,41 @@ pub struct Choice {
     /// The kubeconfig file [default: those in KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The context in it [default: the current one]
+    /// The context in it [default: the fleet file's cluster.context, or the current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
 }
 
 impl Choice {
-    fn file(&self) -> anyhow::Result<Kubeconfig> {
-        let read = self
-            .kubeconfig
-            .as_ref()
-            .map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        read.map_err(|error| match error {
-            // The parser would quote the lines around the mistake, and one may hold a token.
-            KubeconfigError::Parse(_) => {
-                anyhow!("the kubeconfig is not valid; `kubectl config view` says where")
-            }
-            other => anyhow!("{other}; give --kubeconfig, or run `aws eks update-kubeconfig`"),
+    /// `of_fleet` is the context that the fleet file names, over which the flag wins.
+    fn access(&self, file: &Kubeconfig, of_fleet: Option<&str>) -> anyhow::Result<Access> {
+        Access::of(file, self.context.as_deref().or(of_fleet)).map_err(|error| {
+            anyhow!("the kubeconfig cannot be used: {error:#}; check it, and --context")
         })
-    }
-
-    async fn config(&self) -> anyhow::Result<Config> {
-        let options = KubeConfigOptions {
-            context: self.context.clone(),
-            ..KubeConfigOptions::default()
-        };
-        let read = Config::from_custom_kubeconfig(self.file()?, &options).await;
-        let mut config = read.map_err(|error| {
-            anyhow!("the kubeconfig cannot be used: {error}; check it, and --context")
-        })?;
-        // The library would retry a blocked eviction in silence.
-        config.default_retry = false;
-        (config.connect_timeout, config.read_timeout) = (Some(PATIENCE), Some(PATIENCE));
-        Ok(config)
     }
 
     /// A client and every Node, if the cluster is that of the selected members.
     pub async fn open(&self, members: &[Member]) -> anyhow::Result<(Client, Vec<Node>)> {
-        let config = self.config().await?;
-        let clusters = sameness::clusters_of(members);
-        sameness::check_server(&config, &clusters)?;
-        let client = Client::try_from(config).map_err(failed("log in to the cluster"))?;
-        let nodes = nodes::list(&client).await?;
-        sameness::check_nodes(&nodes, &clusters)?;
+        let file = kubeconfig::read(self.kubeconfig.as_deref())?;
+        let file = file.with_context(|| format!("there is no kubeconfig; {HOW_TO_GET_ONE}"))?;
+        let access = self.access(&file, sameness::context_of(members)?)?;
+        let sameness = Sameness::new(&access, members)?;
+        let (client, nodes) = connect_and_list(access)
+            .await
+            .map_err(|error| sameness.explain(error))?;
+        sameness.check(&client, &nodes).await?;
         Ok((client, nodes))
     }
 
     /// Every Node, for a command that has no fleet file. `None` for an operator with no kubeconfig.
     pub async fn nodes_if_any(&self) -> anyhow::Result<Option<Vec<Node>>> {
-        let has_none = self.kubeconfig.is_none()
-            && self.context.is_none()
-            && Kubeconfig::read().is_err_and(|error| !matches!(error, KubeconfigError::Parse(_)));
-        if has_none {
+        let file = kubeconfig::read(self.kubeconfig.as_deref())?;
+        if file.is_none() && self.context.is_none() {
             return Ok(None);
         }
-        let list = async {
-            nodes::list(
-                &Client::try_from(self.config().await?).map_err(failed("log in to the cluster"))?,
-            )
-            .await
-        };
+        let list = connect_and_list(self.access(&file.unwrap_or_default(), None)?);
         let listed = tokio::time::timeout(SHORT_PATIENCE, list).await;
-        listed.context("the cluster does not answer")?.map(Some)
+        Ok(Some(listed.context("the cluster does not answer")??.1))
     }
 
     /// The fleet name of each Node, as far as it can be had.
@@ -116,6 +96,12 @@ impl Choice {
         };
         nodes.iter().filter_map(named).collect()
     }
+}
+
+async fn connect_and_list(access: Access) -> anyhow::Result<(Client, Vec<Node>)> {
+    let client = connection::connect(access).await?;
+    let nodes = nodes::list(&client).await?;
+    Ok((client, nodes))
 }
 
 /// A request that failed, in the operator's words.
@@ -152,7 +138,7 @@ pub fn failed(what: &str) -> impl Fn(kube::Error) -> anyhow::Error {
                     remedy,
                 )
             }
-            // The library would quote what an exec plugin printed, which may be a token.
+            // The library would quote what a provider's command printed, which may be a token.
             _ if is_of_login(&error) => {
                 ("the kubeconfig's user gives no credentials".into(), login)
             }
@@ -205,7 +191,7 @@ async fn patiently<T>(request: impl AsyncFn() -> kube::Result<T>) -> kube::Resul
 }
 
 fn is_of_login(error: &kube::Error) -> bool {
-    causes(error).any(|cause| cause.is::<kube::client::AuthError>())
+    causes(error).any(|cause| cause.is::<AuthError>())
 }
 
 /// Creates an object whose kind has no namespace, and gives the cluster's answer.

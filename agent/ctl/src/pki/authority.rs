@@ -9,6 +9,7 @@ use hybrid_core::finding::{Code, Finding};
 use hybrid_core::pki::{self, Certificate, Pair};
 use hybrid_core::secret::{Secret, fingerprint};
 use hybrid_core::text;
+use hybrid_fleet::file::{is_encrypted, still_encrypted};
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
@@ -136,7 +137,12 @@ impl Authority {
                 })
         });
         let places = paths.map(|path| path.display().to_string());
-        let pair = Pair::parse((&certificate?, &places[0]), (&key?, &places[1]))?;
+        let (certificate, mut key) = (certificate?, key?);
+        if is_encrypted(&key) {
+            key = crate::sops::decrypt(&places[1], &key)
+                .map_err(|why| still_encrypted(&places[1], "this", &why))?;
+        }
+        let pair = Pair::parse((&certificate, &places[0]), (&key, &places[1]))?;
         if !pair.leaf.is_ca {
             return Err(Code::BadPem
                 .at(

@@ -9,8 +9,10 @@ use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::secret::Secret;
 use hybrid_core::text::{self, counted};
 use hybrid_core::vault::Vault;
+use hybrid_fleet::file::by_cluster;
 use hybrid_fleet::file::{CertificateNode, Member, Need, TokenExpiry};
 use jiff::{SignedDuration, Timestamp};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -87,13 +89,20 @@ async fn split_by_need<'a>(
     arguments: &Arguments,
     members: &[Member],
 ) -> anyhow::Result<(Vec<TokenFile<'a>>, Vec<TokenFile<'a>>)> {
-    let (_, nodes) = arguments.cluster.open(members).await.context(
-        "only the cluster can say which nodes have enrolled, so give --node or --all to do without it",
-    )?;
+    let mut nodes = BTreeMap::new();
+    for members in by_cluster(members.into()) {
+        let (_, listed) = arguments.cluster.open(&members).await.context("only the cluster can say which nodes have enrolled, so give --node or --all to do without it")?;
+        let names = BTreeSet::from_iter(members.iter().filter_map(Member::node_name));
+        nodes.extend(
+            listed
+                .into_iter()
+                .filter(|node| names.contains(node.name()))
+                .map(|node| (node.name().to_owned(), node)),
+        );
+    }
     let now = Timestamp::now();
     Ok(targets.into_iter().partition(|TokenFile { holder, .. }| {
-        let node = nodes.iter().find(|node| node.name() == holder.node_name);
-        node.is_none_or(|node| {
+        nodes.get(&holder.node_name).is_none_or(|node| {
             holder.needs_token(node.report().as_ref(), node.outline().as_ref(), now)
         })
     }))

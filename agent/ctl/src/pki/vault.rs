@@ -5,9 +5,10 @@ use hybrid_core::finding::Code;
 use hybrid_core::http::{CallError, Reply, Request};
 use hybrid_core::names::made_of;
 use hybrid_core::secret::Secret;
+use hybrid_core::tls;
 use hybrid_core::vault::Vault;
 use jiff::SignedDuration;
-use reqwest::{Certificate, Client, Identity, redirect};
+use reqwest::{Client, redirect};
 use serde_json::json;
 use std::time::Duration;
 
@@ -88,15 +89,15 @@ pub fn told(error: CallError) -> anyhow::Error {
 pub async fn send(request: &Request) -> anyhow::Result<Reply> {
     let sent = async {
         // A redirect would carry the token to another host.
-        let mut client = Client::builder()
+        let trust = crate::tls::trust(request.authorities.as_deref().map(str::as_bytes));
+        let identity = request
+            .identity
+            .as_ref()
+            .and_then(|pem| tls::identity(pem.expose().as_bytes()));
+        let client = Client::builder()
             .timeout(DEADLINE)
-            .redirect(redirect::Policy::none());
-        if let Some(pem) = &request.authorities {
-            client = client.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes())?);
-        }
-        if let Some(pem) = &request.identity {
-            client = client.identity(Identity::from_pem(pem.expose().as_bytes())?);
-        }
+            .redirect(redirect::Policy::none())
+            .tls_backend_preconfigured(tls::client_config(trust, identity));
         let method = request.method.parse().unwrap_or_default();
         let mut outgoing = client
             .build()?

@@ -113,12 +113,42 @@ impl Trial<'_> {
         }
     }
 
-    async fn obtain(&self, path: &str, token: &Secret) -> anyhow::Result<Pair> {
+    /// With the end of the first of its CAs to end.
+    async fn obtain(&self, path: &str, token: &Secret) -> anyhow::Result<(Pair, Timestamp)> {
         let key = NewKey::new(&self.name)?;
         let reply = send(&self.vault.sign(path, token, &key, Value::Null)).await?;
-        self.vault
+        let pair = self
+            .vault
             .read_certificate(&reply, &key, Timestamp::now())
-            .map_err(|why| told(why).context(format!("no node could use {path}")))
+            .map_err(|why| told(why).context(format!("no node could use {path}")))?;
+        // A pair's chain has no root.
+        let issuer = reply.json()["data"]["issuing_ca"].take();
+        let issuers = pki::certificates(issuer.as_str().unwrap_or_default().as_bytes(), "")
+            .unwrap_or_default();
+        let end = issuers
+            .iter()
+            .chain(&pair.chain)
+            .map(|ca| ca.not_after)
+            .min();
+        Ok((pair, end.unwrap_or(Timestamp::MAX)))
+    }
+
+    /// Vault signs nothing that would outlast its CA.
+    fn check_ends(&mut self, issued: [(&str, &Pair, Timestamp); 2]) {
+        let ending = issued.iter().filter(|(_, pair, end)| {
+            end.duration_since(Timestamp::now()) < life_of(&pair.leaf).saturating_mul(2)
+        });
+        let faults = ending.map(|(whose, _, end)| {
+            format!(
+                "the {whose} CA ends on {}, and Vault signs nothing that would outlast it",
+                end.strftime("%F")
+            )
+        });
+        self.judge(
+            "the CAs last for two more certificates",
+            &Vec::from_iter(faults),
+            "give that mount a new CA, and make it the default issuer",
+        );
     }
 
     async fn attempt(
@@ -137,16 +167,17 @@ impl Trial<'_> {
             .read_health(&send(&vault.health()).await?, Timestamp::now())
             .map_err(told)?;
         let token = self.token(None).await?;
-        let first = self.obtain(&vault.login_sign_path, &token).await?;
+        let (first, _) = self.obtain(&vault.login_sign_path, &token).await?;
         self.judge("a token buys a login certificate", &[], "");
 
         let renewing = self.token(Some(&first)).await?;
-        let (pair, login) = (
+        let ((pair, end), (login, login_end)) = (
             self.obtain(&vault.sign_path, &renewing).await?,
             self.obtain(&vault.login_sign_path, &renewing).await?,
         );
         self.token(Some(&login)).await?;
         self.compare(&pair, &login);
+        self.check_ends([("nodes'", &pair, end), ("logins'", &login, login_end)]);
 
         let again = self
             .attempt(&vault.login_sign_path, &token, &self.name, Value::Null)

@@ -47,7 +47,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 fn stage_and_swap(arguments: &Arguments) -> anyhow::Result<()> {
     let (out, selection): (&Path, _) = (&arguments.out, arguments.narrowing.selection());
     let (inputs, mut findings) = (LocalInputs::of(&arguments.fleet), Findings::default());
-    let fleet = fleet::read(&arguments.fleet, &inputs, &mut findings)?;
+    let fleet = fleet::read(&arguments.fleet, &inputs, Secrets::Required, &mut findings)?;
     fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
     let mut stage = Stage::new(out)?;
     foreign::refuse(out)?;

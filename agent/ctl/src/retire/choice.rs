@@ -72,6 +72,17 @@ impl<'a> Directory<'a> {
         Invalid::unless_sound(findings).map(|()| all)
     }
 
+    /// Whether the name is of this cluster at all.
+    pub fn knows(&self, name: &str) -> bool {
+        self.member(name).is_some()
+            || self.node(name).is_some()
+            || !self.index.proven(name).is_empty()
+            || self
+                .receipts
+                .iter()
+                .any(|receipt| receipt.name == name || receipt.node_name == name)
+    }
+
     fn member(&self, name: &str) -> Option<&'a Member> {
         self.members.iter().find(|member| member.name == name)
     }

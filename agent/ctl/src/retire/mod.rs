@@ -15,8 +15,11 @@ use crate::{fleet, output};
 use anyhow::anyhow;
 use choice::{Chosen, Directory};
 use hybrid_core::names::is_instance_id;
+use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::drain::Terms;
 use hybrid_fleet::file::Need;
+use hybrid_fleet::file::{Member, by_cluster};
+use kube::Client;
 use receipt::Receipt;
 use run::Run;
 use std::path::PathBuf;
@@ -82,8 +85,8 @@ impl Arguments {
         })
     }
 
-    fn ask(&self, chosen: &[Chosen]) -> anyhow::Result<()> {
-        let each = Vec::from_iter(chosen.iter().map(Chosen::title)).join(", ");
+    fn ask<'a>(&self, chosen: impl Iterator<Item = &'a Chosen<'a>>) -> anyhow::Result<()> {
+        let each = Vec::from_iter(chosen.map(Chosen::title)).join(", ");
         let pods = match self.dead {
             true => "Their VMs must be off, since their pods start elsewhere at once.",
             false => "Their pods are evicted.",
@@ -96,51 +99,110 @@ impl Arguments {
     }
 }
 
-pub async fn run(arguments: &Arguments, mut account: Account) -> anyhow::Result<()> {
+/// One of the fleet's clusters.
+struct Part {
+    members: Vec<Member>,
+    client: Client,
+    nodes: Vec<Node>,
+    receipts: Vec<Receipt>,
+    /// Those of the nodes to retire that are in this cluster.
+    names: Vec<String>,
+}
+
+impl Part {
+    async fn open(
+        arguments: &Arguments,
+        fleet: &str,
+        members: Vec<Member>,
+    ) -> anyhow::Result<Self> {
+        let (client, nodes) = arguments.cluster.open(&members).await?;
+        let nodes = cluster::own_nodes(fleet, &members, nodes, false)?;
+        rights::require(&client, &RIGHTS).await?;
+        let selected = members
+            .iter()
+            .filter(|member| member.is_selected && arguments.names.is_empty());
+        let names = selected.map(|member| member.name.clone()).collect();
+        Ok(Self {
+            receipts: Receipt::list(&client).await?,
+            members,
+            client,
+            nodes,
+            names,
+        })
+    }
+
+    fn directory(&self) -> Directory<'_> {
+        Directory::new(&self.members, &self.nodes, self.receipts.clone())
+    }
+
+    async fn prepare<'a>(
+        &'a self,
+        arguments: &Arguments,
+        fleet: &'a str,
+        mut account: Account,
+    ) -> anyhow::Result<Run<'a>> {
+        let chosen = self.directory().choose(&self.names)?;
+        let selected = self.members.iter().find(|member| member.is_selected);
+        account.region = account
+            .region
+            .or(selected.map(|member| member.cluster.region.clone()));
+        let is_json = account.json;
+        let session = match chosen
+            .iter()
+            .filter_map(Chosen::node_name)
+            .any(is_instance_id)
+        {
+            true => Some(account.session().await?),
+            false => None,
+        };
+        let targets = Vec::from_iter(chosen.iter().map(|chosen| arguments.target(chosen)));
+        Ok(Run {
+            client: &self.client,
+            fleet,
+            nodes: chosen.into_iter().zip(targets).collect(),
+            session,
+            is_json,
+            rows: Vec::new(),
+        })
+    }
+}
+
+pub async fn run(arguments: &Arguments, account: Account) -> anyhow::Result<()> {
     let (fleet, members) = fleet::name_and_members(
         &arguments.fleet,
         &arguments.narrowing.selection(),
         &[Need::Cluster],
     )?;
-    let selected = || members.iter().filter(|member| member.is_selected);
-    let (client, nodes) = arguments.cluster.open(&members).await?;
-    let nodes = cluster::own_nodes(&fleet, &members, nodes, false)?;
-    rights::require(&client, &RIGHTS).await?;
-    let mut names = arguments.names.clone();
-    if names.is_empty() {
-        names.extend(selected().map(|member| member.name.clone()));
+    let mut parts = Vec::new();
+    for members in by_cluster(members) {
+        parts.push(Part::open(arguments, &fleet, members).await?);
     }
-    let receipts = Receipt::list(&client).await?;
-    let chosen = Directory::new(&members, &nodes, receipts).choose(&names)?;
-    let region = selected()
-        .next()
-        .map(|member| member.cluster.region.clone());
-    account.region = account.region.or(region);
-    let is_json = account.json;
-    let session = match chosen
-        .iter()
-        .filter_map(Chosen::node_name)
-        .any(is_instance_id)
-    {
-        true => Some(account.session().await?),
-        false => None,
-    };
+    for name in &arguments.names {
+        // The first cluster refuses a name that none has.
+        let at = parts.iter().position(|part| part.directory().knows(name));
+        parts[at.unwrap_or(0)].names.push(name.clone());
+    }
+    let mut runs = Vec::new();
+    for part in parts.iter().filter(|part| !part.names.is_empty()) {
+        runs.push(part.prepare(arguments, &fleet, account.clone()).await?);
+    }
     if !arguments.yes {
-        arguments.ask(&chosen)?;
+        arguments.ask(
+            runs.iter()
+                .flat_map(|run| &run.nodes)
+                .map(|(chosen, _)| chosen),
+        )?;
     }
-    let targets = Vec::from_iter(chosen.iter().map(|chosen| arguments.target(chosen)));
-    let mut run = Run {
-        client: &client,
-        fleet: &fleet,
-        nodes: chosen.into_iter().zip(targets).collect(),
-        session,
-        is_json,
-        rows: Vec::new(),
-    };
-    let result = under_lock(&mut run, arguments.timeout.unsigned_abs()).await;
+    let mut result = Ok(());
+    for run in &mut runs {
+        if result.is_ok() {
+            result = under_lock(run, arguments.timeout.unsigned_abs()).await;
+        }
+    }
     // A script must learn of the nodes that are gone, even if a later one failed.
-    if is_json && !run.rows.is_empty() {
-        output::rows(run.rows, "", true);
+    let rows = Vec::from_iter(runs.into_iter().flat_map(|run| run.rows));
+    if account.json && !rows.is_empty() {
+        output::rows(rows, "", true);
     }
     result
 }

@@ -5,9 +5,14 @@ pub mod instances;
 
 use anyhow::{Context, anyhow};
 use aws_config::{Region, SdkConfig};
+use aws_sdk_ssm::config::SharedHttpClient;
 use aws_sdk_ssm::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ssm::primitives::DateTime;
+use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore, rustls_provider::CryptoMode};
+use aws_smithy_http_client::{Connector, proxy::ProxyConfig};
 use hybrid_core::aws::plain_words;
+use hybrid_core::pki;
+use std::path::Path;
 use std::{error::Error, time::Duration};
 
 #[derive(clap::Args)]
@@ -50,6 +55,9 @@ impl Account {
         if let Some(profile) = self.profile {
             loader = loader.profile_name(profile);
         }
+        if let Some(path) = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) {
+            loader = loader.http_client(trusting(path.as_ref())?);
+        }
         let config = loader.load().await;
         let region = config.region().map(ToString::to_string);
         Ok(Session {
@@ -59,6 +67,29 @@ impl Account {
             json: self.json,
         })
     }
+}
+
+/// A client that trusts only the CAs in this file, as the `aws` command would. The SDK does not know the variable.
+fn trusting(path: &Path) -> anyhow::Result<SharedHttpClient> {
+    let content = crate::files::read(path, 2 << 20)?;
+    let pem = pki::certificates_pem(&pki::certificates(&content, "AWS_CA_BUNDLE")?);
+    let context = TlsContext::builder()
+        .with_trust_store(TrustStore::empty().with_pem_certificate(pem))
+        .build()?;
+    Ok(
+        aws_smithy_http_client::Builder::new().build_with_connector_fn(
+            move |settings, components| {
+                let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
+                connector
+                    .set_connector_settings(settings.cloned())
+                    .set_sleep_impl(components.and_then(|all| all.sleep_impl()));
+                connector
+                    .tls_provider(Provider::Rustls(CryptoMode::AwsLc))
+                    .tls_context(context.clone())
+                    .build()
+            },
+        ),
+    )
 }
 
 /// AWS's own message may quote the request, session token included.

@@ -22,11 +22,10 @@ pub fn take(
         .take("write_files")
         .map_or(Vec::new(), |list| list.items(findings).to_vec());
     files.iter_mut().for_each(spell_binary_as_base64);
-    let mut results = Vec::from_iter(
-        layer
-            .get_mut("cluster")
-            .map(|cluster| describe(cluster, sources)),
-    );
+    let mut results = Vec::from_iter(layer.get_mut("cluster").map(|cluster| {
+        cluster.take("context");
+        describe(cluster, sources)
+    }));
     let mut enroll = None;
     if let (Some(hybrid), Some(name)) = (layer.get_mut("hybrid"), name)
         && let Some(role) = hybrid.get_mut("iamRolesAnywhere")
@@ -107,7 +106,7 @@ pub fn enrollment(
     let errors = findings.errors.len();
     given.allow_keys(&["url", "caFile", "token", "tokenFile", "vault"], findings);
     if let Some(name) = given.take("caFile") {
-        let bundle = findings.keep(sources.bundle(&name))?;
+        let bundle = sources.bundle(&name, findings)?;
         given.merge(&given.map([("ca", name.derived(&bundle))]));
     }
     (findings.errors.len() == errors).then_some(given)
@@ -156,7 +155,7 @@ fn pair_entry(
     let Some(name) = role.take(key) else {
         return Ok(None);
     };
-    let content = sources.text(&name)?;
+    let content = sources.pem(&name)?;
     let path = role
         .get(path_key)
         .cloned()
@@ -171,8 +170,8 @@ pub fn describe(cluster: &mut Element, sources: &Sources) -> Result<(), Finding>
     let Some(name) = cluster.take("describeFile") else {
         return Ok(());
     };
-    let (fields, place) = sources.description(&name)?;
-    let file = Element::empty(place);
+    let description = sources.description(&name)?;
+    let (fields, file) = (&description.keys, Element::empty(description.place.clone()));
     for (key, described) in &fields[..2] {
         if let Some(given) = cluster
             .get(key)

@@ -8,6 +8,7 @@ use hybrid_core::bottlerocket::settings::{self, NO_PROXY, PROXY, Settings, conta
 use hybrid_core::document::layers::MAX_BYTES;
 use hybrid_core::document::tree::{Element, Place, Value};
 use hybrid_core::finding::{Code, Finding, Findings};
+use hybrid_core::pki;
 use hybrid_core::secret::fingerprint;
 use hybrid_core::text::{self, to_base64};
 use serde_json::{Value as Json, json};
@@ -110,18 +111,27 @@ impl Host<'_> {
                 .for_each(|(name, child)| self.encode(&[path, &[name]].concat(), child));
         }
         let content = match &entries[..] {
-            [(key, file)] if key == "fromFile" => {
-                self.sources.bytes(file, MAX_BYTES).map(|(content, _)| {
-                    // Nothing on Bottlerocket reads UTF-16 or a byte-order mark. What is no text stays as it is.
-                    text::decode(&content)
-                        .map_or_else(|| content.to_vec(), |text| text.as_bytes().into())
-                })
-            }
+            [(key, file)] if key == "fromFile" => self.content(path, file),
             [(key, text)] if key == "fromText" => text.text().map(Vec::from),
             _ => Err(element
                 .expected("base64, or one of `fromFile` and `fromText`, the same in every layer")),
         };
         *element = element.derived(&to_base64(self.findings.keep(content).unwrap_or_default()));
+    }
+
+    fn content(&self, setting: &[&str], file: &Element) -> Result<Vec<u8>, Finding> {
+        let (content, place) = self.sources.bytes(file, MAX_BYTES)?;
+        if let ["pki", _, "data"]
+        | [
+            "kubernetes",
+            "cluster-certificate" | "server-certificate" | "server-key",
+        ] = setting
+            && let Some(pem) = pki::as_plain_pem(&content, &place.to_string())?
+        {
+            return Ok(pem.into_exposed().into());
+        }
+        // Nothing on Bottlerocket reads UTF-16 or a byte-order mark. What is no text stays as it is.
+        Ok(text::decode(&content).map_or_else(|| content.to_vec(), |text| text.as_bytes().into()))
     }
 
     fn local_storage(&mut self, strategy: &Element) -> Result<(), Finding> {
@@ -156,7 +166,7 @@ impl Host<'_> {
 
     /// Named after its content, so that a node's list and its pool's never clash.
     fn trust(&mut self, name: &Element) {
-        if let Some(pem) = self.findings.keep(self.sources.bundle(name)) {
+        if let Some(pem) = self.sources.bundle(name, self.findings) {
             let key = settings::key("pki", &format!("ca-{:.12}", fingerprint(&pem)));
             self.settings
                 .set(&key, json!({"data": to_base64(pem), "trusted": true}));

@@ -4,13 +4,28 @@ use super::sources::{self, Sources};
 use csv::{ReaderBuilder, StringRecord};
 use hybrid_core::document::tree::{Element, Place, Value};
 use hybrid_core::finding::{Code, Finding, Findings};
+use hybrid_core::names::is_node_name;
+use hybrid_core::text::first_few;
 use hybrid_core::text::{self, nearest, redacted};
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 const MAX_ROWS: usize = 200_000;
 /// Title rows may come first.
 const HEADER_WITHIN: usize = 50;
-const NAME: &str = "name";
+/// The usual headers of the names' column, best first. RVTools writes `VM`, and address managers `hostname`.
+const NAME_HEADERS: [&str; 8] = [
+    "name",
+    "vm",
+    "vinfovmname",
+    "vm name",
+    "vmname",
+    "hostname",
+    "host name",
+    "host_name",
+];
+const SAVE_AS_UTF_8: &str = "save the file as \"CSV UTF-8\"";
+const MOST_LINES_NAMED: usize = 5;
 /// A row put after the last. A quote that is never closed swallows it.
 const END: &str = "\u{4}";
 
@@ -19,6 +34,8 @@ pub struct Inventory {
     /// In lower case.
     columns: Vec<String>,
     name_column: usize,
+    /// Each row's, in lower case, as kubelet makes a host name.
+    names: Vec<String>,
     /// Each with its line.
     rows: Vec<(u64, StringRecord)>,
 }
@@ -77,37 +94,80 @@ fn headings(record: &StringRecord) -> Vec<String> {
         .collect()
 }
 
-impl Inventory {
-    pub fn read(name: &Element, sources: &Sources) -> Result<Self, Finding> {
-        let (bytes, _) = sources.bytes(name, super::MAX_BYTES)?;
-        let file = sources::label(name);
+struct Header {
+    line: u64,
+    delimiter: u8,
+    name_column: usize,
+    columns: Vec<String>,
+}
 
-        let text = text::decode(&bytes).ok_or_else(|| {
-            Code::NotText.at(file, "this is not UTF-8 text", "save it as \"CSV UTF-8\"")
-        })?;
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let text = format!("{}\n{END}", without_blanks_before_quotes(&text));
-        let header = |delimiter: u8| {
-            let mut first = records(&text, delimiter)
+impl Header {
+    fn find(text: &str, chosen: Option<&str>, file: &str) -> Result<Self, Finding> {
+        let first_rows = |delimiter| {
+            records(text, delimiter)
                 .take(HEADER_WITHIN)
-                .map(|(line, record)| (line, headings(&record)));
-            first.find_map(|(line, columns)| {
-                let name_column = columns.iter().position(|column| column == NAME)?;
-                Some((line, delimiter, name_column, columns))
+                .map(move |(line, record)| (line, delimiter, headings(&record)))
+        };
+        let mut rows = Vec::from_iter([b',', b';', b'\t'].into_iter().flat_map(first_rows));
+        rows.sort_by_key(|(line, ..)| *line);
+        let with = |header: &str| {
+            let header = header.trim().to_lowercase();
+            rows.iter().find_map(|(line, delimiter, columns)| {
+                let name_column = columns.iter().position(|column| *column == header)?;
+                Some(Self {
+                    line: *line,
+                    delimiter: *delimiter,
+                    name_column,
+                    columns: columns.clone(),
+                })
             })
         };
-        let found = [b',', b';', b'\t']
-            .into_iter()
-            .filter_map(header)
-            .min_by_key(|(line, ..)| *line);
-        let (header_line, delimiter, name_column, columns) = found.ok_or_else(|| {
-            let cause = "no row has a cell that says `name`, between commas, semicolons or tabs";
+        let found = chosen.map_or_else(|| NAME_HEADERS.into_iter().find_map(with), with);
+        found.ok_or_else(|| {
+            if text.starts_with("PK\u{3}") || text.starts_with("\u{fffd}\u{fffd}\u{11}") {
+                return Code::BadCsv.at(
+                    file,
+                    "this is a spreadsheet's own file",
+                    "save its sheet as CSV",
+                );
+            }
+            let wanted = chosen.map_or("`name`, `VM` or `hostname`".into(), |header| {
+                format!("`{}`", redacted(header))
+            });
+            let cause =
+                format!("no row has a cell that says {wanted}, between commas, semicolons or tabs");
             Code::BadCsv.at(
                 file,
                 cause,
-                "head the column of the nodes' names with `name`",
+                "give the header of the nodes' names as `nameColumn`, beside `file`",
             )
-        })?;
+        })
+    }
+}
+
+fn is_damaged(cell: &str) -> bool {
+    cell.contains(char::REPLACEMENT_CHARACTER)
+}
+
+impl Inventory {
+    /// `name_header` is that of the names' column, if the fleet file chooses one.
+    pub fn read(
+        name: &Element,
+        name_header: Option<&str>,
+        sources: &Sources,
+    ) -> Result<Self, Finding> {
+        let (bytes, _) = sources.bytes(name, super::MAX_BYTES)?;
+        let file = sources::label(name);
+        // A cell that is no UTF-8 matters only if the fleet uses it.
+        let text = text::decode_lossily(&bytes);
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let text = format!("{}\n{END}", without_blanks_before_quotes(&text));
+        let Header {
+            line: header_line,
+            delimiter,
+            name_column,
+            columns,
+        } = Header::find(&text, name_header, file)?;
         let mut rows = Vec::from_iter(
             records(&text, delimiter)
                 .skip_while(|(line, _)| *line <= header_line)
@@ -131,9 +191,16 @@ impl Inventory {
             file: file.into(),
             columns,
             name_column,
+            names: Vec::new(),
             rows,
         };
         inventory.tidy_rows(delimiter.into(), header_line)?;
+        let name = |(_, row): &(u64, StringRecord)| {
+            row.get(name_column)
+                .unwrap_or_default()
+                .to_ascii_lowercase()
+        };
+        inventory.names = inventory.rows.iter().map(name).collect();
         Ok(inventory)
     }
 
@@ -145,14 +212,23 @@ impl Inventory {
         let usual_length = lengths.fold(columns.len(), usize::min);
         let is_header = |row: &StringRecord| {
             row.get(self.name_column)
-                .is_some_and(|cell| cell.trim().eq_ignore_ascii_case(NAME))
+                .is_some_and(|cell| cell.trim().to_lowercase() == columns[self.name_column])
         };
-        let holds_a_row =
-            |cell: &str| cell.contains('\n') && cell.matches(delimiter).count() + 1 >= width;
+        // Notes have line breaks and separators too, but rarely a line that is a whole row with a name in its place.
+        let is_a_row = |line: &str| {
+            let cells = Vec::from_iter(line.split(delimiter));
+            cells.len() >= width
+                && is_node_name(&cells[self.name_column].trim().to_ascii_lowercase())
+        };
         // Joined exports repeat the header.
         rows.retain(|(_, row)| !(is_header(row) && headings(row) == *columns));
         for (line, row) in rows {
-            let swallows_a_row = row.iter().any(holds_a_row);
+            let swallows_a_row = row.as_slice().contains('\n')
+                && Vec::from_iter(&*row)
+                    .join(&delimiter.to_string())
+                    .lines()
+                    .skip(1)
+                    .any(is_a_row);
             row.trim();
             let (cause, remedy) = if swallows_a_row {
                 (
@@ -184,8 +260,31 @@ impl Inventory {
         Place::root(&format!("{} line {}", self.file, self.rows[row].0))
     }
 
+    /// The first few of these rows, as in `vms.csv lines 2, 3 and 40 more`.
+    pub fn lines(&self, rows: &[usize]) -> String {
+        let lines = first_few(rows.iter().map(|row| self.rows[*row].0), MOST_LINES_NAMED);
+        let plural = if rows.len() == 1 { "" } else { "s" };
+        format!("{} line{plural} {}", self.file, lines.unwrap_or_default())
+    }
+
+    /// One finding for each remedy that these rows need: the first one's, at the lines of all.
+    pub fn together(&self, found: Vec<(usize, Finding)>) -> impl Iterator<Item = Finding> {
+        let mut by_remedy = BTreeMap::new();
+        for (row, finding) in found {
+            by_remedy
+                .entry(finding.remedy.clone())
+                .or_insert((finding, Vec::new()))
+                .1
+                .push(row);
+        }
+        by_remedy.into_values().map(|(first, rows)| Finding {
+            place: self.lines(&rows),
+            ..first
+        })
+    }
+
     pub fn name(&self, row: usize) -> &str {
-        self.rows[row].1.get(self.name_column).unwrap_or_default()
+        &self.names[row]
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -210,6 +309,7 @@ impl Inventory {
             )),
             (None, _) => {
                 let remedy = match nearest(name, self.columns.iter().map(String::as_str)) {
+                    Some(known) if is_damaged(known) => SAVE_AS_UTF_8.into(),
                     Some(known) => format!("did you mean `{}`?", redacted(known)),
                     None => "add the column, or correct this name".into(),
                 };
@@ -223,17 +323,62 @@ impl Inventory {
     }
 
     pub fn cell(&self, row: usize, column: usize) -> Result<&str, Finding> {
-        self.rows[row].1.get(column).ok_or_else(|| {
-            let cause = format!(
-                "this row ends before the column `{}`",
-                redacted(&self.columns[column])
-            );
-            Code::BadCsv.at(
+        let header = redacted(&self.columns[column]);
+        match self.rows[row].1.get(column) {
+            Some(cell) if is_damaged(cell) => Err(Code::NotText.at(
                 self.place(row),
-                cause,
+                format!("the cell in the column `{header}` is not UTF-8 text"),
+                SAVE_AS_UTF_8,
+            )),
+            Some(cell) => Ok(cell),
+            None => Err(Code::BadCsv.at(
+                self.place(row),
+                format!("this row ends before the column `{header}`"),
                 "give it all of its cells, or remove it if it is no machine",
-            )
-        })
+            )),
+        }
+    }
+
+    /// Whether the row has one of these values there. An error if that cannot be told.
+    fn has(
+        &self,
+        row: usize,
+        column: usize,
+        choices: &[String],
+        lookalikes: &mut Vec<(usize, Finding)>,
+    ) -> Result<bool, Finding> {
+        let text = self.rows[row]
+            .1
+            .get(column)
+            .unwrap_or_default()
+            .to_lowercase();
+        let lookalike = choices
+            .iter()
+            .find(|choice| **choice != text && letters(choice).eq(letters(&text)));
+        if is_damaged(&text)
+            && lookalike.is_none()
+            && choices.iter().all(|choice| choice.is_ascii())
+        {
+            return Ok(false);
+        }
+        self.cell(row, column)?;
+        let is_wanted = choices.contains(&text);
+        if let Some(choice) = lookalike.filter(|_| !is_wanted) {
+            let cause = format!(
+                "this row is left out of a pool, since its `{}` only looks like `{}`",
+                redacted(&self.columns[column]),
+                redacted(choice)
+            );
+            lookalikes.push((
+                row,
+                Code::NoEffect.at(
+                    "",
+                    cause,
+                    "type that cell again, without punctuation or wide letters",
+                ),
+            ));
+        }
+        Ok(is_wanted)
     }
 
     /// One of several roles may have been renamed, and then the pool keeps only some of its nodes.
@@ -259,6 +404,7 @@ impl Inventory {
         findings: &mut Findings,
     ) -> Result<Vec<usize>, Finding> {
         let mut rows = Vec::from_iter(0..self.rows.len());
+        let (mut doubts, mut lookalikes) = (BTreeMap::new(), Vec::new());
         for (name, given) in wanted.map_or(&[][..], |wanted| wanted.entries(findings)) {
             let column = self.column(name, &given.place)?;
             let choices = match &given.value {
@@ -273,32 +419,24 @@ impl Inventory {
             if choices.len() > 1 {
                 self.warn_of_unmatched(&choices, column, &given.place, findings);
             }
+            // Another column may yet leave out a row that is in doubt.
             rows.retain(|row| {
-                let Some(cell) = findings
-                    .keep(self.cell(*row, column))
-                    .map(str::to_lowercase)
-                else {
-                    return false;
-                };
-                let is_wanted = choices.contains(&cell);
-                if let Some(choice) = choices
-                    .iter()
-                    .find(|choice| !is_wanted && letters(choice).eq(letters(&cell)))
-                {
-                    let cause = format!(
-                        "this row is left out of a pool, since its `{}` only looks like `{}`",
-                        redacted(name),
-                        redacted(choice)
-                    );
-                    findings.warn(Code::NoEffect.at(
-                        self.place(*row),
-                        cause,
-                        "type that cell again, without punctuation or wide letters",
-                    ));
-                }
-                is_wanted
+                self.has(*row, column, &choices, &mut lookalikes)
+                    .unwrap_or_else(|why| {
+                        doubts.insert(*row, why);
+                        true
+                    })
             });
         }
+        let doubtful = Vec::from_iter(
+            rows.iter()
+                .filter_map(|row| Some((*row, doubts.get(row)?.clone()))),
+        );
+        self.together(doubtful)
+            .for_each(|finding| findings.error(finding));
+        self.together(lookalikes)
+            .for_each(|finding| findings.warn(finding));
+        rows.retain(|row| !doubts.contains_key(row));
         Ok(rows)
     }
 }

@@ -35,7 +35,13 @@ pub fn prepare(layer: &mut Element, more: &[&str], findings: &mut Findings) {
             userdata::respell_keys(&format!("{key}."), table);
         }
     }
-    // No setting is made from it, so nothing later would find a mistake in it.
+    // No setting is made from these, so nothing later would find a mistake in them.
+    if let Some(context) = layer
+        .at(&["cluster", "context"])
+        .filter(|context| context.get("fromEnv").is_none())
+    {
+        findings.keep(context.text());
+    }
     if let Some(drain) = layer.get("drain") {
         drain.allow_keys(&[DELETE_LOCAL_DATA], findings);
         drain.flag(DELETE_LOCAL_DATA, findings);

@@ -4,7 +4,8 @@
 use super::layer::DELETE_LOCAL_DATA;
 use super::merged::Merged;
 use super::owners::Owners;
-use super::secrets::{self, Secrets};
+use super::secrets;
+use super::sources::Secrets;
 use super::sources::Sources;
 use super::tally::Tally;
 use super::{Fleet, Pool, Selection, documents};
@@ -41,6 +42,35 @@ pub struct Cluster {
     pub endpoint: Option<String>,
     /// Base64 of PEM.
     pub authority: Option<String>,
+    /// The kubeconfig's context that leads to it.
+    pub context: Option<String>,
+}
+
+/// The members of each cluster that has a selected one. A file that names no context is taken as one cluster's.
+pub fn by_cluster(members: Vec<Member>) -> Vec<Vec<Member>> {
+    if members
+        .iter()
+        .all(|member| member.cluster.context.is_none())
+    {
+        return vec![members];
+    }
+    let mut clusters = BTreeMap::<_, Vec<Member>>::new();
+    for member in members {
+        let Cluster {
+            name,
+            region,
+            endpoint,
+            ..
+        } = member.cluster.clone();
+        clusters
+            .entry((name, region, endpoint))
+            .or_default()
+            .push(member);
+    }
+    clusters
+        .into_values()
+        .filter(|members| members.iter().any(|member| member.is_selected))
+        .collect()
 }
 
 /// How a node joins by Roles Anywhere. File names are relative to the fleet file, and the files need not exist yet.
@@ -78,9 +108,7 @@ impl Fleet<'_> {
         selection.check(&self.pools, findings);
         let (mut all, mut tally, mut owners) = (Vec::new(), Tally::default(), Owners::default());
         for pool in &self.pools {
-            for (member, Merged { layer, .. }, mut found) in
-                pool.members(&self.sources, selection, needs)
-            {
+            for (member, merged, mut found) in pool.members(&self.sources, selection, needs) {
                 let certificate = member
                     .certificate
                     .iter()
@@ -90,7 +118,7 @@ impl Fleet<'_> {
                         owners.claim(file.clone(), &member.name, member.is_selected)
                     {
                         let cause = format!("one of its files is also that of {owner}");
-                        let place = &layer.at(&ROLE).unwrap_or(&layer).place;
+                        let place = &merged.layer.at(&ROLE).unwrap_or(&merged.layer).place;
                         found.error(Code::SameIdentity.at(
                             place,
                             cause,
@@ -98,7 +126,7 @@ impl Fleet<'_> {
                         ));
                     }
                 }
-                tally.add_of(&member, &layer, pool, found);
+                tally.add_of(&member, &merged, pool, found);
                 all.push(member);
             }
         }
@@ -191,6 +219,7 @@ impl Cluster {
             region: cluster.require("region")?.text()?.trim().into(),
             endpoint: either("apiServerEndpoint", "api-server"),
             authority: either("certificateAuthority", "cluster-certificate"),
+            context: trimmed(cluster.get("context")),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! A node's layers as one, with the placeholders filled in.
 
+use super::cells::Cells;
 use super::placeholders::Values;
 use super::{Pool, layer};
 use hybrid_core::document::tree::Element;
@@ -10,6 +11,8 @@ pub struct Merged {
     pub site: Option<String>,
     pub has_bad_site: bool,
     pub layer: Element,
+    /// `None` unless the node has a row in an inventory.
+    pub cells: Option<Cells>,
     /// No site or placeholder was in error, so whatever the layer lacks was never given.
     pub is_complete: bool,
 }
@@ -47,7 +50,19 @@ impl Pool {
         values.fill_in(&mut all, &mut gaps);
         let is_complete = gaps.errors.is_empty();
         findings.absorb(gaps);
+        let cells = self
+            .inventory
+            .as_ref()
+            .zip(node)
+            .and_then(|((inventory, rows), (name, _))| {
+                Some(Cells {
+                    inventory: inventory.clone(),
+                    row: *rows.get(name)?,
+                    places: values.filled.take(),
+                })
+            });
         Merged {
+            cells,
             site: site.map(|(name, _)| name.clone()),
             has_bad_site,
             layer: all,
@@ -66,17 +81,27 @@ impl Pool {
         values.fill_in(&mut layer, findings);
         let given = layer.get("site")?;
         let (name, sites) = (findings.keep(given.text())?, &self.shared.sites);
-        findings.keep(sites.get_key_value(name).ok_or_else(|| {
-            let remedy = match nearest(name, sites.keys().map(String::as_str)) {
-                Some(known) => format!("did you mean `{}`?", redacted(known)),
-                None if name.is_empty() => "fill in the node's cell".into(),
-                None => "add it under `sites`".into(),
-            };
-            Code::BadName.at(
-                &given.place,
-                format!("there is no site `{}`", redacted(name)),
-                remedy,
-            )
-        }))
+        let in_any_case = || {
+            sites
+                .iter()
+                .find(|(known, _)| known.to_lowercase() == name.to_lowercase())
+        };
+        findings.keep(
+            sites
+                .get_key_value(name)
+                .or_else(in_any_case)
+                .ok_or_else(|| {
+                    let remedy = match nearest(name, sites.keys().map(String::as_str)) {
+                        Some(known) => format!("did you mean `{}`?", redacted(known)),
+                        None if name.is_empty() => "fill in the node's cell".into(),
+                        None => "add it under `sites`".into(),
+                    };
+                    Code::BadName.at(
+                        &given.place,
+                        format!("there is no site `{}`", redacted(name)),
+                        remedy,
+                    )
+                }),
+        )
     }
 }

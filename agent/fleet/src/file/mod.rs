@@ -3,6 +3,8 @@
 //! [`Fleet::read`] finds which nodes there are. [`Fleet::review`] merges each one's layers, fills in
 //! its placeholders and secrets, and checks the result as `hybridctl check` would.
 
+mod cells;
+mod description;
 mod documents;
 mod host;
 mod inventory;
@@ -23,17 +25,18 @@ mod selection;
 mod sources;
 mod tally;
 mod token_expiry;
+mod uncompared;
 mod update_limits;
 mod wanted;
 
 pub use labels_and_taints::{FLEET_LABEL, NAME_LABEL, PIN_LABEL};
 pub use node::{Node, RenderMode};
 
-pub use member::{CertificateNode, Cluster, Member, Need};
+pub use member::{CertificateNode, Cluster, Member, Need, by_cluster};
 pub use review::Review;
-pub use secrets::Secrets;
+
 pub use selection::Selection;
-pub use sources::{Inputs, Unread, is_encrypted};
+pub use sources::{Inputs, Secrets, Unread, is_encrypted, still_encrypted};
 pub use token_expiry::TokenExpiry;
 pub use wanted::{Enrollment, Wanted};
 
@@ -89,10 +92,25 @@ impl<'a> Fleet<'a> {
         bytes: &[u8],
         origin: &str,
         inputs: &'a dyn Inputs,
+        secrets: Secrets,
         findings: &mut Findings,
     ) -> Self {
-        let sources = Sources::new(inputs);
-        let root = findings.keep(document(bytes, origin));
+        let mut sources = Sources::new(inputs);
+        let root = document(bytes, origin).and_then(|root| {
+            let is_needed = secrets::hide_the_nodes(&root);
+            if root.get("sops").is_none() || !(is_needed || secrets.runs_sops()) {
+                return Ok(root);
+            }
+            match inputs.decrypt(origin, bytes) {
+                Ok(plain) => document(&plain, origin),
+                Err(why) if is_needed => Err(still_encrypted(origin, "this", &why)),
+                Err(why) => {
+                    sources.sops_failure = Some(why);
+                    Ok(root)
+                }
+            }
+        });
+        let root = findings.keep(root);
         let name = root
             .as_ref()
             .and_then(|root| findings.keep(name(root)))
@@ -203,6 +221,10 @@ fn pools(
     (
         pools,
         names.in_no_pool(),
-        names.inventories.into_keys().collect(),
+        names
+            .inventories
+            .into_keys()
+            .map(|(file, _)| file)
+            .collect(),
     )
 }

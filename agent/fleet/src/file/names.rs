@@ -19,7 +19,8 @@ pub struct Names<'a> {
     owners: BTreeMap<String, String>,
     /// How many more names may be given.
     room: usize,
-    pub inventories: BTreeMap<String, Rc<Inventory>>,
+    /// By their files, and the headers that were chosen for the names.
+    pub inventories: BTreeMap<(String, Option<String>), Rc<Inventory>>,
 }
 
 impl<'a> Names<'a> {
@@ -130,14 +131,17 @@ impl<'a> Names<'a> {
         given: &Element,
         findings: &mut Findings,
     ) -> Result<(), Finding> {
-        given.allow_keys(&["file", "where"], findings);
-        let file = given.require("file")?;
-        let inventory = match self.inventories.get(file.text()?) {
+        given.allow_keys(&["file", "nameColumn", "where"], findings);
+        let (file, header) = (
+            given.require("file")?,
+            given.get("nameColumn").map(Element::text).transpose()?,
+        );
+        let key = (file.text()?.into(), header.map(Into::into));
+        let inventory = match self.inventories.get(&key) {
             Some(read) => read.clone(),
-            None => Rc::new(Inventory::read(file, self.sources)?),
+            None => Rc::new(Inventory::read(file, header, self.sources)?),
         };
-        self.inventories
-            .insert(file.text()?.into(), inventory.clone());
+        self.inventories.insert(key, inventory.clone());
         let errors = findings.errors.len();
         let chosen = inventory.rows_where(given.get("where"), findings)?;
         // A failed export looks like this, and Terraform would take it as an order to destroy the pool.
@@ -154,7 +158,7 @@ impl<'a> Names<'a> {
             chosen.iter().filter(|row| !is_listed(row)).count(),
             &file.place,
         )?;
-        let mut rows = BTreeMap::new();
+        let (mut rows, mut faults) = (BTreeMap::new(), Vec::new());
         for row in chosen {
             let (name, place) = (inventory.name(row), inventory.place(row));
             if let Some(earlier) = rows
@@ -162,11 +166,21 @@ impl<'a> Names<'a> {
                 .filter(|_| !name.is_empty())
             {
                 let cause = format!("{} is also at {}", redacted(name), inventory.place(earlier));
-                findings.error(Code::BadName.at(&place, cause, "keep one row for each node"));
+                faults.push((
+                    row,
+                    Code::BadName.at(&place, cause, "keep one row for each node"),
+                ));
             } else if self.owners.get(name) != Some(&pool.name) {
-                findings.keep(self.add(pool, name.into(), Element::empty(place)));
+                faults.extend(
+                    self.add(pool, name.into(), Element::empty(place))
+                        .err()
+                        .map(|why| (row, why)),
+                );
             }
         }
+        inventory
+            .together(faults)
+            .for_each(|finding| findings.error(finding));
         pool.inventory = Some((inventory, rows));
         Ok(())
     }

@@ -10,6 +10,7 @@ use hybrid_core::document::tree::{Element, Place};
 use hybrid_core::finding::{Finding, Findings};
 use hybrid_core::text::to_base64;
 use ipnet::Ipv4Net;
+use serde_json::Value;
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -136,6 +137,34 @@ pub fn read(
     Some(made)
 }
 
+/// Exports also spell a MAC address with no separator, or with dots. netdog would take that for a card's name.
+fn respelt(name: &str) -> String {
+    let is_dotted = name.split('.').all(|group| group.len() == 4);
+    match hex::decode(if is_dotted {
+        name.replace('.', "")
+    } else {
+        name.into()
+    }) {
+        Ok(octets) if octets.len() == 6 => {
+            Vec::from_iter(octets.iter().map(|octet| format!("{octet:02x}"))).join(":")
+        }
+        _ => name.into(),
+    }
+}
+
+/// A reboot waits for the bootstrap commands, so the operator's would run with no network. Only a
+/// failure of ours ends them.
+pub fn hold_back_later_commands(network: &mut Settings, given: &Settings) {
+    let key = format!("{REBOOT_COMMAND}.commands");
+    let has_later = ["bootstrap-commands", "bootstrap-containers"]
+        .iter()
+        .any(|table| !given.entries(table).is_empty());
+    if let Some(Value::Array(mut commands)) = network.get(&key).filter(|_| has_later).cloned() {
+        commands.push(json!(["apiclient", "raw", "--uri", "/wait-for-the-reboot"]));
+        network.set(&key, commands);
+    }
+}
+
 fn check_together(interfaces: &[Interface], place: &Place) -> Result<(), Finding> {
     if interfaces
         .iter()
@@ -160,7 +189,7 @@ fn check_together(interfaces: &[Interface], place: &Place) -> Result<(), Finding
         let Kind::Vlan { device, .. } = kind else {
             continue;
         };
-        // The kernel names every card eth0, ens192 or the like.
+        // `check` holds the names of cards to those that the OS gives.
         let exists =
             device.starts_with('e') || interfaces.iter().any(|interface| interface.name == *device);
         if device == name || !exists {
@@ -216,6 +245,7 @@ impl Interface {
             );
         }
         let kind = Kind::read(given, findings)?;
+        let name = &*respelt(name);
         netdog::check_name(name, matches!(kind, Kind::Card), &given.place)?;
         let mut interface = Self {
             name: name.into(),

@@ -1,9 +1,12 @@
 //! One machine, from its merged layer.
 
+use super::description::Fit;
 use super::host::{Host, agent_key, set_twice};
-use super::labels_and_taints::{self, NAME_LABEL};
+use super::labels_and_taints::NAME_LABEL;
+use super::labels_and_taints::reserved_labels;
 use super::secrets::{Absent, STAND_IN_DOMAIN};
 use super::sources::Sources;
+use super::uncompared::Uncompared;
 use super::wanted::{self, Wanted};
 use super::{documents, network, update_limits};
 use crate::file::Member;
@@ -141,16 +144,13 @@ impl Maker<'_> {
     ) -> Option<Node> {
         let name = &*member.name;
         let is_running = mode == RenderMode::Running && member.is_selected;
-        let reserved_labels =
-            is_running.then(|| labels_and_taints::reserved_labels(&layer, self.findings));
+        let reserved_labels = is_running.then(|| reserved_labels(&layer, self.findings));
         let unmanaged = super::layer::unmanaged(&layer, &mut Findings::default());
+        let fit = self.fit(&layer);
         self.take_os(&mut layer);
         let place = layer.get("settings").unwrap_or(&layer).place.clone();
         let variables = wanted::from_variables(&layer);
-        let network = match layer.take("network") {
-            Some(given) => network::read(&given, name, self.target.reader(), self.findings),
-            None => Some(network::Network::default()),
-        };
+        let network = self.take_network(&mut layer, name);
         let lone_certificate = absent
             .lacks_pair
             .then(|| self.take_lone_certificate(&mut layer, name))
@@ -160,15 +160,17 @@ impl Maker<'_> {
             documents,
             spec,
         } = self.parts(layer, Some(name));
-        let addresses = network.iter().flat_map(|network| &network.addresses);
-        identity.extend(addresses.map(|address| ("address", address.clone())));
-        identity.extend(node_ip(&settings));
+        identity.extend(addresses_of(network.as_ref(), &settings));
         let leaf = lone_certificate.as_ref().map(|(leaf, _)| leaf);
         identity.extend(leaf.map(|leaf| ("certificate", fingerprint(&leaf.der))));
-        let (mut spec, network) = spec
+        let (mut spec, mut network) = spec
             .zip(network)
             .filter(|_| self.findings.errors.is_empty())?;
+        network::hold_back_later_commands(&mut network.settings, &settings);
         self.add(&mut settings, &network.settings, &place);
+        if let Some(fit) = fit {
+            fit.check(self.target.variant, &spec.over(&settings), self.findings);
+        }
         let documents =
             self.complete(&mut settings, &mut spec, documents, variables, name, &place)?;
         identity.extend(identity_of(&spec, &settings));
@@ -178,7 +180,7 @@ impl Maker<'_> {
             outline
                 .given
                 .extend(lone_certificate.map(|(leaf, chain)| certificate_item(&leaf, &chain)));
-            let unset = absent.names.iter().filter(|name| name.starts_with('$'));
+
             Wanted {
                 member: member.clone(),
                 os_version: self.target.os_version,
@@ -188,7 +190,8 @@ impl Maker<'_> {
                 settings: settings.clone(),
                 documents,
                 options: spec.options.clone(),
-                unset: unset.cloned().collect(),
+                unset: absent.variables().cloned().collect(),
+                uncompared: Uncompared::of(absent, name).unwrap_or_default(),
                 files: spec.files.iter().map(|file| file.path.clone()).collect(),
             }
         });
@@ -199,6 +202,19 @@ impl Maker<'_> {
             settings,
             wanted,
         })
+    }
+
+    fn take_network(&mut self, layer: &mut Element, name: &str) -> Option<network::Network> {
+        match layer.take("network") {
+            Some(given) => network::read(&given, name, self.target.reader(), self.findings),
+            None => Some(network::Network::default()),
+        }
+    }
+
+    /// `None` with no sound description of the cluster.
+    fn fit(&self, layer: &Element) -> Option<Fit> {
+        let name = layer.at(&["cluster", "describeFile"])?;
+        Some(Fit::new(self.sources.description(name).ok()?, layer))
     }
 
     fn check_updates(
@@ -296,7 +312,7 @@ impl Maker<'_> {
 
         let file = self
             .findings
-            .keep(self.sources.text(&role.take("certificateFile")?))?;
+            .keep(self.sources.pem(&role.take("certificateFile")?))?;
         let (place, now) = (file.place.to_string(), self.target.now);
         let mut chain = self
             .findings
@@ -372,4 +388,10 @@ fn known_before_boot(spec: &Spec, given: &Settings) -> Result<Settings, Finding>
         wanted.overlay(&certified.command?.settings(given));
     }
     Ok(wanted)
+}
+
+fn addresses_of(network: Option<&network::Network>, settings: &Settings) -> Identity {
+    let addresses = network.iter().flat_map(|network| &network.addresses);
+    let addresses = addresses.map(|address| ("address", address.clone()));
+    addresses.chain(node_ip(settings)).collect()
 }

@@ -5,6 +5,7 @@ use hybrid_core::document::tree::{Element, Place, Value};
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::names::made_of;
 use hybrid_core::secret::Secret;
+use std::cell::RefCell;
 use std::{collections::BTreeMap, rc::Rc};
 
 const NODE: &str = "node";
@@ -14,6 +15,8 @@ pub struct Values<'a> {
     node: Option<&'a str>,
     inventory: Option<&'a Inventory>,
     row: Option<usize>,
+    /// Of the values that have taken a cell.
+    pub filled: RefCell<Vec<Place>>,
 }
 
 /// What reads a value, where that bears on a cell in it.
@@ -41,6 +44,7 @@ impl<'a> Values<'a> {
             row: inventory
                 .zip(node)
                 .and_then(|((_, rows), node)| rows.get(node).copied()),
+            filled: RefCell::default(),
         }
     }
 
@@ -124,10 +128,10 @@ impl<'a> Values<'a> {
         let mut filled = before.to_owned();
         for part in parts {
             let is_word = |name: &str| {
-                name.starts_with(char::is_alphabetic)
+                name.starts_with(|c: char| c.is_alphabetic() || c == '#')
                     && name
                         .chars()
-                        .all(|c| c.is_alphanumeric() || " -_".contains(c))
+                        .all(|c| c.is_alphanumeric() || " -_.#()[]/%&".contains(c))
             };
             let may_be_a_typo = self.inventory.is_some() && reader != Reader::Content;
             match part.split_once('}') {
@@ -176,10 +180,14 @@ impl<'a> Values<'a> {
                 "add the row, or give this value in the node's own layer",
             )
         })?;
-        let cell = inventory.cell(row, column)?;
+        self.filled.borrow_mut().push(place.clone());
+        let cell = inventory.cell(row, column).map_err(|finding| Finding {
+            place: place.to_string(),
+            ..finding
+        })?;
         let (cause, remedy) = match reader {
             Reader::Parser if !made_of(cell, "._:/%+-", 0..=255) || cell.starts_with("--") => (
-                "would be read there as more than one value",
+                "would be read here as more than one value",
                 "keep that cell to letters, digits and . _ : / % + -",
             ),
             Reader::FileSystem if cell.split('/').any(|name| name == "..") => (
@@ -188,11 +196,7 @@ impl<'a> Values<'a> {
             ),
             _ => return Ok(cell),
         };
-        Err(Code::BadValue.at(
-            inventory.place(row),
-            format!("the cell for {{{name}}}, which goes into {place}, {cause}"),
-            remedy,
-        ))
+        Err(Code::BadValue.at(place, format!("the cell for {{{name}}} {cause}"), remedy))
     }
 }
 

@@ -3,15 +3,18 @@
 use super::node::{Identity, Maker, Node, RenderMode};
 use super::owners::Owners;
 use super::pool_file::{self, Common};
-use super::secrets::{self, Secrets};
+use super::secrets;
+use super::sources::Secrets;
 use super::sources::Sources;
 use super::tally::Tally;
+use super::uncompared::Uncompared;
 use super::{Fleet, Pool, Selection, token_expiry};
 use crate::file::{Member, Need};
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::check::Target;
 use hybrid_core::document::tree::Element;
 use hybrid_core::finding::{Code, Findings};
+use hybrid_core::text::first_few;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
@@ -103,7 +106,7 @@ impl Reviewer<'_> {
                 .is_complete
                 .then(|| self.node(pool, &member, &mut merged.layer, &mut found))
                 .flatten();
-            self.tally.add_of(&member, &merged.layer, pool, found);
+            self.tally.add_of(&member, &merged, pool, found);
             first_layer.get_or_insert(merged.layer);
             knows_every_node &= node.is_some();
             if let Some(node) = node {
@@ -138,12 +141,12 @@ impl Reviewer<'_> {
             Secrets::Unread
         };
         if secrets != Secrets::Unread {
-            token_expiry::drop_dead_token(layer, self.sources, self.target.now);
+            token_expiry::drop_dead_token(layer, self.sources, secrets, self.target.now);
         }
         if self.mode == RenderMode::Running {
             secrets::pass_over_activation(layer);
             if secrets != Secrets::Unread {
-                secrets::pass_over_absent_token(layer, self.sources);
+                secrets::pass_over_absent_token(layer, self.sources, secrets);
             }
         }
         let absent = secrets::resolve(
@@ -159,12 +162,38 @@ impl Reviewer<'_> {
         let node = node.filter(|_| found.errors.is_empty());
         found.errors.retain(|error| !absent.explains(error));
         found.warnings.retain(|warning| !absent.explains(warning));
+        if secrets == Secrets::IfAtHand
+            && found.errors.is_empty()
+            && (node.is_none() || Uncompared::of(&absent, name).is_none())
+        {
+            let cause = format!(
+                "nothing can be compared without {}",
+                first_few(&absent.names, 5).unwrap_or_default()
+            );
+            found.error(Code::UnresolvedSecret.at(
+                &layer.place,
+                cause,
+                "export it, or give it in the file if it is no secret",
+            ));
+        }
         if is_selected {
             self.review.partly_checked += usize::from(node.is_none() || absent.is_partial);
             self.review.absent.extend(absent.names);
             self.review.silent_on_updates += usize::from(layer.at(&["agent", "updates"]).is_none());
         }
-        for (kind, value) in &identity {
+        self.claim(&identity, member, layer, found);
+        node
+    }
+
+    fn claim(
+        &mut self,
+        identity: &Identity,
+        member: &Member,
+        layer: &Element,
+        found: &mut Findings,
+    ) {
+        let (name, is_selected) = (&*member.name, member.is_selected);
+        for (kind, value) in identity {
             if let Some(owner) = self.owners.claim((kind, value.clone()), name, is_selected) {
                 let shown = if ["certificate", "token"].contains(kind) {
                     String::new()
@@ -179,7 +208,6 @@ impl Reviewer<'_> {
                 ));
             }
         }
-        node
     }
 
     fn shared(&mut self, pool: &Pool, of_a_node: Option<&Element>, mut common: Common) {
@@ -211,7 +239,8 @@ impl Reviewer<'_> {
             None => {
                 // A pool is bound to draw warnings of what only its nodes have.
                 found.warnings.clear();
-                self.tally.add(&pool.name, &at, &pool.layer.place, found);
+                self.tally
+                    .add(&pool.name, &at, None, &pool.layer.place, found);
             }
         }
     }

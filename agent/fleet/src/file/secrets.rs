@@ -1,20 +1,31 @@
 //! Values that come from outside the fleet file, and what is done when they are absent.
 
-use super::sources::{self, Sources};
+use super::sources::{self, Secrets, Sources};
 use hybrid_core::document::tree::{Element, Value};
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::names::made_of;
 use hybrid_core::text::redacted;
 use std::collections::BTreeSet;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Secrets {
-    /// The settings will be used.
-    Required,
-    /// The settings are only checked, so an absent secret is passed over.
-    IfPresent,
-    /// The same, and no secret's file is opened.
-    Unread,
+fn is_encrypted_value(text: &str) -> bool {
+    text.starts_with("ENC[") && text.ends_with(']')
+}
+
+/// Whether SOPS has encrypted what says which nodes there are, as it does unless it is told which keys to encrypt.
+pub fn hide_the_nodes(root: &Element) -> bool {
+    fn search(element: &Element, says_so: bool) -> bool {
+        match &element.value {
+            Value::Map(entries) => entries.iter().any(|(key, child)| match &**key {
+                "cluster" | "image" | "inventory" | "site" => search(child, true),
+                // A node's own layer may have secrets.
+                "nodes" => search(child, matches!(child.value, Value::List(_))),
+                _ => search(child, says_so),
+            }),
+            Value::List(items) => items.iter().any(|item| search(item, says_so)),
+            _ => says_so && element.text().is_ok_and(is_encrypted_value),
+        }
+    }
+    root.get("sops").is_some() && (root.get("pools").is_none() || search(root, false))
 }
 
 /// Valid values for the keys that a node cannot be checked without.
@@ -56,12 +67,14 @@ pub struct Absent {
     /// The variables and files, for people.
     pub names: BTreeSet<String>,
 
+    /// The keys that lead to each of those in the layer.
+    pub paths: BTreeSet<Vec<String>>,
     /// The places of the tables that have lost a value.
     tables: BTreeSet<String>,
     /// What `cluster` lacks is reported at the whole layer.
     lacks_cluster: bool,
     /// The paths of the `write_files` entries that have no content.
-    files: BTreeSet<String>,
+    pub files: BTreeSet<String>,
     /// The key was passed over, so the certificate is checked alone.
     pub lacks_pair: bool,
     /// A part of the layer means nothing without what is absent, and was taken out.
@@ -69,6 +82,10 @@ pub struct Absent {
 }
 
 impl Absent {
+    pub fn variables(&self) -> impl Iterator<Item = &String> {
+        self.names.iter().filter(|name| name.starts_with('$'))
+    }
+
     /// Whether the finding says only that something is missing which was passed over.
     pub fn explains(&self, finding: &Finding) -> bool {
         let asks_for_a_file = || {
@@ -90,6 +107,8 @@ struct Resolver<'a> {
     is_encrypted: bool,
     findings: &'a mut Findings,
     absent: Absent,
+    /// The keys that lead to the element at hand.
+    path: Vec<String>,
 }
 
 /// Fills in each `{fromEnv: NAME}` and one-line secret file.
@@ -106,6 +125,7 @@ pub fn resolve(
         is_encrypted,
         findings,
         absent: Absent::default(),
+        path: Vec::new(),
     };
     if secrets != Secrets::Required
         && layer.get("network").is_some_and(|network| {
@@ -135,7 +155,7 @@ pub fn pass_over_activation(layer: &mut Element) {
 }
 
 /// Most running nodes have enrolled, so a token that is not there is no error.
-pub fn pass_over_absent_token(layer: &mut Element, sources: &Sources) {
+pub fn pass_over_absent_token(layer: &mut Element, sources: &Sources, secrets: Secrets) {
     let path = ["hybrid", "iamRolesAnywhere", "enroll"];
     let Some(enroll) = layer.at_mut(&path) else {
         return;
@@ -144,7 +164,7 @@ pub fn pass_over_absent_token(layer: &mut Element, sources: &Sources) {
         let is_absent = |given: &Element| {
             names_a_variable(given, &|name| {
                 sources.variable(name).is_none_or(|value| value.is_empty())
-            }) || (key == "tokenFile" && sources.lacks(given))
+            }) || (key == "tokenFile" && sources.lacks(given, secrets))
         };
         if enroll.get(key).is_some_and(is_absent) {
             enroll.take(key);
@@ -217,43 +237,54 @@ impl Resolver<'_> {
             _ => {}
         }
         match &mut element.value {
-            Value::Map(entries) => {
-                let (count, had_content) = (
-                    entries.len(),
-                    entries.iter().any(|(name, _)| name == "content"),
-                );
-                let files_named = |entries: &[(String, Element)]| {
-                    entries
-                        .iter()
-                        .filter(|(name, _)| name.ends_with("File"))
-                        .count()
-                };
-                let files = files_named(entries);
-                entries.retain_mut(|(name, child)| self.walk(key, name, child));
-                let has_lost_a_file = files_named(entries) < files;
-                if entries.len() < count {
-                    self.absent.tables.insert(element.place.to_string());
-                    self.absent.lacks_cluster |= key == "cluster";
-                }
-                if key == "iamRolesAnywhere" {
-                    self.pass_over_pair(element, has_lost_a_file);
-                }
-                let is_emptied = key == "write_files"
-                    && had_content
-                    && element.get("content").is_none()
-                    && self.absent.tables.contains(&element.place.to_string());
-                let path = element.get("path").and_then(|path| path.text().ok());
-                self.absent
-                    .files
-                    .extend(path.filter(|_| is_emptied).map(Into::into));
-                !is_emptied
-            }
+            Value::Map(_) => self.walk_table(key, element),
             Value::List(items) => {
                 items.retain_mut(|item| self.walk(table, key, item));
                 true
             }
             _ => self.text(table, key, element),
         }
+    }
+
+    /// Whether the table stays.
+    fn walk_table(&mut self, key: &str, element: &mut Element) -> bool {
+        let Value::Map(entries) = &mut element.value else {
+            return true;
+        };
+        let (count, had_content) = (
+            entries.len(),
+            entries.iter().any(|(name, _)| name == "content"),
+        );
+        let files_named = |entries: &[(String, Element)]| {
+            entries
+                .iter()
+                .filter(|(name, _)| name.ends_with("File"))
+                .count()
+        };
+        let files = files_named(entries);
+        entries.retain_mut(|(name, child)| {
+            self.path.push(name.clone());
+            let stays = self.walk(key, name, child);
+            self.path.pop();
+            stays
+        });
+        let has_lost_a_file = files_named(entries) < files;
+        if entries.len() < count {
+            self.absent.tables.insert(element.place.to_string());
+            self.absent.lacks_cluster |= key == "cluster";
+        }
+        if key == "iamRolesAnywhere" {
+            self.pass_over_pair(element, has_lost_a_file);
+        }
+        let is_emptied = key == "write_files"
+            && had_content
+            && element.get("content").is_none()
+            && self.absent.tables.contains(&element.place.to_string());
+        let path = element.get("path").and_then(|path| path.text().ok());
+        self.absent
+            .files
+            .extend(path.filter(|_| is_emptied).map(Into::into));
+        !is_emptied
     }
 
     fn variable(&mut self, name: &Element) -> Option<String> {
@@ -278,9 +309,14 @@ impl Resolver<'_> {
                 self.findings
                     .error(Code::UnresolvedSecret.at(&name.place, cause, "export it"));
             }
-            (None, _) => drop(self.absent.names.insert(format!("${shown}"))),
+            (None, _) => self.note_absent(format!("${shown}")),
         }
         value
+    }
+
+    fn note_absent(&mut self, name: String) {
+        self.absent.names.insert(name);
+        self.absent.paths.insert(self.path.clone());
     }
 
     fn stand_in(&mut self, key: &str, element: &mut Element) -> bool {
@@ -295,11 +331,11 @@ impl Resolver<'_> {
     fn skips(&mut self, name: &Element) -> bool {
         let skips = match self.secrets {
             Secrets::Required => false,
-            Secrets::IfPresent => self.sources.lacks(name),
+            Secrets::IfAtHand | Secrets::IfPresent => self.sources.lacks(name, self.secrets),
             Secrets::Unread => true,
         };
         if skips {
-            self.absent.names.insert(sources::label(name).into());
+            self.note_absent(sources::label(name).into());
         }
         skips
     }
@@ -321,11 +357,11 @@ impl Resolver<'_> {
     /// `is_unnamed` if a file's name was a variable that is not set.
     fn pass_over_pair(&mut self, role: &mut Element, is_unnamed: bool) {
         let [certificate, key] = ["certificateFile", "privateKeyFile"];
-        let lacks_certificate = role
-            .get(certificate)
-            .is_some_and(|name| self.secrets != Secrets::Required && self.sources.lacks(name));
+        let lacks_certificate = role.get(certificate).is_some_and(|name| {
+            self.secrets != Secrets::Required && self.sources.lacks(name, self.secrets)
+        });
         if lacks_certificate && let Some(name) = role.take(certificate) {
-            self.absent.names.insert(sources::label(&name).into());
+            self.note_absent(sources::label(&name).into());
         }
         if role.get(key).is_some_and(|name| self.skips(name)) || lacks_certificate || is_unnamed {
             role.take(key);
@@ -377,14 +413,19 @@ impl Resolver<'_> {
                     made_of(inner.split(':').next().unwrap_or_default(), "_", 1..=255)
                 })
         };
-        let (cause, remedy) = if text.starts_with("ENC[") && text.ends_with(']') {
+        let (cause, remedy) = if is_encrypted_value(text) {
             if self.is_encrypted && self.secrets != Secrets::Required {
-                self.absent.names.insert(element.place.to_string());
+                self.note_absent(element.place.to_string());
+                return self.stand_in(key, element);
+            }
+            if let Some(why) = &self.sources.sops_failure {
+                self.findings
+                    .error(sources::still_encrypted(&element.place, "this", why));
                 return self.stand_in(key, element);
             }
             (
                 "this is still encrypted",
-                "decrypt the file first, as in `sops -d fleet.yaml | hybridctl render - --out DIR`",
+                "give its plain text, and have SOPS encrypt the fleet file as a whole",
             )
         } else if secret.is_some_and(is_variable) {
             (

@@ -1,6 +1,9 @@
 //! The findings of many nodes, with each problem said once, where it can be mended.
 
 use super::Code;
+use super::cells::Cells;
+use super::inventory::Inventory;
+use super::merged::Merged;
 use crate::file::{Member, Pool};
 use hybrid_core::bottlerocket::netdog::STORE_COMMAND;
 use hybrid_core::bottlerocket::settings::{self, segments};
@@ -8,6 +11,7 @@ use hybrid_core::document::tree::{Element, Place};
 use hybrid_core::finding::{Finding, Findings};
 use hybrid_core::userdata;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 /// More than [`Findings`] lists, so that it says when there are more.
 const MOST_PROBLEMS: usize = 1000;
@@ -21,6 +25,8 @@ struct Problem {
     is_at_a_layer: bool,
     count: usize,
     nodes: Vec<String>,
+    /// The rows that it comes from, in the first inventory that has one.
+    rows: Option<(Rc<Inventory>, Vec<usize>)>,
 }
 
 #[derive(Default)]
@@ -33,16 +39,29 @@ pub struct Tally {
 
 impl Tally {
     /// A node that is not selected counts only where it clashes with one that is.
-    pub fn add_of(&mut self, member: &Member, layer: &Element, pool: &Pool, mut found: Findings) {
+    pub fn add_of(&mut self, member: &Member, merged: &Merged, pool: &Pool, mut found: Findings) {
         if !member.is_selected {
             found.errors.retain(|error| error.is(Code::SameIdentity));
             found.warnings.clear();
         }
-        self.add(&member.name, layer, &pool.layer.place, found);
+        self.add(
+            &member.name,
+            &merged.layer,
+            merged.cells.as_ref(),
+            &pool.layer.place,
+            found,
+        );
     }
 
     /// `layer` is the node's merged one, and `pool` the place of its pool.
-    pub fn add(&mut self, node: &str, layer: &Element, pool: &Place, found: Findings) {
+    pub fn add(
+        &mut self,
+        node: &str,
+        layer: &Element,
+        cells: Option<&Cells>,
+        pool: &Place,
+        found: Findings,
+    ) {
         let errors = found.errors.into_iter().map(|finding| (finding, true));
         for (mut finding, is_error) in
             errors.chain(found.warnings.into_iter().map(|finding| (finding, false)))
@@ -57,7 +76,15 @@ impl Tally {
                 (None, None) if is_at_a_layer => finding.place,
                 (None, None) => pool.to_string(),
             };
-            let key = (finding.code, finding.place.clone(), finding.cause.clone());
+            // Each cell of a column may be wrong in its own words.
+            let is_of_a_cell = is_at_a_layer && cells.is_some_and(|cells| cells.bear_on(&finding));
+            let cause = if is_of_a_cell {
+                String::new()
+            } else {
+                finding.cause.clone()
+            };
+            let cells = cells.filter(|_| is_of_a_cell || finding.is(Code::SameIdentity));
+            let key = (finding.code, finding.place.clone(), cause);
             let count = &mut self.counts[usize::from(is_error)];
             if *count >= MOST_PROBLEMS && !self.positions.contains_key(&key) {
                 continue;
@@ -71,10 +98,17 @@ impl Tally {
                     is_at_a_layer,
                     count: 0,
                     nodes: Vec::new(),
+                    rows: None,
                 });
             }
             let problem = &mut self.problems[at];
             problem.count += 1;
+            if let Some(cells) = cells {
+                let (inventory, rows) = problem
+                    .rows
+                    .get_or_insert((cells.inventory.clone(), Vec::new()));
+                rows.extend(Rc::ptr_eq(inventory, &cells.inventory).then_some(cells.row));
+            }
             if problem.nodes.len() < MOST_NAMED {
                 problem.nodes.push(node.into());
             }
@@ -97,6 +131,9 @@ impl Tally {
                 _ if count > nodes.len() => format!(" ({count} nodes: {names} and more)"),
                 _ => format!(" ({count} nodes: {names})"),
             };
+            if let Some((inventory, rows)) = &problem.rows {
+                problem.finding.place += &format!(", from {}", inventory.lines(rows));
+            }
             match problem.is_error {
                 true => findings.error(problem.finding),
                 false => findings.warn(problem.finding),

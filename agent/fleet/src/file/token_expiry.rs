@@ -1,5 +1,6 @@
 //! A note beside a `tokenFile` that says until when its token is of use. It holds no secret, so it goes into git.
 
+use super::sources::Secrets;
 use super::sources::Sources;
 use hybrid_core::document::layers;
 use hybrid_core::document::tree::Element;
@@ -47,7 +48,12 @@ impl TokenExpiry {
 }
 
 /// Takes `tokenFile` out of a node's layer, if its token is known to be spent or to have ended.
-pub(super) fn drop_dead_token(layer: &mut Element, sources: &Sources, now: Timestamp) {
+pub(super) fn drop_dead_token(
+    layer: &mut Element,
+    sources: &Sources,
+    secrets: Secrets,
+    now: Timestamp,
+) {
     let Some(enroll) = layer.at_mut(&["hybrid", "iamRolesAnywhere", "enroll"]) else {
         return;
     };
@@ -55,7 +61,10 @@ pub(super) fn drop_dead_token(layer: &mut Element, sources: &Sources, now: Times
         let note = name.derived(&TokenExpiry::file_of(name.text().ok()?));
         let expiry = TokenExpiry::read(&sources.bytes(&note, layers::MAX_BYTES).ok()?.0)?;
         let covers = |file: Element| file.text().is_ok_and(|token| expiry.covers(token.trim()));
-        Some(expiry.at <= now && (sources.lacks(name) || sources.text(name).is_ok_and(covers)))
+        Some(
+            expiry.at <= now
+                && (sources.lacks(name, secrets) || sources.text(name).is_ok_and(covers)),
+        )
     };
     if enroll.get("tokenFile").and_then(is_dead) == Some(true) {
         enroll.take("tokenFile");

@@ -3,6 +3,7 @@
 use super::documents;
 use super::host::agent_key;
 use super::secrets::STAND_IN_DOMAIN;
+use super::uncompared::Uncompared;
 use crate::file::Member;
 use hybrid_core::bottlerocket::host::{DEFAULT_CONTAINER, Version};
 use hybrid_core::bottlerocket::model;
@@ -41,6 +42,7 @@ pub struct Wanted {
     pub(super) files: BTreeSet<HostPath>,
     /// The variables that were passed over, each with its `$`.
     pub(super) unset: BTreeSet<String>,
+    pub uncompared: Uncompared,
 }
 
 pub enum Enrollment {
@@ -136,6 +138,14 @@ impl Wanted {
                 .item
                 .as_ref()
                 .is_some_and(|item| self.is_unmanaged(item))
+    }
+
+    /// Whether the change may only seem to be one, since a secret is absent.
+    pub fn cannot_tell(&self, change: &Change) -> bool {
+        change
+            .item
+            .as_ref()
+            .is_some_and(|item| self.uncompared.covers(item, &self.outline))
     }
 
     /// How this differs from what an older fleet file asks of the node.

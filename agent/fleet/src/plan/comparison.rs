@@ -93,10 +93,11 @@ impl<'a> Comparison<'a> {
     pub fn lines(&self) -> Vec<(bool, String)> {
         let mut of_node = self.labels_and_taints.changes(self.node);
         of_node.retain(|change| {
-            !self
-                .changes
-                .iter()
-                .any(|offered| offered.item == change.item)
+            !self.wanted.cannot_tell(change)
+                && !self
+                    .changes
+                    .iter()
+                    .any(|offered| offered.item == change.item)
         });
         let changes = self
             .changes
@@ -137,7 +138,12 @@ impl<'a> Comparison<'a> {
                 ..Change::of_node(text.into())
             });
         }
-        changes.retain(|change| !wanted.leaves_alone(change));
+        changes.retain(|change| !wanted.leaves_alone(change) && !wanted.cannot_tell(change));
+        for name in &wanted.uncompared.names {
+            self.notices.push(format!(
+                "not compared, since it is not here or cannot be opened: {name}"
+            ));
+        }
         let is_never_pruned = |change: &mut Change| {
             change.kind == Kind::Drift && change.item.as_ref().is_some_and(Item::is_of_joining)
         };

@@ -47,6 +47,9 @@ pub struct Entry<'a> {
     /// Why a node that cannot be compared stays as it is.
     #[serde(skip)]
     pub obstacle: Option<String>,
+    /// A secret of its is not at hand.
+    #[serde(skip)]
+    pub is_partly_compared: bool,
     /// A Node that is in no fleet.
     #[serde(skip)]
     pub is_stranger: bool,
@@ -176,6 +179,7 @@ impl<'a> Entry<'a> {
             survey.now,
         );
         self.node_name = Some(node.name().into());
+        self.is_partly_compared = !wanted.uncompared.names.is_empty();
         for (needs_new_machine, text) in comparison.lines() {
             self.add(
                 if needs_new_machine {

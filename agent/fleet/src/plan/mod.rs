@@ -9,6 +9,7 @@ pub mod text;
 use crate::file::{Fleet, Member, Node, RenderMode, Secrets, Selection, Wanted};
 use hybrid_core::{check::Target, finding::Findings};
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 /// A fleet file, as far as running nodes are concerned.
@@ -30,6 +31,28 @@ impl File {
             .iter()
             .map(|wanted| (&*wanted.member.name, wanted));
         named.collect()
+    }
+
+    /// As one file for each of its clusters.
+    pub fn by_cluster(mut self) -> Vec<Self> {
+        let part = |members: Vec<Member>| {
+            let names = BTreeSet::from_iter(members.iter().map(|member| &*member.name));
+            let wanted = self
+                .wanted
+                .extract_if(.., |wanted| names.contains(&*wanted.member.name))
+                .collect();
+            Self {
+                name: self.name.clone(),
+                members,
+                wanted,
+                is_whole: self.is_whole,
+                inventories: self.inventories.clone(),
+            }
+        };
+        crate::file::by_cluster(std::mem::take(&mut self.members))
+            .into_iter()
+            .map(part)
+            .collect()
     }
 
     /// `keep` is given each node as it is made, so that a large fleet is never held whole.

@@ -59,9 +59,20 @@ fn summary(entries: &[Entry]) -> String {
             .map(|entry| entry.action)
     };
     let nodes = counted(actions().count(), "node");
+    let doubt = match entries
+        .iter()
+        .filter(|entry| entry.is_partly_compared)
+        .count()
+    {
+        0 => String::new(),
+        count => format!(
+            " Some secrets of {} were not compared.",
+            counted(count, "node")
+        ),
+    };
     match actions().all(|action| action == Action::None) {
-        true => format!("No changes to {nodes}."),
-        false => format!("{nodes}: {}.", tallied(actions())),
+        true => format!("No changes to {nodes}.{doubt}"),
+        false => format!("{nodes}: {}.{doubt}", tallied(actions())),
     }
 }
 

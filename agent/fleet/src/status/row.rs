@@ -58,7 +58,7 @@ pub struct Row {
     pub last_apply: Option<Stamp>,
 }
 
-/// With problems first. Nodes that are not in the file are added if `is_whole`.
+/// Nodes that are not in the file are added if `is_whole`.
 pub fn all(members: &[Member], nodes: &[Node], is_whole: bool, now: Timestamp) -> Vec<Row> {
     let index = Index::new(members, nodes);
     let selected = members.iter().filter(|member| member.is_selected);
@@ -76,6 +76,11 @@ pub fn all(members: &[Member], nodes: &[Node], is_whole: bool, now: Timestamp) -
             .filter(|node| node.is_hybrid() && !listed.contains(node.name()));
         rows.extend(others.map(|node| Row::unlisted(node, members, &index, now)));
     }
+    rows
+}
+
+/// Puts problems first.
+pub fn sort(rows: &mut [Row]) {
     rows.sort_by_cached_key(|row| {
         (
             !row.has_failed(),
@@ -84,7 +89,6 @@ pub fn all(members: &[Member], nodes: &[Node], is_whole: bool, now: Timestamp) -
             row.name.clone(),
         )
     });
-    rows
 }
 
 impl Row {

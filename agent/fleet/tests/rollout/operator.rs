@@ -37,6 +37,10 @@ impl Inputs for Examples {
         .unwrap())
     }
 
+    fn decrypt(&self, _: &str, _: &[u8]) -> Result<Vec<u8>, String> {
+        unreachable!()
+    }
+
     fn variable(&self, _: &str) -> Option<String> {
         None
     }
@@ -44,7 +48,13 @@ impl Inputs for Examples {
 
 pub fn read(text: &str) -> File {
     let mut findings = Findings::default();
-    let fleet = Fleet::read(text.as_bytes(), "fleet.yaml", &Examples, &mut findings);
+    let fleet = Fleet::read(
+        text.as_bytes(),
+        "fleet.yaml",
+        &Examples,
+        Secrets::Required,
+        &mut findings,
+    );
     let file = File::of(
         &fleet,
         TARGET,
@@ -60,7 +70,13 @@ pub fn read(text: &str) -> File {
 /// With every machine freshly made from this fleet file.
 pub fn cluster_of(text: &str, seed: u64) -> Cluster {
     let (mut findings, mut machines) = (Findings::default(), Vec::new());
-    let fleet = Fleet::read(text.as_bytes(), "fleet.yaml", &Examples, &mut findings);
+    let fleet = Fleet::read(
+        text.as_bytes(),
+        "fleet.yaml",
+        &Examples,
+        Secrets::Required,
+        &mut findings,
+    );
     fleet.review(
         TARGET,
         &Selection::default(),

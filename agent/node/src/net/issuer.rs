@@ -62,7 +62,10 @@ impl Net {
             .dangerous()
             .with_custom_certificate_verifier(onlooker.clone())
             .with_no_client_auth();
-        let client = self.client_for(url).ok()?.tls_backend_preconfigured(config);
+        let client = self
+            .client_for(url, None)
+            .ok()?
+            .tls_backend_preconfigured(config);
         let request = client
             .build()
             .ok()?

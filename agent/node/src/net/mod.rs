@@ -19,9 +19,10 @@ use hybrid_core::finding::Code;
 use hybrid_core::http::{CallError, Reply, Request};
 use hybrid_core::secret::Secret;
 use hybrid_core::text;
+use hybrid_core::tls::{self, Trust};
 use hybrid_engine::calls::obstacle::Obstacle;
 use proxy::Proxy;
-use reqwest::{Certificate, Client, ClientBuilder, Identity, Response, Url, redirect};
+use reqwest::{Client, ClientBuilder, Response, Url, redirect};
 use rustls::CertificateError;
 use std::{env, error::Error, io, time::Duration};
 use tokio::time::{sleep, timeout};
@@ -76,9 +77,12 @@ impl Net {
         Some(address(&self.proxy.on_the_way_to(url)?.uri().to_string()))
     }
 
-    fn client_for(&self, url: &str) -> reqwest::Result<ClientBuilder> {
+    /// `identity` is the PEM of a pair that has been checked.
+    fn client_for(&self, url: &str, identity: Option<&Secret>) -> reqwest::Result<ClientBuilder> {
+        let trust = Trust::Only(tls::certificates(&self.authorities));
+        let identity = identity.and_then(|pem| tls::identity(pem.expose().as_bytes()));
         let mut client = Client::builder()
-            .tls_certs_only(Certificate::from_pem_bundle(&self.authorities)?)
+            .tls_backend_preconfigured(tls::client_config(trust, identity))
             .redirect(redirect::Policy::none())
             // A client makes one request, and a pool's timer would wake an idle agent.
             .pool_max_idle_per_host(0)
@@ -98,11 +102,9 @@ impl Net {
 
     /// Gives the answer's head, and leaves its body unread.
     async fn open(&self, request: &Request) -> reqwest::Result<Response> {
-        let mut client = self.client_for(&request.url)?;
-        if let Some(pem) = &request.identity {
-            client = client.identity(Identity::from_pem(pem.expose().as_bytes())?);
-        }
-        let client = client.build()?;
+        let client = self
+            .client_for(&request.url, request.identity.as_ref())?
+            .build()?;
         let mut outgoing = client.request(request.method.parse().unwrap_or_default(), &request.url);
         for (name, value) in request.headers.expose() {
             outgoing = outgoing.header(name, value);

@@ -1,6 +1,7 @@
 //! The host's proxy, and which requests go through it.
 
 use hybrid_core::bottlerocket::settings::{self, Settings, comparable};
+use hybrid_core::no_proxy;
 use hybrid_core::secret::Secret;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use reqwest::Url;
@@ -9,7 +10,8 @@ use reqwest::Url;
 pub struct Proxy {
     /// Empty if there is none. It may hold a password.
     pub url: Secret,
-    exemptions: Vec<String>,
+    /// As `NO_PROXY` lists them.
+    exemptions: String,
 }
 
 impl Proxy {
@@ -28,38 +30,19 @@ impl Proxy {
             .text(settings::API_SERVER)
             .and_then(|url| Url::parse(url).ok());
         exempt.extend(api_server.and_then(|url| Some(url.host_str()?.into())));
-        // The host's Go programs read `*.a` as `.a`.
-        let exempt = exempt.join(",").replace("*.", ".");
+
         Self {
             url: Secret::new(url),
-            exemptions: exempt.split(',').map(|entry| entry.trim().into()).collect(),
+            exemptions: exempt.join(","),
         }
     }
 
     /// The proxy, if the way to `url` leads through it.
     pub fn on_the_way_to(&self, url: &str) -> Option<Intercept> {
-        let port = Url::parse(url).ok()?.port_or_known_default()?;
-        let exempt = self
-            .exemptions
-            .iter()
-            .filter_map(|entry| for_port(entry, port));
-        let matcher = Matcher::builder()
-            .https(self.url.expose())
-            .no(Vec::from_iter(exempt).join(","));
-        matcher.build().intercept(&url.parse().ok()?)
+        let matcher = Matcher::builder().https(self.url.expose()).build();
+        let is_exempt = no_proxy::exempts(&self.exemptions, &Url::parse(url).ok()?);
+        matcher.intercept(&url.parse().ok()?).filter(|_| !is_exempt)
     }
-}
-
-/// The entry's host, unless the entry names another port. The library knows only hosts.
-fn for_port(entry: &str, port: u16) -> Option<&str> {
-    // The colons of a bare IPv6 address do not start a port.
-    let split = entry
-        .rsplit_once(':')
-        .filter(|(host, _)| !host.contains(':') || host.ends_with(']'));
-    let (host, applies) = split.map_or((entry, true), |(host, listed_port)| {
-        (host, listed_port.parse() == Ok(port))
-    });
-    applies.then(|| host.trim_matches(['[', ']']))
 }
 
 #[cfg(test)]
@@ -98,6 +81,7 @@ mod tests {
         }
         for host in [
             "acorp.example",
+            "corp.example",
             "11.1.2.3",
             "a.example:8443",
             "b.example",

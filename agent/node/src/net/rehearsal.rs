@@ -133,7 +133,7 @@ impl Net {
     ) -> Result<Response, Obstacle> {
         let send = async {
             let client = self
-                .client_for(url)?
+                .client_for(url, None)?
                 .redirect(redirect::Policy::default())
                 .timeout(self.deadline)
                 .build()?;

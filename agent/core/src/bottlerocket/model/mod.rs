@@ -118,7 +118,17 @@ impl Reader {
         let mut table = Map::new();
         for (name, child) in element.entries(findings) {
             let below = rows_below(rows, path.len(), name);
-            let value = if let Some(form) = rules::name(path, name) {
+            let value = if let (["boot", _], Some((parameter, _))) = (path, name.split_once('=')) {
+                let parameter = redacted(parameter);
+                let cause = format!(
+                    "the name of the parameter `{parameter}` has its value in it, after `=`"
+                );
+                findings.keep(Err(Code::BadName.at(
+                    &element.place,
+                    cause,
+                    format!("give `{parameter}` as the key, and a list with its value"),
+                )))
+            } else if let Some(form) = rules::name(path, name) {
                 let cause = "this name is not allowed";
                 let remedy = format!("use {form}");
                 findings.keep(Err(Code::BadName.at(&child.place, cause, remedy)))

@@ -51,7 +51,9 @@ fn scalar(key: &[&str], text: &str) -> Option<String> {
             if pki::is_strict_bundle(&given) || pki::holds_private_key(&given) {
                 return None;
             }
-            let certificates = pki::certificates(&given, "").ok()?;
+            let certificates = pki::certificates(&given, "")
+                .ok()
+                .filter(|all| all.iter().all(|one| !one.is_distrusted))?;
             Some(text::to_base64(pki::certificates_pem(&certificates)))
         }
         ["network", "https-proxy"] => proxy(text),

@@ -79,6 +79,18 @@ fn endpoints(
             let remedy = "name the ECR repository in the pods' images, or use a mirror of your own";
             review.object(Code::MirrorUnused, &[MIRRORS], &cause, remedy);
         }
+        if has_login(mirror.registry) && !has_login(host) && !registry::is_private_ecr(host) {
+            let host = redacted(host);
+            let cause = format!(
+                "pods' images are pulled with the login of the mirror's own name, so {host} is asked for those of {name} without one"
+            );
+            review.object(
+                Code::MirrorUnused,
+                &[LOGINS],
+                &cause,
+                &format!("list the login under {host} too, unless that mirror needs none"),
+            );
+        }
         let is_mirrored = |registry: &&&str| [**registry, "*"].contains(&mirror.registry);
         let lacking = pulled_from
             .iter()

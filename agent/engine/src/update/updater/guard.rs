@@ -92,15 +92,7 @@ impl Updater {
         } else if let Some(commit) = commit {
             commit
         } else if host.file(&journal::ready_path(&self.container)).text() == trial.offer {
-            trial.progress = Some(Progress {
-                deadline: now.wall.checked_add(trial.timeout).unwrap_or(now.wall),
-                spent: Duration::ZERO,
-                blocked_by: "the guard was not running".into(),
-                is_rolling_back: false,
-                step: 0,
-                awaited: None,
-                has_taken_every_step: false,
-            });
+            trial.progress = Some(first_progress(trial.timeout, now));
             return UpdaterPlan::wait(poll);
         } else {
             let is_still_off = host
@@ -122,5 +114,17 @@ impl Updater {
             recheck: Some(poll),
             ..self.paced(action, now)
         }
+    }
+}
+
+fn first_progress(timeout: Duration, now: Now) -> Progress {
+    Progress {
+        deadline: now.wall.checked_add(timeout).unwrap_or(now.wall),
+        spent: Duration::ZERO,
+        blocked_by: "the guard was not running".into(),
+        is_rolling_back: false,
+        step: 0,
+        awaited: None,
+        has_taken_every_step: false,
     }
 }

@@ -74,11 +74,6 @@ impl Updater {
         now: Now,
     ) -> Result<(OfferStage, UpdaterPlan), (Outcome, String)> {
         let refused = |reason: &str| (Outcome::Refused, reason.to_owned());
-        let call = |call| UpdaterPlan {
-            call: Some(call),
-            ..UpdaterPlan::default()
-        };
-
         let trial = match stage {
             _ if self.journal.tried.iter().any(|tried| tried == offer) => {
                 return Err(refused(
@@ -94,7 +89,11 @@ impl Updater {
                 return Ok((stage, UpdaterPlan::wait(retry.due - now.elapsed)));
             }
             OfferStage::Fetching(..) => {
-                return Ok((stage, call(Call::FetchOffer(seen_node.access.into()))));
+                let plan = UpdaterPlan {
+                    call: Some(Call::FetchOffer(seen_node.access.into())),
+                    ..UpdaterPlan::default()
+                };
+                return Ok((stage, plan));
             }
             OfferStage::Fetched(bytes) => {
                 let proposal = proposal::consider(offer, bytes.expose(), &seen_node.uid, node)
@@ -110,16 +109,8 @@ impl Updater {
                         node.seen,
                     );
                     rehearsal.vault = proposal.trial.proofs.vault.clone();
-                    let stage = Rehearsing {
-                        trial: proposal.trial,
-                        rehearsal,
-                        result: None,
-                        retry: Retry::default(),
-                    };
-                    return Ok((
-                        OfferStage::Rehearsing(stage.into()),
-                        UpdaterPlan::wait(Duration::ZERO),
-                    ));
+                    let stage = OfferStage::rehearsing(proposal.trial, rehearsal);
+                    return Ok((stage, UpdaterPlan::wait(Duration::ZERO)));
                 }
                 proposal.trial
             }
@@ -177,5 +168,16 @@ impl Updater {
             }
             _ => {}
         }
+    }
+}
+
+impl OfferStage {
+    fn rehearsing(trial: Trial, rehearsal: Rehearsal) -> Self {
+        Self::Rehearsing(Box::new(Rehearsing {
+            trial,
+            rehearsal,
+            result: None,
+            retry: Retry::default(),
+        }))
     }
 }

@@ -40,6 +40,20 @@ fn parameters(name: &str, life: Range<Timestamp>) -> CertificateParams {
     parameters
 }
 
+/// A server's certificate that says CA:TRUE, as `openssl req -x509` makes it.
+pub fn self_signed(host: &str, life: Range<Timestamp>) -> Identity {
+    let mut parameters = parameters(host, life);
+    parameters.subject_alt_names = CertificateParams::new([host.into()])
+        .unwrap()
+        .subject_alt_names;
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let key = KeyPair::generate().unwrap();
+    Identity {
+        certificate: parameters.self_signed(&key).unwrap().pem(),
+        key: key.serialize_pem(),
+    }
+}
+
 impl Authority {
     pub fn root(name: &str) -> Self {
         Self::new(name, None)

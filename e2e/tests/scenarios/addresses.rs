@@ -295,3 +295,38 @@ fn the_nodes_address_is_the_one_that_was_meant() {
         "00:50:56:00:00:01"
     );
 }
+
+#[test]
+fn the_operators_own_commands_wait_for_the_network() {
+    let own = "settings: {bootstrap-commands: {own: {commands: [[apiclient, set, settings.motd=a]], mode: once}}}";
+    let folder = Folder::with_pool(&format!(
+        "{own}, network: {{nameServers: [10.20.0.2], interfaces: {{eth0: {{addresses: [10.20.0.7/24]}}}}}}"
+    ));
+    folder.renders();
+    let machine = without_dhcp("1.52.0");
+    machine.boot(&folder.read("out/nodes/web-07.toml"));
+    assert_eq!(
+        machine.world().bootstrap_runs,
+        [("00-network".into(), false), ("own".into(), true)]
+    );
+    folder.edit("{own:", "{00-a:");
+    assert!(
+        folder
+            .renders()
+            .contains("runs before the machine has its network")
+    );
+}
+
+#[test]
+fn a_card_has_the_name_that_bottlerocket_gives_it_or_its_mac_address() {
+    let address = "addresses: [10.20.0.7/24]";
+    for interfaces in [
+        format!("bond0: {{kind: bond, interfaces: [eth0, ens224], {address}}}"),
+        format!("v: {{kind: vlan, device: ens224, id: 7, {address}}}"),
+    ] {
+        with(&interfaces).refuses("has no card `ens224`");
+    }
+    let folder = with(&format!("0050.569A.010B: {{{address}}}"));
+    folder.renders();
+    assert!(net_toml(&folder).contains("00:50:56:9a:01:0b"));
+}

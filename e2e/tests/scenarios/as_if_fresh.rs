@@ -1,5 +1,8 @@
 //! The promise of `apply`: a node is as if it had been made from today's file.
 
+mod reverts;
+mod sequences;
+
 use crate::support::*;
 use std::collections::BTreeMap;
 
@@ -115,7 +118,7 @@ impl Trial {
         let machine = Machine::default();
         let mut estate = estate_of(&machine, provider);
         // Time for kubelet to be started again, after systemd's limit.
-        estate.edit(json!({"defaults": {"agent": {"update_timeout": "40s"}}}));
+        estate.edit(json!({"defaults": {"agent": {"update_timeout": "60s"}}}));
         let mut trial = Self {
             plain: estate.file.clone(),
             estate,

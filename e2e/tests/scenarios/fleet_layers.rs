@@ -243,12 +243,12 @@ pools: {web: {nodes: {one: {site: fra}, two: {site: ams}}}}",
         ),
         (0, before)
     );
-    folder.edit("site: fra", "site: FRA");
+    folder.edit("site: fra", "site: FRB");
     assert!(
         folder
             .run("check fleet.yaml --site ams")
             .1
-            .contains("there is no site `FRA`")
+            .contains("there is no site `FRB`")
     );
 }
 

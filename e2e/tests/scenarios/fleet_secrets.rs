@@ -180,29 +180,43 @@ fn the_documented_sops_commands_work() {
         let (code, output) = folder.shell(&format!("export {keys}\n{script}"));
         assert_eq!(code, 0, "{output}");
     };
-    let renders_the_same = |marker| {
-        run(&format!(
-            "rm -r out\n{}mv rendered out",
-            hybrid_e2e::documented("fleet.md", marker)
-        ));
+    let renders_the_same = |script: &str| {
+        run(&format!("rm -r out\n{script}\nmv rendered out"));
         assert_eq!(folder.output(), expected);
     };
-    let is_checked_but_not_rendered = |saying| {
-        assert_eq!(folder.run("check fleet.yaml").0, 0);
-        assert!(folder.render().1.contains(saying));
-    };
+    let render = "hybridctl render fleet.yaml --out rendered";
 
-    renders_the_same("--encrypted-regex");
-    assert!(!folder.read("fleet.yaml").contains("plain-text"));
-    is_checked_but_not_rendered("this is still encrypted");
-
-    run(
-        "sops decrypt --in-place fleet.yaml; mv fleet/activation.secret .; sops encrypt --in-place activation.secret",
-    );
+    run("mv fleet/activation.secret .");
     folder.edit("fleet/activation.secret", "activation.secret");
-    is_checked_but_not_rendered("activation.secret is still encrypted");
+    renders_the_same(&hybrid_e2e::documented("fleet.md", "--encrypted-regex"));
+    assert!(
+        !folder.read("fleet.yaml").contains("plain-text")
+            && folder.read("activation.secret").contains("ENC[")
+    );
+    assert_eq!(folder.run("check fleet.yaml").0, 0);
+    assert!(
+        folder
+            .render()
+            .1
+            .contains("activation.secret is still encrypted, and `sops` cannot open it")
+    );
+    renders_the_same("sops decrypt fleet.yaml | hybridctl render - --out rendered");
+    renders_the_same("hybridctl render - --out rendered < fleet.yaml");
+
+    // With every value encrypted, even `check` needs the key.
+    renders_the_same(&format!(
+        "sops decrypt -i fleet.yaml; sops encrypt -i fleet.yaml; hybridctl check fleet.yaml; {render}"
+    ));
+    folder.refuses("this is still encrypted, and `sops` cannot open it");
+    renders_the_same(
+        "sops decrypt -i fleet.yaml; cp fleet.yaml copy; sops encrypt -i copy; hybridctl render copy --out rendered",
+    );
+
     folder.edit("activation.secret", "/dev/fd/3");
-    renders_the_same("3< <(sops");
+    renders_the_same(&format!("{render} 3< <(sops decrypt activation.secret)"));
+    run(
+        "hybridctl pki init ca; sops encrypt -i ca/ca.key; rm fleet/pki/db-01.*; hybridctl pki issue fleet.yaml --ca ca --node db-01",
+    );
 }
 
 #[test]

@@ -6,6 +6,11 @@ use crate::support::*;
 const CLEAN: &str =
     "name,role,rack,note\ndb-01,db,010,first\nweb-01,web,r2,\ndb-02,db,r3,\"a, b; c\"\n";
 
+fn name_label(folder: &Folder) -> Value {
+    folder.renders();
+    folder.labels("db-01")[NAME].take()
+}
+
 fn with(csv: impl AsRef<[u8]>, keys: &str) -> Folder {
     let folder = Folder::with(&format!(
         "pools:\n  db:\n    inventory: {{file: cmdb.csv, where: {{role: db}}}}\n    {keys}\n"
@@ -112,7 +117,69 @@ fn an_unclear_file_is_refused_with_its_line() {
     ] {
         with(csv, "labels: {rack: '{rack}'}").refuses(saying);
     }
-    with(b"name,role,town\ndb-01,db,K\xf6ln\n", "").refuses("CSV UTF-8");
+    with(b"PK\x03\x04\xff", "").refuses("save its sheet as CSV");
+}
+
+#[test]
+fn a_cell_that_is_not_utf_8_matters_only_if_it_is_used() {
+    let csv = b"name,role,town\ndb-01,db,K\xf6ln\npc-01,B\xfcro,Bonn\n";
+    with(csv, "").renders();
+    assert!(
+        with(csv, "settings: {motd: '{town}'}")
+            .refuses("CSV UTF-8")
+            .contains("cmdb.csv line 2")
+    );
+    with(b"name,role\ndb-01,db\ndb-02,db\xa0\n", "").refuses("cmdb.csv line 3");
+    let by_town = with(csv, "");
+    by_town.edit("role: db", "town: Köln");
+    by_town.refuses("CSV UTF-8");
+}
+
+#[test]
+fn each_tools_export_gives_its_names() {
+    for csv in [
+        "VM,Powerstate,Host,role\r\nDB-01,poweredOn,esx-1,db\r\n",
+        "#TYPE Selected.VMware.VimAutomation.ViCore.Impl.V1.VM.UniversalVirtualMachineImpl\r\n\"Name\",\"role\",\"Notes\"\r\n\"db-01\",\"db\",\"Owner: a, b, c\r\nDays: 1, 2, 3\"\r\n",
+        "Name,Status,Role,Hostname,ID\ndb-01,Active,db,other,7\n",
+        "Servers (10.20.0.0/24)\nip address,ip state,hostname,role\n10.20.0.11,Used,db-01,db\n",
+        "\"host_name\",\"role\",\"support_group.name\"\n\"db-01\",\"db\",\"a\"\n",
+    ] {
+        assert_eq!(name_label(&with(csv, "")), "db-01", "{csv}");
+    }
+    let chosen = with("Name,Asset tag,role\nFirst database,db-01,db\n", "");
+    chosen.refuses("`first database` cannot be a name");
+    chosen.edit("where:", "nameColumn: asset TAG, where:");
+    assert_eq!(name_label(&chosen), "db-01");
+    chosen.edit("asset TAG", "tag");
+    chosen.refuses("no row has a cell that says `tag`");
+}
+
+#[test]
+fn a_bad_column_is_one_finding_and_a_site_matches_in_any_case() {
+    let csv =
+        |name: &str| String::from_iter((1..=305).map(|n| format!("{name}{n},db,FRA,R {n}\n")));
+    let with_sites = |name, keys: &str| {
+        with(
+            format!("name,role,site,rack\n{}", csv(name)),
+            &format!("site: '{{site}}'\n    {keys}\nsites: {{fra: {{labels: {{zone: a}}}}}}"),
+        )
+    };
+    let folder = with_sites("db-", "");
+    folder.renders();
+    assert_eq!(folder.labels("db-7")["zone"], "a");
+    for (name, keys) in [
+        ("db-", "labels: {rack: '{rack}'}"),
+        ("db-", "kubelet: {flags: ['--node-labels=a={rack}']}"),
+        ("db ", ""),
+    ] {
+        let said = with_sites(name, keys).refuses("cmdb.csv lines 2, 3, 4, 5, 6 and 300 more");
+        assert_eq!(said.matches("error[").count(), 1, "{said}");
+    }
+    assert!(
+        !with_sites("db-", "labels: {a: 'b c', at: '{site}'}")
+            .refuses("305 nodes")
+            .contains("cmdb.csv")
+    );
 }
 
 #[test]

@@ -66,6 +66,11 @@ impl ControlPlane {
         put("ca.crt", &authority.certificate);
         put("server.crt", serving.certificate);
         put("server.key", serving.key);
+        let clients = Authority::root("Clients");
+        let identity = clients.issue(USERS[0]);
+        put("clients.crt", &clients.certificate);
+        put("client.crt", identity.certificate);
+        put("client.key", identity.key);
         let mut world = machine.world();
         world.cloud.cluster_url = SERVER.into();
         world.cloud.cluster_certificate = authority.certificate.clone();
@@ -174,7 +179,7 @@ fn start_servers() {
             --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --endpoint-reconciler-type none
             --service-cluster-ip-range 127.100.0.0/24 --service-account-key-file server.crt
             --service-account-signing-key-file server.key --service-account-issuer https://localhost
-            --token-auth-file tokens.csv --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction
+            --client-ca-file clients.crt --token-auth-file tokens.csv --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction
             --authentication-token-webhook-config-file webhook.yaml --authentication-token-webhook-cache-ttl 2s",
         ),
     );

@@ -332,6 +332,15 @@ fn verify(site: &Site, vault: &mut Vault) {
         site.pki(vault, "verify").expect(1, saying);
         vault.set_up();
     }
+    let default = vault.run("vault read -field=default pki/config/issuers");
+    // It outlasts one certificate, and not two.
+    vault.run("vault patch pki/roles/node ttl=720h max_ttl=720h; vault write pki/root/generate/internal common_name=Soon issuer_name=soon ttl=744h; vault write pki/config/issuers default=soon");
+    let last_day = (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(744)).strftime("%F");
+    site.pki(vault, "verify")
+        .expect(1, &format!("the nodes' CA ends on {last_day}"));
+    vault.run(&format!("vault write pki/config/issuers default={default}"));
+    vault.set_up();
+
     let script = hybrid_e2e::repository().join("settings-examples/vault/setup.sh");
     assert!(
         vault

@@ -13,10 +13,12 @@ mod enrollment;
 mod failures;
 mod interruptions;
 mod journald;
+mod kubeconfigs;
 mod kubelet_options;
 mod operator;
 mod plan_speed;
 mod programs;
+mod proxies;
 mod reports;
 mod retirement;
 mod reverts;
@@ -42,6 +44,7 @@ fn main() -> ExitCode {
         Some("container-updates") => Some(container_updates::run as fn()),
         Some("cluster") => Some(cluster::run as fn()),
         Some("kubelet-options") => Some(kubelet_options::run as fn()),
+        Some("kubeconfigs") => Some(kubeconfigs::run as fn()),
         Some("reports") => Some(reports::run as fn()),
         Some("retirement") => Some(retirement::run as fn()),
         Some("three-nodes") => Some(rollouts::over_three_nodes as fn()),

@@ -66,7 +66,7 @@ fn evict(site: &mut Site) {
         "metadata": {"name": "postgres", "labels": {"app": "postgres"}, "ownerReferences": [owner]},
         "spec": {"nodeName": "db-01", "terminationGracePeriodSeconds": 0, "containers": [{"name": "a", "image": "a"}]},
     }));
-    sh(r#"kubectl patch pod postgres --subresource status -p {"status":{"phase":"Running"}}"#);
+    sh(r#"kubectl patch pod postgres --subresource status -p '{"status":{"phase":"Running"}}'"#);
     sh("kubectl create poddisruptionbudget keep --selector app=postgres --min-available 1");
     site.estate
         .edit(json!({"pools": {"db": {"taints": {"away": ":NoExecute"}}}}));

@@ -1,7 +1,7 @@
 //! A real Vault, with storage on disk, that is set up as the docs say.
 
 use crate::programs::{command, put, start, work};
-use hybrid_e2e::pki::Authority;
+use hybrid_e2e::pki::{YEAR, self_signed, valid_for};
 use hybrid_e2e::{documented, poll, repository};
 use serde_json::{Value, json};
 use std::process::Child;
@@ -37,17 +37,17 @@ impl Vault {
     }
 
     fn start_on(storage: Value) -> Self {
-        let authority = Authority::root("Vault TLS");
-        let identity = authority.issue_server(&["127.0.0.2"]);
-        put("tls-ca.pem", &authority.certificate);
-        put("tls.pem", identity.certificate + &identity.key);
+        // Many a Vault has such a certificate, which its own client takes.
+        let identity = self_signed("127.0.0.2", valid_for(YEAR));
+        put("tls-ca.pem", &identity.certificate);
+        put("tls.pem", identity.certificate.clone() + &identity.key);
         let listener = json!({"address": "127.0.0.2:8200", "tls_cert_file": "tls.pem", "tls_key_file": "tls.pem"});
         put("vault.json", json!({"storage": storage, "listener": {"tcp": listener}, "disable_mlock": true, "api_addr": URL, "cluster_addr": "https://127.0.0.1:8201"}).to_string());
         let mut vault = Self {
             server: None,
             unseal_key: String::new(),
             root_token: String::new(),
-            authority: authority.certificate,
+            authority: identity.certificate,
             issuer: String::new(),
             operators_token: String::new(),
         };
@@ -96,7 +96,7 @@ impl Vault {
             "vault",
             &mut command("vault server -config=vault.json"),
         ));
-        poll(|| std::net::TcpStream::connect("127.0.0.1:8200").ok()).expect("Vault starts");
+        poll(|| std::net::TcpStream::connect("127.0.0.2:8200").ok()).expect("Vault starts");
     }
 
     pub fn unseal(&self) {

@@ -9,6 +9,8 @@ use std::ops::ControlFlow;
 impl World {
     /// Breaks if a command reboots the machine.
     pub(in crate::sim) fn run_bootstrap_commands(&mut self) -> Result<ControlFlow<()>, String> {
+        // A reboot waits until the commands have ended.
+        let mut flow = ControlFlow::Continue(());
         'entries: for (name, entry) in self.store.table("bootstrap-commands") {
             if entry["mode"] != "once" && entry["mode"] != "always" {
                 continue;
@@ -21,20 +23,22 @@ impl World {
                     .filter_map(|word| word.as_str());
                 match self.apiclient(&Vec::from_iter(words)) {
                     Ok(ControlFlow::Continue(())) => {}
-                    // Nothing after it runs, so the entry is not turned off either.
-                    Ok(reboot) => return Ok(reboot),
-                    Err(why) if entry["essential"] == true => return Err(format!("{name}: {why}")),
-                    Err(_) => continue 'entries,
+                    Ok(reboot) => flow = reboot,
+                    Err(_) if entry["essential"] != true => continue 'entries,
+                    Err(_) if flow.is_break() => return Ok(flow),
+                    Err(why) => return Err(format!("{name}: {why}")),
                 }
             }
-            if entry["mode"] == "once" {
+            // The reboot may come first, so that its own entry stays on.
+            if entry["mode"] == "once" && !entry["commands"].to_string().contains("reboot") {
                 self.store.live.insert(
-                    vec!["bootstrap-commands".into(), name, "mode".into()],
+                    vec!["bootstrap-commands".into(), name.clone(), "mode".into()],
                     "off".into(),
                 );
             }
+            self.bootstrap_runs.push((name, self.address.is_some()));
         }
-        Ok(ControlFlow::Continue(()))
+        Ok(flow)
     }
 
     fn apiclient(&mut self, words: &[&str]) -> Result<ControlFlow<()>, String> {

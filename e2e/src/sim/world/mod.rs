@@ -69,6 +69,8 @@ pub struct World {
     pub address: Option<String>,
     /// Whether the machine has an address and a DNS server.
     pub(in crate::sim) is_online: bool,
+    /// Each bootstrap command that has run to its end, with whether the machine had an address.
+    pub bootstrap_runs: Vec<(String, bool)>,
     pub boots: usize,
     pub agent: AgentProcess,
     /// The second container of ours.
@@ -135,6 +137,7 @@ impl World {
             dhcp_lease: Some("127.0.0.1"),
             address: None,
             is_online: false,
+            bootstrap_runs: Vec::new(),
             boots: 0,
             agent: AgentProcess::default(),
             guard: AgentProcess::default(),

@@ -1,6 +1,6 @@
 //! What the file no longer gives goes away, and what was set by hand shows.
 
-use crate::as_if_fresh::{FEATURES, THEIRS, Trial};
+use super::{FEATURES, THEIRS, Trial};
 use crate::support::*;
 use hybrid_e2e::sim::ImageFault;
 

@@ -3,7 +3,7 @@
 //!
 //! `SEQUENCES=40` runs more of them, and `FIRST_SEQUENCE=SEED` skips the earlier seeds.
 
-use crate::as_if_fresh::{FEATURES, Trial};
+use super::{FEATURES, Trial};
 use crate::support::*;
 use fastrand::Rng;
 
@@ -106,8 +106,10 @@ fn an_exit_of_0_and_an_empty_plan_are_always_true() {
         for offset in 0..AT_ONCE {
             let own = seeds.clone().filter(move |seed| seed % AT_ONCE == offset);
             scope.spawn(|| {
-                own.inspect(|seed| println!("sequence {seed}"))
-                    .for_each(follow)
+                for seed in own {
+                    println!("sequence {seed}");
+                    follow(seed);
+                }
             });
         }
     });

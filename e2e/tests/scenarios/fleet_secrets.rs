@@ -215,7 +215,7 @@ fn the_documented_sops_commands_work() {
     folder.edit("activation.secret", "/dev/fd/3");
     renders_the_same(&format!("{render} 3< <(sops decrypt activation.secret)"));
     run(
-        "hybridctl pki init ca; sops encrypt -i ca/ca.key; rm fleet/pki/db-01.*; hybridctl pki issue fleet.yaml --ca ca --node db-01",
+        "hybridctl pki init ca; sops encrypt -i ca/ca.key; rm fleet/pki/db-01.*; hybridctl pki issue estate.yaml --ca ca --node db-01",
     );
 }
 

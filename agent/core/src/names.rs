@@ -145,3 +145,19 @@ pub fn is_container_name(text: &str) -> bool {
 pub fn arn_region(arn: &str) -> Option<&str> {
     arn.split(':').nth(3).filter(|region| is_region(region))
 }
+
+/// By two BIOS UUIDs. Some of VMware's hardware versions give the first three fields in the other byte order.
+pub fn is_same_machine(one: &str, other: &str) -> bool {
+    let swapped = |field: &str| {
+        hex::decode(field).map(|bytes| hex::encode(Vec::from_iter(bytes.into_iter().rev())))
+    };
+    let mut fields = one.split('-').zip(other.split('-')).enumerate();
+    one == other
+        || fields.all(|(at, (one, other))| {
+            if at < 3 {
+                swapped(one).is_ok_and(|field| field == other)
+            } else {
+                one == other
+            }
+        })
+}

@@ -6,6 +6,7 @@
 pub mod cluster;
 pub mod drain;
 pub mod file;
+pub mod machine;
 pub mod plan;
 pub mod rollout;
 pub mod status;

@@ -70,6 +70,7 @@ codes! {
         CredentialsExpired = "credentials-expired",
         DiscoveryFailed = "discovery-failed",
         ForbiddenPath = "forbidden-path",
+        ForeignVm = "foreign-vm",
         HalfPair = "half-pair",
         KeyEncrypted = "key-encrypted",
         KeyMismatch = "key-mismatch",

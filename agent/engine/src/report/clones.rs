@@ -8,6 +8,7 @@ use crate::timing::Now;
 use hybrid_core::bottlerocket::host::HostView;
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::finding::{Code, Finding};
+use hybrid_core::names::is_same_machine;
 use hybrid_core::names::is_uuid;
 use hybrid_core::protocol::report::Report;
 use hybrid_core::secret::fingerprint;
@@ -43,22 +44,6 @@ pub struct Clones {
     echoed: Option<(String, Duration)>,
     /// Another machine that takes itself for the owner, and when it last wrote.
     twin: Option<(String, Duration)>,
-}
-
-/// Some of VMware's hardware versions give the first three fields in the other byte order.
-fn is_same_machine(one: &str, other: &str) -> bool {
-    let swapped = |field: &str| {
-        hex::decode(field).map(|bytes| hex::encode(Vec::from_iter(bytes.into_iter().rev())))
-    };
-    let mut fields = one.split('-').zip(other.split('-')).enumerate();
-    one == other
-        || fields.all(|(at, (one, other))| {
-            if at < 3 {
-                swapped(one).is_ok_and(|field| field == other)
-            } else {
-                one == other
-            }
-        })
 }
 
 impl Clones {

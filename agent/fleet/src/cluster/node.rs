@@ -118,6 +118,7 @@ struct Entry {
     r#type: String,
     #[serde(alias = "status", alias = "address", alias = "name")]
     value: String,
+    message: String,
 }
 
 fn value_of<'a>(entries: &'a [Entry], kind: &str) -> Option<&'a str> {
@@ -179,6 +180,18 @@ impl Node {
 
     pub fn is_ready(&self) -> bool {
         value_of(&self.status.conditions, "Ready") == Some("True")
+    }
+
+    /// Kubelet finds nothing wrong but that no plug-in gives pods a network.
+    pub fn lacks_only_a_cni(&self) -> bool {
+        let mut conditions = self.status.conditions.iter();
+        conditions.any(|entry| {
+            entry.r#type == "Ready"
+                && entry.value == "False"
+                && entry
+                    .message
+                    .starts_with("container runtime network not ready")
+        })
     }
 
     pub fn is_cordoned(&self) -> bool {

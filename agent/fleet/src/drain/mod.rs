@@ -11,7 +11,7 @@ mod tests;
 mod volume;
 
 pub use obstacle::Obstacle;
-pub use seen::{Owner, Pod, Seen, Toleration};
+pub use seen::{Owner, Pod, Seen, Toleration, labels_of};
 pub use terms::Terms;
 pub use volume::{Labels, NAME_FIELD, Requirement, Volume};
 

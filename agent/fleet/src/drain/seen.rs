@@ -1,7 +1,7 @@
 //! What a drain knows of a node, its pods and the cluster's volumes.
 
-use super::volume::{Labels, Volume};
-use crate::cluster::node::Taint;
+use super::volume::{Labels, NAME_FIELD, Volume};
+use crate::cluster::node::{Node, Taint};
 use derive_more::Display;
 use std::collections::BTreeSet;
 
@@ -86,7 +86,32 @@ impl Pod {
     }
 }
 
-impl Seen<'_> {
+pub fn labels_of(node: &Node) -> Labels {
+    let mut labels = node.labels().clone();
+    labels.insert(NAME_FIELD.into(), node.name().into());
+    labels
+}
+
+impl<'a> Seen<'a> {
+    pub fn of(
+        node: &Node,
+        pods: Vec<Pod>,
+        attached: BTreeSet<String>,
+        volumes: &'a [Volume],
+        staying: &'a [Labels],
+    ) -> Self {
+        Self {
+            is_ready: node.is_ready(),
+            is_cordoned: node.is_cordoned(),
+            is_on_trial: node.is_on_trial(),
+            labels: labels_of(node),
+            pods,
+            attached,
+            volumes,
+            staying,
+        }
+    }
+
     /// The PersistentVolume behind one of `attached`.
     pub(super) fn volume(&self, name: &str) -> Option<&Volume> {
         let is_named =

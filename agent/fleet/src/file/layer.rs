@@ -8,13 +8,14 @@ use hybrid_core::userdata;
 
 pub const NODE_CONFIG_KEYS: [&str; 5] = ["cluster", "containerd", "hybrid", "instance", "kubelet"];
 pub const DELETE_LOCAL_DATA: &str = "deleteLocalData";
-const OWN_KEYS: [&str; 14] = [
+const OWN_KEYS: [&str; 15] = [
     "admin",
     "agent",
     "caBundleFiles",
     "drain",
     "image",
     "labels",
+    "machine",
     "network",
     "os",
     "proxy",

@@ -2,6 +2,7 @@
 //! setting, so a certificate that has expired in the repository hides no running node.
 
 use super::layer::DELETE_LOCAL_DATA;
+use super::machine::{Driver, Machine, Placement};
 use super::merged::Merged;
 use super::owners::Owners;
 use super::secrets;
@@ -33,6 +34,8 @@ pub struct Member {
     pub reports: bool,
     /// A drain may evict its pods that have no controller, or an `emptyDir`.
     pub deletes_local_data: bool,
+    /// `None` if `apply` does not make its VM.
+    pub machine: Option<Box<Machine>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -95,6 +98,7 @@ pub struct CertificateNode {
 pub enum Need {
     Cluster,
     Certificate,
+    Machine,
 }
 
 impl Fleet<'_> {
@@ -161,6 +165,13 @@ impl Pool {
             let role = merged.layer.at(&ROLE).cloned();
             let certificate =
                 role.map(|role| CertificateNode::read(name, is_selected, role, sources, of_role));
+            let of_machine = if needs.contains(&Need::Machine) && merged.is_complete {
+                &mut found
+            } else {
+                &mut ignored
+            };
+            let machine = Machine::read(&merged.layer, self.shared.is_named, sources, of_machine)
+                .map(Box::new);
             let public = self.public_values(&merged.layer, sources);
             let findings = if needs.contains(&Need::Cluster) {
                 &mut found
@@ -174,6 +185,7 @@ impl Pool {
                 site: merged.site.clone(),
                 is_selected,
                 certificate,
+                machine,
                 reports: flag("agent", "report") != Some(false),
                 deletes_local_data: flag("drain", DELETE_LOCAL_DATA) == Some(true),
                 cluster: findings
@@ -224,7 +236,30 @@ impl Cluster {
     }
 }
 
+/// That of the selected members.
+pub fn cluster_of(members: &[Member]) -> Cluster {
+    let selected = members.iter().find(|member| member.is_selected);
+    selected
+        .map(|member| member.cluster.clone())
+        .unwrap_or_default()
+}
+
 impl Member {
+    pub fn placement(&self) -> Option<&Placement> {
+        self.machine.as_ref()?.placement()
+    }
+
+    pub fn command(&self) -> Option<&[String]> {
+        match &self.machine.as_ref()?.driver {
+            Driver::Command(words) => Some(words),
+            Driver::Vsphere(_) => None,
+        }
+    }
+
+    pub fn ssm_role(&self) -> Option<&str> {
+        self.machine.as_ref()?.ssm_role.as_deref()
+    }
+
     /// The name that its certificate proves. `None` under SSM, which chooses the name.
     pub fn node_name(&self) -> Option<&str> {
         Some(&self.certificate.as_ref()?.node_name)

@@ -6,10 +6,12 @@
 mod cells;
 mod description;
 mod documents;
+mod first_boot;
 mod host;
 mod inventory;
 mod labels_and_taints;
 mod layer;
+mod machine;
 mod member;
 mod merged;
 mod mirror;
@@ -32,7 +34,9 @@ mod wanted;
 pub use labels_and_taints::{FLEET_LABEL, NAME_LABEL, PIN_LABEL};
 pub use node::{Node, RenderMode};
 
-pub use member::{CertificateNode, Cluster, Member, Need, by_cluster};
+pub use first_boot::{Credential, FirstBoot};
+pub use machine::{Driver, Login, Machine, Placement, Size, can_be_given};
+pub use member::{CertificateNode, Cluster, Member, Need, by_cluster, cluster_of};
 pub use review::Review;
 
 pub use selection::Selection;
@@ -74,6 +78,8 @@ struct Shared {
     sites: BTreeMap<String, Element>,
     /// SOPS has encrypted some of the file's values.
     is_encrypted: bool,
+    /// The file gives the fleet a name.
+    is_named: bool,
 }
 
 pub struct Pool {
@@ -197,6 +203,7 @@ fn pools(
         defaults,
         sites,
         is_encrypted,
+        is_named: root.get("name").is_some(),
     });
     let given = findings.keep(root.require("pools"));
     let mut names = Names::new(sources);

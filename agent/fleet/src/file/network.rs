@@ -138,7 +138,7 @@ pub fn read(
 }
 
 /// Exports also spell a MAC address with no separator, or with dots. netdog would take that for a card's name.
-fn respelt(name: &str) -> String {
+pub fn respelt(name: &str) -> String {
     let is_dotted = name.split('.').all(|group| group.len() == 4);
     match hex::decode(if is_dotted {
         name.replace('.', "")

@@ -184,6 +184,7 @@ impl Maker<'_> {
             Wanted {
                 member: member.clone(),
                 os_version: self.target.os_version,
+                address: settings.text(settings::NODE_IP).map(Into::into),
                 outline,
                 reserved_labels,
                 unmanaged,

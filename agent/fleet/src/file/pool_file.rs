@@ -57,7 +57,7 @@ pub fn make(
 
 /// Takes out what is each node's own, and what a variable gives: that is not known to be public.
 pub fn drop_secrets(layer: &mut Element) {
-    for key in ["hybrid", "network", "write_files"] {
+    for key in ["hybrid", "machine", "network", "write_files"] {
         layer.take(key);
     }
     if let Some(mirror) = layer.get_mut("registryMirror") {

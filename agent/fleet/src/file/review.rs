@@ -98,7 +98,11 @@ impl Reviewer<'_> {
         };
         let (mut first_layer, mut knows_every_node) = (None, true);
         let mut is_wanted = pool.nodes.is_empty() && self.selection.is_whole();
-        let needs: &[Need] = if is_running { &[Need::Cluster] } else { &[] };
+        let needs: &[Need] = if is_running {
+            &[Need::Cluster, Need::Machine]
+        } else {
+            &[Need::Machine]
+        };
         for (member, mut merged, mut found) in pool.members(self.sources, self.selection, needs) {
             is_wanted |= member.is_selected;
             self.review.nodes += usize::from(member.is_selected);
@@ -142,6 +146,15 @@ impl Reviewer<'_> {
         };
         if secrets != Secrets::Unread {
             token_expiry::drop_dead_token(layer, self.sources, secrets, self.target.now);
+        }
+        layer.take("machine");
+        // `apply` makes this node's activation, so `render` writes none.
+        let has_role = layer
+            .at_mut(&super::machine::SSM)
+            .and_then(|ssm| ssm.take("role"))
+            .is_some();
+        if has_role && secrets != Secrets::Required {
+            secrets::pass_over_activation(layer);
         }
         if self.mode == RenderMode::Running {
             secrets::pass_over_activation(layer);

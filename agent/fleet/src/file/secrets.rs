@@ -230,7 +230,7 @@ impl Resolver<'_> {
         match (table, key) {
             ("hybrid", "ssm") => self.inline(element, "activationCode"),
             ("iamRolesAnywhere", "enroll") => self.inline(element, "token"),
-            ("", "registryMirror") => self.inline(element, "password"),
+            ("", "registryMirror" | "vsphere") => self.inline(element, "password"),
             _ if !["data", "cluster-certificate", "server-certificate"].contains(&key) => {
                 self.pass_over(element, "fromFile", "fromText")
             }

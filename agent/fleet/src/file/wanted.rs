@@ -29,6 +29,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub struct Wanted {
     pub member: Member,
     pub os_version: Option<Version>,
+    pub(super) address: Option<String>,
     pub outline: Outline,
     /// Those that a node may not give itself.
     pub reserved_labels: BTreeMap<String, String>,
@@ -123,6 +124,15 @@ impl Wanted {
             ..Options::default()
         };
         self
+    }
+
+    pub fn variant(&self) -> Option<&str> {
+        self.outline.get(&Item::Variant)
+    }
+
+    /// `None` unless it is static.
+    pub fn address(&self) -> Option<&str> {
+        self.address.as_deref()
     }
 
     pub fn is_unmanaged(&self, item: &Item) -> bool {

@@ -2,11 +2,13 @@
 
 use super::File;
 use super::comparison::Comparison;
+use super::work::Kind;
 use crate::cluster::names::{self, Index};
 use crate::cluster::node::Node;
 use crate::cluster::owner;
 use crate::cluster::record::Records;
 use crate::file::{Member, NAME_LABEL, Wanted};
+use hybrid_core::finding::Findings;
 use hybrid_core::names::is_instance_id;
 use hybrid_core::protocol::changes::Change;
 use hybrid_core::protocol::item::Risk;
@@ -58,6 +60,11 @@ pub struct Entry<'a> {
     /// `apply` would write to its Node.
     #[serde(skip)]
     pub is_to_be_changed: bool,
+    /// Those of the VM that `apply` would make.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub macs: Vec<String>,
+    #[serde(skip)]
+    pub(crate) work: Option<Box<super::work::Work>>,
 }
 
 /// The cluster at one moment, as far as it is this fleet's.
@@ -68,6 +75,7 @@ pub struct Survey {
     pub newer_commits: BTreeSet<String>,
     /// By the API server's clock.
     pub now: Timestamp,
+    pub machines: super::machines::Machines,
 }
 
 fn texts<S: serde::Serializer>(
@@ -86,7 +94,21 @@ impl<'a> Entry<'a> {
         }
     }
 
-    fn add(&mut self, action: Action, text: &str) {
+    /// Whether `apply` may drain the node, to destroy its VM.
+    pub fn may_lose_its_vm(&self) -> bool {
+        self.work
+            .as_ref()
+            .is_some_and(|work| !matches!(work.kind, Kind::Keep | Kind::Create))
+    }
+
+    /// For a node that has no Node to compare.
+    pub(super) fn restate(&mut self, action: Action, text: &str) {
+        (self.action, self.node_name, self.obstacle) = (action, None, None);
+        self.changes = vec![(action, strip_controls(text))];
+        self.notices.retain(|_| action == Action::Create);
+    }
+
+    pub(super) fn add(&mut self, action: Action, text: &str) {
         let change = (action, strip_controls(text));
         if !self.changes.contains(&change) {
             self.changes.push(change);
@@ -106,17 +128,21 @@ impl<'a> Entry<'a> {
     }
 
     fn create(&mut self, what: &str) {
-        self.add(
-            Action::Create,
-            &format!(
-                "{what}: create its VM from nodes/{}.guestinfo, which `hybridctl render` writes",
+        let how = match self
+            .wanted
+            .is_some_and(|wanted| wanted.member.machine.is_some())
+        {
+            true => "`hybridctl apply` makes its VM".into(),
+            false => format!(
+                "create its VM from nodes/{}.guestinfo, which `hybridctl render` writes",
                 self.name
             ),
-        );
+        };
+        self.add(Action::Create, &format!("{what}: {how}"));
         self.obstacle = Some("it has no Node".into());
     }
 
-    fn retire(name: &str) -> Self {
+    pub(super) fn retire(name: &str) -> Self {
         let mut entry = Self::new(name, None);
         entry.add(Action::Retire, "not in the file: hybridctl node retire");
         entry.obstacle = Some("it is not in the fleet file".into());
@@ -218,7 +244,8 @@ impl<'a> Entry<'a> {
     }
 }
 
-pub fn of_fleet<'a>(file: &'a File, survey: &Survey) -> Vec<Entry<'a>> {
+/// After an error, no entry may be acted on.
+pub fn of_fleet<'a>(file: &'a File, survey: &Survey, findings: &mut Findings) -> Vec<Entry<'a>> {
     let index = Index::new(&file.members, &survey.nodes);
     let of_member = |wanted| Entry::of_member(wanted, &file.name, &index, survey);
     let mut entries = Vec::from_iter(file.wanted.iter().map(of_member));
@@ -247,6 +274,7 @@ pub fn of_fleet<'a>(file: &'a File, survey: &Survey) -> Vec<Entry<'a>> {
             entry.notices.push(format!("if its machine has joined already, make no VM, and give its Node the label {NAME_LABEL}=NAME"));
         }
     }
+    super::machines::amend(&mut entries, file, survey, findings);
     entries
 }
 
@@ -262,7 +290,11 @@ pub fn of_files<'a>(old: &File, new: &'a File) -> Vec<Entry<'a>> {
         let mut entry = Entry::new(&member.name, after);
         match before.zip(after) {
             _ if !olds.contains(&*member.name) => entry.create("new"),
-            Some((before, after)) => entry.add_all(&after.changes_since(before)),
+            Some((before, after)) => {
+entry.add_all(&after.changes_since(before));
+let machines = after.member.machine.as_ref().zip(before.member.machine.as_ref());
+machines.iter().flat_map(|(new, old)| new.changes_since(old)).for_each(|line| entry.add(Action::Rebuild, &line));
+}
             None => entry.notices.push("not compared, since it needs a variable that is not set; `hybridctl check` names it".into()),
         }
         entry

@@ -1,10 +1,15 @@
 //! How the running nodes differ from a fleet file, and what would change them.
 
 pub(crate) mod comparison;
+pub(crate) mod departures;
 pub mod entry;
+pub(crate) mod holdings;
+pub(crate) mod joining;
 pub(crate) mod labels_and_taints;
+pub mod machines;
 pub mod steps;
 pub mod text;
+pub(crate) mod work;
 
 use crate::file::{Fleet, Member, Node, RenderMode, Secrets, Selection, Wanted};
 use hybrid_core::{check::Target, finding::Findings};
@@ -25,6 +30,10 @@ pub struct File {
 }
 
 impl File {
+    pub fn cluster(&self) -> crate::file::Cluster {
+        crate::file::cluster_of(&self.members)
+    }
+
     fn by_name(&self) -> BTreeMap<&str, &Wanted> {
         let named = self
             .wanted

@@ -18,8 +18,11 @@ pub struct Allowed {
     #[arg(long = "allow-unguarded")]
     pub unguarded: bool,
     /// Also set NoExecute taints, each after a drain of the pods that it would evict
-    #[arg(long = "allow-drain")]
+    #[arg(long = "allow-drain", default_value_if("destroy", "true", "true"))]
     pub drain: bool,
+    /// Also replace and destroy VMs, each after a drain; it implies --allow-drain
+    #[arg(long = "allow-destroy")]
+    pub destroy: bool,
     /// Let an older one of this kind replace what a node has
     #[arg(long = "allow-older", value_name = "KIND", value_delimiter = ',')]
     pub older: Vec<Older>,

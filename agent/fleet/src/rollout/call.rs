@@ -3,7 +3,8 @@
 use crate::cluster::node::Node;
 use crate::cluster::patch::Patch;
 use crate::cluster::record::Record;
-use crate::drain::Pod;
+use crate::drain::{Pod, Removal, Volume};
+use crate::machine::vm::Vm;
 use hybrid_core::secret::Secret;
 
 #[derive(Clone)]
@@ -17,7 +18,11 @@ pub enum Call {
     PutUpdate(Secret<Vec<u8>>),
     Delete(OfferPart),
     ListPods,
-    Evict(Pod),
+    /// All of the cluster's PersistentVolumes.
+    ListVolumes,
+    ListAttachments,
+    Remove(Pod, Removal),
+    DeleteNode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +40,12 @@ pub enum Answer {
     Done,
     Node(Box<Node>),
     Pods(Vec<Pod>),
+    Volumes(Vec<Volume>),
+    /// The volumes that have a VolumeAttachment to the Node.
+    Attached(Vec<String>),
+    Vm(Option<Box<Vm>>),
+    Guestinfo(Secret),
+    Activations(Vec<Activation>),
     /// The cluster's reason for not evicting the pod yet.
     Refused(String),
 }
@@ -43,4 +54,21 @@ pub struct Failure {
     pub text: String,
     /// The same request is bound to fail again.
     pub is_lasting: bool,
+}
+
+impl Failure {
+    pub fn lasting(text: String) -> Self {
+        Self {
+            text,
+            is_lasting: true,
+        }
+    }
+}
+
+/// One that was made for a single VM.
+#[derive(Clone)]
+pub struct Activation {
+    pub id: String,
+    /// The `mi-` IDs that it has registered.
+    pub instances: Vec<String>,
 }

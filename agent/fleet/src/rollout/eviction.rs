@@ -1,27 +1,37 @@
-//! The drain before a NoExecute taint, which would evict pods at once and past their disruption budgets.
+//! A drain as a step of a roll-out: before a VM goes, and before a NoExecute taint, which would evict
+//! pods at once and past their disruption budgets.
 
 use super::call::{Answer, Call};
+use crate::cluster::cordon::DrainTaint;
 use crate::cluster::node::{Node, Taint};
-use crate::drain::{self, Drain, Obstacle, Pod, Seen, Step, Terms};
+use crate::drain::{self, Drain, Labels, Obstacle, Pod, Removal, Seen, Step, Terms, Volume};
 use hybrid_core::text::strip_controls;
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 
 pub struct Eviction {
+    pub node_name: String,
+    /// Unless the VM is to go, only the pods that these would evict must leave.
     taints: Vec<Taint>,
+    /// The labels of the other Nodes.
+    staying: Vec<Labels>,
     terms: Terms,
     /// `None` while the node is only looked at, before its cordon.
     drain: Option<Drain>,
     started_at: Option<Timestamp>,
-    /// From a listing that has yet to be judged.
+    volumes: Option<Vec<Volume>>,
+    /// These two are from listings that have yet to be judged.
+    attached: Option<Vec<String>>,
     pods: Option<Vec<Pod>>,
-    to_evict: Vec<Pod>,
+    to_taint: Vec<DrainTaint>,
+    to_remove: Vec<(Pod, Removal)>,
     look_at: Timestamp,
 }
 
 pub enum Next {
     Call(Call),
     Wait(Timestamp, Option<String>),
+    /// With the causes and their remedies.
     Stop(String),
     Done,
 }
@@ -31,49 +41,80 @@ fn listed<'a>(texts: impl Iterator<Item = &'a Obstacle>) -> String {
 }
 
 impl Eviction {
-    /// The look that may refuse the drain, and the drain itself.
-    pub fn new(taints: Vec<Taint>, terms: Terms) -> [Self; 2] {
-        [None, Some(Drain::new(terms))].map(|drain| Self {
-            taints: taints.clone(),
+    /// Unless it `evicts`, it is only the look that may refuse the drain.
+    pub fn of_machine(node: &Node, staying: Vec<Labels>, terms: Terms, evicts: bool) -> Self {
+        Self {
+            node_name: node.name().into(),
+            taints: Vec::new(),
+            staying,
             terms,
-            drain,
+            drain: evicts.then(|| Drain::new(terms)),
             started_at: None,
+            volumes: None,
+            attached: None,
             pods: None,
-            to_evict: Vec::new(),
+            to_taint: Vec::new(),
+            to_remove: Vec::new(),
             look_at: Timestamp::MIN,
-        })
+        }
+    }
+
+    pub fn of_taints(node: &Node, taints: Vec<Taint>, terms: Terms, evicts: bool) -> Self {
+        Self {
+            taints,
+            ..Self::of_machine(node, Vec::new(), terms, evicts)
+        }
+    }
+
+    fn next_call(&mut self, node: &Node) -> Option<Call> {
+        self.to_taint.retain(|taint| taint.patch(node).is_some());
+        let taint = self
+            .to_taint
+            .first()
+            .and_then(|taint| taint.patch(node))
+            .map(Call::Patch);
+        taint.or(self
+            .to_remove
+            .last()
+            .map(|(pod, how)| Call::Remove(pod.clone(), *how)))
     }
 
     pub fn next(&mut self, node: &Node, now: Timestamp) -> Next {
         let elapsed = now
             .duration_since(*self.started_at.get_or_insert(now))
             .unsigned_abs();
-        if let Some(pod) = self.to_evict.last() {
-            return Next::Call(Call::Evict(pod.clone()));
+        if let Some(call) = self.next_call(node) {
+            return Next::Call(call);
+        } else if now < self.look_at {
+            return Next::Wait(self.look_at, None);
+        } else if self.terms.is_vm_to_go && self.volumes.is_none() {
+            return Next::Call(Call::ListVolumes);
+        } else if self.terms.is_vm_to_go && self.attached.is_none() {
+            return Next::Call(Call::ListAttachments);
         }
         let Some(mut pods) = self.pods.take() else {
-            return if now < self.look_at {
-                Next::Wait(self.look_at, None)
-            } else {
-                Next::Call(Call::ListPods)
-            };
+            return Next::Call(Call::ListPods);
         };
-        // The other pods stay, and so may volumes.
-        pods.retain(|pod| !self.taints.iter().all(|taint| pod.tolerates(taint)));
-        let seen = Seen {
-            is_ready: node.is_ready(),
-            is_cordoned: node.is_cordoned(),
-            is_on_trial: node.is_on_trial(),
+        let mut attached = BTreeSet::from_iter(self.attached.take().into_iter().flatten());
+        match self.terms.is_vm_to_go {
+            true => attached.extend(node.attached_volumes().map(Into::into)),
+            // The other pods stay, and so may volumes.
+            false => pods.retain(|pod| !self.taints.iter().all(|taint| pod.tolerates(taint))),
+        }
+        let seen = Seen::of(
+            node,
             pods,
-            ..Seen::default()
-        };
+            attached,
+            self.volumes.as_deref().unwrap_or_default(),
+            &self.staying,
+        );
         let step = match &mut self.drain {
             Some(drain) => drain.next(&seen, elapsed),
             None => drain::check(&self.terms, &seen, elapsed),
         };
         match step {
-            Step::Act(_, pods) => {
-                self.to_evict = pods.into_iter().rev().map(|(pod, _)| pod).collect();
+            Step::Act(taints, pods) => {
+                (self.to_taint, self.to_remove) = (taints, pods.into_iter().rev().collect());
                 self.next(node, now)
             }
             Step::Wait(obstacles, pause) => {
@@ -87,23 +128,37 @@ impl Eviction {
                 let remedies =
                     Vec::from_iter(BTreeSet::from_iter(obstacles.iter().map(Obstacle::remedy)))
                         .join("; ");
-                Next::Stop(format!(
-                    "its taint is not set, since {}; {remedies}",
-                    listed(obstacles.iter())
-                ))
+                Next::Stop(format!("{}; {remedies}", listed(obstacles.iter())))
             }
             Step::Done => Next::Done,
         }
     }
 
-    pub fn answered(&mut self, answer: Answer) {
-        let result = match answer {
-            Answer::Pods(pods) => return self.pods = Some(pods),
-            Answer::Refused(why) => Err(why),
-            Answer::Done | Answer::Node(_) => Ok(()),
-        };
-        if let Some((drain, pod)) = self.drain.as_mut().zip(self.to_evict.pop()) {
-            drain.answered(&pod, result);
+    /// Gives a line if a pod is gone.
+    pub fn answered(&mut self, answer: Answer) -> Option<String> {
+        match answer {
+            Answer::Pods(pods) => self.pods = Some(pods),
+            Answer::Volumes(volumes) => self.volumes = Some(volumes),
+            Answer::Attached(names) => self.attached = Some(names),
+            Answer::Refused(why) => return self.removed(Err(why)),
+            Answer::Done => return self.removed(Ok(())),
+            _ => {}
         }
+        None
+    }
+
+    fn removed(&mut self, result: Result<(), String>) -> Option<String> {
+        let ((pod, how), is_gone) = (self.to_remove.pop()?, result.is_ok());
+        self.drain.as_mut()?.answered(&pod, result);
+        is_gone.then(|| {
+            strip_controls(&format!(
+                "{} {pod}",
+                if how == Removal::Evict {
+                    "evicted"
+                } else {
+                    "removed"
+                }
+            ))
+        })
     }
 }

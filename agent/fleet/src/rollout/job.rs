@@ -3,6 +3,7 @@
 use super::call::{Answer, Call, Failure, OfferPart};
 use super::ending::Ending;
 use super::eviction::{self, Eviction};
+use super::retry::Retry;
 use super::trial::{self, News, Trial};
 use crate::cluster::node::Node;
 use crate::cluster::patch::Patch;
@@ -12,14 +13,9 @@ use crate::file::Wanted;
 use crate::plan::labels_and_taints::LabelsAndTaints;
 use hybrid_core::protocol::item::Item;
 use hybrid_core::protocol::report::{NOTHING_DIFFERS, OFFER_ANNOTATION};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
-
-const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(100);
-const SLOWEST_RETRY: SignedDuration = SignedDuration::from_secs(8);
-/// For how long one request may keep failing.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
 pub enum Task {
     Call(Call),
@@ -66,14 +62,6 @@ pub struct Course {
     pub is_under_way: bool,
 }
 
-struct Retry {
-    since: Timestamp,
-    pause: SignedDuration,
-    due: Timestamp,
-    /// A patch may have failed because the Node has changed.
-    reads_first: bool,
-}
-
 pub struct Job<'a> {
     /// `None` for a Node that is only tidied or counted.
     pub wanted: Option<&'a Wanted>,
@@ -87,6 +75,8 @@ pub struct Job<'a> {
     tasks: VecDeque<Task>,
     calling: Option<(Task, Call)>,
     retry: Option<Retry>,
+    /// Before the retry, since a patch may have failed because the Node has changed.
+    reads_first: bool,
     is_announced: bool,
     is_cut_short: bool,
     told: String,
@@ -105,6 +95,7 @@ impl<'a> Job<'a> {
             tasks: VecDeque::new(),
             calling: None,
             retry: None,
+            reads_first: false,
             is_cut_short: false,
             told: String::new(),
         }
@@ -154,7 +145,7 @@ impl<'a> Job<'a> {
         while let Some(mut task) = self.tasks.pop_front() {
             let next = match &self.retry {
                 Some(retry) if now < retry.due => Next::Wait(retry.due),
-                Some(retry) if retry.reads_first => Next::Call(Call::Read),
+                Some(_) if self.reads_first => Next::Call(Call::Read),
                 _ => self.advance(&mut task, now),
             };
             match &next {
@@ -280,7 +271,7 @@ impl<'a> Job<'a> {
                 Next::Wait(until)
             }
             eviction::Next::Stop(why) => {
-                self.give_up(Ending::Failed, why);
+                self.give_up(Ending::Failed, format!("its taint is not set, since {why}"));
                 Next::Done
             }
             eviction::Next::Done => Next::Done,
@@ -295,9 +286,7 @@ impl<'a> Job<'a> {
         let is_to_go_on = match (result, call) {
             (Err(failure), call) => self.failed(&task, &call, failure, now),
             (Ok(_), Call::Read) => {
-                self.retry
-                    .iter_mut()
-                    .for_each(|retry| retry.reads_first = false);
+                self.reads_first = false;
                 true
             }
             (Ok(answer), call) => self.succeeded(&mut task, call, answer, now),
@@ -311,11 +300,11 @@ impl<'a> Job<'a> {
     fn succeeded(&mut self, task: &mut Task, call: Call, answer: Answer, now: Timestamp) -> bool {
         self.retry = None;
         match (task, call) {
-            (Task::Evict(eviction), call) => {
-                if let (Call::Evict(pod), Answer::Done) = (call, &answer) {
-                    self.tell(hybrid_core::text::strip_controls(&format!("evicted {pod}")));
-                }
-                eviction.answered(answer);
+            (Task::Evict(eviction), _) => {
+                eviction
+                    .answered(answer)
+                    .into_iter()
+                    .for_each(|line| self.tell(line));
                 return true;
             }
             (Task::Await(trial, _), _) => {
@@ -336,17 +325,9 @@ impl<'a> Job<'a> {
 
     /// Says whether the task is tried again.
     fn failed(&mut self, task: &Task, call: &Call, failure: Failure, now: Timestamp) -> bool {
-        let (since, pause) = self.retry.take().map_or((now, FIRST_RETRY), |retry| {
-            (retry.since, (retry.pause * 2).min(SLOWEST_RETRY))
-        });
-        if !failure.is_lasting && now < since + PATIENCE {
-            let reads_first = matches!(call, Call::Patch(_) | Call::Read);
-            self.retry = Some(Retry {
-                since,
-                pause,
-                due: now + pause,
-                reads_first,
-            });
+        self.retry = Retry::after(self.retry.take(), &failure, now);
+        self.reads_first = matches!(call, Call::Patch(_) | Call::Read);
+        if self.retry.is_some() {
             return true;
         }
         match task.is_tidying() {

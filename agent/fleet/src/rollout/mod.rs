@@ -9,15 +9,19 @@ mod ending;
 mod eviction;
 mod job;
 mod results;
+mod retry;
 mod tasks;
 mod terms;
 mod trial;
 mod waves;
+mod works;
 
-pub use call::{Answer, Call, Failure, OfferPart};
+pub use call::{Activation, Answer, Call, Failure, OfferPart};
 pub use ending::Ending;
 pub use terms::Terms;
 pub use waves::Limit;
+pub use works::demolition::{Demolition, DemolitionNext, Demolitions};
+pub use works::order::{Admission, Configuration, CredentialCall, DriverCall, Order, VmCall};
 
 use crate::cluster::{node::Node, owner};
 use crate::plan::File;
@@ -30,6 +34,7 @@ use job::Job;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use waves::Waves;
+use works::Works;
 
 /// Another run may take a lock that has not been renewed for 15 s, so no request is made after this.
 const LOCK_LIFE: SignedDuration = SignedDuration::from_secs(10);
@@ -39,9 +44,18 @@ const MOST_CALLS_AT_ONCE: usize = 16;
 const MOST_ROUNDS: usize = 4;
 const GONE: &str = "its Node has been deleted or adopted meanwhile; run this again";
 
+/// Which job a request is from.
+#[derive(Clone, Copy)]
+pub enum Asker {
+    Node(usize),
+    Machine(usize),
+}
+
 pub enum Next {
     /// Start this request about this Node, and give its number to [`RollOut::answered`].
-    Call(usize, Rc<Node>, Call),
+    Call(Asker, Rc<Node>, Call),
+    /// The same, for one that is not to the cluster.
+    Order(Asker, Order),
     Say(String),
     /// Until then, or until there is something to tell.
     Wait(Timestamp),
@@ -59,7 +73,12 @@ pub struct RollOut<'a> {
     /// The values of each round that a node has begun.
     rounds: BTreeMap<usize, Vec<BTreeSet<NewValue>>>,
     gone: BTreeSet<usize>,
+    /// The job of each node whose VM has been seen to, by its fleet name.
+    survivors: BTreeMap<&'a str, usize>,
     waves: Waves<'a>,
+    works: Works<'a>,
+    /// No update begins before the work on VMs has ended.
+    is_making: bool,
     /// The jobs that have tasks, each with when to look at it next.
     agenda: BTreeMap<usize, Timestamp>,
     /// No change begins before these have ended, since an earlier trial counts against every limit.
@@ -82,9 +101,13 @@ impl<'a> RollOut<'a> {
         leftovers: &BTreeMap<String, Vec<OfferPart>>,
         terms: Terms<'a>,
     ) -> Self {
+        let works = Works::new(file, entries, &survey, &terms);
+        // A node whose VM is seen to is compared only afterwards.
+        let busy = BTreeSet::from_iter(works.jobs.iter().map(|job| &job.name));
         let compared = BTreeMap::from_iter(
             entries
                 .iter()
+                .filter(|entry| !busy.contains(&entry.name))
                 .filter_map(|entry| entry.node_name.as_deref().zip(entry.wanted)),
         );
         let by_node_name = BTreeMap::from_iter(
@@ -112,13 +135,17 @@ impl<'a> RollOut<'a> {
             );
             let (wanted, record) = (compared.get(name).copied(), survey.records.remove(name));
             let mut job = Job::new(wanted, node, record);
-            job.begin(tasks::to_prepare(&job, &file.name, parts, survey.now));
+            if !works.keeps_cordon(&job.node) {
+                job.begin(tasks::to_prepare(&job, &file.name, parts, survey.now));
+            }
             preparing.insert(jobs.len());
             jobs.push(job);
         }
         Self {
             fleet: &file.name,
             waves: Waves::new(terms.limit, &file.members),
+            is_making: !works.jobs.is_empty(),
+            works,
             terms,
             newer_commits: survey.newer_commits,
             jobs,
@@ -126,6 +153,7 @@ impl<'a> RollOut<'a> {
             pools,
             rounds: BTreeMap::new(),
             gone: BTreeSet::new(),
+            survivors: BTreeMap::new(),
             agenda: preparing.iter().map(|id| (*id, survey.now)).collect(),
             preparing,
             calls: 0,
@@ -151,7 +179,15 @@ impl<'a> RollOut<'a> {
             }
             if let Some((&id, _)) = self.agenda.iter().find(|(_, due)| **due <= now) {
                 if let Some(call) = self.advance(id, now) {
-                    return Next::Call(id, self.jobs[id].node.clone(), call);
+                    return Next::Call(Asker::Node(id), self.jobs[id].node.clone(), call);
+                }
+            } else if self.is_making && self.agenda.is_empty() {
+                match self.advance_works(now) {
+                    Some(Next::Wait(until)) if self.lines.is_empty() => {
+                        return Next::Wait(until.min(end));
+                    }
+                    Some(Next::Wait(_)) | None => {}
+                    Some(request) => return request,
                 }
             } else if !self.begin_next(now) {
                 return self
@@ -161,6 +197,44 @@ impl<'a> RollOut<'a> {
                     .map_or(Next::Done, |due| Next::Wait(end.min(*due)));
             }
         }
+    }
+
+    /// `None` when they have ended.
+    fn advance_works(&mut self, now: Timestamp) -> Option<Next> {
+        self.works.is_ending |= self.is_ending();
+        let (id, next) = self.works.next(&mut self.lines, now);
+        self.has_failed |= self.works.has_failed();
+        let request = match next {
+            works::job::Next::Call(node, call) => Next::Call(Asker::Machine(id), node, call),
+            works::job::Next::Order(order) => Next::Order(Asker::Machine(id), order),
+            works::job::Next::Wait(until) => return Some(Next::Wait(until)),
+            works::job::Next::Done => {
+                self.take_over_from_works(now);
+                return None;
+            }
+        };
+        self.calls += 1;
+        Some(request)
+    }
+
+    /// Each node whose VM has been seen to goes on as any other.
+    fn take_over_from_works(&mut self, now: Timestamp) {
+        (self.is_making, self.has_news) = (false, true);
+        for (wanted, node, record) in self.works.survivors() {
+            let (id, mut job) = (self.jobs.len(), Job::new(Some(wanted), node, record));
+            job.begin(tasks::to_prepare(&job, self.fleet, &[], now));
+            self.by_node_name
+                .insert(job.node.name().into(), id)
+                .map(|earlier| self.pools.remove(&earlier));
+            self.pools.insert(id, &wanted.member.pool);
+            self.survivors.insert(&wanted.member.name, id);
+            self.jobs.push(job);
+            self.preparing.insert(id);
+            self.agenda.insert(id, now);
+        }
+        // The Nodes that were deleted with their VMs are not down, but gone.
+        self.pools
+            .retain(|id, _| self.works.nodes.get(self.jobs[*id].node.name()).is_some());
     }
 
     fn advance(&mut self, id: usize, now: Timestamp) -> Option<Call> {
@@ -264,8 +338,13 @@ impl<'a> RollOut<'a> {
             Some(((round, _), _)) if round.values.is_empty() => self.begin(id, round, now),
             Some(((round, is_healthy), wanted)) => {
                 let evicts = matches!(round.step, Some(Step::Drain(_)));
-                self.waves
-                    .add(id, &wanted.member, &round.values, is_healthy, evicts);
+                self.waves.add(
+                    id,
+                    (wanted.member.site.as_deref(), &wanted.member.pool),
+                    &round.values,
+                    is_healthy,
+                    evicts,
+                );
             }
             None => {}
         }
@@ -273,7 +352,7 @@ impl<'a> RollOut<'a> {
 
     /// Says whether another node has begun.
     fn begin_next(&mut self, now: Timestamp) -> bool {
-        if self.is_ending() || !self.preparing.is_empty() || !self.has_news {
+        if self.is_ending() || self.is_making || !self.preparing.is_empty() || !self.has_news {
             return false;
         }
         let is_down = |id: &usize| {
@@ -328,17 +407,22 @@ impl<'a> RollOut<'a> {
         self.agenda.insert(id, now);
     }
 
-    pub fn answered(&mut self, id: usize, result: Result<Answer, Failure>, now: Timestamp) {
+    pub fn answered(&mut self, asker: Asker, result: Result<Answer, Failure>, now: Timestamp) {
         self.calls -= 1;
         if let Ok(Answer::Node(node)) = &result {
             self.node_changed((**node).clone(), now);
         }
+        let id = match asker {
+            Asker::Node(id) => id,
+            Asker::Machine(id) => return self.works.answered(id, result, now),
+        };
         self.jobs[id].answered(result, now);
         self.agenda.insert(id, now);
         self.note_failure(id, now);
     }
 
     pub fn node_changed(&mut self, node: Node, now: Timestamp) {
+        self.works.node_changed(&node, now);
         let Some(&id) = self
             .by_node_name
             .get(node.name())
@@ -353,13 +437,18 @@ impl<'a> RollOut<'a> {
         let is_adopted = owner::of(&node)
             .is_some_and(|owner| owner != self.fleet && Some(owner) != owner::of(known));
         if node.uid() != known.uid() || is_adopted {
-            return self.node_deleted(node.name(), now);
+            return self.lose(node.name(), now);
         }
         self.jobs[id].node = node.into();
         self.look_again(id, now);
     }
 
     pub fn node_deleted(&mut self, name: &str, now: Timestamp) {
+        self.works.node_deleted(name, now);
+        self.lose(name, now);
+    }
+
+    fn lose(&mut self, name: &str, now: Timestamp) {
         let Some(&id) = self
             .by_node_name
             .get(name)
@@ -383,7 +472,12 @@ impl<'a> RollOut<'a> {
 
     /// After a gap in the watch, with every Node that there is.
     pub fn nodes_listed(&mut self, nodes: Vec<Node>, now: Timestamp) {
-        let mut missing = BTreeSet::from_iter(self.by_node_name.keys().cloned());
+        let mut missing = BTreeSet::from_iter(
+            self.by_node_name
+                .keys()
+                .chain(self.works.nodes.keys())
+                .cloned(),
+        );
         for node in nodes {
             missing.remove(node.name());
             self.node_changed(node, now);
@@ -414,10 +508,14 @@ impl<'a> RollOut<'a> {
     pub fn stop(&mut self, now: Timestamp) {
         self.stopped_at.get_or_insert(now);
         self.cut_short(|_| true, now);
+        self.works.stop(now);
     }
 
     /// How many nodes have been seen to, and how many there are to see to.
     pub fn progress(&self) -> (usize, usize) {
+        if self.is_making {
+            return self.works.progress();
+        }
         let left = self.waves.waiting.len() + self.agenda.len();
         let done = self
             .rounds

@@ -2,23 +2,38 @@
 
 use super::ending::Ending;
 use super::{GONE, RollOut, trial};
-use crate::plan::entry::Entry;
+use crate::plan::entry::{Action, Entry};
 use hybrid_core::text::strip_controls;
 use jiff::Timestamp;
 
 impl RollOut<'_> {
     /// With its reason.
     pub fn result_of(&self, entry: &Entry, now: Timestamp) -> (Ending, String) {
-        match (
-            &entry.obstacle,
-            entry
-                .node_name
-                .as_ref()
-                .and_then(|name| self.by_node_name.get(name)),
-        ) {
-            (Some(why), _) => (Ending::Skipped, why.clone()),
-            (None, Some(id)) => self.result(*id, now),
-            (None, None) => (Ending::Unchanged, String::new()),
+        let id = self.survivors.get(&*entry.name).or(entry
+            .node_name
+            .as_ref()
+            .and_then(|name| self.by_node_name.get(name)));
+        let of_node = id.map_or((Ending::Unchanged, String::new()), |id| {
+            self.result(*id, now)
+        });
+        let is_left = |ending| !matches!(ending, Ending::Applied | Ending::Unchanged);
+        match (self.works.result(&entry.name), &entry.obstacle) {
+            (Some((Ending::Applied, done)), _) if is_left(of_node.0) && entry.wanted.is_some() => (
+                if of_node.0 == Ending::NotStarted {
+                    Ending::Unfinished
+                } else {
+                    of_node.0
+                },
+                format!("{done}, but {}", of_node.1),
+            ),
+            (Some((Ending::Skipped, _)), _) if of_node.0.is_failure() => of_node,
+            (Some(result), _) => result,
+            (None, Some(why)) => (Ending::Skipped, why.clone()),
+            // A difference that only its VM shows is not the Node's to mend.
+            (None, None) if !is_left(of_node.0) && entry.action == Action::Rebuild => {
+                (Ending::Skipped, "it needs a new VM".into())
+            }
+            (None, None) => of_node,
         }
     }
 
@@ -64,10 +79,18 @@ impl RollOut<'_> {
                 .is_some_and(|round| !round.values.is_empty());
         let why = match comparison.what_is_left(self.terms.allowed) {
             _ if has_work && self.is_ending() && change.is_none() && !course.is_under_way => {
-                return (Ending::NotStarted, "the roll-out stopped before its turn".into());
+                return (
+                    Ending::NotStarted,
+                    "the roll-out stopped before its turn".into(),
+                );
             }
-            _ if has_work && self.is_ending() => return (Ending::Unfinished, "the roll-out stopped before all of its changes were made".into()),
-            _ if self.waves.waiting.contains_key(&id) => "too many nodes of its pool are down to drain it; bring them back, or raise --max-unavailable".into(),
+            _ if has_work && self.is_ending() => {
+                return (
+                    Ending::Unfinished,
+                    "the roll-out stopped before all of its changes were made".into(),
+                );
+            }
+            _ if self.waves.waiting.contains_key(&id) => super::waves::TOO_MANY_DOWN.into(),
             Some(why) => why,
             None => format!("it still differs, so run this again: {difference}"),
         };

@@ -102,14 +102,13 @@ pub fn of_round(
             let file_deletes_local_data = job
                 .wanted
                 .is_some_and(|wanted| wanted.member.deletes_local_data);
-            let [check, drain] = Eviction::new(
-                taints,
-                drain::Terms {
-                    file_deletes_local_data,
-                    ..terms.drain
-                },
-            )
-            .map(Box::new);
+            let terms = drain::Terms {
+                file_deletes_local_data,
+                is_dead: false,
+                ..terms.drain
+            };
+            let [check, drain] = [false, true]
+                .map(|evicts| Eviction::of_taints(&job.node, taints.clone(), terms, evicts).into());
             tasks.extend([
                 Task::Evict(check),
                 Task::Cordon,

@@ -10,6 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 use std::str::FromStr;
 
+pub const TOO_MANY_DOWN: &str =
+    "too many nodes of its pool are down to drain it; bring them back, or raise --max-unavailable";
+
 /// How many nodes may be changed at once.
 #[derive(Clone, Copy, Debug)]
 pub enum Limit {
@@ -78,12 +81,11 @@ impl<'a> Waves<'a> {
     pub fn add(
         &mut self,
         id: usize,
-        member: &'a Member,
+        (site, pool): (Option<&'a str>, &'a str),
         values: &BTreeSet<NewValue>,
         is_healthy: bool,
         evicts: bool,
     ) {
-        let site = member.site.as_deref();
         let of_values = values.iter().flat_map(|value| {
             [
                 Novelty::Item(site, value.0.clone()),
@@ -91,7 +93,7 @@ impl<'a> Waves<'a> {
             ]
         });
         let mut novelties = Vec::new();
-        for novelty in of_values.chain([Novelty::Pool(&member.pool)]) {
+        for novelty in of_values.chain([Novelty::Pool(pool)]) {
             let next = self.numbers.len();
             novelties.push(*self.numbers.entry(novelty).or_insert(next));
         }
@@ -99,7 +101,7 @@ impl<'a> Waves<'a> {
         self.waiting.insert(
             id,
             Candidate {
-                pool: &member.pool,
+                pool,
                 novelties,
                 is_healthy,
                 evicts,
@@ -118,7 +120,9 @@ impl<'a> Waves<'a> {
     fn room_in(&self, pool: &str) -> usize {
         match self.limit {
             Limit::InAll(count) => count.get(),
-            Limit::PercentOfEachPool(share) => (self.pool_sizes[pool] * share / 100).max(1),
+            Limit::PercentOfEachPool(share) => {
+                (self.pool_sizes.get(pool).unwrap_or(&0) * share / 100).max(1)
+            }
         }
     }
 

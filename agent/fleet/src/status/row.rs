@@ -5,6 +5,8 @@ use crate::cluster::names::{self, Index};
 use crate::cluster::node::Node;
 use crate::cluster::stamp::Stamp;
 use crate::file::Member;
+use crate::machine::vm::Power;
+use crate::machine::{mark::Owner, vm::Vm};
 use derive_more::Display;
 use hybrid_core::protocol::report::{ANNOTATION, Report, UpdateReport};
 use hybrid_core::protocol::status::{self, Renewal};
@@ -56,6 +58,9 @@ pub struct Row {
     pub update: Option<UpdateReport>,
     pub renewal: Option<Renewal>,
     pub last_apply: Option<Stamp>,
+    /// These two are vCenter's word.
+    pub power: Option<Power>,
+    pub esxi_host: Option<String>,
 }
 
 /// Nodes that are not in the file are added if `is_whole`.
@@ -77,6 +82,21 @@ pub fn all(members: &[Member], nodes: &[Node], is_whole: bool, now: Timestamp) -
         rows.extend(others.map(|node| Row::unlisted(node, members, &index, now)));
     }
     rows
+}
+
+/// Gives each row the state of its node's VM. Of two, that is the one which is not off.
+pub fn add_vms(rows: &mut [Row], owner: &Owner, vms: &[Vm]) {
+    let mut ours = Vec::from_iter(
+        vms.iter()
+            .filter_map(|vm| Some((&*owner.mark_of(vm)?.node, vm))),
+    );
+    ours.sort_by_key(|(_, vm)| vm.power != Power::Off);
+    let ours = std::collections::BTreeMap::from_iter(ours);
+    for row in rows {
+        if let Some(vm) = ours.get(&*row.name) {
+            (row.power, row.esxi_host) = (Some(vm.power), vm.host.as_deref().map(strip_controls));
+        }
+    }
 }
 
 /// Puts problems first.

@@ -68,6 +68,22 @@ pub fn lines(rows: &[Row], width: usize) -> Vec<String> {
         ]
     });
     let mut cells = Vec::from_iter([HEADINGS.map(Into::into).into()].into_iter().chain(cells));
+    if rows.iter().any(|row| row.power.is_some()) {
+        let of_vms = rows.iter().map(|row| {
+            [
+                or_dash(&row.power.map(|power| power.to_string()), width),
+                or_dash(&row.esxi_host, LONGEST_NODE_NAME),
+            ]
+        });
+        cells
+            .iter_mut()
+            .zip(
+                [["POWER", "ESXI"].map(Into::into)]
+                    .into_iter()
+                    .chain(of_vms),
+            )
+            .for_each(|(line, more)| line.extend(more));
+    }
     let mut starts = aligned(&cells);
     for column in LEAST_NEEDED {
         if starts[0].trim_end().len() > width {
@@ -118,6 +134,8 @@ pub fn in_full(row: &Row) -> Vec<String> {
         ("Node", row.node_name.clone()),
         ("address", row.address.clone()),
         ("BIOS UUID", row.machine.clone()),
+        ("power", row.power.map(|power| power.to_string())),
+        ("ESXi host", row.esxi_host.clone()),
         ("Ready", Some(yes_or_no(row.ready))),
         ("agent", row.agent_version.clone()),
         ("OS", row.os_version.clone()),

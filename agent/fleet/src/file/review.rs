@@ -10,7 +10,7 @@ use super::tally::Tally;
 use super::uncompared::Uncompared;
 use super::{Fleet, Pool, Selection, token_expiry};
 use crate::file::{Member, Need};
-use hybrid_core::bottlerocket::settings::Settings;
+use hybrid_core::bottlerocket::settings::{CONTROL_ENABLED, Settings};
 use hybrid_core::check::Target;
 use hybrid_core::document::tree::Element;
 use hybrid_core::finding::{Code, Findings};
@@ -148,14 +148,7 @@ impl Reviewer<'_> {
             token_expiry::drop_dead_token(layer, self.sources, secrets, self.target.now);
         }
         layer.take("machine");
-        // `apply` makes this node's activation, so `render` writes none.
-        let has_role = layer
-            .at_mut(&super::machine::SSM)
-            .and_then(|ssm| ssm.take("role"))
-            .is_some();
-        if has_role && secrets != Secrets::Required {
-            secrets::pass_over_activation(layer);
-        }
+        let has_role = take_role(layer, secrets);
         if self.mode == RenderMode::Running {
             secrets::pass_over_activation(layer);
             if secrets != Secrets::Unread {
@@ -174,7 +167,9 @@ impl Reviewer<'_> {
         let node = maker.node(member, layer.clone(), &mut identity, &absent, self.mode);
         let node = node.filter(|_| found.errors.is_empty());
         found.errors.retain(|error| !absent.explains(error));
-        found.warnings.retain(|warning| !absent.explains(warning));
+        found.warnings.retain(|warning| {
+            !(absent.explains(warning) || (has_role && warning.is(Code::NoProvider)))
+        });
         if secrets == Secrets::IfAtHand
             && found.errors.is_empty()
             && (node.is_none() || Uncompared::of(&absent, name).is_none())
@@ -257,4 +252,20 @@ impl Reviewer<'_> {
             }
         }
     }
+}
+
+/// Says whether the layer has `hybrid.ssm.role`. `apply` then makes the activation, so `render` writes none.
+fn take_role(layer: &mut Element, secrets: Secrets) -> bool {
+    let has_role = layer
+        .at_mut(&super::machine::SSM)
+        .and_then(|ssm| ssm.take("role"))
+        .is_some();
+    if has_role && secrets != Secrets::Required {
+        secrets::pass_over_activation(layer);
+    } else if has_role {
+        let control = Settings::of(CONTROL_ENABLED, true).to_nested();
+        let control = Element::of_json(control.expose(), layer.place.clone());
+        layer.merge(&layer.map([("settings", control)]));
+    }
+    has_role
 }

@@ -1,6 +1,5 @@
 //! The mark by which alone a VM is ours. It is kept in vCenter, where the guest cannot write it.
 
-use super::vm::Vm;
 use crate::file::Cluster;
 use hybrid_core::protocol::format;
 use hybrid_core::secret::fingerprint;
@@ -70,29 +69,6 @@ impl Owner {
                 .endpoint
                 .as_ref()
                 .map(|url| url.trim_end_matches('/').to_lowercase()),
-        }
-    }
-
-    /// The VM's mark, if it is ours.
-    pub fn mark_of<'a>(&self, vm: &'a Vm) -> Option<&'a Mark> {
-        vm.mark.as_ref().filter(|Mark { owner, uuid, .. }| {
-            let endpoints = owner.endpoint.as_ref().zip(self.endpoint.as_ref());
-            (&owner.fleet, &owner.cluster, uuid) == (&self.fleet, &self.cluster, &vm.uuid)
-                && !vm.is_template
-                && endpoints.is_none_or(|(theirs, ours)| theirs == ours)
-        })
-    }
-
-    /// Follows "the VM", for one that is not ours.
-    pub fn why_not(&self, vm: &Vm) -> String {
-        match &vm.mark {
-            None => "has no mark of hybridctl's".into(),
-            Some(mark) if mark.uuid != vm.uuid => "is a copy of a VM that hybridctl made".into(),
-            Some(_) if vm.is_template => "is a template".into(),
-            Some(Mark { owner, node, .. }) => format!(
-                "is {node} of the fleet `{}`, in the cluster {}",
-                owner.fleet, owner.cluster
-            ),
         }
     }
 

@@ -1,6 +1,6 @@
 //! A VM, as vCenter lists it.
 
-use super::mark::Mark;
+use super::mark::{Mark, Owner};
 use crate::file::Size;
 use hybrid_core::text::first_few;
 use serde::Serialize;
@@ -118,7 +118,7 @@ impl Vm {
         let host = self
             .host
             .as_ref()
-            .map_or(String::new(), |host| format!(" on {host}"));
+            .map_or(String::new(), |host| format!(", at the host {host}"));
         let address = self
             .address
             .as_ref()
@@ -129,5 +129,30 @@ impl Vm {
             "vCenter says that {} is {}{host}, with {address}",
             self.name, self.power
         )
+    }
+}
+
+impl Owner {
+    /// The VM's mark, if it is ours.
+    pub fn mark_of<'a>(&self, vm: &'a Vm) -> Option<&'a Mark> {
+        vm.mark.as_ref().filter(|Mark { owner, uuid, .. }| {
+            let endpoints = owner.endpoint.as_ref().zip(self.endpoint.as_ref());
+            (&owner.fleet, &owner.cluster, uuid) == (&self.fleet, &self.cluster, &vm.uuid)
+                && !vm.is_template
+                && endpoints.is_none_or(|(theirs, ours)| theirs == ours)
+        })
+    }
+
+    /// Follows "the VM", for one that is not ours.
+    pub fn why_not(&self, vm: &Vm) -> String {
+        match &vm.mark {
+            None => "has no mark of hybridctl's".into(),
+            Some(mark) if mark.uuid != vm.uuid => "is a copy of a VM that hybridctl made".into(),
+            Some(_) if vm.is_template => "is a template".into(),
+            Some(Mark { owner, node, .. }) => format!(
+                "is {node} of the fleet `{}`, in the cluster {}",
+                owner.fleet, owner.cluster
+            ),
+        }
     }
 }

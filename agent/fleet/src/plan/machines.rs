@@ -148,6 +148,10 @@ impl<'a> Planner<'a> {
             Driver::Vsphere(placement) => {
                 let Pair { old, new } = self.holdings.pair(&member.name)?;
                 (work.old, work.new) = (old.cloned(), new.cloned());
+                work.node_name = old.and_then(|vm| vm.mark.as_ref()?.node_name.clone());
+                if old.or(new).is_none() {
+                    self.adopt(entry, wanted, &mut work)?;
+                }
                 self.in_vcenter(entry, wanted, machine, placement, &mut work)?;
                 self.choose_macs(entry, placement, &mut work);
             }
@@ -226,22 +230,13 @@ impl<'a> Planner<'a> {
                 } else {
                     Kind::Create
                 };
-                entry.restate(
-                    if work.is_named {
-                        Action::Rebuild
-                    } else {
-                        Action::Create
-                    },
-                    &format!(
-                        "no Node: `{}` makes its VM",
-                        work.command
-                            .iter()
-                            .flatten()
-                            .cloned()
-                            .collect::<Vec<_>>()
-                            .join(" ")
-                    ),
-                );
+                let command = member.command().unwrap_or_default().join(" ");
+                let action = if work.is_named {
+                    Action::Rebuild
+                } else {
+                    Action::Create
+                };
+                entry.restate(action, &format!("no Node: `{command}` makes its VM"));
             } else {
                 entry.notices.push(
                     "no command is run for it, since it is not certain which Node is its".into(),
@@ -284,23 +279,6 @@ impl<'a> Planner<'a> {
         work: &mut Work,
     ) -> Result<(), Finding> {
         let name = &wanted.member.name;
-        if work.old.is_none() && work.new.is_none() {
-            work.old = self.adopted(wanted)?.map(|(vm, node)| {
-                (work.adopts, work.node_name) = (true, Some(node.name().into()));
-                entry.add(
-                    Action::Update,
-                    "its VM is adopted, with each disk that is not a CSI volume",
-                );
-                Vm {
-                    mark: None,
-                    ..vm.clone()
-                }
-            });
-        }
-        work.node_name = work
-            .node_name
-            .take()
-            .or_else(|| work.old.as_ref()?.mark.as_ref()?.node_name.clone());
         let stage = work
             .new
             .as_ref()
@@ -357,6 +335,21 @@ impl<'a> Planner<'a> {
             )),
             None => Ok(()),
         }
+    }
+
+    fn adopt(&self, entry: &mut Entry, wanted: &Wanted, work: &mut Work) -> Result<(), Finding> {
+        if let Some((vm, node)) = self.adopted(wanted)? {
+            (work.adopts, work.node_name) = (true, Some(node.name().into()));
+            work.old = Some(Vm {
+                mark: None,
+                ..vm.clone()
+            });
+            entry.add(
+                Action::Update,
+                "its VM is adopted, with each disk that is not a CSI volume",
+            );
+        }
+        Ok(())
     }
 
     /// The VM with the node's name, and its Node. It is an error if that VM cannot become ours.

@@ -11,7 +11,7 @@ use hybrid_core::secret::Secret;
 pub enum Call {
     Read,
     Patch(Patch),
-    PutRecord(Record),
+    PutRecord(Box<Record>),
     /// The Role that lets its holder read the node's update.
     PutRole,
     PutBinding,
@@ -21,7 +21,7 @@ pub enum Call {
     /// All of the cluster's PersistentVolumes.
     ListVolumes,
     ListAttachments,
-    Remove(Pod, Removal),
+    Remove(Box<Pod>, Removal),
     DeleteNode,
 }
 

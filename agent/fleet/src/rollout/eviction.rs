@@ -76,7 +76,7 @@ impl Eviction {
         taint.or(self
             .to_remove
             .last()
-            .map(|(pod, how)| Call::Remove(pod.clone(), *how)))
+            .map(|(pod, how)| Call::Remove(pod.clone().into(), *how)))
     }
 
     pub fn next(&mut self, node: &Node, now: Timestamp) -> Next {

@@ -168,9 +168,8 @@ impl<'a> Job<'a> {
             Task::Call(call) => Some(call.clone()),
             Task::Pin(patch) => Some(Call::Patch(patch.clone())),
             Task::Settle(least, most) => return self.settle(least, *most, now),
-            Task::Record(record) => {
-                (self.record.as_ref() != Some(record)).then(|| Call::PutRecord(record.clone()))
-            }
+            Task::Record(record) => (self.record.as_ref() != Some(record))
+                .then(|| Call::PutRecord(record.clone().into())),
             Task::Announce(hash) => {
                 (self.is_announced, self.course.open_offer) = (true, Some(hash.clone()));
                 Some(self.stamped(Patch::annotation(OFFER_ANNOTATION, Some(hash.clone()))))
@@ -317,7 +316,7 @@ impl<'a> Job<'a> {
                 }
             }
             (Task::Withdraw, _) => self.is_announced = false,
-            (_, Call::PutRecord(record)) => self.record = Some(record),
+            (_, Call::PutRecord(record)) => self.record = Some(*record),
             _ => {}
         }
         false

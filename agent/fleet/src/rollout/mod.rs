@@ -127,20 +127,18 @@ impl<'a> RollOut<'a> {
         let pools = nodes
             .map(|(name, pool)| (by_node_name[name], pool))
             .collect();
-        let (mut jobs, mut preparing) = (Vec::new(), BTreeSet::new());
+        let mut jobs = Vec::new();
         for node in survey.nodes {
-            let (name, parts) = (
-                node.name(),
-                leftovers.get(node.name()).map_or(&[][..], Vec::as_slice),
-            );
+            let name = node.name();
+            let parts = leftovers.get(name).map_or(&[][..], Vec::as_slice);
             let (wanted, record) = (compared.get(name).copied(), survey.records.remove(name));
             let mut job = Job::new(wanted, node, record);
             if !works.keeps_cordon(&job.node) {
                 job.begin(tasks::to_prepare(&job, &file.name, parts, survey.now));
             }
-            preparing.insert(jobs.len());
             jobs.push(job);
         }
+        let preparing = BTreeSet::from_iter(0..jobs.len());
         Self {
             fleet: &file.name,
             waves: Waves::new(terms.limit, &file.members),
@@ -234,7 +232,7 @@ impl<'a> RollOut<'a> {
         }
         // The Nodes that were deleted with their VMs are not down, but gone.
         self.pools
-            .retain(|id, _| self.works.nodes.get(self.jobs[*id].node.name()).is_some());
+            .retain(|id, _| self.works.nodes.contains_key(self.jobs[*id].node.name()));
     }
 
     fn advance(&mut self, id: usize, now: Timestamp) -> Option<Call> {

@@ -55,6 +55,12 @@ impl RollOut<'_> {
             (_, Some(Some(failure))) => return failure,
             (_, None) => course.change.clone(),
         };
+        self.judge(id, change, now)
+    }
+
+    /// By what still differs. `change` says how the node has been changed, if it has.
+    fn judge(&self, id: usize, change: Option<String>, now: Timestamp) -> (Ending, String) {
+        let (job, course) = (&self.jobs[id], &self.jobs[id].course);
         let Some(comparison) = self.compare(id, now).filter(|_| !self.gone.contains(&id)) else {
             return if job.wanted.is_some() {
                 (Ending::Skipped, GONE.into())

@@ -9,7 +9,7 @@ use hybrid_core::protocol::report::{OFFER_ANNOTATION, Outcome, UpdateReport};
 use hybrid_core::secret::fingerprint;
 use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::cluster::record::Records;
-use hybrid_fleet::rollout::{Answer, Call, Failure, OfferPart};
+use hybrid_fleet::rollout::{Answer, Asker, Call, Failure, OfferPart};
 use jiff::{SignedDuration, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -21,8 +21,8 @@ const TRIAL_SECONDS: Range<i64> = 67..75;
 
 pub enum Event {
     /// It reaches the API server, with the number of the run and of the request.
-    Request(usize, usize, Box<Node>, Call),
-    Answer(usize, usize, Result<Answer, Failure>),
+    Request(usize, Asker, Box<Node>, Call),
+    Answer(usize, Asker, Result<Answer, Failure>),
     Watched(Box<Node>),
     LookAtOffer(usize),
     EndTrial(usize),
@@ -172,14 +172,15 @@ impl Cluster {
                 return Some(Answer::Node(self.machines[at].node().into()));
             }
             Call::ListPods => return Some(Answer::Pods(self.machines[at].pods.clone())),
-            Call::Evict(_) if self.blocked.contains(&at) || self.rng.bool() => {
+            Call::Remove(..) if self.blocked.contains(&at) || self.rng.bool() => {
                 return Some(Answer::Refused("its budget is used up".into()));
             }
-            Call::Evict(pod) => {
+            Call::Remove(pod, _) => {
                 assert_eq!(self.machines[at].object["spec"]["unschedulable"], true);
-                self.machines[at].pods.retain(|other| *other != pod);
+                self.machines[at].pods.retain(|other| *other != *pod);
             }
-            Call::PutRecord(record) => _ = self.records.insert(node.name().into(), record),
+            Call::PutRecord(record) => _ = self.records.insert(node.name().into(), *record),
+            Call::ListVolumes | Call::ListAttachments | Call::DeleteNode => unreachable!(),
             Call::PutRole => _ = self.parts.insert((at, OfferPart::Role)),
             Call::PutBinding => _ = self.parts.insert((at, OfferPart::Binding)),
             Call::PutUpdate(bytes) => {

@@ -3,6 +3,8 @@
 mod cluster;
 mod machine;
 mod operator;
+mod site;
+mod vms;
 
 use cluster::{BAD, Cluster, Event};
 use hybrid_fleet::drain::{Owner, Pod, Toleration};

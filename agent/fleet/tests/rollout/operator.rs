@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-const TARGET: Target = Target {
+pub const TARGET: Target = Target {
     os_version: None,
     variant: None,
     allow_unknown: false,
@@ -138,12 +138,13 @@ fn survey(cluster: &Cluster) -> Survey {
         records: cluster.records.clone(),
         newer_commits: BTreeSet::new(),
         now: cluster.now(),
+        machines: Default::default(),
     }
 }
 
 /// For each machine, whether `plan` shows a difference.
 pub fn differing(file: &File, cluster: &Cluster) -> Vec<bool> {
-    entry::of_fleet(file, &survey(cluster))
+    entry::of_fleet(file, &survey(cluster), &mut Findings::default())
         .iter()
         .map(|entry| entry.action != Action::None)
         .collect()
@@ -167,7 +168,7 @@ impl Run {
         {
             cluster.tried.retain(|_, has_passed| *has_passed);
         }
-        let entries = entry::of_fleet(file, &survey);
+        let entries = entry::of_fleet(file, &survey, &mut Findings::default());
         let drain = drain::Terms {
             timeout: Duration::from_mins(5),
             ..drain::Terms::default()
@@ -246,6 +247,7 @@ impl Run {
                     Some(Event::Watched(node)) => roll_out.node_changed(*node, cluster.now()),
                     _ => {}
                 },
+                Next::Order(..) => unreachable!(),
                 Next::Done => return Some(calls),
             }
         }

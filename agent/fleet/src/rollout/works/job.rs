@@ -346,7 +346,7 @@ impl<'a> Job<'a> {
             _ => {}
         }
         if let Halt::Act(Next::Call(_, Call::PutRecord(record))) = halt {
-            self.record = Some(record);
+            self.record = Some(*record);
         }
     }
 

@@ -81,49 +81,59 @@ fn novelty(member: &Member, Machine { size, .. }: &Machine, variant: Option<&str
     )
 }
 
+fn jobs_and_vetoes<'a>(
+    file: &File,
+    entries: &[Entry<'a>],
+    survey: &Survey,
+    terms: &Terms,
+) -> (Vec<Job<'a>>, BTreeMap<String, String>) {
+    let (mut jobs, mut vetoes) = (Vec::new(), BTreeMap::new());
+    let owner = Owner::new(&file.name, &file.cluster());
+    for (entry, work) in entries
+        .iter()
+        .filter_map(|entry| Some((entry, entry.work.as_deref()?)))
+    {
+        let (mut work, veto) = (work.clone(), work.veto.clone().or(veto(terms, survey)));
+        if let Some(why) = veto.clone().filter(|_| work.kind.needs_flag()) {
+            vetoes.insert(entry.name.clone(), why);
+            work.kind = Kind::Keep;
+            if !work.adopts {
+                continue;
+            }
+        }
+        work.has_activations = survey.machines.with_activations.contains(&entry.name);
+        let drain = drain::Terms {
+            is_vm_to_go: true,
+            is_dead: terms.drain.is_dead && work.is_named,
+            is_named: work.is_named,
+            file_deletes_local_data: entry
+                .wanted
+                .is_some_and(|wanted| wanted.member.deletes_local_data),
+            ..terms.drain
+        };
+        let mut job = Job::new(
+            &entry.name,
+            entry.wanted,
+            work,
+            owner.clone(),
+            Leave {
+                veto,
+                drain,
+                stamp: terms.stamp.text(),
+            },
+        );
+        job.record = job
+            .node_name()
+            .and_then(|name| survey.records.get(name))
+            .cloned();
+        jobs.push(job);
+    }
+    (jobs, vetoes)
+}
+
 impl<'a> Works<'a> {
     pub fn new(file: &'a File, entries: &[Entry<'a>], survey: &Survey, terms: &Terms) -> Self {
-        let (mut jobs, mut vetoes) = (Vec::new(), BTreeMap::new());
-        let owner = Owner::new(&file.name, &file.cluster());
-        for (entry, work) in entries
-            .iter()
-            .filter_map(|entry| Some((entry, entry.work.as_deref()?)))
-        {
-            let (mut work, veto) = (work.clone(), work.veto.clone().or(veto(terms, survey)));
-            if let Some(why) = veto.clone().filter(|_| work.kind.needs_flag()) {
-                vetoes.insert(entry.name.clone(), why);
-                work.kind = Kind::Keep;
-                if !work.adopts {
-                    continue;
-                }
-            }
-            work.has_activations = survey.machines.with_activations.contains(&entry.name);
-            let drain = drain::Terms {
-                is_vm_to_go: true,
-                is_dead: terms.drain.is_dead && work.is_named,
-                is_named: work.is_named,
-                file_deletes_local_data: entry
-                    .wanted
-                    .is_some_and(|wanted| wanted.member.deletes_local_data),
-                ..terms.drain
-            };
-            let mut job = Job::new(
-                &entry.name,
-                entry.wanted,
-                work,
-                owner.clone(),
-                Leave {
-                    veto,
-                    drain,
-                    stamp: terms.stamp.text(),
-                },
-            );
-            job.record = job
-                .node_name()
-                .and_then(|name| survey.records.get(name))
-                .cloned();
-            jobs.push(job);
-        }
+        let (jobs, vetoes) = jobs_and_vetoes(file, entries, survey, terms);
         let nodes = if jobs.is_empty() {
             &[][..]
         } else {

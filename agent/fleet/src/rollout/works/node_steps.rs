@@ -201,7 +201,7 @@ impl Job<'_> {
             machine: Some(made),
             ..earlier
         };
-        self.once(Next::Call(node, Call::PutRecord(record)))
+        self.once(Next::Call(node, Call::PutRecord(record.into())))
     }
 
     pub(super) fn deregister(&mut self, side: Side, nodes: &Nodes) -> Flow {

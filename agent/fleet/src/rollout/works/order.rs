@@ -32,13 +32,14 @@ pub enum CredentialCall {
 }
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "it is only passed in a box")]
 pub enum VmCall {
     ReadTemplate(Placement),
     /// By an instance UUID.
     Find(String),
     /// Under this name, with its mark from the start, and off.
     Clone(Placement, String, Mark),
-    Configure(Vm, Configuration),
+    Configure(Vm, Box<Configuration>),
     /// Writes the mark. If that says that the VM has joined, it erases the guestinfo at once.
     Mark(Vm, Mark),
     PowerOn(Vm),

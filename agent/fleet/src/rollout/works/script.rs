@@ -75,6 +75,21 @@ const SETTLE: [Step; 5] = [
     END_ACTIVATIONS,
     Reach(Stage::Joined),
 ];
+const REMOVE: [Step; 7] = [
+    Doom,
+    OnFailure(Recovery::Leave),
+    RunDestroy,
+    Stop(Old),
+    Deregister(Old),
+    DeleteNode(Old),
+    Destroy(Old),
+];
+const SWAP: [Step; 4] = [
+    OnFailure(Recovery::Leave),
+    Stop(Old),
+    OnFailure(Recovery::GoBack),
+    DeleteNode(Old),
+];
 const SUCCEED: [Step; 3] = [Deregister(Old), Destroy(Old), Rename];
 const DISCARD: [Step; 2] = [Stop(New), Destroy(New)];
 pub const DEMOLISH: [Step; 4] = [
@@ -101,22 +116,7 @@ pub fn of(work: &Work) -> Vec<Step> {
     } else {
         &[]
     };
-    let remove = [
-        Doom,
-        OnFailure(Recovery::Leave),
-        RunDestroy,
-        Stop(Old),
-        Deregister(Old),
-        DeleteNode(Old),
-        Destroy(Old),
-    ];
     let join = [&[Start(New), AwaitJoin][..], &SETTLE].concat();
-    let swap = [
-        OnFailure(Recovery::Leave),
-        Stop(Old),
-        OnFailure(Recovery::GoBack),
-        DeleteNode(Old),
-    ];
     let undo = [OnFailure(Recovery::Undo)];
     let parts: &[&[Step]] = match work.kind {
         Kind::Keep => &[adopt, &[EndActivations { deregisters: false }]],
@@ -128,11 +128,11 @@ pub fn of(work: &Work) -> Vec<Step> {
             &undo,
             prove,
             &EMPTY,
-            &remove,
+            &REMOVE,
             make,
             &join,
         ],
-        Kind::Retire => &[&CHECK, &undo, &EMPTY, &remove, &[END_ACTIVATIONS]],
+        Kind::Retire => &[&CHECK, &undo, &EMPTY, &REMOVE, &[END_ACTIVATIONS]],
         Kind::Replace => &[
             adopt,
             &CHECK,
@@ -141,7 +141,7 @@ pub fn of(work: &Work) -> Vec<Step> {
             &[ReadTemplate, Admit, Clone, Configure],
             &EMPTY,
             &[OnFailure(Recovery::Leave), Reach(Stage::Swapping)],
-            &swap,
+            &SWAP,
             &join,
             &SUCCEED,
         ],
@@ -149,7 +149,7 @@ pub fn of(work: &Work) -> Vec<Step> {
         Kind::Resume(Stage::Swapping) if is_running => {
             &[&[OnFailure(Recovery::GoBack)], &join, &SUCCEED]
         }
-        Kind::Resume(Stage::Swapping) => &[&EMPTY, &swap, &[Admit, Configure], &join, &SUCCEED],
+        Kind::Resume(Stage::Swapping) => &[&EMPTY, &SWAP, &[Admit, Configure], &join, &SUCCEED],
         Kind::Resume(Stage::Abandoned) => &[&after_failure(Recovery::GoBack, work)],
         Kind::Resume(Stage::Joined) => &[&SUCCEED],
     };

@@ -204,7 +204,7 @@ impl<'a> Job<'a> {
         };
         self.once(Next::vsphere(
             &vm.server.clone(),
-            VmCall::Configure(vm, configuration),
+            VmCall::Configure(vm, configuration.into()),
         ))
     }
 

@@ -98,7 +98,7 @@ resource "vsphere_virtual_machine" "node" {
   }
 
   lifecycle {
-    # A VM goes only once its node is retired. See docs/vsphere.md.
+    # A VM goes only once its node is retired. See docs/by-hand.md.
     prevent_destroy = true
 
     ignore_changes = [

@@ -1,6 +1,7 @@
 //! The fleet file and what it names, on this machine.
 
 use crate::files;
+use crate::machines::Drivers;
 use crate::scratch::Interruption;
 use hybrid_core::finding::{Finding, Findings};
 use hybrid_fleet::file::Secrets;
@@ -140,16 +141,30 @@ pub fn read<'a>(
 
 /// Every node of the fleet, with the selected ones marked.
 pub fn members(path: &Path, selection: &Selection, needs: &[Need]) -> anyhow::Result<Vec<Member>> {
-    Ok(name_and_members(path, selection, needs)?.1)
+    let (inputs, mut findings) = (LocalInputs::of(path), Findings::default());
+    let all = read(path, &inputs, Secrets::Unread, &mut findings)?.members(
+        selection,
+        needs,
+        &mut findings,
+    );
+    crate::Invalid::unless_sound(findings).map(|()| all)
 }
 
-pub fn name_and_members(
+/// The fleet's name, its nodes, and their drivers. `secrets` says whether a login to vCenter is looked for, and needed.
+pub fn running(
     path: &Path,
     selection: &Selection,
-    needs: &[Need],
-) -> anyhow::Result<(String, Vec<Member>)> {
+    secrets: Secrets,
+) -> anyhow::Result<(String, Vec<Member>, Drivers)> {
     let (inputs, mut findings) = (LocalInputs::of(path), Findings::default());
-    let fleet = read(path, &inputs, Secrets::Unread, &mut findings)?;
-    let all = fleet.members(selection, needs, &mut findings);
-    crate::Invalid::unless_sound(findings).map(|()| (fleet.name, all))
+    let opens = if secrets == Secrets::Required {
+        secrets
+    } else {
+        Secrets::Unread
+    };
+    let fleet = read(path, &inputs, opens, &mut findings)?;
+    let members = fleet.members(selection, &[Need::Cluster, Need::Machine], &mut findings);
+    crate::Invalid::unless_sound(findings)?;
+    let drivers = Drivers::new(&fleet, &members, secrets, inputs.directory.clone())?;
+    Ok((fleet.name, members, drivers))
 }

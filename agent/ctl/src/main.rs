@@ -10,6 +10,7 @@ mod files;
 mod fleet;
 mod git;
 mod interrupts;
+mod machines;
 mod node;
 mod output;
 mod ova;
@@ -72,7 +73,7 @@ enum Command {
         after_help = "Examples:\n  hybridctl plan fleet.yaml\n  hybridctl plan fleet.yaml --against git:main --check\n\nIt changes nothing. With --check, it exits 3 if anything differs."
     )]
     Plan(plan::Arguments),
-    /// Change the running nodes to match a fleet file; each node rolls a bad change back by itself
+    /// Make the nodes and their VMs match a fleet file; a bad change is rolled back
     #[command(
         after_help = "Example:\n  hybridctl apply fleet.yaml --pool web --max-unavailable 3\n\nIt exits 0 when no node differs any more, and 3 if it has left a difference. It stops at the first\nnode that fails, and exits 1. After Ctrl-C, run it again."
     )]

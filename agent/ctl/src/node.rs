@@ -68,24 +68,22 @@ async fn refuse_ready(ids: &[String], cluster: &cluster::Choice) -> anyhow::Resu
 }
 
 pub fn run(Arguments { command, account }: Arguments<Command>) -> anyhow::Result<()> {
-    crate::block_on(async {
-        match command {
-            Command::List {
-                activation,
-                cluster,
-            } => list(activation, &cluster, &account.session().await?).await,
-            Command::Remove {
-                ids,
-                yes,
-                without_cluster,
-                cluster,
-            } => {
-                if !without_cluster {
-                    refuse_ready(&ids, &cluster).await?;
-                }
-                remove(&ids, yes, &account.session().await?).await
+    match command {
+        Command::List {
+            activation,
+            cluster,
+        } => crate::block_on(async { list(activation, &cluster, &account.session().await?).await }),
+        Command::Remove {
+            ids,
+            yes,
+            without_cluster,
+            cluster,
+        } => crate::block_on(async {
+            if !without_cluster {
+                refuse_ready(&ids, &cluster).await?;
             }
-            Command::Retire(arguments) => retire::run(&arguments, account).await,
-        }
-    })
+            remove(&ids, yes, &account.session().await?).await
+        }),
+        Command::Retire(arguments) => retire::run(&arguments, account),
+    }
 }

@@ -5,6 +5,7 @@ use crate::cluster::clock::Clock;
 use crate::cluster::{self, records};
 use crate::fleet::{self, LocalInputs, Narrowing};
 use crate::git;
+use crate::machines::Drivers;
 use crate::{Invalid, output};
 use anyhow::anyhow;
 use hybrid_core::finding::{Code, Finding, Findings};
@@ -13,6 +14,7 @@ use hybrid_fleet::cluster::stamp::Stamp;
 use hybrid_fleet::file::{Fleet, Inputs, MAX_BYTES, Secrets, Selection, Wanted};
 use hybrid_fleet::plan::File;
 use hybrid_fleet::plan::entry::{self, Action, Entry, Survey};
+use hybrid_fleet::plan::machines::{self, Machines};
 use hybrid_fleet::plan::text::show;
 use jiff::Timestamp;
 use kube::Client;
@@ -44,11 +46,14 @@ pub struct Subject {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-    /// Take over the Nodes of other fleets that the file names
+    /// Take over the Nodes of other fleets, and the VMs made by hand, that the file names
     #[arg(long)]
     adopt: bool,
+    /// Give this node a new VM, though nothing differs; may repeat
+    #[arg(long, value_name = "NODE")]
+    replace: Vec<String>,
     #[command(flatten)]
-    target: TargetFlags,
+    pub target: TargetFlags,
     #[command(flatten)]
     narrowing: Narrowing,
     #[command(flatten)]
@@ -56,9 +61,14 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn read(&self, secrets: Secrets, keep: fn(Wanted) -> Wanted) -> anyhow::Result<File> {
-        let (inputs, mut findings) = (LocalInputs::of(&self.fleet), Findings::default());
-        let fleet = fleet::read(&self.fleet, &inputs, secrets, &mut findings)?;
+    pub fn read<'a>(
+        &self,
+        inputs: &'a LocalInputs,
+        secrets: Secrets,
+        keep: fn(Wanted) -> Wanted,
+    ) -> anyhow::Result<(Fleet<'a>, File)> {
+        let mut findings = Findings::default();
+        let fleet = fleet::read(&self.fleet, inputs, secrets, &mut findings)?;
         let file = File::of(
             &fleet,
             self.target.now(),
@@ -67,7 +77,10 @@ impl Subject {
             keep,
             &mut findings,
         );
-        Invalid::unless_sound(findings).map(|()| file)
+        if findings.errors.is_empty() {
+            machines::check_names(&self.replace, &file, &mut findings);
+        }
+        Invalid::unless_sound(findings).map(|()| (fleet, file))
     }
 
     /// What the fleet's file names are relative to.
@@ -82,6 +95,7 @@ impl Subject {
         client: &Client,
         nodes: Vec<Node>,
         clock: Clock,
+        drivers: &Drivers,
     ) -> anyhow::Result<Survey> {
         let nodes = cluster::own_nodes(&file.name, &file.members, nodes, self.adopt)?;
         let (folder, mut applied) = (
@@ -98,6 +112,12 @@ impl Subject {
             records: records::list(client).await?,
             newer_commits: applied.into_iter().map(|commit| commit.id).collect(),
             now: clock.now(),
+            machines: Machines {
+                vms: drivers.list().await?,
+                with_activations: BTreeSet::new(),
+                to_replace: self.replace.iter().cloned().collect(),
+                adopts: self.adopt,
+            },
         })
     }
 
@@ -164,6 +184,12 @@ impl Subject {
     }
 }
 
+pub fn entries<'a>(file: &'a File, survey: &Survey) -> anyhow::Result<Vec<Entry<'a>>> {
+    let mut findings = Findings::default();
+    let entries = entry::of_fleet(file, survey, &mut findings);
+    Invalid::unless_sound(findings).map(|()| entries)
+}
+
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let subject = &arguments.subject;
     let finish = |entries: &[Entry]| {
@@ -179,26 +205,26 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             0
         })
     };
+    let inputs = LocalInputs::of(&subject.fleet);
     let Some(older) = &arguments.against else {
-        let files = subject
-            .read(Secrets::IfAtHand, Wanted::for_comparing_only)?
-            .by_cluster();
-        return crate::block_on(async {
-            let mut entries = Vec::new();
+        let (fleet, file) = subject.read(&inputs, Secrets::IfAtHand, Wanted::for_comparing_only)?;
+        let drivers = Drivers::new(&fleet, &file.members, Secrets::IfAtHand, subject.folder())?;
+        drop(fleet);
+        let files = file.by_cluster();
+        return drivers.block_on(async {
+            let mut all = Vec::new();
             for file in &files {
                 let (client, nodes) = subject.cluster.open(&file.members).await?;
                 let survey = subject
-                    .survey(file, &client, nodes, Clock::read(&client).await)
+                    .survey(file, &client, nodes, Clock::read(&client).await, &drivers)
                     .await?;
-                entries.extend(entry::of_fleet(file, &survey));
+                all.extend(entries(file, &survey)?);
             }
-            Ok(finish(&entries))
+            Ok(finish(&all))
         });
     };
-    let (new, old) = (
-        subject.read(Secrets::Unread, Wanted::for_comparing_only)?,
-        subject.read_older(older)?,
-    );
+    let (_, new) = subject.read(&inputs, Secrets::Unread, Wanted::for_comparing_only)?;
+    let old = subject.read_older(older)?;
     if !older.to_string_lossy().starts_with("git:") {
         subject.refuse_shared_inventory(&new, &old, older)?;
     }

@@ -3,8 +3,9 @@
 use crate::cluster::clock::Clock;
 use crate::fleet::{self, Narrowing};
 use crate::{cluster, output};
-use hybrid_fleet::file::Need;
 use hybrid_fleet::file::by_cluster;
+use hybrid_fleet::file::{Secrets, cluster_of};
+use hybrid_fleet::machine::mark::Owner;
 use hybrid_fleet::status::{row, table};
 use jiff::{SignedDuration, Timestamp};
 use std::path::PathBuf;
@@ -32,14 +33,25 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let selection = arguments.narrowing.selection();
-    let (name, members) = fleet::name_and_members(&arguments.fleet, &selection, &[Need::Cluster])?;
+    let (name, members, drivers) =
+        fleet::running(&arguments.fleet, &selection, Secrets::IfPresent)?;
     let (mut rows, mut now) = (Vec::new(), Timestamp::now());
-    crate::block_on(async {
+    drivers.block_on(async {
+        let vms = drivers.list().await.unwrap_or_else(|error| {
+            output::note(format_args!("Power states are left out, since {error}"));
+            None
+        });
         for members in by_cluster(members) {
             let (client, nodes) = arguments.cluster.open(&members).await?;
             let nodes = cluster::own_nodes(&name, &members, nodes, false)?;
             now = Clock::read(&client).await.now();
-            rows.extend(row::all(&members, &nodes, selection.is_whole(), now));
+            let mut own = row::all(&members, &nodes, selection.is_whole(), now);
+            row::add_vms(
+                &mut own,
+                &Owner::new(&name, &cluster_of(&members)),
+                vms.as_deref().unwrap_or_default(),
+            );
+            rows.extend(own);
         }
         Ok(())
     })?;

@@ -1,10 +1,9 @@
 //! Carries out the requests of a roll-out. An offer is a Secret that only one node may read.
 
-use crate::cluster::{is_lasting, nodes, objects, records};
+use crate::cluster::{is_lasting, nodes, objects, records, status_of};
 use crate::drain::{removal, survey};
 use hybrid_core::protocol::offer::{UPDATE_KEY, offer_name};
 use hybrid_fleet::cluster::node::Node;
-use hybrid_fleet::drain::Removal;
 use hybrid_fleet::rollout::{Answer, Call, Failure, OfferPart};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -36,8 +35,19 @@ async fn answer(client: &Client, node: &Node, call: Call) -> anyhow::Result<Answ
             ));
         }
         Call::ListPods => return survey::pods(client, node).await.map(Answer::Pods),
-        Call::Evict(pod) => {
-            return Ok(removal::remove(client, &pod, Removal::Evict)
+        Call::ListVolumes => return survey::volumes(client).await.map(Answer::Volumes),
+        Call::ListAttachments => {
+            return Ok(Answer::Attached(
+                survey::attached(&survey::attachments(client).await?, node).collect(),
+            ));
+        }
+        // An earlier try may have lost only its answer.
+        Call::DeleteNode => match nodes::delete(client, node).await {
+            Err(error) if status_of(&error) != Some(404) => return Err(error),
+            _ => {}
+        },
+        Call::Remove(pod, how) => {
+            return Ok(removal::remove(client, &pod, how)
                 .await?
                 .map_or_else(Answer::Refused, |()| Answer::Done));
         }

@@ -4,10 +4,12 @@ use super::calls;
 use crate::cluster::clock::Clock;
 use crate::cluster::nodes::{self, Event};
 use crate::interrupts::Interrupts;
+use crate::machines::{Drivers, admission::Admissions};
 use crate::output;
 use anyhow::anyhow;
+use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use hybrid_fleet::rollout::{Next, RollOut};
+use hybrid_fleet::rollout::{Next, Order, RollOut};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kube::Client;
 use std::time::{Duration, Instant};
@@ -17,6 +19,8 @@ use tokio::sync::watch::Receiver;
 pub struct Driver<'a> {
     pub client: &'a Client,
     pub clock: Clock,
+    pub drivers: &'a Drivers,
+    pub admissions: &'a Admissions<'a>,
     pub interrupts: &'a mut Interrupts,
     /// When the lock's last renewal was sent. It closes when the lock is lost.
     pub renewals: Receiver<Instant>,
@@ -25,21 +29,30 @@ pub struct Driver<'a> {
 impl Driver<'_> {
     /// `version` is that of the list of Nodes which the roll-out began with.
     pub async fn run(&mut self, roll_out: &mut RollOut<'_>, version: String) -> anyhow::Result<()> {
-        let (client, clock) = (self.client, self.clock);
+        let (client, clock, drivers, admissions) =
+            (self.client, self.clock, self.drivers, self.admissions);
         let (sender, mut events) = unbounded_channel();
         let mut watch = std::pin::pin!(nodes::follow(client, version, |event| drop(
             sender.send(event)
         )));
-        // It draws only on a terminal.
-        let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(
-            "{wide_bar} {pos} of {len} nodes",
-        )?);
-        let bar = bar.with_finish(ProgressFinish::AndClear);
+        let bar = progress_bar()?;
         let (mut calls, mut result) = (FuturesUnordered::new(), Ok(()));
         loop {
             let until = match roll_out.next(clock.now()) {
                 Next::Call(id, node, call) => {
-                    calls.push(async move { (id, calls::make(client, &node, call).await) });
+                    calls.push(
+                        async move { (id, calls::make(client, &node, call).await) }.boxed_local(),
+                    );
+                    continue;
+                }
+                Next::Order(id, order) => {
+                    let answer = async move {
+                        match order {
+                            Order::Driver(call) => drivers.carry_out(call).await,
+                            Order::Credential(call) => admissions.carry_out(call).await,
+                        }
+                    };
+                    calls.push(answer.map(move |answer| (id, answer)).boxed_local());
                     continue;
                 }
                 Next::Say(line) => {
@@ -75,4 +88,12 @@ impl Driver<'_> {
             }
         }
     }
+}
+
+/// It draws only on a terminal.
+fn progress_bar() -> anyhow::Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{wide_bar} {pos} of {len} nodes")?;
+    Ok(ProgressBar::no_length()
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear))
 }

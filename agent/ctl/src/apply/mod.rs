@@ -9,16 +9,20 @@ use crate::cluster::lock::Lock;
 use crate::cluster::nodes;
 use crate::cluster::rights::Scope::{Everywhere, OwnNamespace};
 use crate::cluster::rights::{self, Rule};
+use crate::fleet::LocalInputs;
 use crate::interrupts::Interrupts;
-use crate::plan::Subject;
+use crate::machines::{Drivers, admission::Admissions};
+use crate::pki::vault::Minting;
+use crate::plan::{self, Subject};
 use crate::{git, output};
 use anyhow::ensure;
 use driver::Driver;
+use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::cluster::stamp::Stamp;
 use hybrid_fleet::drain;
 use hybrid_fleet::file::Secrets;
 use hybrid_fleet::plan::File;
-use hybrid_fleet::plan::entry::{self, Entry};
+use hybrid_fleet::plan::entry::{Entry, Survey};
 use hybrid_fleet::plan::steps::Allowed;
 use hybrid_fleet::plan::text::show;
 use hybrid_fleet::rollout::{Ending, Limit, RollOut, Terms};
@@ -51,6 +55,13 @@ const RIGHTS_TO_DRAIN: [Rule; 2] = [
     Rule(Everywhere, "", "pods/eviction", &["create"]),
 ];
 
+const RIGHTS_TO_DESTROY: [Rule; 4] = [
+    Rule(Everywhere, "", "nodes", &["delete"]),
+    Rule(Everywhere, "", "pods", &["delete"]),
+    Rule(Everywhere, "", "persistentvolumes", &["list"]),
+    Rule(Everywhere, "storage.k8s.io", "volumeattachments", &["list"]),
+];
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Do not ask
@@ -64,9 +75,14 @@ pub struct Arguments {
     /// Let a drain give up pods with no controller, and emptyDir files
     #[arg(long)]
     delete_local_data: bool,
-    /// How long a drain waits for a node's pods to leave
+    /// The VMs of --replace are powered off: remove their pods at once, past any disruption budget
+    #[arg(long, requires = "replace")]
+    dead: bool,
+    /// How long a drain waits for a node's pods to leave, and how long a new VM may take to join
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = crate::times::duration)]
     timeout: jiff::SignedDuration,
+    #[command(flatten)]
+    minting: Minting,
     #[command(flatten)]
     subject: Subject,
 }
@@ -76,6 +92,8 @@ struct Part<'a> {
     file: &'a File,
     client: Client,
     clock: Clock,
+    drivers: &'a Drivers,
+    admissions: &'a Admissions<'a>,
     entries: Vec<Entry<'a>>,
     /// One for each entry, once its roll-out has run.
     results: Vec<(Ending, String)>,
@@ -83,13 +101,19 @@ struct Part<'a> {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let subject = &arguments.subject;
-    let files = subject
-        .read(Secrets::Required, |wanted| wanted)?
-        .by_cluster();
-    crate::block_on(async {
+    let inputs = LocalInputs::of(&subject.fleet);
+    let (fleet, file) = subject.read(&inputs, Secrets::Required, |wanted| wanted)?;
+    let drivers = Drivers::new(&fleet, &file.members, Secrets::Required, subject.folder())?;
+    let files = file.by_cluster();
+    let admissions = Vec::from_iter(
+        files
+            .iter()
+            .map(|file| Admissions::new(&fleet, file, subject.target.now(), &arguments.minting)),
+    );
+    drivers.block_on(async {
         let mut parts = Vec::new();
-        for file in &files {
-            parts.push(Part::open(arguments, file).await?);
+        for (file, admissions) in files.iter().zip(&admissions) {
+            parts.push(Part::open(arguments, file, &drivers, admissions).await?);
         }
         if !arguments.yes {
             parts
@@ -131,27 +155,48 @@ fn present(arguments: &Arguments, entries: &[Entry]) {
 }
 
 impl<'a> Part<'a> {
-    async fn open(arguments: &Arguments, file: &'a File) -> anyhow::Result<Self> {
+    async fn open(
+        arguments: &Arguments,
+        file: &'a File,
+        drivers: &'a Drivers,
+        admissions: &'a Admissions<'a>,
+    ) -> anyhow::Result<Self> {
         let (client, nodes) = arguments.subject.cluster.open(&file.members).await?;
         rights::require(&client, &RIGHTS).await?;
         let clock = Clock::read(&client).await;
-        let entries = entry::of_fleet(
-            file,
-            &arguments
-                .subject
-                .survey(file, &client, nodes, clock)
-                .await?,
-        );
-        if arguments.allowed.drain && entries.iter().any(|entry| entry.has_new_taint_that_evicts) {
-            rights::require(&client, &RIGHTS_TO_DRAIN).await?;
-        }
-        Ok(Self {
+        let mut part = Self {
             file,
             client,
             clock,
-            entries,
+            drivers,
+            admissions,
+            entries: Vec::new(),
             results: Vec::new(),
-        })
+        };
+        part.entries = plan::entries(file, &part.survey(arguments, nodes).await?)?;
+        let destroys = arguments.allowed.destroy && part.entries.iter().any(Entry::may_lose_its_vm);
+        if destroys
+            || (arguments.allowed.drain
+                && part
+                    .entries
+                    .iter()
+                    .any(|entry| entry.has_new_taint_that_evicts))
+        {
+            rights::require(&part.client, &RIGHTS_TO_DRAIN).await?;
+        }
+        if destroys {
+            rights::require(&part.client, &RIGHTS_TO_DESTROY).await?;
+        }
+        Ok(part)
+    }
+
+    async fn survey(&self, arguments: &Arguments, nodes: Vec<Node>) -> anyhow::Result<Survey> {
+        let mut survey = arguments
+            .subject
+            .survey(self.file, &self.client, nodes, self.clock, self.drivers)
+            .await?;
+        survey.machines.with_activations = self.admissions.leftovers().await?;
+        Ok(survey)
     }
 
     async fn apply_under_lock(
@@ -172,6 +217,8 @@ impl<'a> Part<'a> {
         let driver = Driver {
             client,
             clock,
+            drivers: self.drivers,
+            admissions: self.admissions,
             interrupts,
             renewals,
         };
@@ -201,12 +248,12 @@ impl<'a> Part<'a> {
             let (nodes, version) = nodes::list_to_follow(client).await?;
             anyhow::Ok((
                 calls::offers(client).await?,
-                arguments.subject.survey(file, client, nodes, clock).await?,
+                self.survey(arguments, nodes).await?,
                 version,
             ))
         };
         let (leftovers, survey, version) = driver.interrupts.during(look).await??;
-        let agreed = std::mem::replace(&mut self.entries, entry::of_fleet(file, &survey));
+        let agreed = std::mem::replace(&mut self.entries, plan::entries(file, &survey)?);
         match arguments.yes {
             true => present(arguments, &self.entries),
             false => ensure!(
@@ -216,6 +263,7 @@ impl<'a> Part<'a> {
         }
         let drain = drain::Terms {
             flag_deletes_local_data: arguments.delete_local_data,
+            is_dead: arguments.dead,
             timeout: arguments.timeout.unsigned_abs(),
             ..drain::Terms::default()
         };

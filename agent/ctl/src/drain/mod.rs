@@ -26,7 +26,7 @@ pub struct DrainedNode<'a> {
 
 pub struct Drainer<'a> {
     client: &'a Client,
-    interrupts: &'a mut Interrupts,
+    pub interrupts: &'a mut Interrupts,
     survey: Survey,
     /// Each line of progress is said once.
     told: BTreeSet<String>,

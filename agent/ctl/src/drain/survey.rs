@@ -2,7 +2,7 @@
 
 use crate::cluster::{nodes, pages};
 use hybrid_fleet::cluster::node::Node;
-use hybrid_fleet::drain::{Labels, NAME_FIELD, Owner, Pod, Requirement, Seen, Toleration, Volume};
+use hybrid_fleet::drain::{Labels, Owner, Pod, Requirement, Seen, Toleration, Volume, labels_of};
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::api::ListParams;
@@ -23,55 +23,77 @@ pub struct Survey {
 impl Survey {
     pub fn new(staying: &[&Node]) -> Self {
         Self {
-            staying: staying.iter().map(|node| labels(node)).collect(),
+            staying: staying.iter().map(|node| labels_of(node)).collect(),
             ..Self::default()
         }
     }
 
     pub async fn read_volumes(&mut self, client: &Client) -> anyhow::Result<()> {
-        let request = Request::new("/api/v1/persistentvolumes");
-        let what = "list the PersistentVolumes";
-        (self.volumes, _) = pages::list(client, &request, ListParams::default(), what, |listed| {
-            Some(volume(listed))
-        })
-        .await?;
+        self.volumes = volumes(client).await?;
         Ok(())
     }
 
-    /// A volume leaves the Node's status before it is detached, and its VolumeAttachment only after.
     pub async fn read_attachments(&mut self, client: &Client) -> anyhow::Result<()> {
-        let request = Request::new("/apis/storage.k8s.io/v1/volumeattachments");
-        let what = "list the VolumeAttachments";
-        (self.attachments, _) =
-            pages::list(client, &request, ListParams::default(), what, Some).await?;
+        self.attachments = attachments(client).await?;
         Ok(())
     }
 
     pub async fn look(&self, client: &Client, node: &Node) -> anyhow::Result<Seen<'_>> {
         let pods = pods(client, node).await?;
         let node = nodes::read_again(client, node).await?;
-        let attachments = self
-            .attachments
-            .iter()
-            .filter(|attachment| attachment.spec.node_name == node.name())
-            .map(|attachment| {
-                let volume = attachment.spec.source.persistent_volume_name.clone();
-                volume.unwrap_or_else(|| attachment.name_any())
-            });
-
-        Ok(Seen {
-            is_ready: node.is_ready(),
-            is_cordoned: node.is_cordoned(),
-            is_on_trial: node.is_on_trial(),
-            labels: labels(&node),
+        let attached =
+            attached(&self.attachments, &node).chain(node.attached_volumes().map(Into::into));
+        Ok(Seen::of(
+            &node,
             pods,
-            attached: attachments
-                .chain(node.attached_volumes().map(Into::into))
-                .collect(),
-            volumes: &self.volumes,
-            staying: &self.staying,
-        })
+            attached.collect(),
+            &self.volumes,
+            &self.staying,
+        ))
     }
+}
+
+pub async fn volumes(client: &Client) -> anyhow::Result<Vec<Volume>> {
+    let (request, what) = (
+        Request::new("/api/v1/persistentvolumes"),
+        "list the PersistentVolumes",
+    );
+    Ok(
+        pages::list(client, &request, ListParams::default(), what, |listed| {
+            Some(volume(listed))
+        })
+        .await?
+        .0,
+    )
+}
+
+/// A volume leaves the Node's status before it is detached, and its VolumeAttachment only after.
+pub async fn attachments(client: &Client) -> anyhow::Result<Vec<VolumeAttachment>> {
+    let request = Request::new("/apis/storage.k8s.io/v1/volumeattachments");
+    Ok(pages::list(
+        client,
+        &request,
+        ListParams::default(),
+        "list the VolumeAttachments",
+        Some,
+    )
+    .await?
+    .0)
+}
+
+/// The names of the volumes that are attached to the Node.
+pub fn attached(attachments: &[VolumeAttachment], node: &Node) -> impl Iterator<Item = String> {
+    let own = attachments
+        .iter()
+        .filter(|attachment| attachment.spec.node_name == node.name());
+    own.map(|attachment| {
+        attachment
+            .spec
+            .source
+            .persistent_volume_name
+            .clone()
+            .unwrap_or_else(|| attachment.name_any())
+    })
 }
 
 pub async fn pods(client: &Client, node: &Node) -> anyhow::Result<Vec<Pod>> {
@@ -97,12 +119,6 @@ fn toleration(given: &api::Toleration) -> Option<Toleration> {
             .then(|| given.value.clone().unwrap_or_default()),
         effect: unless_empty(&given.effect),
     })
-}
-
-fn labels(node: &Node) -> Labels {
-    let mut labels = node.labels().clone();
-    labels.insert(NAME_FIELD.into(), node.name().into());
-    labels
 }
 
 fn owner(pod: &api::Pod) -> Owner {

@@ -5,7 +5,7 @@ mod issue;
 mod revocations;
 mod revoke;
 mod token;
-mod vault;
+pub mod vault;
 mod verify;
 
 use crate::files;

@@ -1,6 +1,7 @@
 //! `hybridctl render`. All is written aside first, so one bad node leaves the output as it was.
 
 mod foreign;
+pub mod guestinfo;
 mod handover;
 mod layout;
 mod stage;

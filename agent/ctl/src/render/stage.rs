@@ -1,16 +1,14 @@
 //! The output while it is being made, and its move into place.
 
+use super::guestinfo::{encode, to_toml};
 use super::handover;
-use super::layout::{DIRECTORIES, GUESTINFO, HEADER, IMAGES, NODES};
+use super::layout::{DIRECTORIES, GUESTINFO, IMAGES, NODES};
 use crate::files::git::Untracked;
 use crate::scratch::{Interruption, Scratch};
 use anyhow::Context;
-use flate2::{Compression, write::GzEncoder};
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::check::guestinfo_size;
-use hybrid_core::document::layers;
 use hybrid_core::finding::Finding;
-use hybrid_core::text;
 use hybrid_fleet::file::Node;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -20,11 +18,6 @@ use std::path::{Path, PathBuf};
 
 const SECRET: u32 = 0o600;
 const PUBLIC: u32 = 0o644;
-
-fn to_toml(settings: &Settings) -> anyhow::Result<String> {
-    let nested = BTreeMap::from([("settings", settings.to_nested().into_exposed())]);
-    Ok(format!("{HEADER}{}", toml::to_string(&nested)?))
-}
 
 pub struct Stage {
     scratch: Scratch,
@@ -69,13 +62,7 @@ impl Stage {
     pub fn node(&mut self, node: &Node) -> anyhow::Result<()> {
         let name = &node.name;
         let first_boot = to_toml(&node.settings)?;
-        anyhow::ensure!(
-            first_boot.len() <= layers::MAX_BYTES,
-            "{name}'s settings are past Bottlerocket's limit of 2 MiB"
-        );
-        let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
-        gzip.write_all(first_boot.as_bytes())?;
-        let guestinfo = text::to_base64(gzip.finish()?);
+        let guestinfo = encode(name, &first_boot)?;
         self.write(&format!("nodes/{name}.toml"), first_boot, SECRET)?;
         self.write(&format!("nodes/{name}.guestinfo"), &guestinfo, SECRET)?;
         self.write(

@@ -7,6 +7,7 @@ use hybrid_core::text::{redacted, strip_controls};
 use hybrid_fleet::cluster::names::{self, Index};
 use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::file::Member;
+use std::collections::BTreeSet;
 
 pub struct Chosen<'a> {
     /// As the operator gave it.
@@ -35,6 +36,8 @@ pub struct Directory<'a> {
     nodes: &'a [Node],
     receipts: Vec<Receipt>,
     index: Index<'a>,
+    /// The names that have a VM of ours.
+    with_vms: BTreeSet<String>,
 }
 
 fn described(nodes: &[&Node]) -> String {
@@ -46,8 +49,14 @@ fn described(nodes: &[&Node]) -> String {
 }
 
 impl<'a> Directory<'a> {
-    pub fn new(members: &'a [Member], nodes: &'a [Node], receipts: Vec<Receipt>) -> Self {
+    pub fn new(
+        members: &'a [Member],
+        nodes: &'a [Node],
+        receipts: Vec<Receipt>,
+        with_vms: BTreeSet<String>,
+    ) -> Self {
         Self {
+            with_vms,
             members,
             nodes,
             receipts,
@@ -75,6 +84,7 @@ impl<'a> Directory<'a> {
     /// Whether the name is of this cluster at all.
     pub fn knows(&self, name: &str) -> bool {
         self.member(name).is_some()
+            || self.with_vms.contains(name)
             || self.node(name).is_some()
             || !self.index.proven(name).is_empty()
             || self
@@ -112,12 +122,16 @@ impl<'a> Directory<'a> {
         }
         match (&found[..], self.index.claimed(name)) {
             ([node], _) => Ok(self.with_node(name, node)),
-            ([], []) if member.is_some() && namesake.is_none() => Ok(Chosen {
-                name,
-                member,
-                node: None,
-                receipt: None,
-            }),
+            ([], [])
+                if (member.is_some() || self.with_vms.contains(name)) && namesake.is_none() =>
+            {
+                Ok(Chosen {
+                    name,
+                    member,
+                    node: None,
+                    receipt: None,
+                })
+            }
             ([], []) => refuse(
                 "the cluster has no hybrid Node by this name",
                 "see `hybridctl status`; to deregister a machine that has no Node, use `hybridctl node remove`",

@@ -3,6 +3,7 @@
 mod choice;
 mod receipt;
 mod run;
+mod vms;
 
 use crate::cluster;
 use crate::cluster::lock::Lock;
@@ -10,6 +11,7 @@ use crate::cluster::rights::Scope::{Everywhere, OwnNamespace};
 use crate::cluster::rights::{self, Rule};
 use crate::drain::DrainedNode;
 use crate::interrupts::Interrupts;
+use crate::machines::Drivers;
 use crate::ssm::Account;
 use crate::{fleet, output};
 use anyhow::anyhow;
@@ -17,8 +19,10 @@ use choice::{Chosen, Directory};
 use hybrid_core::names::is_instance_id;
 use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::drain::Terms;
-use hybrid_fleet::file::Need;
+use hybrid_fleet::file::Secrets;
 use hybrid_fleet::file::{Member, by_cluster};
+use hybrid_fleet::plan::entry::Survey;
+use hybrid_fleet::rollout::Demolitions;
 use kube::Client;
 use receipt::Receipt;
 use run::Run;
@@ -52,6 +56,9 @@ pub struct Arguments {
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
+    /// Also destroy their VMs, if `apply` has made or adopted those
+    #[arg(long)]
+    allow_destroy: bool,
     /// Their VMs are powered off: remove their pods at once, past any disruption budget
     #[arg(long)]
     dead: bool,
@@ -68,20 +75,24 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    fn terms(&self, chosen: &Chosen) -> Terms {
+        Terms {
+            is_vm_to_go: true,
+            is_dead: self.dead,
+            flag_deletes_local_data: self.delete_local_data,
+            file_deletes_local_data: chosen
+                .member
+                .is_some_and(|member| member.deletes_local_data),
+            is_named: !self.names.is_empty(),
+            timeout: self.timeout.unsigned_abs(),
+        }
+    }
+
     fn target<'a>(&self, chosen: &Chosen<'a>) -> Option<DrainedNode<'a>> {
         Some(DrainedNode {
             title: chosen.title(),
             node: chosen.node?,
-            terms: Terms {
-                is_vm_to_go: true,
-                is_dead: self.dead,
-                flag_deletes_local_data: self.delete_local_data,
-                file_deletes_local_data: chosen
-                    .member
-                    .is_some_and(|member| member.deletes_local_data),
-                is_named: !self.names.is_empty(),
-                timeout: self.timeout.unsigned_abs(),
-            },
+            terms: self.terms(chosen),
         })
     }
 
@@ -95,7 +106,12 @@ impl Arguments {
             true => " Their local data is lost.",
             false => "",
         };
-        output::confirm(&format!("Retire {each}? {pods}{data}"), "removed")
+        let vms = if self.allow_destroy {
+            " Their VMs are destroyed."
+        } else {
+            ""
+        };
+        output::confirm(&format!("Retire {each}? {pods}{data}{vms}"), "removed")
     }
 }
 
@@ -105,6 +121,9 @@ struct Part {
     client: Client,
     nodes: Vec<Node>,
     receipts: Vec<Receipt>,
+    /// Only with `--allow-destroy`.
+    survey: Option<Survey>,
+    fleet: String,
     /// Those of the nodes to retire that are in this cluster.
     names: Vec<String>,
 }
@@ -114,6 +133,7 @@ impl Part {
         arguments: &Arguments,
         fleet: &str,
         members: Vec<Member>,
+        drivers: &Drivers,
     ) -> anyhow::Result<Self> {
         let (client, nodes) = arguments.cluster.open(&members).await?;
         let nodes = cluster::own_nodes(fleet, &members, nodes, false)?;
@@ -122,7 +142,13 @@ impl Part {
             .iter()
             .filter(|member| member.is_selected && arguments.names.is_empty());
         let names = selected.map(|member| member.name.clone()).collect();
+        let survey = match arguments.allow_destroy {
+            true => Some(vms::survey(drivers, &client, &members, &nodes).await?),
+            false => None,
+        };
         Ok(Self {
+            survey,
+            fleet: fleet.into(),
             receipts: Receipt::list(&client).await?,
             members,
             client,
@@ -132,13 +158,25 @@ impl Part {
     }
 
     fn directory(&self) -> Directory<'_> {
-        Directory::new(&self.members, &self.nodes, self.receipts.clone())
+        let with_vms = self
+            .demolitions()
+            .map(|all| all.names())
+            .unwrap_or_default();
+        Directory::new(&self.members, &self.nodes, self.receipts.clone(), with_vms)
+    }
+
+    fn demolitions(&self) -> Option<Demolitions<'_>> {
+        Some(Demolitions::new(
+            &self.fleet,
+            &self.members,
+            self.survey.as_ref()?,
+        ))
     }
 
     async fn prepare<'a>(
         &'a self,
         arguments: &Arguments,
-        fleet: &'a str,
+        drivers: &'a Drivers,
         mut account: Account,
     ) -> anyhow::Result<Run<'a>> {
         let chosen = self.directory().choose(&self.names)?;
@@ -156,9 +194,31 @@ impl Part {
             false => None,
         };
         let targets = Vec::from_iter(chosen.iter().map(|chosen| arguments.target(chosen)));
+        let (all, mut demolitions) = (self.demolitions(), std::collections::VecDeque::new());
+        for chosen in &chosen {
+            let name = chosen
+                .receipt
+                .as_ref()
+                .map_or(chosen.name, |receipt| &receipt.name);
+            let own = all
+                .as_ref()
+                .map(|all| all.of(name, chosen.node.map(Node::name), arguments.terms(chosen)))
+                .transpose();
+            demolitions.push_back(
+                own.map_err(|why| {
+                    anyhow!(
+                        "no node is retired: {name}: {}",
+                        hybrid_core::text::strip_controls(&why)
+                    )
+                })?
+                .unwrap_or_default(),
+            );
+        }
         Ok(Run {
             client: &self.client,
-            fleet,
+            fleet: &self.fleet,
+            drivers,
+            demolitions,
             nodes: chosen.into_iter().zip(targets).collect(),
             session,
             is_json,
@@ -167,15 +227,27 @@ impl Part {
     }
 }
 
-pub async fn run(arguments: &Arguments, account: Account) -> anyhow::Result<()> {
-    let (fleet, members) = fleet::name_and_members(
-        &arguments.fleet,
-        &arguments.narrowing.selection(),
-        &[Need::Cluster],
-    )?;
+pub fn run(arguments: &Arguments, account: Account) -> anyhow::Result<()> {
+    let secrets = if arguments.allow_destroy {
+        Secrets::Required
+    } else {
+        Secrets::Unread
+    };
+    let (fleet, members, drivers) =
+        fleet::running(&arguments.fleet, &arguments.narrowing.selection(), secrets)?;
+    drivers.block_on(retire(arguments, account, &fleet, members, &drivers))
+}
+
+async fn retire(
+    arguments: &Arguments,
+    account: Account,
+    fleet: &str,
+    members: Vec<Member>,
+    drivers: &Drivers,
+) -> anyhow::Result<()> {
     let mut parts = Vec::new();
     for members in by_cluster(members) {
-        parts.push(Part::open(arguments, &fleet, members).await?);
+        parts.push(Part::open(arguments, fleet, members, drivers).await?);
     }
     for name in &arguments.names {
         // The first cluster refuses a name that none has.
@@ -184,7 +256,7 @@ pub async fn run(arguments: &Arguments, account: Account) -> anyhow::Result<()> 
     }
     let mut runs = Vec::new();
     for part in parts.iter().filter(|part| !part.names.is_empty()) {
-        runs.push(part.prepare(arguments, &fleet, account.clone()).await?);
+        runs.push(part.prepare(arguments, drivers, account.clone()).await?);
     }
     if !arguments.yes {
         arguments.ask(

@@ -5,12 +5,15 @@ use super::receipt::Receipt;
 use crate::cluster::{cordon, nodes};
 use crate::drain::{DrainedNode, Drainer};
 use crate::interrupts::Interrupts;
+use crate::machines::Drivers;
 use crate::{output, ssm};
 use anyhow::{Context, anyhow};
 use hybrid_core::names::is_instance_id;
 use hybrid_fleet::cluster::node::Node;
+use hybrid_fleet::rollout::Demolition;
 use kube::Client;
 use serde_json::{Value, json};
+use std::collections::VecDeque;
 
 pub struct Run<'a> {
     pub client: &'a Client,
@@ -19,6 +22,9 @@ pub struct Run<'a> {
     pub nodes: Vec<(Chosen<'a>, Option<DrainedNode<'a>>)>,
     /// There is one if any node joined by SSM.
     pub session: Option<ssm::Session>,
+    pub drivers: &'a Drivers,
+    /// Those of each node that is left.
+    pub demolitions: VecDeque<Vec<Demolition>>,
     pub is_json: bool,
     /// One for each node that is finished.
     pub rows: Vec<Value>,
@@ -40,21 +46,34 @@ impl Run<'_> {
         let begun = drainer.begin(&targets).await;
         begun.context("no node is retired")?;
         for (chosen, target) in &self.nodes {
-            if let Some((target, receipt)) = target.as_ref().zip(chosen.receipt.as_ref()) {
-                output::note(format_args!("Retiring {}", target.title));
-                let removal = async {
+            let demolitions = self.demolitions.pop_front().unwrap_or_default();
+            let (is_destroyed, drained) = (
+                !demolitions.is_empty(),
+                target.as_ref().zip(chosen.receipt.as_ref()),
+            );
+            let removal = async {
+                if let Some((target, _)) = drained {
+                    output::note(format_args!("Retiring {}", target.title));
                     drainer.drain(target).await?;
-                    receipt.write(client).await?;
-                    nodes::delete(client, target.node).await
+                }
+                // Before the Node goes, since only its record knows the command that made the VM.
+                for demolition in demolitions {
+                    drainer
+                        .interrupts
+                        .during(super::vms::destroy(demolition, self.drivers))
+                        .await??;
+                }
+                let Some((target, receipt)) = drained else {
+                    return Ok(());
                 };
-                let name = chosen.name;
-                removal.await.map_err(|why| {
-                    anyhow!(
-                        "{name} is not retired, so keep its VM: {why}\nRun this again to finish."
-                    )
-                })?;
-            }
-            let row = self.finish(chosen).await?;
+                receipt.write(client).await?;
+                nodes::delete(client, target.node).await
+            };
+            let name = chosen.name;
+            removal.await.map_err(|why| {
+                anyhow!("{name} is not retired, so keep its VM: {why}\nRun this again to finish.")
+            })?;
+            let row = self.finish(chosen, is_destroyed).await?;
             self.rows.push(row);
         }
         for receipt in self.nodes.iter().flat_map(|(chosen, _)| &chosen.receipt) {
@@ -69,10 +88,10 @@ impl Run<'_> {
     }
 
     /// Does what follows the Node's deletion, and says what is left to do.
-    async fn finish(&self, chosen: &Chosen<'_>) -> anyhow::Result<Value> {
+    async fn finish(&self, chosen: &Chosen<'_>, is_destroyed: bool) -> anyhow::Result<Value> {
         let (state, mut left) = match &chosen.receipt {
             Some(receipt) => {
-                let mut left = vec!["delete its VM".to_owned()];
+                let mut left = Vec::from_iter((!is_destroyed).then(|| "delete its VM".to_owned()));
                 left.extend(self.end_credentials(receipt).await?);
                 ("is retired", left)
             }
@@ -84,8 +103,16 @@ impl Run<'_> {
                     true => "look for it in `hybridctl node list`",
                     false => "revoke any certificate that it has",
                 };
-                let left = vec!["check that it has no VM".into(), credentials.into()];
-                ("has no Node to retire", left)
+                match is_destroyed {
+                    true => (
+                        "had no Node, and its VM is destroyed",
+                        vec![credentials.into()],
+                    ),
+                    false => (
+                        "has no Node to retire",
+                        vec!["check that it has no VM".into(), credentials.into()],
+                    ),
+                }
             }
         };
         let name = chosen.name;
@@ -93,7 +120,11 @@ impl Run<'_> {
             left.push("take it out of the fleet file".into());
         }
         if !self.is_json {
-            let left = left.join(", ");
+            let left = if left.is_empty() {
+                "nothing".into()
+            } else {
+                left.join(", ")
+            };
             output::print(format_args!("{name} {state}. Left to do: {left}."));
         }
         Ok(json!({"name": name, "node_name": chosen.node_name(), "left_to_do": left}))

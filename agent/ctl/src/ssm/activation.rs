@@ -5,7 +5,7 @@ use crate::files::git::Untracked;
 use crate::{files, fleet, output};
 use anyhow::Context;
 use aws_sdk_ssm::primitives::DateTime;
-use aws_sdk_ssm::types::Tag;
+use aws_sdk_ssm::types::{Activation, Tag};
 use hybrid_core::finding::Code;
 use hybrid_core::names::arn_region;
 use hybrid_core::secret::Secret;
@@ -117,7 +117,7 @@ impl Create {
     }
 }
 
-async fn cluster_arn(cluster: &str, session: &Session) -> anyhow::Result<String> {
+pub async fn cluster_arn(cluster: &str, session: &Session) -> anyhow::Result<String> {
     let region = &session.region;
     if cluster.starts_with("arn:") {
         anyhow::ensure!(
@@ -179,20 +179,17 @@ async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
     let expires_at =
         Timestamp::now() + SignedDuration::from_mins(i64::from(arguments.days) * 24 * 60 - 1);
     let expiry = DateTime::from_secs(expires_at.as_second());
-    let tag = Tag::builder().key("EKSClusterARN").value(&cluster);
-    let call = session
-        .ssm
-        .create_activation()
-        .iam_role(role)
-        .registration_limit(limit as i32)
-        .expiration_date(expiry)
-        .description(format!("Hybrid nodes of {cluster}"))
-        .tags(tag.build()?);
-    let reply = call.send().await.map_err(refused("CreateActivation"))?;
-    let (id, code) = reply
-        .activation_id()
-        .zip(reply.activation_code())
-        .context("SSM gave no activation")?;
+    let description = &format!("Hybrid nodes of {cluster}");
+    let (id, code) = Order {
+        role,
+        cluster_arn: &cluster,
+        description,
+        limit: limit as i32,
+        expires_at,
+    }
+    .send(session)
+    .await?;
+    let code = code.expose();
     files::create_secret(path, &Secret::new(format!("{code}\n"))).with_context(|| {
         format!("the code cannot be saved: run `aws ssm delete-activation --activation-id {id}`")
     })?;
@@ -216,31 +213,73 @@ async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn list(session: &Session) -> anyhow::Result<()> {
+pub struct Order<'a> {
+    pub role: &'a str,
+    pub cluster_arn: &'a str,
+    pub description: &'a str,
+    pub limit: i32,
+    pub expires_at: Timestamp,
+}
+
+impl Order<'_> {
+    /// Gives the new activation's ID and code.
+    pub async fn send(self, session: &Session) -> anyhow::Result<(String, Secret)> {
+        let tag = Tag::builder().key("EKSClusterARN").value(self.cluster_arn);
+        let call = session
+            .ssm
+            .create_activation()
+            .iam_role(self.role)
+            .registration_limit(self.limit)
+            .expiration_date(DateTime::from_secs(self.expires_at.as_second()))
+            .description(self.description)
+            .tags(tag.build()?);
+        let reply = call.send().await.map_err(refused("CreateActivation"))?;
+        reply
+            .activation_id
+            .zip(reply.activation_code.map(Secret::new))
+            .context("SSM gave no activation")
+    }
+}
+
+pub async fn all(session: &Session) -> anyhow::Result<Vec<Activation>> {
     let pages = session
         .ssm
         .describe_activations()
         .max_results(50)
         .into_paginator();
-    let activations = pages
+    pages
         .items()
         .send()
         .try_collect()
         .await
-        .map_err(refused("DescribeActivations"))?;
+        .map_err(refused("DescribeActivations"))
+}
+
+pub const USABLE: &str = "usable";
+
+pub fn state(activation: &Activation) -> &'static str {
+    match activation.expired() {
+        true => "expired",
+        false
+            if activation.registrations_count().unwrap_or(0)
+                >= activation.registration_limit().unwrap_or(1) =>
+        {
+            "used-up"
+        }
+        false => USABLE,
+    }
+}
+
+async fn list(session: &Session) -> anyhow::Result<()> {
+    let activations = all(session).await?;
     let rows = activations.iter().map(|activation| {
         let (used, limit) = (
             activation.registrations_count().unwrap_or(0),
             activation.registration_limit().unwrap_or(1),
         );
-        let state = match activation.expired() {
-            true => "expired",
-            false if used >= limit => "used-up",
-            false => "usable",
-        };
         json!({
             "activation_id": activation.activation_id(),
-            "state": state,
+            "state": state(activation),
             "used": used,
             "limit": limit,
             "expires_at": timestamp(activation.expiration_date()),

@@ -2,15 +2,15 @@
 
 use super::{Session, refused, timestamp};
 use crate::{cluster, output};
-use aws_sdk_ssm::types::InstanceInformationStringFilter;
+use aws_sdk_ssm::types::{InstanceInformation, InstanceInformationStringFilter};
 use hybrid_core::names::is_instance_id;
 use serde_json::json;
 
-pub async fn list(
-    activation: Option<String>,
-    cluster: &cluster::Choice,
+/// All of them, or those that one activation has registered.
+pub async fn described(
+    activation: Option<&str>,
     session: &Session,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Vec<InstanceInformation>> {
     let mut call = session.ssm.describe_instance_information().max_results(50);
     if let Some(id) = activation {
         call = call.filters(
@@ -20,13 +20,20 @@ pub async fn list(
                 .build()?,
         );
     }
-    let instances = call
-        .into_paginator()
+    call.into_paginator()
         .items()
         .send()
         .try_collect()
         .await
-        .map_err(refused("DescribeInstanceInformation"))?;
+        .map_err(refused("DescribeInstanceInformation"))
+}
+
+pub async fn list(
+    activation: Option<String>,
+    cluster: &cluster::Choice,
+    session: &Session,
+) -> anyhow::Result<()> {
+    let instances = described(activation.as_deref(), session).await?;
     let hybrid = instances
         .iter()
         .filter(|instance| instance.instance_id().is_some_and(is_instance_id));

@@ -2,6 +2,7 @@
 
 pub mod activation;
 pub mod instances;
+pub mod own_activations;
 
 use anyhow::{Context, anyhow};
 use aws_config::{Region, SdkConfig};
@@ -44,6 +45,14 @@ pub struct Session {
 }
 
 impl Account {
+    pub fn in_region(region: &str) -> Self {
+        Self {
+            region: Some(region.into()),
+            profile: None,
+            json: false,
+        }
+    }
+
     pub async fn session(self) -> anyhow::Result<Session> {
         let deadline = aws_config::timeout::TimeoutConfig::builder()
             .operation_attempt_timeout(Duration::from_secs(30));

@@ -69,6 +69,25 @@ vault_install() {
     conda_install vault vault=2.0.1
 }
 
+# No package has govc and vcsim, but Debian's source of their library does. This needs WORK.
+govmomi_install() {
+    apt_install qemu-utils e2fsprogs iproute2 jq
+    if [[ ! -x $CACHE/govmomi/bin/vcsim ]]; then
+        apt_install golang-go golang-github-vmware-govmomi-dev golang-github-kr-pretty-dev dpkg-dev
+        mkdir -p "$WORK"/{lists/partial,source,go/src/github.com/vmware}
+        # shellcheck disable=SC2016
+        mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' 'Origin: Debian' | sed -n 1p)
+        echo "deb-src $mirror bookworm main" >"$WORK/sources.list"
+        aside=(-qq -o "Dir::Etc::SourceList=$WORK/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$WORK/lists"
+            -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= -o APT::Sandbox::User=root)
+        apt-get "${aside[@]}" update
+        (cd "$WORK/source" && apt-get "${aside[@]}" source golang-github-vmware-govmomi >/dev/null)
+        mv "$WORK"/source/*/ "$WORK/go/src/github.com/vmware/govmomi"
+        (cd "$WORK/go/src/github.com/vmware/govmomi" &&
+            GO111MODULE=off GOPATH=$WORK/go:/usr/share/gocode GOCACHE=$WORK/go/cache /usr/bin/go build -o "$CACHE/govmomi/bin/" ./govc ./vcsim)
+    fi
+}
+
 # Under a name of its own, the last release's agent can share today's built dependencies.
 build_last_release() {
     local commit=e627a6f tree=$CACHE/last-release

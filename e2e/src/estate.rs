@@ -114,7 +114,11 @@ impl Estate {
         let mut command = Command::new(crate::binaries::path("hybridctl"));
         let name = words
             .by_ref()
-            .take(if line.starts_with("pki") { 2 } else { 1 });
+            .take(if line.starts_with("pki") || line.starts_with("node") {
+                2
+            } else {
+                1
+            });
         command.args(name).arg("fleet.yaml").args(words);
         command
             .env_clear()

@@ -1,7 +1,7 @@
 //! Just enough HTTP/1.1 for stand-ins that must be able to hang, hang up and refuse early.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -42,6 +42,20 @@ impl Request {
     }
 
     pub fn read_body(mut self, stream: &mut impl Read) -> Option<Self> {
+        if self.header("transfer-encoding") == "chunked" {
+            let start = io::Cursor::new(std::mem::take(&mut self.body));
+            let mut rest = io::BufReader::new(start.chain(stream));
+            loop {
+                let mut line = String::new();
+                rest.read_line(&mut line).ok()?;
+                let mut chunk = vec![0; usize::from_str_radix(line.trim(), 16).ok()? + 2];
+                rest.read_exact(&mut chunk).ok()?;
+                match chunk.strip_suffix(b"\r\n")? {
+                    [] => return Some(self),
+                    data => self.body.extend(data),
+                }
+            }
+        }
         let have = self.body.len();
         self.body.resize(self.length().max(have), 0);
         stream.read_exact(&mut self.body[have..]).ok()?;

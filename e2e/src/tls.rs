@@ -77,6 +77,12 @@ impl Client {
         }
     }
 
+    pub fn connect(&self) -> StreamOwned<ClientConnection, TcpStream> {
+        let connection =
+            ClientConnection::new(self.config.clone(), self.address.ip().into()).unwrap();
+        StreamOwned::new(connection, TcpStream::connect(self.address).unwrap())
+    }
+
     /// Gives the status, and the body as it came, perhaps in chunks.
     pub fn send(
         &self,
@@ -86,9 +92,6 @@ impl Client {
         content_type: &str,
         body: &serde_json::Value,
     ) -> (u16, String) {
-        let connection =
-            ClientConnection::new(self.config.clone(), self.address.ip().into()).unwrap();
-        let stream = StreamOwned::new(connection, TcpStream::connect(self.address).unwrap());
         let headers = [
             ("host", "cluster"),
             ("connection", "close"),
@@ -100,6 +103,6 @@ impl Client {
         } else {
             body.to_string()
         };
-        http::call(stream, method, path, &headers, &body).unwrap()
+        http::call(self.connect(), method, path, &headers, &body).unwrap()
     }
 }

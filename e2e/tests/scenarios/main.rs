@@ -31,6 +31,7 @@ mod joining;
 mod journal;
 mod kills;
 mod kubelet;
+mod machines;
 mod manual;
 mod node_config;
 mod outages;

@@ -115,7 +115,8 @@ fn every_yaml_and_toml_block_is_valid_or_has_a_test_of_its_own() {
                 | ("network.md", "apiVersion: rbac.authorization.k8s.io/v1")
                 | ("certificates.md", "hybrid:")
                 | ("operations.md", "groups:") => continue,
-                ("fleet.md" | "vsphere.md", "defaults:") => text,
+                ("fleet.md" | "by-hand.md", "defaults:") => text,
+                ("vsphere.md", _) => text.replace("vc.pem", "fleet/corp-root.pem"),
                 ("fleet.md", "pools:") => {
                     format!("{HEAD}sites: {{ams: {{}}, fra: {{}}, lon: {{}}}}\n{text}")
                 }
@@ -150,7 +151,7 @@ fn every_yaml_and_toml_block_is_valid_or_has_a_test_of_its_own() {
 fn the_first_fleets_of_the_manual_print_what_it_shows() {
     for (page, marker) in [
         ("fleet.md", "$ hybridctl check"),
-        ("vsphere.md", "$ hybridctl check"),
+        ("by-hand.md", "$ hybridctl check"),
     ] {
         let folder = Folder::new();
         folder.write("fleet.yaml", documented(page, "defaults:"));

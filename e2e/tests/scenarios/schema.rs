@@ -49,7 +49,7 @@ fn the_schema_has_the_keys_that_render_takes_at_every_depth() {
         "/defaults".into(),
         &mut tables,
     );
-    assert_eq!(tables.len(), 25);
+    assert_eq!(tables.len(), 27);
     for (pointer, keys) in tables {
         let findings_with = |key: &str| {
             let nested = |inner, name| match name {

@@ -47,14 +47,18 @@ pub fn run() {
                 }),
             );
         }
-        let first = site.estate.run("apply --yes --max-unavailable 20");
-        println!("  {}", first.out.lines().last().unwrap());
-        assert_old_or_new(&site, &before, &text);
-        assert!(
-            site.machines
-                .values()
-                .all(|machine| machine.world().kill_point.is_none())
-        );
+        // A node that fails ends the roll-out, so the others are hit in later ones.
+        let mut runs = 0..=STEPS;
+        while site
+            .machines
+            .values()
+            .any(|machine| machine.world().kill_point.is_some())
+        {
+            assert!(runs.next().is_some(), "a machine is never hit");
+            let ran = site.estate.run("apply --yes --max-unavailable 20");
+            println!("  {}", ran.out.lines().last().unwrap());
+            assert_old_or_new(&site, &before, &text);
+        }
         finish(&site, &text);
     }
     for (node, moment) in [

@@ -11,10 +11,12 @@ mod ec2;
 mod ec2_front;
 mod enrollment;
 mod failures;
+mod hypervisor;
 mod interruptions;
 mod journald;
 mod kubeconfigs;
 mod kubelet_options;
+mod machines;
 mod operator;
 mod plan_speed;
 mod programs;
@@ -28,6 +30,7 @@ mod status_speed;
 mod upgrade;
 mod users;
 mod vault;
+mod vcenter;
 mod vms;
 mod vsphere;
 
@@ -60,6 +63,10 @@ fn main() -> ExitCode {
         Some("upgrade") => Some(upgrade::run as fn()),
         Some("journald") => Some(journald::run as fn()),
         Some("ec2") => Some(ec2::run as fn()),
+        Some("machines") => Some(machines::run as fn()),
+        Some("machine-kills") => Some(machines::run_kills as fn()),
+        Some("machine-guards") => Some(machines::run_guards as fn()),
+        Some("vm-listing") => Some(machines::run_listing as fn()),
         Some("vsphere") => Some(vsphere::run as fn()),
         _ => None,
     };

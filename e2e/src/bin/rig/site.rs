@@ -120,7 +120,7 @@ pub fn stand_in_for_kubelet(client: Client, machine: &Arc<Machine>, node: &Node)
     std::thread::spawn(move || renew_lease(&client, &name, &weak));
 }
 
-fn renew_lease(client: &Client, name: &str, machine: &Weak<Machine>) {
+pub fn renew_lease(client: &Client, name: &str, machine: &Weak<Machine>) {
     while let Some(works) = machine
         .upgrade()
         .map(|machine| machine.world().kubelet_renews_its_lease())

@@ -70,7 +70,7 @@ impl Vms {
 }
 
 /// Each machine simulates its own control container, whose registration and sessions AWS must know.
-fn share_with_aws([machine, main]: [Weak<Machine>; 2]) {
+pub fn share_with_aws([machine, main]: [Weak<Machine>; 2]) {
     let mut is_registered = false;
     while let Some((machine, main)) = machine.upgrade().zip(main.upgrade()) {
         let world = machine.world();

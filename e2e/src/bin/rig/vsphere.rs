@@ -1,4 +1,4 @@
-//! The `hybridctl` and `govc` commands of `docs/vsphere.md`, against vcsim.
+//! The `hybridctl` and `govc` commands of `docs/by-hand.md`, against vcsim.
 
 use crate::programs::{command, daemon, put, run as sh, work};
 use hybrid_e2e::manual::{documented, transcript};
@@ -6,10 +6,8 @@ use hybrid_e2e::manual::{documented, transcript};
 const GOVC: &str = "env GOVC_URL=https://user:pass@127.0.0.1:8989/sdk GOVC_INSECURE=1 GOVC_DATASTORE=LocalDS_0 \
     GOVC_RESOURCE_POOL=/DC0/host/DC0_C0/Resources GOVC_NETWORK=DC0_DVPG0";
 
-pub fn run() {
-    hybrid_e2e::copy_examples(&work(""));
-    put("fleet.yaml", documented("vsphere.md", "defaults:"));
-    sh("cp fleet/lab.json fleet/activation.secret .");
+/// As `bottlerocket.ova`.
+pub fn build_ova() {
     // vcsim knows no NVMe controller.
     hybrid_e2e::ova::build(&work(""), 1, |descriptor| {
         descriptor
@@ -17,6 +15,13 @@ pub fn run() {
             .replace(">20<", ">6<")
     });
     sh("mv base.ova bottlerocket.ova");
+}
+
+pub fn run() {
+    hybrid_e2e::copy_examples(&work(""));
+    put("fleet.yaml", documented("by-hand.md", "defaults:"));
+    sh("cp fleet/lab.json fleet/activation.secret .");
+    build_ova();
     daemon("vcsim", &mut command("vcsim -l 127.0.0.1:8989"));
     hybrid_e2e::poll(|| std::net::TcpStream::connect("127.0.0.1:8989").ok()).expect("vcsim starts");
 
@@ -26,12 +31,12 @@ pub fn run() {
         "govc vm.clone",
         "govc vm.power",
     ]
-    .map(|marker| documented("vsphere.md", marker));
+    .map(|marker| documented("by-hand.md", marker));
     put(
         "steps.sh",
         format!(
             "PATH=$HYBRID_BIN_DIR:$PATH\n{}\n{}",
-            transcript("vsphere.md", "$ hybridctl render")[1].0,
+            transcript("by-hand.md", "$ hybridctl render")[1].0,
             blocks.concat()
         ),
     );

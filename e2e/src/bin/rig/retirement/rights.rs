@@ -75,7 +75,12 @@ fn each_right(stage: &Stage) {
     stage.pod("web", "db-01", json!({}));
     let before = get("node db-01");
     for role in ["", "hybrid-system"].map(Role::read) {
-        for rule in &role.rules {
+        // The right to read the cluster's CA is needed only through a gateway.
+        for rule in role
+            .rules
+            .iter()
+            .filter(|rule| rule["resourceNames"].is_null())
+        {
             let resource = rule["resources"][0].as_str().unwrap();
             for verb in rule["verbs"]
                 .as_array()

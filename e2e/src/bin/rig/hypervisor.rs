@@ -1,0 +1,132 @@
+//! Boots a simulated host for each VM that is powered on in vcsim, from that VM's guestinfo.
+
+use crate::site::renew_lease;
+use crate::vcenter::{captured, option, property};
+use crate::vms::share_with_aws;
+use hybrid_e2e::cloud::ADMIN_TOKEN;
+use hybrid_e2e::sim::Machine;
+use hybrid_e2e::tls::Client;
+use hybrid_e2e::{gunzip, poll, unbase64};
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+/// A VM from this template never gets as far as its agent.
+pub const BROKEN: &str = "broken";
+
+#[derive(Default)]
+struct State {
+    /// The template of each VM, by the name that it was cloned under. It is named after its variant.
+    templates: BTreeMap<String, String>,
+    /// By their VMs' IDs.
+    hosts: BTreeMap<String, Arc<Machine>>,
+    made: usize,
+}
+
+pub struct Hypervisor {
+    /// It is never booted, and stands for AWS.
+    main: Arc<Machine>,
+    state: Mutex<State>,
+}
+
+impl Hypervisor {
+    pub fn new(main: Arc<Machine>) -> Self {
+        Self {
+            main,
+            state: Mutex::default(),
+        }
+    }
+
+    /// Takes note of a request that vcsim has carried out.
+    pub fn follow(&self, method: &str, body: &str) {
+        let vm = format!(
+            "VirtualMachine:{}",
+            captured("<_this[^>]*>(.*?)<", body).unwrap()
+        );
+        let mut state = self.state.lock().unwrap();
+        match method {
+            "CloneVM_Task" => {
+                _ = state.templates.insert(
+                    captured("<name>(.*?)<", body).unwrap(),
+                    property(&vm, "name").as_str().unwrap().into(),
+                )
+            }
+            "PowerOnVM_Task" => self.power_on(&mut state, &vm),
+            "PowerOffVM_Task" | "ShutdownGuest" => state
+                .hosts
+                .get(&vm)
+                .into_iter()
+                .for_each(|host| host.world().power_off()),
+            "Destroy_Task" => _ = state.hosts.remove(&vm),
+            _ => {}
+        }
+    }
+
+    fn power_on(&self, state: &mut State, vm: &str) {
+        let config = property(vm, "config");
+        let host = if let Some(host) = state.hosts.get(vm) {
+            host.reboot();
+            host.clone()
+        } else {
+            let template = state.templates[property(vm, "name").as_str().unwrap()].clone();
+            if template == BROKEN {
+                return;
+            }
+            state.made += 1;
+            let (host, activations) = (
+                Arc::new(self.main.neighbour()),
+                self.main.world().cloud.activations.clone(),
+            );
+            let mut world = host.world();
+            (
+                world.store.os.variant,
+                world.store.os.version,
+                world.bios_uuid,
+            ) = (
+                template,
+                "1.52.0".into(),
+                config["Uuid"].as_str().unwrap().into(),
+            );
+            (world.cloud.activations, world.cloud.first_serial) = (activations, state.made * 1000);
+            drop(world);
+            assert_eq!(
+                option(&config, "guestinfo.userdata.encoding"),
+                "gzip+base64"
+            );
+            host.boot(&gunzip(
+                &unbase64(&option(&config, "guestinfo.userdata")).unwrap(),
+            ));
+            let both = [&host, &self.main].map(Arc::downgrade);
+            std::thread::spawn(move || share_with_aws(both));
+            state.hosts.insert(vm.into(), host.clone());
+            host
+        };
+        let cloud = &self.main.world().cloud;
+        let (client, host) = (
+            Client::new(&cloud.cluster_url, &cloud.cluster_certificate),
+            Arc::downgrade(&host),
+        );
+        std::thread::spawn(move || {
+            let registered = poll(|| {
+                let host = host.upgrade()?;
+                let world = host.world();
+                world
+                    .kubelet
+                    .as_ref()
+                    .filter(|_| world.kubelet_works())
+                    .map(|kubelet| kubelet.node.clone())
+            });
+            let Some(node) = registered else { return };
+            let mut object = node.object(json!({"type": "Ready", "status": "True"}));
+            object["metadata"] = json!({"name": node.name, "labels": node.labels});
+            client.send(
+                ADMIN_TOKEN,
+                "POST",
+                "/api/v1/nodes",
+                "application/json",
+                &object,
+            );
+            renew_lease(&client, &node.name, &host);
+        });
+    }
+}

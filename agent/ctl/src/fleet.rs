@@ -1,7 +1,6 @@
 //! The fleet file and what it names, on this machine.
 
 use crate::files;
-use crate::machines::Drivers;
 use crate::scratch::Interruption;
 use hybrid_core::finding::{Finding, Findings};
 use hybrid_fleet::file::Secrets;
@@ -148,23 +147,4 @@ pub fn members(path: &Path, selection: &Selection, needs: &[Need]) -> anyhow::Re
         &mut findings,
     );
     crate::Invalid::unless_sound(findings).map(|()| all)
-}
-
-/// The fleet's name, its nodes, and their drivers. `secrets` says whether a login to vCenter is looked for, and needed.
-pub fn running(
-    path: &Path,
-    selection: &Selection,
-    secrets: Secrets,
-) -> anyhow::Result<(String, Vec<Member>, Drivers)> {
-    let (inputs, mut findings) = (LocalInputs::of(path), Findings::default());
-    let opens = if secrets == Secrets::Required {
-        secrets
-    } else {
-        Secrets::Unread
-    };
-    let fleet = read(path, &inputs, opens, &mut findings)?;
-    let members = fleet.members(selection, &[Need::Cluster, Need::Machine], &mut findings);
-    crate::Invalid::unless_sound(findings)?;
-    let drivers = Drivers::new(&fleet, &members, secrets, inputs.directory.clone())?;
-    Ok((fleet.name, members, drivers))
 }

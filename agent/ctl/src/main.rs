@@ -65,7 +65,7 @@ enum Command {
     Ova(ova::Arguments),
     /// Show what each node of a fleet reports, with problems first
     #[command(
-        after_help = "Example:\n  hybridctl status fleet.yaml --expiring 30d\n\nExits 1 if a node has failed, or matches --expiring."
+        after_help = "Example:\n  hybridctl status fleet.yaml --expiring 30d\n\nExits 1 if a node has failed, or matches --expiring or --outdated."
     )]
     Status(status::Arguments),
     /// Show how the running nodes differ from a fleet file, and what a change would take

@@ -13,8 +13,10 @@ use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::cluster::stamp::Stamp;
 use hybrid_fleet::file::{Fleet, Inputs, MAX_BYTES, Secrets, Selection, Wanted};
 use hybrid_fleet::plan::File;
-use hybrid_fleet::plan::entry::{self, Action, Entry, Survey};
-use hybrid_fleet::plan::machines::{self, Machines};
+use hybrid_fleet::plan::entries::{of_files, of_fleet};
+use hybrid_fleet::plan::entry::{Action, Entry};
+use hybrid_fleet::plan::machines;
+use hybrid_fleet::plan::survey::{History, Machines, Survey};
 use hybrid_fleet::plan::text::show;
 use jiff::Timestamp;
 use kube::Client;
@@ -110,7 +112,10 @@ impl Subject {
         Ok(Survey {
             nodes,
             records: records::list(client).await?,
-            newer_commits: applied.into_iter().map(|commit| commit.id).collect(),
+            history: History {
+                newer_commits: applied.into_iter().map(|commit| commit.id).collect(),
+                lowers_os: false,
+            },
             now: clock.now(),
             machines: Machines {
                 vms: drivers.list().await?,
@@ -186,7 +191,7 @@ impl Subject {
 
 pub fn entries<'a>(file: &'a File, survey: &Survey) -> anyhow::Result<Vec<Entry<'a>>> {
     let mut findings = Findings::default();
-    let entries = entry::of_fleet(file, survey, &mut findings);
+    let entries = of_fleet(file, survey, &mut findings);
     Invalid::unless_sound(findings).map(|()| entries)
 }
 
@@ -228,5 +233,5 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     if !older.to_string_lossy().starts_with("git:") {
         subject.refuse_shared_inventory(&new, &old, older)?;
     }
-    Ok(finish(&entry::of_files(&old, &new)))
+    Ok(finish(&of_files(&old, &new)))
 }

@@ -1,7 +1,7 @@
 //! `hybridctl status`.
 
 use crate::cluster::clock::Clock;
-use crate::fleet::{self, Narrowing};
+use crate::fleet::Narrowing;
 use crate::{cluster, output};
 use hybrid_fleet::file::by_cluster;
 use hybrid_fleet::file::{Secrets, cluster_of};
@@ -22,6 +22,9 @@ pub struct Arguments {
     /// List only the nodes whose certificate ends within this time, such as 30d, and is not being renewed
     #[arg(long, value_name = "TIME", value_parser = crate::times::duration)]
     expiring: Option<SignedDuration>,
+    /// List only the nodes that run an older Bottlerocket than os.version
+    #[arg(long)]
+    outdated: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -34,7 +37,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let selection = arguments.narrowing.selection();
     let (name, members, drivers) =
-        fleet::running(&arguments.fleet, &selection, Secrets::IfPresent)?;
+        crate::machines::read_fleet(&arguments.fleet, &selection, Secrets::IfPresent)?;
     let (mut rows, mut now) = (Vec::new(), Timestamp::now());
     drivers.block_on(async {
         let vms = drivers.list().await.unwrap_or_else(|error| {
@@ -60,11 +63,12 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         .expiring
         .map(|within| now.checked_add(within).unwrap_or(Timestamp::MAX));
     let is_expiring = |row: &row::Row| end.is_some_and(|end| row.expires_by(end));
-    let is_well = !rows.iter().any(|row| row.has_failed() || is_expiring(row));
+    let is_asked_for = |row: &row::Row| is_expiring(row) || (arguments.outdated && row.is_outdated);
+    let is_well = !rows.iter().any(|row| row.has_failed() || is_asked_for(row));
     let summary = table::summary(&rows, rows.iter().filter(|row| is_expiring(row)).count());
     let is_one_node = rows.len() == 1 && !selection.is_whole();
-    if arguments.unhealthy || arguments.expiring.is_some() {
-        rows.retain(|row| (arguments.unhealthy && row.has_failed()) || is_expiring(row));
+    if arguments.unhealthy || arguments.outdated || arguments.expiring.is_some() {
+        rows.retain(|row| (arguments.unhealthy && row.has_failed()) || is_asked_for(row));
     }
     if arguments.json {
         output::print(format_args!("{:#}", serde_json::json!({"nodes": rows})));

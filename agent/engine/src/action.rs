@@ -30,6 +30,9 @@ pub enum Action {
     /// Syncs these keys' files in the datastore, which Bottlerocket leaves to the kernel.
     Sync(Vec<String>),
     RestartControl,
+    Reboot,
+    /// Has the next boot take the other bank, which Bottlerocket's API has no route for.
+    SwitchBank,
     /// Drops the agent's abandoned transactions, which may hold credentials.
     DropTransactions,
     /// Appends the host's journal to this file, without the lines that hold settings, and empties it.

@@ -9,6 +9,7 @@ use hybrid_core::bottlerocket::path::{API_SOCKET, pending_file};
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::secret::Secret;
+use hybrid_engine::os_update::{BETWEEN_LOOKS, UpdateApi};
 use hybrid_engine::transaction::{self, Transaction};
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
@@ -26,6 +27,7 @@ const LARGEST_REPLY: usize = 16 << 20;
 pub const OF_AGENT: &str = "hybrid-agent-";
 pub const OF_GUARD: &str = "hybrid-guard-";
 
+#[derive(Clone)]
 pub struct Api {
     client: Client,
     /// Starts the name of each transaction.
@@ -98,6 +100,12 @@ impl Api {
         send(request, "a repeated apply").await.map(drop)
     }
 
+    pub async fn reboot(&self) -> Result<(), Finding> {
+        send(self.request(Method::POST, "/actions/reboot"), "a reboot")
+            .await
+            .map(drop)
+    }
+
     pub async fn drop_own_transactions(&self) -> Result<(), Finding> {
         let names: Vec<String> = self.get("/tx/list").await?;
         for name in names.iter().filter(|n| n.starts_with(self.prefix)) {
@@ -114,6 +122,36 @@ impl Api {
 
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Finding> {
         read_json(self.request(Method::GET, path), &format!("GET {path}")).await
+    }
+}
+
+impl UpdateApi for Api {
+    async fn status(&mut self) -> Result<(u16, Vec<u8>), Finding> {
+        let response = self
+            .request(Method::GET, "/updates/status")
+            .send()
+            .await
+            .map_err(|error| unreachable(&error))?;
+        let code = response.status().as_u16();
+        let body = read_body(response, LARGEST_REPLY)
+            .await
+            .map_err(|error| unreachable(&error))?;
+        Ok((code, body.unwrap_or_default()))
+    }
+
+    async fn post(&mut self, name: &str) -> Result<u16, Finding> {
+        let response = self
+            .request(Method::POST, &format!("/actions/{name}"))
+            .send()
+            .await;
+        Ok(response
+            .map_err(|error| unreachable(&error))?
+            .status()
+            .as_u16())
+    }
+
+    async fn pause(&mut self) {
+        tokio::time::sleep(BETWEEN_LOOKS).await;
     }
 }
 

@@ -64,8 +64,9 @@ impl<'a> Driver<'a> {
                 }
                 Next::Start(call) => {
                     let net = Net::new(&self.settings, self.host, NETWORK_DEADLINE);
+                    let api = self.api.clone();
                     self.calls.spawn(async move {
-                        let result = net.make(&call).await;
+                        let result = net.make(&call, api).await;
                         (call, result)
                     });
                 }
@@ -143,6 +144,8 @@ impl<'a> Driver<'a> {
             Action::Unset(keys) => keys.iter().try_for_each(|key| self.host.unset(key)),
             Action::Sync(keys) => keys.iter().try_for_each(|key| self.host.sync_setting(key)),
             Action::RestartControl => self.api.reapply(&[CONTROL_ENABLED]).await,
+            Action::Reboot => self.api.reboot().await,
+            Action::SwitchBank => self.host.switch_bank().await,
             Action::DropTransactions => self.api.drop_own_transactions().await,
             Action::ScrubJournal(copy) => self.host.scrub_journal(copy).await,
         }

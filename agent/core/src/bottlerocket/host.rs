@@ -42,6 +42,14 @@ pub trait HostView {
     }
 }
 
+/// No two boots have the same.
+pub fn boot_id(host: &dyn HostView) -> String {
+    host.file(&HostPath::known("/proc/sys/kernel/random/boot_id"))
+        .text()
+        .trim()
+        .into()
+}
+
 /// A machine that has yet to be made: it has no file and no process.
 pub struct NoHost;
 
@@ -192,12 +200,27 @@ impl Os {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize)]
 #[display("{_0}.{_1}.{_2}")]
+#[serde(try_from = "String", into = "String")]
 pub struct Version(pub u32, pub u32, pub u32);
 
 impl Version {
     pub const FIRST_HYBRID: Version = Version(1, 37, 0);
+}
+
+impl From<Version> for String {
+    fn from(version: Version) -> Self {
+        version.to_string()
+    }
+}
+
+impl TryFrom<String> for Version {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
 }
 
 impl FromStr for Version {

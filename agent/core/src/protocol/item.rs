@@ -63,6 +63,8 @@ pub enum Hazard {
     /// A wrong value stops every pull, the guard's too.
     StopsPulls,
     WaitsForReboot,
+    /// A kernel that does not start leaves no agent.
+    StopsBoot,
     /// Only a Job could then reach the node.
     EndsUpdates,
 }
@@ -109,6 +111,11 @@ impl Item {
         )
     }
 
+    /// Whether it is a parameter of the kernel or of systemd, which they read at a boot.
+    pub fn needs_reboot(&self) -> bool {
+        matches!(self, Self::Setting(key) if matches!(segments(key)[..], ["boot", _, _]))
+    }
+
     /// The datastore's keys for it.
     pub fn keys(&self) -> Vec<String> {
         match self {
@@ -126,6 +133,7 @@ impl Item {
         match segments(key)[..] {
             ["container-registry" | "dns", ..]
             | ["network", "https-proxy" | "no-proxy" | "hosts"] => Some(Hazard::StopsPulls),
+            _ if self.needs_reboot() => Some(Hazard::StopsBoot),
             ["boot" | "bootstrap-commands" | "bootstrap-containers", ..] => {
                 Some(Hazard::WaitsForReboot)
             }

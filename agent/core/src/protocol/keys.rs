@@ -104,6 +104,7 @@ pub fn effects(key: &str) -> (Option<String>, Option<HostPath>) {
         }
         ["pki", ..] => (Some("kubelet and containerd"), Some(CA_BUNDLE)),
         ["ntp", ..] => (Some("chronyd"), Some("/etc/chrony.conf")),
+        ["boot", _, _] => (None, Some("/var/lib/bottlerocket/bootconfig.data")),
         ["motd"] => (None, Some("/etc/motd")),
         _ => (None, None),
     };

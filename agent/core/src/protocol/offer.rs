@@ -3,6 +3,7 @@
 
 use super::format;
 use super::item::Item;
+use crate::bottlerocket::host::Version;
 use crate::secret::{self, Secret};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,27 @@ pub struct Update {
     /// What was set by hand, and is to go.
     #[serde(default)]
     pub prunes: BTreeSet<Item>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot: Option<BootStep>,
+}
+
+/// Only an agent whose report has `os` knows of these.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BootStep {
+    /// Write this OS version to the spare bank. The rest of the update is empty.
+    Download(Version),
+    /// Boot that bank, on trial. The rest of the update is empty.
+    Switch(Version),
+    /// Make the update, and try it by a reboot.
+    Reboot,
+}
+
+impl BootStep {
+    /// If so, the node must have been drained.
+    pub fn reboots(self) -> bool {
+        !matches!(self, Self::Download(_))
+    }
 }
 
 /// Which Node an update is for, and what the operator has allowed.

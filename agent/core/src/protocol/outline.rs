@@ -34,7 +34,7 @@ pub struct Outline {
     /// The files and sysctls whose earlier state the agent does not know.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub unsaved: BTreeSet<Item>,
-    /// The sysctls that were taken away, and that the kernel keeps until a reboot.
+    /// The sysctls that were taken away and the boot settings that were changed, both of which wait for a reboot.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub lingering: BTreeSet<Item>,
     /// The taints that kubelet got after it had registered.

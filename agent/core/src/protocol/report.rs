@@ -1,6 +1,7 @@
 //! What the agent says of itself on its Node, as JSON in an annotation.
 
 use super::status::Status;
+use crate::bottlerocket::host::Version;
 use crate::names::is_uuid;
 use derive_more::Display;
 use jiff::Timestamp;
@@ -34,6 +35,9 @@ pub struct Report {
     pub at: Timestamp,
     #[serde(default)]
     pub update: Option<UpdateReport>,
+    /// Only from an agent that can update the OS.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub os: Option<OsReport>,
 
     /// When the certificate in use became valid. Release 0.3.0 does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -46,6 +50,13 @@ pub struct Report {
     pub echoes: Vec<String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OsReport {
+    pub version: Version,
+    /// The version that is in the spare bank, ready to be tried.
+    pub staged: Option<Version>,
+}
+
 /// The update that is under way, or else the last one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UpdateReport {
@@ -55,6 +66,9 @@ pub struct UpdateReport {
     pub result: Option<Outcome>,
     /// Why it ended so, or what it is waiting for.
     pub reason: String,
+    /// It is under way and takes a reboot, so the Node must stay cordoned.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reboots: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display)]
@@ -72,6 +86,7 @@ impl UpdateReport {
             offer: shortened(offer).into(),
             result,
             reason: shortened(reason).into(),
+            reboots: false,
         }
     }
 }

@@ -189,6 +189,9 @@ impl Difference<'_> {
         let hazard = self.hazard().map(|hazard| match hazard {
             Hazard::StopsPulls => "no roll-back if it stops pulls, so needs --allow-unguarded",
             Hazard::WaitsForReboot => "untried until a reboot, so needs --allow-unguarded",
+            Hazard::StopsBoot => {
+                "may stop a boot, so needs --allow-unguarded; --allow-drain tries it by a reboot"
+            }
             Hazard::EndsUpdates => "only a Job can turn it on again, so needs --allow-unguarded",
         });
         let flag = self.is_drift().then_some("needs --prune");

@@ -22,9 +22,9 @@ use hybrid_fleet::cluster::stamp::Stamp;
 use hybrid_fleet::drain;
 use hybrid_fleet::file::Secrets;
 use hybrid_fleet::plan::File;
-use hybrid_fleet::plan::entry::{Entry, Survey};
-use hybrid_fleet::plan::steps::Allowed;
+use hybrid_fleet::plan::steps::{Allowed, Older};
 use hybrid_fleet::plan::text::show;
+use hybrid_fleet::plan::{entry::Entry, survey::Survey};
 use hybrid_fleet::rollout::{Ending, Limit, RollOut, Terms};
 use kube::Client;
 use serde_json::json;
@@ -55,9 +55,12 @@ const RIGHTS_TO_DRAIN: [Rule; 2] = [
     Rule(Everywhere, "", "pods/eviction", &["create"]),
 ];
 
-const RIGHTS_TO_DESTROY: [Rule; 4] = [
+const RIGHTS_TO_DESTROY: [Rule; 2] = [
     Rule(Everywhere, "", "nodes", &["delete"]),
     Rule(Everywhere, "", "pods", &["delete"]),
+];
+/// A machine goes down only once its volumes are detached.
+const RIGHTS_TO_SEE_VOLUMES: [Rule; 2] = [
     Rule(Everywhere, "", "persistentvolumes", &["list"]),
     Rule(Everywhere, "storage.k8s.io", "volumeattachments", &["list"]),
 ];
@@ -175,17 +178,19 @@ impl<'a> Part<'a> {
         };
         part.entries = plan::entries(file, &part.survey(arguments, nodes).await?)?;
         let destroys = arguments.allowed.destroy && part.entries.iter().any(Entry::may_lose_its_vm);
-        if destroys
-            || (arguments.allowed.drain
-                && part
-                    .entries
-                    .iter()
-                    .any(|entry| entry.has_new_taint_that_evicts))
-        {
-            rights::require(&part.client, &RIGHTS_TO_DRAIN).await?;
-        }
-        if destroys {
-            rights::require(&part.client, &RIGHTS_TO_DESTROY).await?;
+        let drains = |is_such: fn(&Entry) -> bool| {
+            arguments.allowed.drain && part.entries.iter().any(is_such)
+        };
+        let goes_down = destroys || drains(|entry| entry.reboots);
+        let evicts = goes_down || drains(|entry| entry.has_new_taint_that_evicts);
+        for (is_needed, rules) in [
+            (evicts, RIGHTS_TO_DRAIN),
+            (goes_down, RIGHTS_TO_SEE_VOLUMES),
+            (destroys, RIGHTS_TO_DESTROY),
+        ] {
+            if is_needed {
+                rights::require(&part.client, &rules).await?;
+            }
         }
         Ok(part)
     }
@@ -195,6 +200,7 @@ impl<'a> Part<'a> {
             .subject
             .survey(self.file, &self.client, nodes, self.clock, self.drivers)
             .await?;
+        survey.history.lowers_os = arguments.allowed.older.contains(&Older::Os);
         survey.machines.with_activations = self.admissions.leftovers().await?;
         Ok(survey)
     }

@@ -55,6 +55,10 @@ pub async fn taint(client: &Client, node: &Node, taint: DrainTaint) -> anyhow::R
 pub async fn lift<'a>(client: &Client, nodes: impl IntoIterator<Item = &'a Node>) {
     for node in nodes {
         match amend(client, node, "uncordon", cordon::lifting).await {
+            Ok(was) if cordon::is_ours(&was) && was.is_rebooting() => output::note(format_args!(
+                "{} stays cordoned, since it is rebooting for an update.",
+                node.name()
+            )),
             Ok(was) if cordon::is_ours(&was) => {
                 output::note(format_args!("{} is uncordoned.", node.name()));
             }

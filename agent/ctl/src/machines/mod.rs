@@ -5,13 +5,14 @@ mod command;
 mod vsphere;
 
 use crate::Invalid;
+use crate::fleet::LocalInputs;
 use anyhow::anyhow;
 use hybrid_core::finding::Findings;
-use hybrid_fleet::file::{Fleet, Member, Secrets};
+use hybrid_fleet::file::{Fleet, Member, Need, Secrets, Selection};
 use hybrid_fleet::machine::vm::Vm;
 use hybrid_fleet::rollout::{Answer, DriverCall, Failure};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use vsphere::Vcenter;
 
 pub struct Drivers {
@@ -88,4 +89,23 @@ impl Drivers {
             result
         })
     }
+}
+
+/// The fleet's name, its nodes, and their drivers. `secrets` says whether a login to vCenter is looked for, and needed.
+pub fn read_fleet(
+    path: &Path,
+    selection: &Selection,
+    secrets: Secrets,
+) -> anyhow::Result<(String, Vec<Member>, Drivers)> {
+    let (inputs, mut findings) = (LocalInputs::of(path), Findings::default());
+    let opens = if secrets == Secrets::Required {
+        secrets
+    } else {
+        Secrets::Unread
+    };
+    let fleet = crate::fleet::read(path, &inputs, opens, &mut findings)?;
+    let members = fleet.members(selection, &[Need::Cluster, Need::Machine], &mut findings);
+    Invalid::unless_sound(findings)?;
+    let drivers = Drivers::new(&fleet, &members, secrets, inputs.directory.clone())?;
+    Ok((fleet.name, members, drivers))
 }

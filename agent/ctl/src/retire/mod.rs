@@ -21,7 +21,7 @@ use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::drain::Terms;
 use hybrid_fleet::file::Secrets;
 use hybrid_fleet::file::{Member, by_cluster};
-use hybrid_fleet::plan::entry::Survey;
+use hybrid_fleet::plan::survey::Survey;
 use hybrid_fleet::rollout::Demolitions;
 use kube::Client;
 use receipt::Receipt;
@@ -234,7 +234,7 @@ pub fn run(arguments: &Arguments, account: Account) -> anyhow::Result<()> {
         Secrets::Unread
     };
     let (fleet, members, drivers) =
-        fleet::running(&arguments.fleet, &arguments.narrowing.selection(), secrets)?;
+        crate::machines::read_fleet(&arguments.fleet, &arguments.narrowing.selection(), secrets)?;
     drivers.block_on(retire(arguments, account, &fleet, members, &drivers))
 }
 

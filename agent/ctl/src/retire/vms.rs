@@ -5,12 +5,10 @@ use crate::machines::Drivers;
 use crate::output;
 use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::file::Member;
-use hybrid_fleet::plan::entry::Survey;
-use hybrid_fleet::plan::machines::Machines;
+use hybrid_fleet::plan::survey::{Machines, Survey};
 use hybrid_fleet::rollout::{Demolition, DemolitionNext};
 use jiff::Timestamp;
 use kube::Client;
-use std::collections::BTreeSet;
 
 pub async fn survey(
     drivers: &Drivers,
@@ -26,7 +24,7 @@ pub async fn survey(
         } else {
             Default::default()
         },
-        newer_commits: BTreeSet::new(),
+        history: Default::default(),
         now: Timestamp::now(),
         machines: Machines {
             vms: drivers.list().await?,

@@ -26,6 +26,7 @@ use hybrid_core::bottlerocket::host::{HostView, Observed, Os, Seen};
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::finding::Finding;
 use hybrid_core::http::CallError;
+use hybrid_core::protocol::report::OsReport;
 use hybrid_core::protocol::status::{State, Status};
 use planner::Planner;
 use std::collections::VecDeque;
@@ -118,8 +119,8 @@ impl Agent {
     /// Adds the updater's call and its wait to the plan, and gives its action.
     fn plan_update(&mut self, seen: &Observed, plan: &mut Plan, now: Now) -> Option<Action> {
         self.planner.remember(seen, self.updater.trial());
-        // During a trial the Node keeps the outline from before it, since the new one may not stay.
-        if !self.updater.is_on_trial() && (plan.actions.is_empty() || self.progress.failed) {
+        // During an update the Node keeps the outline from before it, since the new one may not stay.
+        if !self.updater.is_busy() && (plan.actions.is_empty() || self.progress.failed) {
             self.reporter.outline = Some(self.planner.outline(seen, &mut plan.health, now));
         }
         let node_state = self
@@ -135,6 +136,11 @@ impl Agent {
             seen_node,
             now,
         );
+        let version = seen.os.version().filter(|_| self.planner.takes_updates());
+        self.reporter.os = version.map(|version| OsReport {
+            version,
+            staged: self.updater.staged(seen.host),
+        });
         plan.calls.extend(step.call);
         plan.recheck = plan.recheck.min(step.recheck.unwrap_or(Duration::MAX));
         step.warning
@@ -322,7 +328,10 @@ impl Program for Agent {
             return self.cluster_answered(call, result, now);
         }
         self.pass_at = None;
-        if matches!(subject, Subject::Offer | Subject::Rehearsal(_)) {
+        if matches!(
+            subject,
+            Subject::Offer | Subject::Rehearsal(_) | Subject::Os
+        ) {
             return self.updater.answered(&subject, result, now);
         }
         self.metrics.failures += u64::from(result.is_err());

@@ -193,6 +193,10 @@ impl Planner {
         self.spec().filter(|spec| spec.options.updates)
     }
 
+    pub fn takes_updates(&self) -> bool {
+        self.updatable_spec().is_some()
+    }
+
     pub fn node_state<'a>(
         &'a self,
         seen: &'a Observed,
@@ -266,7 +270,7 @@ impl Planner {
                 .lingering
                 .keys()
                 .map(String::as_str)
-                .filter(|key| live.get(key).is_none()),
+                .filter(|key| live.get(key).is_none() || is_within(key, "boot")),
         );
         outline.late_taints = items(&mut originals.late_taints.iter().map(String::as_str));
         outline.given.extend(

@@ -1,9 +1,10 @@
-//! The calls that the agent makes to other machines, and the ways in which they fail.
+//! The calls that the agent makes while it goes on with its work, and the ways in which they fail.
 
 pub mod obstacle;
 pub mod replies;
 
 use crate::kubernetes::{Access, NodeView, Patch, Vitals, Watch};
+use crate::os_update::OsCall;
 use crate::rehearsal::Rehearsal;
 use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::aws::session::SessionRequest;
@@ -28,6 +29,8 @@ pub enum Call {
     ReadVitals(Box<Access>),
     /// It fails as [`CallError::Unreachable`] only if the request was surely not sent.
     AskCa(Box<Request>),
+    /// To the host's own API. It may take minutes.
+    Os(OsCall),
 }
 
 /// The same for any two calls that ask the same thing.
@@ -46,6 +49,7 @@ pub enum Subject {
     Rehearsal(String),
     Vitals,
     Ca,
+    Os,
 }
 
 impl Call {
@@ -62,6 +66,7 @@ impl Call {
             Self::Rehearse(rehearsal) => Subject::Rehearsal(rehearsal.offer.clone()),
             Self::ReadVitals(_) => Subject::Vitals,
             Self::AskCa(_) => Subject::Ca,
+            Self::Os(_) => Subject::Os,
         }
     }
 }
@@ -79,4 +84,6 @@ pub enum Response {
     Vitals(Vitals),
     /// Whatever its status.
     Ca(Reply),
+    /// An error is the reason why it has surely not been done.
+    Os(Result<(), String>),
 }

@@ -11,7 +11,7 @@ use crate::store::record::Record;
 use crate::timing::Now;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::http::CallError;
-use hybrid_core::protocol::report::{Report, SETTINGS_ANNOTATION, UpdateReport};
+use hybrid_core::protocol::report::{OsReport, Report, SETTINGS_ANNOTATION, UpdateReport};
 use hybrid_core::secret::fingerprint;
 use std::time::Duration;
 
@@ -36,6 +36,8 @@ pub struct SeenNode {
     pub access: Access,
     pub uid: String,
     pub offer: Option<String>,
+    /// Its report says that the node is about to reboot for that offer.
+    pub shows_reboot: bool,
 }
 
 #[derive(Default)]
@@ -44,6 +46,7 @@ pub struct Reporter {
     /// The last verdict that was published.
     pub health: Option<Health>,
     pub update: Option<UpdateReport>,
+    pub os: Option<OsReport>,
     /// What the settings' annotation is to hold, or that there is to be none. `None` leaves it as it is.
     pub outline: Option<Option<String>>,
     own: Option<OwnNode>,
@@ -104,6 +107,11 @@ impl Reporter {
             access: own.access.clone(),
             uid: node.uid.clone(),
             offer: node.offer.clone(),
+            shows_reboot: node.offer.as_ref().is_some_and(|offer| {
+                node.read_report()
+                    .and_then(|report| report.update)
+                    .is_some_and(|update| update.reboots && update.offer == *offer)
+            }),
         })
     }
 
@@ -170,7 +178,7 @@ impl Reporter {
             .filter(|due| *due > now.elapsed)
             .unwrap_or(Duration::MAX);
         let mut report = Report::new(health.status(), now.wall.round(jiff::Unit::Second).ok()?);
-        report.update = self.update.clone();
+        (report.update, report.os) = (self.update.clone(), self.os);
         report.certificate_starts_at = health.certificate_starts_at;
         self.clones.complete(&mut report, standing, now);
         let outline = self

@@ -7,7 +7,7 @@
 use crate::store::originals::SavedFile;
 use crate::update::awaited::AwaitedApply;
 use hybrid_core::bottlerocket::container::JOURNAL;
-use hybrid_core::bottlerocket::host::Generator;
+use hybrid_core::bottlerocket::host::{Generator, Version};
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::finding::Finding;
 use hybrid_core::protocol::report::{Outcome, UpdateReport};
@@ -32,9 +32,50 @@ pub struct Journal {
     /// The last offer has not been seen to leave the Node, so it is no replay to find it there.
     pub is_still_offered: bool,
     pub trial: Option<Trial>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub download: Option<Download>,
+    /// What the last download has put in the spare bank, with the ID of that boot. Bottlerocket forgets it at the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub staged: Option<(Version, String)>,
+}
+
+/// It needs no guard, since it changes nothing that runs.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Download {
+    pub offer: String,
+    pub version: Version,
+    /// The value that `updates.version-lock` gets back afterwards.
+    pub earlier_lock: String,
+}
+
+/// The part of a trial that spans boots. The ID of the boot and the running version are the evidence of how far it has got.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reboot {
+    /// `None` if the OS stays the same.
+    pub switch: Option<Switch>,
+    /// The ID of the boot in which the trial began.
+    pub first_boot: String,
+    pub leg: Leg,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Switch {
+    pub from: Version,
+    pub to: Version,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Leg {
+    Before,
+    /// With the ID of the boot that is to end.
+    Leaving(String),
+    Trying,
+    /// The same, for a roll-back.
+    Returning(String),
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trial {
     pub offer: String,
     pub timeout: Duration,
@@ -62,6 +103,8 @@ pub struct Trial {
     pub sysctls: BTreeMap<String, String>,
     #[serde(default)]
     pub proofs: Proofs,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reboot: Option<Reboot>,
     pub progress: Option<Progress>,
     /// The guard's, which are told with the result.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -142,7 +185,14 @@ impl Journal {
         let warnings = self.trial.iter().flat_map(|trial| &trial.warnings);
         let reason = warnings.fold(reason.to_owned(), |all, next| format!("{all}; {next}"));
         self.last = Some(UpdateReport::new(offer, Some(outcome), &reason));
-        (self.is_still_offered, self.trial) = (true, None);
+        if self
+            .trial
+            .as_ref()
+            .is_some_and(|trial| trial.reboot.is_some())
+        {
+            self.staged = None;
+        }
+        (self.is_still_offered, self.trial, self.download) = (true, None, None);
     }
 
     pub fn progress_mut(&mut self) -> Option<&mut Progress> {
@@ -168,6 +218,10 @@ impl Trial {
         self.progress
             .as_ref()
             .is_some_and(|progress| progress.is_rolling_back)
+    }
+
+    pub fn switch(&self) -> Option<Switch> {
+        self.reboot.as_ref()?.switch
     }
 
     /// For how long the new agent must be well.

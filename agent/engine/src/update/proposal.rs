@@ -1,9 +1,10 @@
 //! Whether a node takes an offer, and the trial that it then makes of it.
 
-use super::journal::{Proofs, Removal, Trial, fault};
+use super::journal::{Leg, Proofs, Reboot, Removal, Switch, Trial, fault};
 use super::node_state::NodeState;
 use super::{effects, removal, snapshot, stock};
 use hybrid_core::aws::profile;
+use hybrid_core::bottlerocket::host::{Version, boot_id};
 use hybrid_core::bottlerocket::model::{self, Reader};
 use hybrid_core::bottlerocket::settings::{
     CONTROL_USER_DATA, CREDENTIALS, NODE_NAME, Settings, container_key, container_of,
@@ -13,9 +14,10 @@ use hybrid_core::check::{self, Target};
 use hybrid_core::document::tree::{Element, Place};
 use hybrid_core::finding::{Code, Finding, Findings, Severity};
 use hybrid_core::identity;
+use hybrid_core::identity::ssm::container_exists;
 use hybrid_core::names::is_container_name;
 use hybrid_core::protocol::item::{Hazard, Item};
-use hybrid_core::protocol::offer::{Offer, Update};
+use hybrid_core::protocol::offer::{BootStep, Offer, Terms, Update};
 use hybrid_core::protocol::status::State;
 use hybrid_core::protocol::{format, keys};
 use hybrid_core::spec::{Spec, activation};
@@ -30,20 +32,103 @@ const ORIGIN: &str = "the update";
 /// Time for the old agent to be pulled again, and to deliver credentials.
 const TIME_TO_ROLL_BACK: Duration = Duration::from_mins(2);
 
-pub struct Proposal {
-    pub trial: Trial,
-    /// The host's settings as they would be, if the update could stop a pull.
-    pub to_rehearse: Option<Settings>,
+pub enum Proposal {
+    NothingDiffers,
+    Download(Version),
+    /// With the host's settings as they would be, if the update could stop a pull.
+    Trial(Box<Trial>, Option<Settings>),
 }
 
-/// `None` if nothing differs. An error is the reason for a refusal.
+/// `staged` is the version in the spare bank. An error is the reason for a refusal.
 pub fn consider(
     hash: &str,
     bytes: &[u8],
     node_uid: &str,
+    staged: Option<Version>,
     node: &NodeState,
-) -> Result<Option<Proposal>, String> {
+) -> Result<Proposal, String> {
     let Offer { terms, update, .. } = open(bytes, node_uid, node.now)?;
+    match (update.boot, node.seen.os.version()) {
+        (None | Some(BootStep::Reboot), _) => of_settings(hash, &terms, update, node),
+        (Some(BootStep::Download(to) | BootStep::Switch(to)), Some(running)) if running == to => {
+            Ok(Proposal::NothingDiffers)
+        }
+        (Some(BootStep::Download(version)), _) => Ok(Proposal::Download(version)),
+        (Some(BootStep::Switch(to)), Some(from)) if staged == Some(to) => {
+            of_switch(hash, &terms, Switch { from, to }, node)
+        }
+        (Some(BootStep::Switch(to)), _) => Err(format!(
+            "{to} is no longer in the spare bank; run `hybridctl apply` again"
+        )),
+    }
+}
+
+fn of_switch(
+    hash: &str,
+    terms: &Terms,
+    switch: Switch,
+    node: &NodeState,
+) -> Result<Proposal, String> {
+    let (live, source) = (node.seen.settings, container_key(node.container, "source"));
+    check_whole(live, node.spec, node)?;
+    let runs = |name: &&str| {
+        !name.ends_with(keys::GUARD_SUFFIX)
+            && *name != node.container
+            && container_exists(name, node.seen.host)
+    };
+    let trial = Trial {
+        // The guard's image is taken from this.
+        before: Settings::of(&source, live.get(&source).cloned())
+            .to_nested()
+            .into_exposed(),
+        // The OS brings new images for its own host containers.
+        proofs: Proofs {
+            containers: live
+                .keys()
+                .filter_map(container_of)
+                .filter(runs)
+                .map(Into::into)
+                .collect(),
+            ..Proofs::default()
+        },
+        reboot: Some(reboot(Some(switch), node)),
+        ..blank_trial(hash, terms, node.spec, node)
+    };
+    Ok(Proposal::Trial(trial.into(), None))
+}
+
+fn reboot(switch: Option<Switch>, node: &NodeState) -> Reboot {
+    Reboot {
+        switch,
+        first_boot: boot_id(node.seen.host),
+        leg: Leg::Before,
+    }
+}
+
+/// One that changes nothing, of a node that is to run on this user-data.
+fn blank_trial(hash: &str, terms: &Terms, spec: &Spec, node: &NodeState) -> Trial {
+    let excused = excused_errors(spec, node);
+    Trial {
+        offer: hash.into(),
+        timeout: spec.options.update_timeout,
+        was_ready: terms.is_ready,
+        earlier_errors: excused
+            .iter()
+            .map(|error| error.code.name().into())
+            .collect(),
+        earlier_faults: excused.into_iter().map(fault).collect(),
+        after: Settings::default().to_nested().into_exposed(),
+        ..Trial::default()
+    }
+}
+
+fn of_settings(
+    hash: &str,
+    terms: &Terms,
+    update: Update,
+    node: &NodeState,
+) -> Result<Proposal, String> {
+    let reboot = update.boot.map(|_| reboot(None, node));
     let offered = Offered::read(update, node)?;
     let (spec, changes, merged) = (&offered.spec, &offered.changes, &offered.merged);
     let live = node.seen.settings;
@@ -51,7 +136,7 @@ pub fn consider(
     let guards = BTreeSet::from_iter(changes.keys().chain(offered.removal.keys()));
     let touched = BTreeSet::from_iter(mapped.keys().chain(guards.iter().copied()));
     if touched.is_empty() && !offered.is_new_image && is_in_use(spec, node) {
-        return Ok(None);
+        return Ok(Proposal::NothingDiffers);
     }
     check_identity(spec, &mapped.with(changes), node)?;
     check_whole(merged, spec, node)?;
@@ -63,13 +148,20 @@ pub fn consider(
             "settings.{key} changes, and a roll-back of it may fail; give --allow-unguarded"
         ));
     }
-    let trial = offered.trial(hash, terms.is_ready, touched, node)?;
+    let trial = offered.trial(
+        Trial {
+            reboot,
+            ..blank_trial(hash, terms, spec, node)
+        },
+        touched,
+        node,
+    )?;
     check_lifetimes(&trial, spec, node)?;
     let stops_pulls = guards
         .iter()
         .any(|key| hazard(key) == Some(Hazard::StopsPulls));
     let to_rehearse = stops_pulls.then(|| spec.over(merged));
-    Ok(Some(Proposal { trial, to_rehearse }))
+    Ok(Proposal::Trial(trial.into(), to_rehearse))
 }
 
 /// Whether the node runs on this user-data, and has no file left of an earlier one.
@@ -165,8 +257,7 @@ impl Offered {
     /// `touched` are the keys that the guard or the new agent changes, but for the agent's entry.
     fn trial<'a>(
         &'a self,
-        hash: &str,
-        was_ready: bool,
+        blank: Trial,
         mut touched: BTreeSet<&'a str>,
         node: &NodeState,
     ) -> Result<Trial, String> {
@@ -188,16 +279,7 @@ impl Offered {
         };
         touched.extend(self.entry.keys());
         let (before, created) = snapshot::settings(&touched, node);
-        let excused = excused_errors(spec, node);
         Ok(Trial {
-            offer: hash.into(),
-            timeout: spec.options.update_timeout,
-            was_ready,
-            earlier_errors: excused
-                .iter()
-                .map(|error| error.code.name().into())
-                .collect(),
-            earlier_faults: excused.into_iter().map(fault).collect(),
             after: self.for_guard().to_nested().into_exposed(),
             before: before.to_nested().into_exposed(),
             files: snapshot::files(spec, &self.merged, node)?,
@@ -213,8 +295,7 @@ impl Offered {
                 .collect(),
             created,
             proofs,
-            progress: None,
-            warnings: BTreeSet::new(),
+            ..blank
         })
     }
 

@@ -4,7 +4,7 @@ use super::journal::Trial;
 use crate::reconcile::was_replaced;
 use crate::store::Store;
 use crate::store::originals::Originals;
-use hybrid_core::bottlerocket::host::{Generator, HostView, Observed, Strength};
+use hybrid_core::bottlerocket::host::{Generator, HostView, Observed, Strength, boot_id};
 use hybrid_core::bottlerocket::model::stored_key;
 use hybrid_core::bottlerocket::path::{HostPath, strength_file};
 use hybrid_core::bottlerocket::settings::{
@@ -13,6 +13,7 @@ use hybrid_core::bottlerocket::settings::{
 use hybrid_core::cluster::DISCOVERED;
 use hybrid_core::document::toml;
 use hybrid_core::identity;
+use hybrid_core::protocol::item::Item;
 use hybrid_core::protocol::keys;
 use hybrid_core::secret::fingerprint;
 use hybrid_core::spec::Spec;
@@ -130,14 +131,8 @@ pub fn remember_trial(
     spec: &Spec,
     seen: &Observed,
 ) {
-    let (live, boot) = (
-        seen.settings,
-        seen.host
-            .file(&HostPath::known("/proc/sys/kernel/random/boot_id")),
-    );
-    originals
-        .lingering
-        .retain(|_, then| then == boot.text().trim());
+    let (live, boot) = (seen.settings, boot_id(seen.host));
+    originals.lingering.retain(|_, then| *then == boot);
     originals
         .late_taints
         .retain(|key| live.get(key).is_some() || spec.gives(key) || trial.is_some());
@@ -148,6 +143,17 @@ pub fn remember_trial(
         if trial.created.contains(key) && !originals.lingering.contains_key(key) {
             originals.sysctls.insert(key.clone(), value.clone());
         }
+    }
+    let after = Settings::from_nested(trial.after.clone());
+    for key in after
+        .keys()
+        .chain(trial.removal.keys())
+        .filter(|key| Item::of_setting(key).needs_reboot())
+    {
+        match trial.reboot.is_none() && trial.progress.is_some() && !trial.is_rolling_back() {
+            true => originals.lingering.insert(key.into(), boot.clone()),
+            false => originals.lingering.remove(key),
+        };
     }
     if trial
         .progress
@@ -171,9 +177,7 @@ pub fn remember_trial(
             .filter(|key| trial.removal.unset.contains(*key))
         {
             if !originals.sysctls.contains_key(key) {
-                originals
-                    .lingering
-                    .insert(key.clone(), boot.text().trim().into());
+                originals.lingering.insert(key.clone(), boot.clone());
             }
         }
     }

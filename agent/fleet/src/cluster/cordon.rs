@@ -65,11 +65,12 @@ pub fn setting(node: &Node) -> Patch {
     patch
 }
 
-/// `None` if the Node has no mark of ours.
+/// `None` if the Node has no mark of ours, or must stay drained for a reboot. It also withdraws any
+/// offer, so that an agent which has yet to say that it reboots never does.
 pub fn lifting(node: &Node) -> Option<Patch> {
     let has_our_marks =
         node.annotation(ANNOTATION).is_some() || node.taints().iter().any(is_our_taint);
-    has_our_marks.then(|| Patch {
+    (has_our_marks && !node.is_rebooting()).then(|| Patch {
         taints: Some(
             node.taints()
                 .iter()
@@ -78,6 +79,7 @@ pub fn lifting(node: &Node) -> Option<Patch> {
                 .collect(),
         ),
         unschedulable: is_ours(node).then_some(false),
-        ..Patch::annotation(ANNOTATION, None)
+        annotations: [(ANNOTATION, None), (OFFER_ANNOTATION, None)].into(),
+        ..Patch::default()
     })
 }

@@ -257,6 +257,13 @@ impl Node {
             .is_some_and(|update| update.result.is_none())
     }
 
+    /// Its agent may reboot it at any moment.
+    pub fn is_rebooting(&self) -> bool {
+        self.report()
+            .and_then(|report| report.update)
+            .is_some_and(|update| update.reboots)
+    }
+
     /// A watch may bring a state that the answer to a write has overtaken.
     pub fn is_older_than(&self, other: &Self) -> bool {
         let [own, others] = [self, other].map(|node| node.version().parse::<u64>().ok());

@@ -76,7 +76,7 @@ impl Pod {
     }
 
     /// Whether it has work to take to another node.
-    pub(super) fn is_movable(&self) -> bool {
+    pub(crate) fn is_movable(&self) -> bool {
         !self.has_ended && !matches!(self.owner, Owner::Kubelet | Owner::DaemonSet)
     }
 

@@ -11,6 +11,7 @@ use super::sources::Sources;
 use super::tally::Tally;
 use super::{Fleet, Pool, Selection, documents};
 use crate::file::BTreeMap;
+use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::document::tree::Element;
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::protocol::item::Item;
@@ -32,6 +33,8 @@ pub struct Member {
     /// `None` under SSM.
     pub certificate: Option<CertificateNode>,
     pub reports: bool,
+    /// The version of Bottlerocket that it is to run.
+    pub os_version: Option<Version>,
     /// A drain may evict its pods that have no controller, or an `emptyDir`.
     pub deletes_local_data: bool,
     /// `None` if `apply` does not make its VM.
@@ -187,6 +190,8 @@ impl Pool {
                 certificate,
                 machine,
                 reports: flag("agent", "report") != Some(false),
+                os_version: trimmed(public.at(&["os", "version"]))
+                    .and_then(|text| text.parse().ok()),
                 deletes_local_data: flag("drain", DELETE_LOCAL_DATA) == Some(true),
                 cluster: findings
                     .keep(Cluster::read(&public, sources))
@@ -201,7 +206,7 @@ impl Pool {
         let kubernetes = layer
             .at(&["settings", "kubernetes"])
             .map(|table| ("kubernetes", table.clone()));
-        let tables = ["agent", "cluster", "drain"]
+        let tables = ["agent", "cluster", "drain", "os"]
             .into_iter()
             .filter_map(|key| Some((key, layer.get(key)?.clone())));
         let mut public = layer.map(tables.chain(kubernetes));

@@ -183,7 +183,6 @@ impl Maker<'_> {
 
             Wanted {
                 member: member.clone(),
-                os_version: self.target.os_version,
                 address: settings.text(settings::NODE_IP).map(Into::into),
                 outline,
                 reserved_labels,

@@ -5,7 +5,7 @@ use super::host::agent_key;
 use super::secrets::STAND_IN_DOMAIN;
 use super::uncompared::Uncompared;
 use crate::file::Member;
-use hybrid_core::bottlerocket::host::{DEFAULT_CONTAINER, Version};
+use hybrid_core::bottlerocket::host::DEFAULT_CONTAINER;
 use hybrid_core::bottlerocket::model;
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::bottlerocket::registry::{LOGINS, MIRRORS};
@@ -28,7 +28,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Wanted {
     pub member: Member,
-    pub os_version: Option<Version>,
     pub(super) address: Option<String>,
     pub outline: Outline,
     /// Those that a node may not give itself.
@@ -109,6 +108,14 @@ pub fn write_lists(native: &mut Value, options: &Options) {
     ];
     let lists = lists.into_iter().filter(|(_, keys)| !keys.is_empty());
     native["fleet"] = lists.map(|(name, keys)| (name, json!(keys))).collect();
+}
+
+fn drop_activation(settings: &mut Settings) {
+    if settings.has(CONTROL_USER_DATA) {
+        let mut data = activation::control_user_data(settings).unwrap_or_default();
+        data.remove("ssm");
+        settings.set(CONTROL_USER_DATA, to_base64(Value::from(data).to_string()));
+    }
 }
 
 impl Wanted {
@@ -335,11 +342,7 @@ impl Wanted {
             settings.retain(|key| !keys::OF_PROVIDER.contains(&key));
             keeps.extend(keys::OF_PROVIDER.map(Into::into));
         }
-        if settings.has(CONTROL_USER_DATA) {
-            let mut data = activation::control_user_data(&settings).unwrap_or_default();
-            data.remove("ssm");
-            settings.set(CONTROL_USER_DATA, to_base64(Value::from(data).to_string()));
-        }
+        drop_activation(&mut settings);
         settings.retain(|key| {
             let is_own = key == agent_key("source")
                 || self
@@ -358,6 +361,7 @@ impl Wanted {
             settings: settings.to_nested().into_exposed(),
             keeps,
             prunes: items(|change| change.kind == Kind::Drift),
+            boot: None,
         }
     }
 }

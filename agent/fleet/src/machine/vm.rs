@@ -4,6 +4,7 @@ use super::mark::{Mark, Owner};
 use crate::file::Size;
 use hybrid_core::text::first_few;
 use serde::Serialize;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default)]
 pub struct Vm {
@@ -141,6 +142,13 @@ impl Owner {
                 && !vm.is_template
                 && endpoints.is_none_or(|(theirs, ours)| theirs == ours)
         })
+    }
+
+    /// Those of ours that are on, by their nodes' names.
+    pub fn running_vms<'a>(&self, vms: impl Iterator<Item = &'a Vm>) -> BTreeMap<&'a str, &'a Vm> {
+        vms.filter(|vm| vm.power == Power::On)
+            .filter_map(|vm| Some((&*self.mark_of(vm)?.node, vm)))
+            .collect()
     }
 
     /// Follows "the VM", for one that is not ours.

@@ -1,12 +1,14 @@
 //! How one running node differs from the fleet file. What cannot be compared is not equal.
 
 use super::labels_and_taints::LabelsAndTaints;
+use super::os::{self, OsChange, Standing};
+use super::survey::History;
+use crate::cluster::cordon;
 use crate::cluster::node::Node;
 use crate::cluster::record::Record;
 use crate::cluster::stamp::Stamp;
 use crate::file::{Enrollment, Wanted};
 use crate::status::row::{Row, State};
-use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::protocol::changes::{Change, Kind, changes};
 use hybrid_core::protocol::item::{Item, Risk};
 use hybrid_core::protocol::outline::Outline;
@@ -22,6 +24,9 @@ pub enum Older {
     /// One that ends sooner than the node's, and was not issued later
     #[display("--allow-older certificate")]
     Certificate,
+    /// A version of Bottlerocket that is older than the one that the node runs
+    #[display("--allow-older os")]
+    Os,
 }
 
 pub struct Comparison<'a> {
@@ -33,6 +38,7 @@ pub struct Comparison<'a> {
     /// Those that only an offer makes.
     pub changes: Vec<Change>,
     pub labels_and_taints: LabelsAndTaints,
+    pub os: Option<OsChange>,
     /// What the changes would replace with an older one, each with a line that says so.
     pub older: Vec<(Older, String)>,
     /// Why nothing can be done to the node.
@@ -43,12 +49,11 @@ pub struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    /// `newer_commits` are those that the checkout is older than.
     pub fn new(
         wanted: &'a Wanted,
         node: &'a Node,
         record: Option<&'a Record>,
-        newer_commits: &BTreeSet<String>,
+        history: &History,
         now: Timestamp,
     ) -> Self {
         let (row, reported) = (
@@ -61,6 +66,7 @@ impl<'a> Comparison<'a> {
             record,
             labels_and_taints: LabelsAndTaints::new(wanted, node, reported.as_ref(), record),
             reported: None,
+            os: None,
             changes: Vec::new(),
             older: Vec::new(),
             obstacle: None,
@@ -74,8 +80,15 @@ impl<'a> Comparison<'a> {
                 .notice("only taints and reserved labels are compared, since agent.updates is off"),
         }
         it.reported = reported;
-        it.note_os();
-        it.note_older(row.last_apply, newer_commits);
+        match os::standing(wanted, node, history.lowers_os) {
+            Standing::Right => {}
+            Standing::Notice(text) => it.notices.push(text),
+            Standing::Differs(change) => it.os = Some(change),
+        }
+        if cordon::is_ours(node) {
+            it.notice("hybridctl has it cordoned; the next apply lifts that, once the node's update has ended");
+        }
+        it.note_older(row.last_apply, &history.newer_commits);
         if row.state == State::Silent {
             it.obstacle = Some("it is silent; check the VM, its console and its clock".into());
         } else if node.is_on_trial() {
@@ -105,7 +118,7 @@ impl<'a> Comparison<'a> {
             .chain(&of_node)
             .map(|change| (change.risk == Risk::NewMachine, change.text.clone()));
         let job = self.needs_job().then(|| "agent.updates: off on the node, or its agent is too old (needs a Job, once: see docs/updates.md)".into());
-        let others = job.into_iter().chain(
+        let others = self.os.iter().map(OsChange::line).chain(job).chain(
             self.older
                 .iter()
                 .map(|(flag, text)| format!("{text} (needs {flag})")),
@@ -167,25 +180,16 @@ impl<'a> Comparison<'a> {
             self.notice("settings that were made by hand are not looked for, since that takes an agent of release 0.4.0 on Bottlerocket 1.33 or later");
         }
         for item in &reported.lingering {
-            self.notice(&format!(
-                "settings.{item} is gone, but the kernel keeps its value until a reboot"
-            ));
+            self.notices.push(match item.needs_reboot() {
+                true => format!(
+                    "settings.{item} has changed, and is untried until the node's next reboot"
+                ),
+                false => format!(
+                    "settings.{item} is gone, but the kernel keeps its value until a reboot"
+                ),
+            });
         }
         self.changes = changes;
-    }
-
-    fn note_os(&mut self) {
-        let running = self
-            .node
-            .os_version()
-            .and_then(|text| text.parse::<Version>().ok());
-        if let Some((running, promised)) = running.zip(self.wanted.os_version)
-            && running < promised
-        {
-            self.notice(&format!(
-                "it runs Bottlerocket {running}, and os.version says {promised}; update its OS"
-            ));
-        }
     }
 
     fn note_older(&mut self, last_apply: Option<Stamp>, newer_commits: &BTreeSet<String>) {
@@ -211,7 +215,9 @@ impl<'a> Comparison<'a> {
             ..
         }) = last_apply
             && newer_commits.contains(&commit.id)
-            && (is_offered || self.labels_and_taints.patch(self.node).is_some())
+            && (is_offered
+                || self.os.is_some()
+                || self.labels_and_taints.patch(self.node).is_some())
         {
             self.older.push((
                 Older::Commit,

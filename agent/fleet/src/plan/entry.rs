@@ -1,21 +1,17 @@
 //! What is to happen to each node. All that a node wrote loses its control characters here, before anything prints it.
 
-use super::File;
 use super::comparison::Comparison;
+use super::survey::Survey;
 use super::work::Kind;
 use crate::cluster::names::{self, Index};
 use crate::cluster::node::Node;
 use crate::cluster::owner;
-use crate::cluster::record::Records;
-use crate::file::{Member, NAME_LABEL, Wanted};
-use hybrid_core::finding::Findings;
+use crate::file::{NAME_LABEL, Wanted};
 use hybrid_core::names::is_instance_id;
 use hybrid_core::protocol::changes::Change;
 use hybrid_core::protocol::item::Risk;
 use hybrid_core::text::strip_controls;
-use jiff::Timestamp;
 use serde::Serialize;
-use std::collections::BTreeSet;
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, derive_more::Display,
@@ -57,6 +53,9 @@ pub struct Entry<'a> {
     pub is_stranger: bool,
     #[serde(skip)]
     pub has_new_taint_that_evicts: bool,
+    /// With `--allow-drain`, `apply` would reboot it.
+    #[serde(skip)]
+    pub reboots: bool,
     /// `apply` would write to its Node.
     #[serde(skip)]
     pub is_to_be_changed: bool,
@@ -67,17 +66,6 @@ pub struct Entry<'a> {
     pub(crate) work: Option<Box<super::work::Work>>,
 }
 
-/// The cluster at one moment, as far as it is this fleet's.
-pub struct Survey {
-    pub nodes: Vec<Node>,
-    pub records: Records,
-    /// Those that were applied to a node, and that the checkout is older than.
-    pub newer_commits: BTreeSet<String>,
-    /// By the API server's clock.
-    pub now: Timestamp,
-    pub machines: super::machines::Machines,
-}
-
 fn texts<S: serde::Serializer>(
     changes: &[(Action, String)],
     serializer: S,
@@ -86,7 +74,7 @@ fn texts<S: serde::Serializer>(
 }
 
 impl<'a> Entry<'a> {
-    fn new(name: &str, wanted: Option<&'a Wanted>) -> Self {
+    pub(super) fn new(name: &str, wanted: Option<&'a Wanted>) -> Self {
         Self {
             name: strip_controls(name),
             wanted,
@@ -118,7 +106,7 @@ impl<'a> Entry<'a> {
         }
     }
 
-    fn add_all(&mut self, changes: &[Change]) {
+    pub(super) fn add_all(&mut self, changes: &[Change]) {
         for change in changes {
             match change.risk {
                 Risk::NewMachine => self.add(Action::Rebuild, &change.text),
@@ -127,7 +115,7 @@ impl<'a> Entry<'a> {
         }
     }
 
-    fn create(&mut self, what: &str) {
+    pub(super) fn create(&mut self, what: &str) {
         let how = match self
             .wanted
             .is_some_and(|wanted| wanted.member.machine.is_some())
@@ -149,7 +137,12 @@ impl<'a> Entry<'a> {
         entry
     }
 
-    fn of_member(wanted: &'a Wanted, fleet: &str, index: &Index, survey: &Survey) -> Self {
+    pub(super) fn of_member(
+        wanted: &'a Wanted,
+        fleet: &str,
+        index: &Index,
+        survey: &Survey,
+    ) -> Self {
         let member = &wanted.member;
         let mut entry = Self::new(&member.name, Some(wanted));
         let is_proven = !index.proven(&member.name).is_empty();
@@ -201,7 +194,7 @@ impl<'a> Entry<'a> {
             wanted,
             node,
             survey.records.get(node.name()),
-            &survey.newer_commits,
+            &survey.history,
             survey.now,
         );
         self.node_name = Some(node.name().into());
@@ -218,10 +211,12 @@ impl<'a> Entry<'a> {
         }
         self.notices
             .extend(comparison.notices.iter().map(|text| strip_controls(text)));
+        self.reboots =
+            comparison.os.is_some() || comparison.changes.iter().any(super::steps::needs_reboot);
         self.has_new_taint_that_evicts = !comparison.labels_and_taints.evicting(node).is_empty();
     }
 
-    fn unlisted(node: &Node) -> Self {
+    pub(super) fn unlisted(node: &Node) -> Self {
         // By a name that `node retire` takes.
         let name = names::pin(node)
             .filter(|name| !name.is_empty())
@@ -242,67 +237,4 @@ impl<'a> Entry<'a> {
             ..entry
         }
     }
-}
-
-/// After an error, no entry may be acted on.
-pub fn of_fleet<'a>(file: &'a File, survey: &Survey, findings: &mut Findings) -> Vec<Entry<'a>> {
-    let index = Index::new(&file.members, &survey.nodes);
-    let of_member = |wanted| Entry::of_member(wanted, &file.name, &index, survey);
-    let mut entries = Vec::from_iter(file.wanted.iter().map(of_member));
-    // A member with no Node of its own is shown with those that claim its name.
-    let shown = file
-        .members
-        .iter()
-        .flat_map(|member| match index.nodes_of(member) {
-            [] => index.claimed(&member.name),
-            nodes => nodes,
-        });
-    let shown = BTreeSet::from_iter(shown.map(|node| node.name()));
-    let is_unlisted =
-        |node: &&Node| file.is_whole && node.is_hybrid() && !shown.contains(node.name());
-    entries.extend(survey.nodes.iter().filter(is_unlisted).map(Entry::unlisted));
-    // A machine that joined before this fleet file existed has no label with its name.
-    if survey.nodes.iter().any(|node| {
-        node.is_hybrid()
-            && !shown.contains(node.name())
-            && names::claim(node).or(owner::of(node)).is_none()
-    }) {
-        for entry in entries
-            .iter_mut()
-            .filter(|entry| entry.action == Action::Create)
-        {
-            entry.notices.push(format!("if its machine has joined already, make no VM, and give its Node the label {NAME_LABEL}=NAME"));
-        }
-    }
-    super::machines::amend(&mut entries, file, survey, findings);
-    entries
-}
-
-pub fn of_files<'a>(old: &File, new: &'a File) -> Vec<Entry<'a>> {
-    let [olds, news] =
-        [old, new].map(|file| BTreeSet::from_iter(file.members.iter().map(|member| &*member.name)));
-    let (earlier, later) = (old.by_name(), new.by_name());
-    let of_member = |member: &Member| {
-        let (before, after) = (
-            earlier.get(&*member.name),
-            later.get(&*member.name).copied(),
-        );
-        let mut entry = Entry::new(&member.name, after);
-        match before.zip(after) {
-            _ if !olds.contains(&*member.name) => entry.create("new"),
-            Some((before, after)) => {
-entry.add_all(&after.changes_since(before));
-let machines = after.member.machine.as_ref().zip(before.member.machine.as_ref());
-machines.iter().flat_map(|(new, old)| new.changes_since(old)).for_each(|line| entry.add(Action::Rebuild, &line));
-}
-            None => entry.notices.push("not compared, since it needs a variable that is not set; `hybridctl check` names it".into()),
-        }
-        entry
-    };
-    let selected = new.members.iter().filter(|member| member.is_selected);
-    let dropped = olds.difference(&news).filter(|_| new.is_whole);
-    selected
-        .map(of_member)
-        .chain(dropped.map(|name| Entry::retire(name)))
-        .collect()
 }

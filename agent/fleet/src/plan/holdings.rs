@@ -1,6 +1,6 @@
 //! Which VMs and Nodes each fleet name has, by the marks in vCenter and the records in the cluster.
 
-use super::entry::Survey;
+use super::survey::Survey;
 use crate::cluster::node::Node;
 use crate::cluster::record::Made;
 use crate::file::Cluster;

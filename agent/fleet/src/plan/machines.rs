@@ -1,7 +1,8 @@
 //! What the nodes that have a `machine` need done to their VMs.
 
-use super::entry::{Action, Entry, Survey};
+use super::entry::{Action, Entry};
 use super::holdings::{Holdings, Pair};
+use super::survey::Survey;
 use super::work::{Kind, Work};
 use super::{File, departures};
 use crate::cluster::names::{self, Index};
@@ -13,20 +14,6 @@ use crate::machine::vm::{Power, Vm};
 use crate::plan::joining::{may_be_of, runs_on};
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::names::is_instance_id;
-use std::collections::BTreeSet;
-
-/// The VMs at one moment, and what the operator says of them.
-#[derive(Default)]
-pub struct Machines {
-    /// Every VM of the file's vCenters, ours or not. `None` if a login is not at hand.
-    pub vms: Option<Vec<Vm>>,
-    /// The nodes for which an earlier run has left an activation.
-    pub with_activations: BTreeSet<String>,
-    /// The nodes of `--replace`.
-    pub to_replace: BTreeSet<String>,
-    /// `--adopt`.
-    pub adopts: bool,
-}
 
 struct Planner<'a> {
     survey: &'a Survey,

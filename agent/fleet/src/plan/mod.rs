@@ -2,12 +2,15 @@
 
 pub(crate) mod comparison;
 pub(crate) mod departures;
+pub mod entries;
 pub mod entry;
 pub(crate) mod holdings;
 pub(crate) mod joining;
 pub(crate) mod labels_and_taints;
 pub mod machines;
+pub(crate) mod os;
 pub mod steps;
+pub mod survey;
 pub mod text;
 pub(crate) mod work;
 

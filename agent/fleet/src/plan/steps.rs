@@ -5,19 +5,20 @@ pub use super::comparison::Older;
 use super::comparison::Comparison;
 use super::labels_and_taints::LabelsAndTaints;
 use crate::cluster::node::Taint;
+use hybrid_core::bottlerocket::model;
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::protocol::changes::{Change, Kind};
 use hybrid_core::protocol::item::{Item, Risk};
-use hybrid_core::protocol::offer::Update;
+use hybrid_core::protocol::offer::{BootStep, Update};
 use hybrid_core::protocol::outline::Outline;
 use std::collections::BTreeSet;
 
-#[derive(Default, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 pub struct Allowed {
     /// Also make the changes that a node may be unable to roll back, such as that of its proxy
     #[arg(long = "allow-unguarded")]
     pub unguarded: bool,
-    /// Also set NoExecute taints, each after a drain of the pods that it would evict
+    /// Also make the changes that need a drain: a new OS, a reboot for a boot setting, a NoExecute taint
     #[arg(long = "allow-drain", default_value_if("destroy", "true", "true"))]
     pub drain: bool,
     /// Also replace and destroy VMs, each after a drain; it implies --allow-drain
@@ -36,6 +37,27 @@ pub(crate) enum Step {
     Offer(Box<Update>, BTreeSet<Item>),
     /// Of the pods that these taints would evict.
     Drain(Vec<Taint>),
+}
+
+impl Step {
+    pub fn boot_step(&self) -> Option<BootStep> {
+        match self {
+            Self::Offer(update, _) => update.boot,
+            Self::Drain(_) => None,
+        }
+    }
+
+    pub fn drains(&self) -> bool {
+        matches!(self, Self::Drain(_)) || self.boot_step().is_some_and(BootStep::reboots)
+    }
+
+    pub fn is_download(&self) -> bool {
+        matches!(self.boot_step(), Some(BootStep::Download(_)))
+    }
+}
+
+pub(super) fn needs_reboot(change: &Change) -> bool {
+    change.risk <= Risk::Unguarded && change.item.as_ref().is_some_and(Item::needs_reboot)
 }
 
 /// An item, and what it is to become. It has no `Debug`, since that may be a secret's digest.
@@ -87,6 +109,44 @@ impl Comparison<'_> {
         if self.veto(allowed).is_some() {
             return None;
         }
+        // Settings come first, since they may name the update repository, or bring an agent that can use it.
+        match self.round_of_settings(allowed) {
+            Some(round) if !round.values.is_empty() && !self.has_setting_for_newer_os() => {
+                Some(round)
+            }
+            other => self.round_of_os(allowed).or(other),
+        }
+    }
+
+    fn has_setting_for_newer_os(&self) -> bool {
+        let values = self
+            .changes
+            .iter()
+            .filter(|change| change.kind == Kind::Value);
+        let mut keys = values.flat_map(|change| change.item.iter().flat_map(Item::keys));
+        self.os
+            .as_ref()
+            .is_some_and(|os| keys.any(|key| model::is_newer_than(&key, os.from)))
+    }
+
+    fn round_of_os(&self, allowed: &Allowed) -> Option<Round> {
+        let step = self.os.as_ref().filter(|_| allowed.drain)?.step.ok()?;
+        let update = Update {
+            boot: Some(step),
+            ..Update::default()
+        };
+        Some(Round {
+            step: Some(Step::Offer(update.into(), BTreeSet::new())),
+            labels_and_taints: self.labels_and_taints.clone(),
+            values: [NewValue(
+                Some(Item::Variant),
+                format!("{step:?} of {:?}", self.node.variant()),
+            )]
+            .into(),
+        })
+    }
+
+    fn round_of_settings(&self, allowed: &Allowed) -> Option<Round> {
         let (offered, mut all) = (self.offered(allowed), self.labels_and_taints.clone());
         let tried = offered
             .iter()
@@ -94,7 +154,11 @@ impl Comparison<'_> {
         let mut values = BTreeSet::from_iter(tried.map(|change| self.new_value(change)));
         let mut step = None;
         if let Some(reported) = self.reported.as_ref().filter(|_| !values.is_empty()) {
-            let (update, withheld) = self.update(reported, offered);
+            let can_reboot = self.node.report().is_some_and(|report| report.os.is_some());
+            let reboots = allowed.drain && can_reboot && offered.iter().copied().any(needs_reboot);
+            let (mut update, withheld) =
+                self.update(reported, offered, allowed.drain && !can_reboot);
+            update.boot = reboots.then_some(BootStep::Reboot);
             all.prune(reported, &update.prunes);
             values.retain(|NewValue(item, _)| {
                 item.as_ref().is_none_or(|item| !withheld.contains(item))
@@ -137,7 +201,13 @@ impl Comparison<'_> {
 
     /// An agent of release 0.3.0 takes nothing away, and logs what it commits. So if its image
     /// changes, removals and new secrets wait for the next round, unless the pull may need them.
-    fn update(&self, reported: &Outline, mut offered: Vec<&Change>) -> (Update, BTreeSet<Item>) {
+    /// So do boot settings if it `defers_reboot`, since that agent cannot try them.
+    fn update(
+        &self,
+        reported: &Outline,
+        mut offered: Vec<&Change>,
+        defers_reboot: bool,
+    ) -> (Update, BTreeSet<Item>) {
         if reported.foreign.is_some()
             || !offered
                 .iter()
@@ -147,14 +217,14 @@ impl Comparison<'_> {
         }
         offered.retain(|change| change.kind == Kind::Value);
         let items = offered.iter().filter_map(|change| change.item.clone());
-        let is_secret = |item: &Item| {
-            item.is_setting()
-                && item.hazard(false).is_none()
-                && self.wanted.outline.secret_hashes.contains_key(item)
+        let waits = |item: &Item| {
+            let is_secret =
+                item.is_setting() && self.wanted.outline.secret_hashes.contains_key(item);
+            (is_secret && item.hazard(false).is_none()) || (defers_reboot && item.needs_reboot())
         };
         let (mut update, withheld) = (
             self.wanted.update(reported, &offered),
-            BTreeSet::from_iter(items.filter(is_secret)),
+            BTreeSet::from_iter(items.filter(waits)),
         );
         let mut settings = Settings::from_nested(update.settings);
         settings.retain(|key| !withheld.contains(&Item::of_setting(key)));
@@ -170,7 +240,12 @@ impl Comparison<'_> {
                 .iter()
                 .any(|change| (change.kind, change.risk) == (Kind::Drift, risk))
         };
+        let os = self.os.as_ref().map(|os| os.step);
         let reasons = [
+            (
+                os.is_some_and(|step| step.is_ok()) && !allowed.drain,
+                "a new OS needs --allow-drain",
+            ),
             (self.needs_job(), "its agent takes no updates"),
             (has(Risk::NewMachine), "it needs a new VM"),
             (
@@ -194,7 +269,8 @@ impl Comparison<'_> {
             reasons
                 .into_iter()
                 .filter(|(holds, _)| *holds)
-                .map(|(_, why)| why),
+                .map(|(_, why)| why)
+                .chain(os.and_then(Result::err)),
         );
         self.veto(allowed)
             .or((!reasons.is_empty()).then(|| reasons.join("; ")))

@@ -1,5 +1,5 @@
-//! A drain as a step of a roll-out: before a VM goes, and before a NoExecute taint, which would evict
-//! pods at once and past their disruption budgets.
+//! A drain as a step of a roll-out: before a VM goes, before a reboot, and before a NoExecute taint, which
+//! would evict pods at once and past their disruption budgets.
 
 use super::call::{Answer, Call};
 use crate::cluster::cordon::DrainTaint;
@@ -11,11 +11,13 @@ use std::collections::BTreeSet;
 
 pub struct Eviction {
     pub node_name: String,
-    /// Unless the VM is to go, only the pods that these would evict must leave.
+    /// If there are any, only the pods that these would evict must leave.
     taints: Vec<Taint>,
     /// The labels of the other Nodes.
     staying: Vec<Labels>,
     terms: Terms,
+    /// The operator has allowed no eviction, so the node must be empty already.
+    pub spares_pods: bool,
     /// `None` while the node is only looked at, before its cordon.
     drain: Option<Drain>,
     started_at: Option<Timestamp>,
@@ -33,6 +35,8 @@ pub enum Next {
     Wait(Timestamp, Option<String>),
     /// With the causes and their remedies.
     Stop(String),
+    /// It has pods, which it is to spare.
+    Occupied,
     Done,
 }
 
@@ -47,6 +51,7 @@ impl Eviction {
             node_name: node.name().into(),
             taints: Vec::new(),
             staying,
+            spares_pods: false,
             terms,
             drain: evicts.then(|| Drain::new(terms)),
             started_at: None,
@@ -63,6 +68,15 @@ impl Eviction {
         Self {
             taints,
             ..Self::of_machine(node, Vec::new(), terms, evicts)
+        }
+    }
+
+    /// What is not done if it stops.
+    pub fn purpose(&self) -> &'static str {
+        if self.taints.is_empty() {
+            "it is not rebooted"
+        } else {
+            "its taint is not set"
         }
     }
 
@@ -87,19 +101,22 @@ impl Eviction {
             return Next::Call(call);
         } else if now < self.look_at {
             return Next::Wait(self.look_at, None);
-        } else if self.terms.is_vm_to_go && self.volumes.is_none() {
+        } else if self.taints.is_empty() && self.volumes.is_none() {
             return Next::Call(Call::ListVolumes);
-        } else if self.terms.is_vm_to_go && self.attached.is_none() {
+        } else if self.taints.is_empty() && self.attached.is_none() {
             return Next::Call(Call::ListAttachments);
         }
         let Some(mut pods) = self.pods.take() else {
             return Next::Call(Call::ListPods);
         };
         let mut attached = BTreeSet::from_iter(self.attached.take().into_iter().flatten());
-        match self.terms.is_vm_to_go {
+        match self.taints.is_empty() {
             true => attached.extend(node.attached_volumes().map(Into::into)),
             // The other pods stay, and so may volumes.
             false => pods.retain(|pod| !self.taints.iter().all(|taint| pod.tolerates(taint))),
+        }
+        if self.spares_pods && pods.iter().any(Pod::is_movable) {
+            return Next::Occupied;
         }
         let seen = Seen::of(
             node,

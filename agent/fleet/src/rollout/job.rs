@@ -10,9 +10,12 @@ use crate::cluster::patch::Patch;
 use crate::cluster::record::Record;
 use crate::cluster::{cordon, stamp};
 use crate::file::Wanted;
+use crate::machine::vm::Vm;
 use crate::plan::labels_and_taints::LabelsAndTaints;
 use hybrid_core::protocol::item::Item;
+use hybrid_core::protocol::offer::{self, BootStep, LIFE, Update};
 use hybrid_core::protocol::report::{NOTHING_DIFFERS, OFFER_ANNOTATION};
+use hybrid_core::secret::fingerprint;
 use jiff::Timestamp;
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
@@ -23,6 +26,8 @@ pub enum Task {
     /// Waits for a trial that an earlier run began, from the first time at least and the second at most.
     Settle(Option<Timestamp>, Timestamp),
     Record(Record),
+    /// Becomes the requests that make the offer, whose life begins only then. With whether it may be unguarded.
+    Offer(Box<Update>, bool),
     /// Puts the offer's hash on the Node.
     Announce(String),
     /// With the secrets that the offer leaves out.
@@ -44,6 +49,8 @@ impl Task {
 
 pub enum Next {
     Call(Call),
+    /// It is not waited for.
+    Reset(Box<Vm>),
     /// Until then, or until the Node changes.
     Wait(Timestamp),
     Done,
@@ -67,6 +74,10 @@ pub struct Job<'a> {
     pub wanted: Option<&'a Wanted>,
     pub node: Rc<Node>,
     pub record: Option<Record>,
+    /// Only if it is ours, and in vSphere.
+    pub vm: Option<Vm>,
+    /// This run has made its VM.
+    pub is_new: bool,
     pub course: Course,
     /// What to tell the operator.
     pub lines: Vec<String>,
@@ -89,6 +100,8 @@ impl<'a> Job<'a> {
             is_announced: node.annotation(OFFER_ANNOTATION).is_some(),
             node: node.into(),
             record,
+            vm: None,
+            is_new: false,
             course: Course::default(),
             lines: Vec::new(),
             stamp: String::new(),
@@ -150,7 +163,7 @@ impl<'a> Job<'a> {
             };
             match &next {
                 Next::Call(call) => self.calling = Some((task, call.clone())),
-                Next::Wait(_) => self.tasks.push_front(task),
+                Next::Wait(_) | Next::Reset(_) => self.tasks.push_front(task),
                 Next::Done => {
                     self.retry = None;
                     continue;
@@ -170,6 +183,9 @@ impl<'a> Job<'a> {
             Task::Settle(least, most) => return self.settle(least, *most, now),
             Task::Record(record) => (self.record.as_ref() != Some(record))
                 .then(|| Call::PutRecord(record.clone().into())),
+            Task::Offer(update, allows_unguarded) => {
+                return self.make_offer(std::mem::take(update), *allows_unguarded, now);
+            }
             Task::Announce(hash) => {
                 (self.is_announced, self.course.open_offer) = (true, Some(hash.clone()));
                 Some(self.stamped(Patch::annotation(OFFER_ANNOTATION, Some(hash.clone()))))
@@ -188,6 +204,28 @@ impl<'a> Job<'a> {
             Task::Uncordon => cordon::lifting(&node).map(Call::Patch),
         };
         call.map_or(Next::Done, Next::Call)
+    }
+
+    fn make_offer(&mut self, update: Update, allows_unguarded: bool, now: Timestamp) -> Next {
+        let terms = offer::Terms {
+            node_uid: self.node.uid().into(),
+            is_ready: self.node.is_ready(),
+            allows_unguarded,
+            expires_at: now + LIFE,
+        };
+        let Some(bytes) = update.offer(terms) else {
+            self.give_up(
+                Ending::Failed,
+                "this machine gives no random numbers".into(),
+            );
+            return Next::Done;
+        };
+        self.tasks
+            .push_front(Task::Announce(fingerprint(bytes.expose())));
+        for call in [Call::PutUpdate(bytes), Call::PutBinding, Call::PutRole] {
+            self.tasks.push_front(Task::Call(call));
+        }
+        Next::Done
     }
 
     /// For a patch that begins a change.
@@ -224,11 +262,23 @@ impl<'a> Job<'a> {
                 return Next::Wait(until);
             }
             News::Withdraw => return Next::Call(withdrawal()),
+            News::Reset => {
+                let Some(vm) = self.vm.clone() else {
+                    self.tell("it has not come back; if the VM's console shows a failed migration, reset the VM".into());
+                    return Next::Wait(now);
+                };
+                self.tell("it has not come back, so its VM is reset".into());
+                return Next::Reset(vm.into());
+            }
             News::Ended(ending, reason) => (ending, reason),
         };
         self.course.open_offer = None;
         if ending != Ending::Applied {
             self.give_up(ending, reason);
+        } else if let Some(BootStep::Download(_)) = trial.step {
+            // Nothing that runs has changed.
+            self.course.is_under_way = false;
+            self.tell(reason);
         } else {
             self.note_secrets(withheld);
             if reason != NOTHING_DIFFERS {
@@ -270,7 +320,17 @@ impl<'a> Job<'a> {
                 Next::Wait(until)
             }
             eviction::Next::Stop(why) => {
-                self.give_up(Ending::Failed, format!("its taint is not set, since {why}"));
+                self.give_up(
+                    Ending::Failed,
+                    format!("{}, since {why}", eviction.purpose()),
+                );
+                Next::Done
+            }
+            eviction::Next::Occupied => {
+                self.give_up(
+                    Ending::Skipped,
+                    "it has pods already, so a new OS needs --allow-drain".into(),
+                );
                 Next::Done
             }
             eviction::Next::Done => Next::Done,

@@ -24,10 +24,12 @@ pub use works::demolition::{Demolition, DemolitionNext, Demolitions};
 pub use works::order::{Admission, Configuration, CredentialCall, DriverCall, Order, VmCall};
 
 use crate::cluster::{node::Node, owner};
+use crate::machine::mark::Owner;
 use crate::plan::File;
 use crate::plan::comparison::Comparison;
-use crate::plan::entry::{Entry, Survey};
-use crate::plan::steps::{NewValue, Round, Step};
+use crate::plan::entry::Entry;
+use crate::plan::steps::{Allowed, NewValue, Round, Step};
+use crate::plan::survey::{History, Survey};
 use hybrid_core::text::strip_controls;
 use jiff::{SignedDuration, Timestamp};
 use job::Job;
@@ -40,8 +42,10 @@ use works::Works;
 const LOCK_LIFE: SignedDuration = SignedDuration::from_secs(10);
 const TIME_TO_TIDY: SignedDuration = SignedDuration::from_secs(5);
 const MOST_CALLS_AT_ONCE: usize = 16;
-/// An upgrade, the rest, a drain, and one to spare.
-const MOST_ROUNDS: usize = 4;
+/// An upgrade, the rest, a drain, a download, a new OS, the settings that need that, and one to spare.
+const MOST_ROUNDS: usize = 7;
+/// An OS is some 300 MB, and a site may have one thin link. Each site counts as a pool for this.
+const MOST_DOWNLOADS_AT_ONCE: Limit = Limit::InEachPool(4);
 const GONE: &str = "its Node has been deleted or adopted meanwhile; run this again";
 
 /// Which job a request is from.
@@ -49,6 +53,8 @@ const GONE: &str = "its Node has been deleted or adopted meanwhile; run this aga
 pub enum Asker {
     Node(usize),
     Machine(usize),
+    /// The reset of this job's VM.
+    Reset(usize),
 }
 
 pub enum Next {
@@ -65,7 +71,7 @@ pub enum Next {
 pub struct RollOut<'a> {
     fleet: &'a str,
     terms: Terms<'a>,
-    newer_commits: BTreeSet<String>,
+    history: History,
     /// One for each Node.
     jobs: Vec<Job<'a>>,
     by_node_name: BTreeMap<String, usize>,
@@ -76,6 +82,8 @@ pub struct RollOut<'a> {
     /// The job of each node whose VM has been seen to, by its fleet name.
     survivors: BTreeMap<&'a str, usize>,
     waves: Waves<'a>,
+    /// They cost no capacity, so they have waves of their own.
+    downloads: Waves<'a>,
     works: Works<'a>,
     /// No update begins before the work on VMs has ended.
     is_making: bool,
@@ -90,6 +98,22 @@ pub struct RollOut<'a> {
     stopped_at: Option<Timestamp>,
     locked_at: Timestamp,
     lines: VecDeque<String>,
+}
+
+/// The pool of each job whose Node is one of the file's.
+fn pools<'a>(
+    file: &'a File,
+    nodes: &[Node],
+    jobs: &BTreeMap<String, usize>,
+) -> BTreeMap<usize, &'a str> {
+    let index = crate::cluster::names::Index::new(&file.members, nodes);
+    let of_member = |member: &'a crate::file::Member| {
+        index
+            .nodes_of(member)
+            .iter()
+            .map(|node| (jobs[node.name()], &*member.pool))
+    };
+    file.members.iter().flat_map(of_member).collect()
 }
 
 impl<'a> RollOut<'a> {
@@ -117,22 +141,16 @@ impl<'a> RollOut<'a> {
                 .enumerate()
                 .map(|(id, node)| (node.name().to_owned(), id)),
         );
-        let index = crate::cluster::names::Index::new(&file.members, &survey.nodes);
-        let nodes = file.members.iter().flat_map(|member| {
-            index
-                .nodes_of(member)
-                .iter()
-                .map(move |node| (node.name(), &*member.pool))
-        });
-        let pools = nodes
-            .map(|(name, pool)| (by_node_name[name], pool))
-            .collect();
+        let pools = pools(file, &survey.nodes, &by_node_name);
+        let vms = Owner::new(&file.name, &file.cluster())
+            .running_vms(survey.machines.vms.iter().flatten());
         let mut jobs = Vec::new();
         for node in survey.nodes {
             let name = node.name();
             let parts = leftovers.get(name).map_or(&[][..], Vec::as_slice);
             let (wanted, record) = (compared.get(name).copied(), survey.records.remove(name));
             let mut job = Job::new(wanted, node, record);
+            job.vm = wanted.and_then(|wanted| vms.get(&*wanted.member.name).copied().cloned());
             if !works.keeps_cordon(&job.node) {
                 job.begin(tasks::to_prepare(&job, &file.name, parts, survey.now));
             }
@@ -145,7 +163,8 @@ impl<'a> RollOut<'a> {
             is_making: !works.jobs.is_empty(),
             works,
             terms,
-            newer_commits: survey.newer_commits,
+            history: survey.history,
+            downloads: Waves::new(MOST_DOWNLOADS_AT_ONCE, &[]),
             jobs,
             by_node_name,
             pools,
@@ -176,8 +195,8 @@ impl<'a> RollOut<'a> {
                 return Next::Wait(end);
             }
             if let Some((&id, _)) = self.agenda.iter().find(|(_, due)| **due <= now) {
-                if let Some(call) = self.advance(id, now) {
-                    return Next::Call(Asker::Node(id), self.jobs[id].node.clone(), call);
+                if let Some(request) = self.advance(id, now) {
+                    return request;
                 }
             } else if self.is_making && self.agenda.is_empty() {
                 match self.advance_works(now) {
@@ -218,8 +237,10 @@ impl<'a> RollOut<'a> {
     /// Each node whose VM has been seen to goes on as any other.
     fn take_over_from_works(&mut self, now: Timestamp) {
         (self.is_making, self.has_news) = (false, true);
-        for (wanted, node, record) in self.works.survivors() {
-            let (id, mut job) = (self.jobs.len(), Job::new(Some(wanted), node, record));
+        for mut job in self.works.survivors() {
+            let (id, Some(wanted)) = (self.jobs.len(), job.wanted) else {
+                continue;
+            };
             job.begin(tasks::to_prepare(&job, self.fleet, &[], now));
             self.by_node_name
                 .insert(job.node.name().into(), id)
@@ -235,9 +256,23 @@ impl<'a> RollOut<'a> {
             .retain(|id, _| self.works.nodes.contains_key(self.jobs[*id].node.name()));
     }
 
-    fn advance(&mut self, id: usize, now: Timestamp) -> Option<Call> {
+    fn advance(&mut self, id: usize, now: Timestamp) -> Option<Next> {
         let (due, call) = match self.jobs[id].next(now) {
-            job::Next::Call(call) => (Some(Timestamp::MAX), Some(call)),
+            job::Next::Call(call) => (
+                Some(Timestamp::MAX),
+                Some(Next::Call(
+                    Asker::Node(id),
+                    self.jobs[id].node.clone(),
+                    call,
+                )),
+            ),
+            job::Next::Reset(vm) => {
+                let call = DriverCall::Vsphere(vm.server.clone(), VmCall::Reset(*vm).into());
+                (
+                    Some(now),
+                    Some(Next::Order(Asker::Reset(id), Order::Driver(call))),
+                )
+            }
             job::Next::Wait(until) => (Some(until), None),
             job::Next::Done => (None, None),
         };
@@ -286,11 +321,10 @@ impl<'a> RollOut<'a> {
         self.agenda.remove(&id);
         let was_preparing = self.preparing.remove(&id);
         self.waves.end(id, self.jobs[id].has_passed());
+        self.downloads.end(id, self.jobs[id].has_passed());
         self.has_news = true;
         self.plan(id, now);
-        let has_ended = !was_preparing
-            && !self.waves.waiting.contains_key(&id)
-            && !self.agenda.contains_key(&id);
+        let has_ended = !was_preparing && !self.is_waiting(id) && !self.agenda.contains_key(&id);
         if has_ended && self.jobs[id].course.change.is_some() && self.jobs[id].has_passed() {
             let (ending, reason) = self.result(id, now);
             self.jobs[id].tell(format!("{ending}: {reason}"));
@@ -303,7 +337,7 @@ impl<'a> RollOut<'a> {
             job.wanted?,
             &job.node,
             job.record.as_ref(),
-            &self.newer_commits,
+            &self.history,
             now,
         ))
     }
@@ -313,12 +347,27 @@ impl<'a> RollOut<'a> {
         let comparison = self
             .compare(id, now)
             .filter(|_| self.jobs[id].course.setback.is_none() && !self.gone.contains(&id))?;
+        // A VM that has only just joined is likely to have no pods, and so to need no drain.
+        let allowed = Allowed {
+            drain: self.terms.allowed.drain || self.jobs[id].is_new,
+            ..self.terms.allowed.clone()
+        };
         let (round, earlier) = (
-            comparison.round(self.terms.allowed)?,
+            comparison.round(&allowed)?,
             self.rounds.get(&id).map_or(&[][..], Vec::as_slice),
         );
         (earlier.len() < MOST_ROUNDS && !earlier.contains(&round.values))
             .then_some((round, comparison.is_healthy))
+    }
+
+    fn is_waiting(&self, id: usize) -> bool {
+        self.waves.waiting.contains_key(&id) || self.downloads.waiting.contains_key(&id)
+    }
+
+    fn is_down(&self, id: usize) -> bool {
+        self.gone.contains(&id)
+            || !self.jobs[id].node.is_ready()
+            || self.jobs[id].node.is_cordoned()
     }
 
     fn is_ending(&self) -> bool {
@@ -328,6 +377,7 @@ impl<'a> RollOut<'a> {
     /// Has the node wait for its next round, if it has one.
     fn plan(&mut self, id: usize, now: Timestamp) {
         self.waves.waiting.remove(&id);
+        self.downloads.waiting.remove(&id);
         match self
             .next_round(id, now)
             .zip(self.jobs[id].wanted)
@@ -335,14 +385,13 @@ impl<'a> RollOut<'a> {
         {
             Some(((round, _), _)) if round.values.is_empty() => self.begin(id, round, now),
             Some(((round, is_healthy), wanted)) => {
-                let evicts = matches!(round.step, Some(Step::Drain(_)));
-                self.waves.add(
-                    id,
-                    (wanted.member.site.as_deref(), &wanted.member.pool),
-                    &round.values,
-                    is_healthy,
-                    evicts,
-                );
+                let (site, step) = (wanted.member.site.as_deref(), round.step.as_ref());
+                let evicts = step.is_some_and(Step::drains) && !self.is_down(id);
+                let (waves, pool) = match step.is_some_and(Step::is_download) {
+                    true => (&mut self.downloads, site.unwrap_or_default()),
+                    false => (&mut self.waves, &*wanted.member.pool),
+                };
+                waves.add(id, (site, pool), &round.values, is_healthy, evicts);
             }
             None => {}
         }
@@ -353,36 +402,34 @@ impl<'a> RollOut<'a> {
         if self.is_ending() || self.is_making || !self.preparing.is_empty() || !self.has_news {
             return false;
         }
-        let is_down = |id: &usize| {
-            self.gone.contains(id)
-                || !self.jobs[*id].node.is_ready()
-                || self.jobs[*id].node.is_cordoned()
-        };
         let down = self
             .pools
             .iter()
-            .filter(|(id, _)| is_down(id))
+            .filter(|(id, _)| self.is_down(**id))
             .map(|(id, pool)| (*id, *pool))
             .collect();
-        let Some((id, is_canary)) = self.waves.begin_next(&down) else {
+        let Some((id, is_canary)) = self
+            .waves
+            .begin_next(&down)
+            .or_else(|| self.downloads.begin_next(&BTreeMap::new()))
+        else {
             self.has_news = false;
             return false;
         };
         match self.next_round(id, now) {
             Some((round, _)) => {
-                let doing = round.step.as_ref().map(|step| {
-                    if matches!(step, Step::Drain(_)) {
-                        "draining"
-                    } else {
-                        "offered"
-                    }
-                });
+                let doing = round
+                    .step
+                    .as_ref()
+                    .map(|step| if step.drains() { "draining" } else { "offered" });
                 self.jobs[id].lines.extend(doing.map(|doing| {
                     format!("{doing}{}", if is_canary { ", as a canary" } else { "" })
                 }));
                 self.begin(id, round, now);
             }
-            None => self.waves.end(id, false),
+            None => [&mut self.waves, &mut self.downloads]
+                .into_iter()
+                .for_each(|waves| waves.end(id, false)),
         }
         true
     }
@@ -398,10 +445,7 @@ impl<'a> RollOut<'a> {
             ..self.terms.stamp.clone()
         }
         .text();
-        match tasks::of_round(round, job, &self.terms, now) {
-            Ok(tasks) => job.begin(tasks),
-            Err(why) => job.give_up(Ending::Failed, why.into()),
-        }
+        job.begin(tasks::of_round(round, job, &self.terms, now));
         self.agenda.insert(id, now);
     }
 
@@ -413,6 +457,14 @@ impl<'a> RollOut<'a> {
         let id = match asker {
             Asker::Node(id) => id,
             Asker::Machine(id) => return self.works.answered(id, result, now),
+            // It is never repeated, since it may have lost only its answer.
+            Asker::Reset(id) => {
+                result
+                    .err()
+                    .into_iter()
+                    .for_each(|failure| self.jobs[id].tell(failure.text));
+                return self.pass_lines_on(id);
+            }
         };
         self.jobs[id].answered(result, now);
         self.agenda.insert(id, now);
@@ -486,7 +538,7 @@ impl<'a> RollOut<'a> {
     fn look_again(&mut self, id: usize, now: Timestamp) {
         if let Some(due) = self.agenda.get_mut(&id) {
             *due = now;
-        } else if self.waves.waiting.contains_key(&id) {
+        } else if self.is_waiting(id) {
             self.plan(id, now);
             self.has_news = true;
         }
@@ -514,11 +566,11 @@ impl<'a> RollOut<'a> {
         if self.is_making {
             return self.works.progress();
         }
-        let left = self.waves.waiting.len() + self.agenda.len();
+        let left = self.waves.waiting.len() + self.downloads.waiting.len() + self.agenda.len();
         let done = self
             .rounds
             .keys()
-            .filter(|id| !self.agenda.contains_key(id) && !self.waves.waiting.contains_key(id))
+            .filter(|id| !self.agenda.contains_key(id) && !self.is_waiting(**id))
             .count();
         (done, done + left)
     }

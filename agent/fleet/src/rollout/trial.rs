@@ -2,6 +2,8 @@
 
 use super::ending::Ending;
 use crate::cluster::node::Node;
+use hybrid_core::bottlerocket::host::Version;
+use hybrid_core::protocol::offer::BootStep;
 use hybrid_core::protocol::report::Outcome;
 use hybrid_core::text::strip_controls;
 use jiff::{SignedDuration, Timestamp};
@@ -15,15 +17,35 @@ pub const LAST_CALL: SignedDuration = SignedDuration::from_secs(2);
 /// For the rehearsal, the guard's start and a reboot, on top of the trial and its roll-back.
 const MARGIN: SignedDuration = SignedDuration::from_mins(8);
 
-pub fn longest(timeout: SignedDuration) -> SignedDuration {
-    // The node's own word for it is not trusted beyond the most that a file may give.
-    timeout.clamp(SignedDuration::ZERO, SignedDuration::from_mins(20)) * 2 + MARGIN
+/// The agent gives a download up within this time.
+const TIME_TO_DOWNLOAD: SignedDuration = SignedDuration::from_mins(110);
+const TIME_FOR_TWO_REBOOTS: SignedDuration = SignedDuration::from_mins(10);
+
+/// How long a node may take over an offer, if a trial has this time.
+pub fn longest(timeout: SignedDuration, step: Option<BootStep>) -> SignedDuration {
+    match step {
+        None => timeout * 2 + MARGIN,
+        Some(BootStep::Download(_)) => TIME_TO_DOWNLOAD,
+        Some(_) => longest(timeout, None) + longest_silence(timeout) + TIME_FOR_TWO_REBOOTS,
+    }
+}
+
+/// By then a guard that runs has taken the node back to its old OS.
+fn longest_silence(timeout: SignedDuration) -> SignedDuration {
+    timeout * 3
 }
 
 pub struct Trial {
     pub offered_at: Timestamp,
-    pub longest: SignedDuration,
     pub withdrawn_at: Option<Timestamp>,
+    pub step: Option<BootStep>,
+    timeout: SignedDuration,
+    /// The OS that the node ran at first.
+    old_os: Option<Version>,
+    /// Its VM may be reset, once.
+    may_reset: bool,
+    /// The date on its last report, and when that came.
+    heard: Option<(Timestamp, Timestamp)>,
 }
 
 pub enum News {
@@ -32,6 +54,8 @@ pub enum News {
     Wait(Timestamp, Option<String>),
     /// The time is up. The answer to this write shows the Node as it is, whatever the watch has missed.
     Withdraw,
+    /// The new OS has not been heard of. One that failed to migrate the settings gives way to the old at the next boot.
+    Reset,
 }
 
 /// How the offer with this hash has ended, if the node says that it has.
@@ -48,20 +72,62 @@ pub fn result(hash: &str, node: &Node) -> Option<(Ending, String)> {
     Some((ending, strip_controls(&update.reason)))
 }
 
+fn os_of(node: &Node) -> Option<Version> {
+    Some(node.report()?.os?.version)
+}
+
 impl Trial {
-    pub fn news(&self, hash: &str, node: &Node, now: Timestamp) -> News {
-        if let Some((ending, reason)) = result(hash, node) {
-            return News::Ended(ending, reason);
+    pub fn new(
+        node: &Node,
+        timeout: SignedDuration,
+        step: Option<BootStep>,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            offered_at: now,
+            withdrawn_at: None,
+            step,
+            timeout,
+            old_os: os_of(node),
+            may_reset: matches!(step, Some(BootStep::Switch(_))),
+            heard: None,
         }
+    }
+
+    /// When to reset the VM of a node that has gone down for a new OS, unless it is heard from.
+    fn reset_at(&mut self, node: &Node, now: Timestamp) -> Option<Timestamp> {
+        let dated = node.report()?.at;
+        self.heard.take_if(|(earlier, _)| *earlier != dated);
+        let (_, since) = *self.heard.get_or_insert((dated, now));
+        (self.may_reset && node.is_rebooting() && os_of(node) == self.old_os)
+            .then(|| since + longest_silence(self.timeout))
+    }
+
+    pub fn news(&mut self, hash: &str, node: &Node, now: Timestamp) -> News {
+        match result(hash, node) {
+            Some((Ending::RolledBack, reason))
+                if os_of(node) != self.old_os && self.step.is_some() =>
+            {
+                return News::Ended(Ending::Failed, reason);
+            }
+            Some((ending, reason)) => return News::Ended(ending, reason),
+            None => {}
+        }
+        let reset_at = self.reset_at(node, now).unwrap_or(Timestamp::MAX);
+        if now >= reset_at {
+            self.may_reset = false;
+            return News::Reset;
+        }
+        let longest = longest(self.timeout, self.step);
         let update = node
             .report()
             .and_then(|report| report.update)
             .filter(|update| update.result.is_none());
         let (patience, doing) =
             match update.map(|update| (update.offer == hash, strip_controls(&update.reason))) {
-                Some((true, doing)) => (self.longest, Some(doing)),
+                Some((true, doing)) => (longest, Some(doing)),
                 Some((false, doing)) => (
-                    self.longest * 2,
+                    longest * 2,
                     Some(format!("waiting for an earlier update, which is {doing}")),
                 ),
                 None if node.is_ready() => (TIME_TO_ANSWER, None),
@@ -72,7 +138,7 @@ impl Trial {
                 .map_or(Timestamp::MIN, |at| at + LAST_CALL),
         );
         let (ending, what) = match doing {
-            _ if now < deadline => return News::Wait(deadline, doing),
+            _ if now < deadline => return News::Wait(deadline.min(reset_at), doing),
             _ if self.withdrawn_at.is_none() => return News::Withdraw,
             Some(_) => (Ending::Failed, "has given no result"),
             None if node.is_ready() => (Ending::Failed, "has not taken the offer"),

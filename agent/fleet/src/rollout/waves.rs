@@ -19,6 +19,7 @@ pub enum Limit {
     InAll(NonZeroUsize),
     /// Rounded down, but at least one node.
     PercentOfEachPool(usize),
+    InEachPool(usize),
 }
 
 impl FromStr for Limit {
@@ -120,6 +121,7 @@ impl<'a> Waves<'a> {
     fn room_in(&self, pool: &str) -> usize {
         match self.limit {
             Limit::InAll(count) => count.get(),
+            Limit::InEachPool(count) => count,
             Limit::PercentOfEachPool(share) => {
                 (self.pool_sizes.get(pool).unwrap_or(&0) * share / 100).max(1)
             }

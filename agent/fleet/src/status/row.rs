@@ -48,6 +48,9 @@ pub struct Row {
     pub warnings: Vec<String>,
     pub agent_version: Option<String>,
     pub os_version: Option<String>,
+    /// It runs an older OS than `os.version`.
+    #[serde(skip)]
+    pub is_outdated: bool,
     pub variant: Option<String>,
     pub kubelet_version: Option<String>,
     pub credentials_expire_at: Option<Timestamp>,
@@ -149,6 +152,11 @@ impl Row {
             name: member.name.clone(),
             site: member.site.clone(),
             pool: Some(member.pool.clone()),
+            is_outdated: row
+                .os_version
+                .as_ref()
+                .and_then(|text| text.parse().ok())
+                .is_some_and(|running| Some(running) < member.os_version),
             ..row
         }
     }

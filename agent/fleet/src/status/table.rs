@@ -119,6 +119,7 @@ pub fn summary(rows: &[Row], expiring: usize) -> String {
         (not_ready, "not Ready"),
         (warned, "with warnings"),
         (expiring, "expiring"),
+        (count(|row| row.is_outdated), "outdated"),
     ];
     let others = others.into_iter().filter(|(count, _)| *count > 0);
     let others = String::from_iter(others.map(|(count, what)| format!("; {count} {what}")));

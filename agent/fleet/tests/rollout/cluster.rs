@@ -4,7 +4,7 @@ use crate::machine::{Machine, image};
 use fastrand::Rng;
 use hybrid_core::check::Target;
 use hybrid_core::protocol::format;
-use hybrid_core::protocol::offer::Offer;
+use hybrid_core::protocol::offer::{BootStep, Offer};
 use hybrid_core::protocol::report::{OFFER_ANNOTATION, Outcome, UpdateReport};
 use hybrid_core::secret::fingerprint;
 use hybrid_fleet::cluster::node::Node;
@@ -44,6 +44,7 @@ pub struct Cluster {
     /// How many nodes of each pool may be unavailable.
     pub limits: BTreeMap<String, usize>,
     pub most_at_once: usize,
+    pub most_downloads_at_a_site: usize,
     /// By site and value, whether a node has passed with it. The others are on trial, or have failed in this run.
     pub tried: BTreeMap<(Option<String>, String), bool>,
     /// The machines on which an eviction is always refused.
@@ -54,6 +55,20 @@ fn values(settings: &hybrid_core::bottlerocket::settings::Settings) -> BTreeSet<
     [image(settings), settings.text("motd").unwrap_or("no motd")]
         .map(String::from)
         .into()
+}
+
+/// A version whose last number is 1 downloads well, and fails its trial.
+fn os_value(step: Option<BootStep>) -> Option<String> {
+    step.map(|step| {
+        format!(
+            "{step:?}{}",
+            if matches!(step, BootStep::Switch(version) if version.2 == 1) {
+                BAD
+            } else {
+                ""
+            }
+        )
+    })
 }
 
 impl Cluster {
@@ -70,6 +85,7 @@ impl Cluster {
             trouble: 0,
             limits: BTreeMap::new(),
             most_at_once: 0,
+            most_downloads_at_a_site: 0,
             tried: BTreeMap::new(),
             blocked: BTreeSet::new(),
         };
@@ -121,6 +137,17 @@ impl Cluster {
         self.serial += 1;
         self.machines[at].object["metadata"]["resourceVersion"] = self.serial.to_string().into();
         self.after(5..300, Event::Watched(self.machines[at].node().into()));
+        let machine = &self.machines[at];
+        let is_drained = machine.object["spec"]["unschedulable"] == true && machine.pods.is_empty();
+        assert!(
+            is_drained || !machine.boot_step.is_some_and(BootStep::reboots),
+            "a node reboots undrained"
+        );
+        let downloads = self
+            .machines
+            .iter()
+            .filter(|other| other.is_downloading() && other.member.site == machine.member.site);
+        self.most_downloads_at_a_site = self.most_downloads_at_a_site.max(downloads.count());
         let pool = &self.machines[at].member.pool;
         let unavailable = Vec::from_iter(
             self.machines
@@ -180,7 +207,9 @@ impl Cluster {
                 self.machines[at].pods.retain(|other| *other != *pod);
             }
             Call::PutRecord(record) => _ = self.records.insert(node.name().into(), *record),
-            Call::ListVolumes | Call::ListAttachments | Call::DeleteNode => unreachable!(),
+            Call::ListVolumes => return Some(Answer::Volumes(Vec::new())),
+            Call::ListAttachments => return Some(Answer::Attached(Vec::new())),
+            Call::DeleteNode => unreachable!(),
             Call::PutRole => _ = self.parts.insert((at, OfferPart::Role)),
             Call::PutBinding => _ = self.parts.insert((at, OfferPart::Binding)),
             Call::PutUpdate(bytes) => {
@@ -213,9 +242,14 @@ impl Cluster {
         else {
             return;
         };
-        let after = machine.after(format::decode::<Offer>(bytes).unwrap().update);
+        let update = format::decode::<Offer>(bytes).unwrap().update;
+        machine.boot_step = update.boot;
+        let after = machine.after(update);
         let mut seconds = TRIAL_SECONDS;
-        for value in &values(&after) - &values(&machine.live) {
+        for value in (&values(&after) - &values(&machine.live))
+            .into_iter()
+            .chain(os_value(machine.boot_step))
+        {
             seconds = if value.ends_with(BAD) {
                 305..330
             } else {
@@ -230,7 +264,10 @@ impl Cluster {
             self.tried.entry(key).or_insert(false);
         }
         (machine.update, machine.trial) = (
-            Some(UpdateReport::new(&hash, None, "on trial")),
+            Some(UpdateReport {
+                reboots: machine.boot_step.is_some_and(BootStep::reboots),
+                ..UpdateReport::new(&hash, None, "on trial")
+            }),
             Some((hash, after)),
         );
         machine.trials += 1;
@@ -247,9 +284,17 @@ impl Cluster {
             return;
         };
         let mut outcome = Outcome::RolledBack;
-        if !values(&after).iter().any(|value| value.ends_with(BAD)) {
+        let step = machine.boot_step.take();
+        let tried = Vec::from_iter(values(&after).into_iter().chain(os_value(step)));
+        machine.os.staged = None;
+        if !tried.iter().any(|value| value.ends_with(BAD)) {
+            match step {
+                Some(BootStep::Download(version)) => machine.os.staged = Some(version),
+                Some(BootStep::Switch(version)) => machine.os.version = version,
+                _ => {}
+            }
             self.tried.extend(
-                values(&after)
+                tried
                     .into_iter()
                     .map(|value| ((machine.member.site.clone(), value), true)),
             );

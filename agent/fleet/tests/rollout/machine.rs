@@ -1,12 +1,14 @@
 //! A node as `hybridctl` sees it: its Node, and an agent that tries each offer.
 
-use hybrid_core::bottlerocket::host::DEFAULT_CONTAINER;
+use hybrid_core::bottlerocket::host::{DEFAULT_CONTAINER, Version};
 use hybrid_core::bottlerocket::settings::{Settings, container_key};
 use hybrid_core::check::Target;
-use hybrid_core::protocol::offer::Update;
+use hybrid_core::protocol::offer::{BootStep, Update};
 use hybrid_core::protocol::outline::Outline;
 use hybrid_core::protocol::outliner::Source;
-use hybrid_core::protocol::report::{ANNOTATION, Report, SETTINGS_ANNOTATION, UpdateReport};
+use hybrid_core::protocol::report::{
+    ANNOTATION, OsReport, Report, SETTINGS_ANNOTATION, UpdateReport,
+};
 use hybrid_core::protocol::status::Status;
 use hybrid_core::text::to_base64;
 use hybrid_core::userdata;
@@ -28,6 +30,9 @@ pub struct Machine {
     /// Its agent is of release 0.3.0 while it has this image.
     pub old_image: Option<String>,
     pub pods: Vec<Pod>,
+    pub os: OsReport,
+    /// That of the offer which it is trying.
+    pub boot_step: Option<BootStep>,
 }
 
 pub fn image(settings: &Settings) -> &str {
@@ -56,6 +61,11 @@ impl Machine {
             is_dead: false,
             old_image: None,
             pods: Vec::new(),
+            os: OsReport {
+                version: Version(1, 52, 0),
+                staged: None,
+            },
+            boot_step: None,
         };
         let taints = machine.outline(target).taints(|_| true);
         machine.object["spec"]["taints"] = json!(Vec::from_iter(
@@ -74,8 +84,14 @@ impl Machine {
         self.old_image.as_deref() == Some(image(&self.live))
     }
 
+    pub fn is_downloading(&self) -> bool {
+        matches!(self.boot_step, Some(BootStep::Download(_)))
+    }
+
     pub fn is_unavailable(&self) -> bool {
-        !self.is_dead && (self.trial.is_some() || self.object["spec"]["unschedulable"] == true)
+        !self.is_dead
+            && ((self.trial.is_some() && !self.is_downloading())
+                || self.object["spec"]["unschedulable"] == true)
     }
 
     fn outline(&self, target: &Target) -> Outline {
@@ -109,11 +125,20 @@ impl Machine {
     pub fn report(&mut self, now: Timestamp) {
         let mut report = Report::new(Status::default(), now);
         report.update = self.update.clone();
+        report.os = Some(self.os).filter(|_| !self.is_old());
+        self.object["metadata"]["labels"]["os.bottlerocket.aws/version"] =
+            self.os.version.to_string().into();
         self.object["metadata"]["annotations"][ANNOTATION] = report.text().into();
     }
 
     /// The settings that it would have. An agent of release 0.3.0 takes none away.
     pub fn after(&self, update: Update) -> Settings {
+        if matches!(
+            update.boot,
+            Some(BootStep::Download(_) | BootStep::Switch(_))
+        ) {
+            return self.live.clone();
+        }
         let mut settings = self.live.clone();
         settings.retain(|key| key != "motd" || self.is_old() || update.keeps.contains(key));
         settings.set("", update.settings);

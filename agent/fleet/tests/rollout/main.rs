@@ -3,6 +3,7 @@
 mod cluster;
 mod machine;
 mod operator;
+mod os;
 mod site;
 mod vms;
 
@@ -97,7 +98,7 @@ fn assert_true(ran: &Ran, file: &File, cluster: &mut Cluster, before: &[usize]) 
             Ending::RolledBack => {
                 was_tried && result.is_some_and(|result| result.to_string() == "rolled-back")
             }
-            Ending::NotStarted => !was_tried && differed[at],
+            Ending::NotStarted => (!was_tried || machine.os.staged.is_some()) && differed[at],
             Ending::Skipped => differed[at] && (machine.is_dead || reason.contains("are down")),
             Ending::Failed | Ending::Refused => machine.is_dead,
             Ending::Unfinished => true,

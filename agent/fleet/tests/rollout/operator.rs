@@ -8,11 +8,11 @@ use hybrid_fleet::cluster::stamp::Stamp;
 use hybrid_fleet::drain;
 use hybrid_fleet::file::{Fleet, Inputs, RenderMode, Secrets, Selection, Unread};
 use hybrid_fleet::plan::File;
-use hybrid_fleet::plan::entry::{self, Action, Survey};
 use hybrid_fleet::plan::steps::Allowed;
+use hybrid_fleet::plan::{entries::of_fleet, entry::Action, survey::Survey};
 use hybrid_fleet::rollout::{Ending, Next, RollOut, Terms};
 use jiff::{SignedDuration, Timestamp};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -136,7 +136,7 @@ fn survey(cluster: &Cluster) -> Survey {
     Survey {
         nodes: cluster.machines.iter().map(Machine::node).collect(),
         records: cluster.records.clone(),
-        newer_commits: BTreeSet::new(),
+        history: Default::default(),
         now: cluster.now(),
         machines: Default::default(),
     }
@@ -144,7 +144,7 @@ fn survey(cluster: &Cluster) -> Survey {
 
 /// For each machine, whether `plan` shows a difference.
 pub fn differing(file: &File, cluster: &Cluster) -> Vec<bool> {
-    entry::of_fleet(file, &survey(cluster), &mut Findings::default())
+    of_fleet(file, &survey(cluster), &mut Findings::default())
         .iter()
         .map(|entry| entry.action != Action::None)
         .collect()
@@ -168,7 +168,7 @@ impl Run {
         {
             cluster.tried.retain(|_, has_passed| *has_passed);
         }
-        let entries = entry::of_fleet(file, &survey, &mut Findings::default());
+        let entries = of_fleet(file, &survey, &mut Findings::default());
         let drain = drain::Terms {
             timeout: Duration::from_mins(5),
             ..drain::Terms::default()

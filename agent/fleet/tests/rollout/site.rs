@@ -482,6 +482,7 @@ impl Site {
             | VmCall::PowerOn(vm)
             | VmCall::ShutDown(vm)
             | VmCall::PowerOff(vm)
+            | VmCall::Reset(vm)
             | VmCall::Rename(vm, _)
             | VmCall::Destroy(vm) => vm.id.clone(),
         };

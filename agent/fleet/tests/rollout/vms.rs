@@ -8,9 +8,9 @@ use hybrid_fleet::drain;
 use hybrid_fleet::machine::mark::Mark;
 use hybrid_fleet::machine::vm::{Disk, Power};
 use hybrid_fleet::plan::File;
-use hybrid_fleet::plan::entry::{self, Action, Survey};
-use hybrid_fleet::plan::machines::Machines;
 use hybrid_fleet::plan::steps::Allowed;
+use hybrid_fleet::plan::survey::{Machines, Survey};
+use hybrid_fleet::plan::{entries::of_fleet, entry::Action};
 use hybrid_fleet::rollout::{Ending, Next, RollOut, Terms};
 use jiff::SignedDuration;
 use std::collections::{BTreeMap, BTreeSet};
@@ -51,7 +51,7 @@ fn survey(site: &mut Site) -> Survey {
     Survey {
         nodes,
         records: site.records.clone(),
-        newer_commits: BTreeSet::new(),
+        history: Default::default(),
         now: site.now(),
         machines,
     }
@@ -70,9 +70,12 @@ impl Run {
     /// `None` if it was ended.
     fn apply(self, text: &str, site: &mut Site) -> Option<Vec<(Ending, String)>> {
         let (file, mut survey, mut findings) = (read(text), survey(site), Findings::default());
-        survey.newer_commits.extend(self.is_stale.then(String::new));
+        survey
+            .history
+            .newer_commits
+            .extend(self.is_stale.then(String::new));
         site.text = text.into();
-        let entries = entry::of_fleet(&file, &survey, &mut findings);
+        let entries = of_fleet(&file, &survey, &mut findings);
         assert_eq!(findings.errors, []);
         let allowed = Allowed {
             destroy: !self.lacks_flag,
@@ -197,7 +200,7 @@ fn assert_settled(text: &str, site: &mut Site) {
             .collect()
     );
     assert!(
-        entry::of_fleet(&file, &survey, &mut Findings::default())
+        of_fleet(&file, &survey, &mut Findings::default())
             .iter()
             .all(|entry| entry.action == Action::None)
     );

@@ -1,7 +1,7 @@
 //! Runs one of the host's own programs.
 
 use super::Host;
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use hybrid_core::bottlerocket::host::Generator;
 use hybrid_core::finding::{Code, Finding};
 use nix::sched::{CloneFlags, unshare};
@@ -12,7 +12,7 @@ use std::process::Stdio;
 use std::time::Duration;
 use tokio::process::{Child, Command};
 
-const TIME_TO_GENERATE: Duration = Duration::from_secs(20);
+const TIME_TO_RUN: Duration = Duration::from_secs(20);
 
 impl Host {
     /// `None` if the generator has no value for this machine, which it says by the exit code 2.
@@ -29,7 +29,7 @@ impl Host {
                 &program.to_string_lossy(),
                 &Vec::from_iter(arguments.iter().map(String::as_str)),
             )?;
-            let output = tokio::time::timeout(TIME_TO_GENERATE, child.wait_with_output()).await??;
+            let output = tokio::time::timeout(TIME_TO_RUN, child.wait_with_output()).await??;
             match output.status.code() {
                 Some(0) => Ok(Some(serde_json::from_slice(&output.stdout)?)),
                 Some(2) => Ok(None),
@@ -42,6 +42,22 @@ impl Host {
                 format!("settings.{key}"),
                 cause,
                 "give the value in the fleet file",
+            )
+        })
+    }
+
+    pub async fn switch_bank(&self) -> Result<(), Finding> {
+        let run = async {
+            let mut child = self.spawn("/usr/bin/signpost", &["rollback-to-inactive"])?;
+            let status = tokio::time::timeout(TIME_TO_RUN, child.wait()).await??;
+            ensure!(status.success(), "it ended with {status}");
+            Ok(())
+        };
+        run.await.map_err(|why| {
+            Code::WriteFailed.at(
+                "the old bank",
+                format!("signpost could not choose it for the next boot ({why})"),
+                "replace the VM",
             )
         })
     }

@@ -5,9 +5,10 @@ use futures_util::future::select_ok;
 use hybrid_core::aws::Service;
 use hybrid_core::http::{CallError, Reply, Request};
 use hybrid_engine::calls::{Call, Response, replies};
+use hybrid_engine::os_update::{self, UpdateApi};
 
 impl Net {
-    pub async fn make(self, call: &Call) -> Result<Response, CallError> {
+    pub async fn make(self, call: &Call, mut api: impl UpdateApi) -> Result<Response, CallError> {
         Ok(match call {
             Call::CreateSession(request) => Response::Session(self.create_session(request).await?),
             Call::DescribeCluster { name, region, keys } => {
@@ -26,6 +27,11 @@ impl Net {
             Call::ReadVitals(access) => {
                 Response::Vitals(self.for_cluster(access).read_vitals(access).await?)
             }
+            Call::Os(call) => Response::Os(
+                os_update::carry_out(&mut api, *call)
+                    .await
+                    .map_err(CallError::Unreachable)?,
+            ),
             Call::AskCa(request) => Response::Ca(self.ask_ca(request).await?),
             Call::Rehearse(rehearsal) => {
                 self.rehearse(rehearsal).await.map(|()| Response::Reached)?

@@ -280,6 +280,12 @@ pub fn has_key(path: &[&str]) -> bool {
     !rows_at(path).is_empty()
 }
 
+/// Whether this release of Bottlerocket is too old to have the setting.
+pub fn is_newer_than(key: &str, version: Version) -> bool {
+    let rows = rows_at(&segments(key));
+    !rows.is_empty() && rows.iter().all(|row| row.since > Some(version))
+}
+
 fn kind_at(path: &[&str]) -> Option<&'static Kind> {
     let mut rows = rows_at(path).into_iter();
     Some(&rows.find(|row| row.pattern.len() == path.len())?.kind)

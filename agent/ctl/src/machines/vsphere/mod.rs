@@ -138,6 +138,7 @@ impl Vcenter {
                     .await?
             }
             VmCall::PowerOff(vm) => task(&vm, "PowerOffVM_Task", &[]).await?,
+            VmCall::Reset(vm) => task(&vm, "ResetVM_Task", &[]).await?,
             VmCall::Rename(vm, name) => task(&vm, "Rename_Task", &[leaf("newName", name)]).await?,
             VmCall::Destroy(vm) => task(&vm, "Destroy_Task", &[]).await?,
         }

@@ -4,6 +4,7 @@
 //! Each step is in the journal before it is taken, so a guard that is killed or rebooted carries on.
 
 mod judge;
+mod reboot;
 mod steps;
 mod view;
 mod walk;
@@ -41,6 +42,7 @@ pub struct Guard {
     took_over: Option<(Duration, Duration)>,
     walk: Walk,
     judge: Judge,
+    rebooting: reboot::Rebooting,
     /// When the last step of a roll-back was seen to be done.
     restored_at: Option<Duration>,
     /// What it has tried to erase of host containers that have gone.
@@ -67,6 +69,7 @@ impl Guard {
             took_over: None,
             walk: Walk::default(),
             judge: Judge::default(),
+            rebooting: reboot::Rebooting::default(),
             restored_at: None,
             erased: Vec::new(),
             queue: VecDeque::new(),
@@ -89,9 +92,14 @@ impl Guard {
             .push_back(Next::Log(level, format!("hybrid-agent guard: {line}")));
     }
 
-    fn decide(&mut self, live: Option<&Settings>, host: &dyn HostView, now: Now) -> Option<Action> {
+    fn decide(
+        &mut self,
+        api: Option<(&Os, &Settings)>,
+        host: &dyn HostView,
+        now: Now,
+    ) -> Option<Action> {
         let Some(trial) = self.journal.trial.clone() else {
-            return self.dismiss_itself(live?, now);
+            return self.dismiss_itself(api?.1, now);
         };
         if Some(&trial.offer) != self.serves.as_ref() {
             return None;
@@ -99,15 +107,18 @@ impl Guard {
         let Some(progress) = &trial.progress else {
             let path = journal::ready_path(&self.agent);
             let is_due =
-                live.is_some() && host.file(&path).text() != trial.offer && self.retry.is_due(now);
+                api.is_some() && host.file(&path).text() != trial.offer && self.retry.is_due(now);
             return is_due.then(|| save(path, trial.offer.clone().into()));
         };
         let (since, earlier) = *self.took_over.get_or_insert((now.elapsed, progress.spent));
         let spent = earlier + (now.elapsed - since);
-        if !progress.is_rolling_back && self.time_out(&trial, progress, spent, now) {
+        if !progress.is_rolling_back
+            && (api.is_some_and(|(os, _)| self.follow_boot(&trial, os, host, now))
+                || (!reboot::is_committed(&trial) && self.time_out(&trial, progress, spent, now)))
+        {
             return None;
         }
-        let Some(live) = live else {
+        let Some((os, live)) = api else {
             self.judge
                 .start_anew("Bottlerocket's API is not answering".into());
             return None;
@@ -138,6 +149,7 @@ impl Guard {
             &trial,
             View {
                 agent,
+                os,
                 live,
                 host,
                 now,
@@ -150,6 +162,7 @@ impl Guard {
         match self.walk.advance(self.journal.trial.as_mut()?, view) {
             Advance::Act(action) => return Some(action),
             Advance::Wait(blocked_by) => self.judge.start_anew(blocked_by),
+            Advance::Done if self.must_reboot(trial, view) => return self.reboot(trial, view),
             Advance::Done if trial.is_rolling_back() => {
                 return self.erase_remains(trial, view).or_else(|| {
                     self.await_old_agent(trial, view);
@@ -201,18 +214,21 @@ impl Guard {
             return None;
         }
         let (has_passed, calls) = self.judge.judge(trial, view);
-        for call in calls {
-            if !self.calls.contains(&call.subject()) {
-                self.calls.push(call.subject());
-                self.queue.push_back(Next::Start(call));
-            }
-        }
+        calls.into_iter().for_each(|call| self.start(call));
         let erasure = has_passed.then(|| self.erase_remains(trial, view))?;
         if erasure.is_none() {
             self.journal
                 .end(&trial.offer, Outcome::Applied, "the trial has passed");
         }
         erasure
+    }
+
+    /// Passes over a call whose like is under way.
+    fn start(&mut self, call: Call) {
+        if !self.calls.contains(&call.subject()) {
+            self.calls.push(call.subject());
+            self.queue.push_back(Next::Start(call));
+        }
     }
 
     fn roll_back(&mut self, reason: String) {
@@ -241,7 +257,14 @@ impl Guard {
             }
             Err(_) => return,
         };
+        let running = &view.os.version_id;
         let partly = match steps::not_restored(trial, view).join(", ") {
+            _ if trial
+                .switch()
+                .is_some_and(|switch| view.os.version() != Some(switch.from)) =>
+            {
+                format!("the node could not go back to its old bank, and runs {running}; ")
+            }
             none if none.is_empty() => none,
             names => format!("the host did not take back {names}, so the node is partly changed; "),
         };
@@ -288,7 +311,7 @@ impl Program for Guard {
         if self.journal.read_failure().is_some() {
             return self.queue.push_back(Next::Pause(RETRY));
         }
-        let action = self.decide(api.ok().map(|(_, live)| live), host, now);
+        let action = self.decide(api.ok(), host, now);
         let write = self
             .journal
             .next_save()
@@ -334,6 +357,9 @@ impl Program for Guard {
                     self.judge.start_anew(why.to_string());
                 }
             }
+            (Some(action @ (Action::Reboot | Action::SwitchBank)), result) => {
+                self.acted_for_reboot(&action, result, now)
+            }
             (Some(Action::DropTransactions), _) => self.may_have_transactions = false,
             (Some(action), Ok(())) => self.walk.succeeded(action, now),
             (Some(Action::Generate(..)), Err(why))
@@ -362,6 +388,9 @@ impl Program for Guard {
 
     fn answered(&mut self, call: &Call, result: Result<Response, CallError>, now: Now) {
         self.calls.retain(|subject| *subject != call.subject());
-        self.judge.answered(call, result, now);
+        match call {
+            Call::Os(_) => self.activated(result, now),
+            _ => self.judge.answered(call, result, now),
+        }
     }
 }

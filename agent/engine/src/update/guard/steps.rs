@@ -72,6 +72,9 @@ pub fn steps(
     }: View,
 ) -> Vec<TrialStep> {
     use {Group::*, TrialStep::Change};
+    if trial.switch().is_some() {
+        return Vec::new();
+    }
     let (mut values, unlinked) = goal(trial);
     // The agent may have learnt of a new CA since the trial began.
     if values.has(CLUSTER_CERTIFICATE) {

@@ -181,6 +181,7 @@ impl Walk {
             live,
             host,
             now,
+            ..
         } = view;
         let launched_at = *self.launched_at.get_or_insert(now.elapsed);
         // Unlinking a key applies nothing.

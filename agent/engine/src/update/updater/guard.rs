@@ -2,6 +2,7 @@
 
 use super::{BETWEEN_TRIES, OfferStage, Updater, UpdaterPlan};
 use crate::action::Action;
+use crate::report::reporter::SeenNode;
 use crate::timing::{Now, Retry};
 use crate::update::journal::{self, Progress};
 use hybrid_core::bottlerocket::host::HostView;
@@ -55,10 +56,48 @@ impl Updater {
         (!entry.differing_from(live).is_empty()).then_some(Action::Commit(entry))
     }
 
+    /// Says why the trial must not begin, if so.
+    ///
+    /// `hybridctl` lifts a cordon only in a write that also withdraws the offer, and not while the Node
+    /// shows a coming reboot. So once the Node has shown both, it stays drained.
+    fn obstacle(
+        &mut self,
+        image: &str,
+        is_guard_ready: bool,
+        seen_node: Option<&SeenNode>,
+        now: Now,
+    ) -> Option<String> {
+        let is_unsaved = self.journal.saved.trial.is_some() && !self.save_retry.is_due(now);
+        let (Some(trial), Some((_, OfferStage::StartingGuard(start)))) =
+            (&self.journal.trial, &mut self.work)
+        else {
+            return None;
+        };
+        let is_offered = seen_node.map(|node| node.offer.as_ref() == Some(&trial.offer));
+        start.is_announced |= trial.reboot.is_none()
+            || (is_offered == Some(true) && seen_node.is_some_and(|node| node.shows_reboot));
+        let is_late = now.elapsed > start.since + trial.time_to_start_guard();
+        Some(
+            if !start.is_announced && (is_offered == Some(false) || (is_late && is_guard_ready)) {
+                "the node may no longer be drained, so it has not rebooted; run `hybridctl apply` again".into()
+            } else if is_late {
+                format!(
+                    "the guard did not start in {} s, so a roll-back could not be pulled either; make sure that the node can pull {image}",
+                    trial.time_to_start_guard().as_secs()
+                )
+            } else if is_unsaved {
+                "the trial cannot be handed to its guard; free some space on the node's disk".into()
+            } else {
+                return None;
+            },
+        )
+    }
+
     pub(super) fn start_guard(
         &mut self,
         live: &Settings,
         host: &dyn HostView,
+        seen_node: Option<&SeenNode>,
         now: Now,
     ) -> UpdaterPlan {
         let [source, enabled] = ["source", "enabled"].map(|name| container_key(&self.guard, name));
@@ -66,33 +105,30 @@ impl Updater {
             .text(&container_key(&self.container, "source"))
             .unwrap_or_default();
         let commit = self.guard_entry(image, live);
-        let is_unsaved = self.journal.saved.trial.is_some() && !self.save_retry.is_due(now);
+        let ready_for = host.file(&journal::ready_path(&self.container));
+        let is_guard_ready = self
+            .trial()
+            .is_some_and(|trial| trial.offer == ready_for.text());
+        if let Some(reason) = self.obstacle(image, is_guard_ready, seen_node, now) {
+            self.refuse(&reason);
+            return UpdaterPlan::wait(Duration::ZERO);
+        }
         let (Some(trial), Some((_, OfferStage::StartingGuard(start)))) =
             (&mut self.journal.trial, &mut self.work)
         else {
             return UpdaterPlan::default();
         };
         let (poll, time_to_apply) = (trial.poll(), trial.time_to_apply());
-        let action = if now.elapsed > start.since + trial.time_to_start_guard() {
-            let reason = format!(
-                "the guard did not start in {} s, so a roll-back could not be pulled either; make sure that the node can pull {image}",
-                trial.time_to_start_guard().as_secs()
-            );
-            self.refuse(&reason);
-            return UpdaterPlan::wait(Duration::ZERO);
-        } else if is_unsaved {
-            self.refuse(
-                "the trial cannot be handed to its guard; free some space on the node's disk",
-            );
-            return UpdaterPlan::wait(Duration::ZERO);
-        } else if live.text(&source) == Some(image)
+        let action = if live.text(&source) == Some(image)
             && !std::mem::replace(&mut start.is_source_synced, true)
         {
             Action::Sync(vec![source])
         } else if let Some(commit) = commit {
             commit
-        } else if host.file(&journal::ready_path(&self.container)).text() == trial.offer {
-            trial.progress = Some(first_progress(trial.timeout, now));
+        } else if is_guard_ready {
+            trial.progress = start
+                .is_announced
+                .then(|| first_progress(trial.timeout, now));
             return UpdaterPlan::wait(poll);
         } else {
             let is_still_off = host

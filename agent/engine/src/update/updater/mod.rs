@@ -1,10 +1,11 @@
 //! The agent's part in an update. It fetches an offer, checks and rehearses it, and starts a guard.
 //! From then on the trial is the guard's, and the agent only tells it how the node is.
 
+mod download;
 mod guard;
 mod offer;
 
-use super::journal::{self, Heartbeat, Journal, Trial};
+use super::journal::{self, Heartbeat, Journal, Leg, Trial};
 use super::node_state::NodeState;
 use crate::action::Action;
 use crate::calls::Call;
@@ -15,7 +16,7 @@ use crate::report::reporter::SeenNode;
 use crate::store::file::{StoredFile, save};
 use crate::timing::{Now, Retry};
 use crate::update::awaited::AwaitedApply;
-use hybrid_core::bottlerocket::host::HostView;
+use hybrid_core::bottlerocket::host::{HostView, Version, boot_id};
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::bottlerocket::settings::{Settings, container_key};
 use hybrid_core::finding::{Code, Finding};
@@ -45,6 +46,8 @@ enum OfferStage {
     Fetched(Secret<Vec<u8>>),
     Rehearsing(Box<Rehearsing>),
     StartingGuard(GuardStart),
+    /// The rest is in the journal.
+    Downloading,
 }
 
 struct Rehearsing {
@@ -62,6 +65,8 @@ struct GuardStart {
     apply: AwaitedApply,
     /// That apply has been launched, and is given time to show.
     is_launched: bool,
+    /// The Node has shown the offer and the report of a coming reboot at once.
+    is_announced: bool,
 }
 
 pub struct Updater {
@@ -71,6 +76,7 @@ pub struct Updater {
     /// The file may be the guard's now, so it is read again in each pass.
     is_handed_over: bool,
     work: Option<(String, OfferStage)>,
+    downloading: download::Downloading,
     /// After a write of the journal has failed, its next try.
     save_retry: Retry,
     /// When the last action may be taken again.
@@ -89,6 +95,16 @@ impl UpdaterPlan {
             ..Self::default()
         }
     }
+}
+
+fn doing(trial: &Trial) -> String {
+    match trial.reboot.as_ref().map(|reboot| &reboot.leg) {
+        _ if trial.progress.is_none() => "starting its guard",
+        _ if trial.is_rolling_back() => "rolling back",
+        Some(Leg::Before | Leg::Leaving(_)) => "rebooting",
+        _ => "on trial",
+    }
+    .into()
 }
 
 impl Updater {
@@ -111,6 +127,7 @@ impl Updater {
             journal,
             is_handed_over,
             work: None,
+            downloading: download::Downloading::default(),
             save_retry: Retry::default(),
             retry: Retry::default(),
             last_action: None,
@@ -145,22 +162,37 @@ impl Updater {
         self.journal.trial.is_some()
     }
 
+    /// Whether some settings are not as they are to stay.
+    pub fn is_busy(&self) -> bool {
+        self.is_on_trial() || self.journal.download.is_some()
+    }
+
     /// An operator may be waiting for a result, even from user-data that turns reports off.
     pub fn owes_a_report(&self) -> bool {
-        self.is_on_trial() || self.journal.is_still_offered
+        self.is_busy() || self.journal.is_still_offered
+    }
+
+    /// The version that a download has put in the spare bank.
+    pub fn staged(&self, host: &dyn HostView) -> Option<Version> {
+        let (version, boot) = self.journal.staged.as_ref()?;
+        (*boot == boot_id(host)).then_some(*version)
     }
 
     pub fn report(&self) -> Option<UpdateReport> {
-        let (offer, doing) = match (&self.journal.trial, &self.work) {
-            (Some(trial), _) if trial.is_rolling_back() => (&trial.offer, "rolling back"),
-            (Some(trial), _) if trial.progress.is_some() => (&trial.offer, "on trial"),
-            (Some(trial), _) => (&trial.offer, "starting its guard"),
-            (None, Some((offer, OfferStage::Rehearsing(..)))) => {
-                (offer, "rehearsing the new values")
+        let (offer, doing) = match (&self.journal.trial, &self.journal.download, &self.work) {
+            (Some(trial), ..) => (&trial.offer, doing(trial)),
+            (_, Some(download), _) => {
+                (&download.offer, format!("downloading {}", download.version))
+            }
+            (.., Some((offer, OfferStage::Rehearsing(..)))) => {
+                (offer, "rehearsing the new values".into())
             }
             _ => return self.journal.last.clone(),
         };
-        Some(UpdateReport::new(offer, None, doing))
+        Some(UpdateReport {
+            reboots: self.trial().is_some_and(|trial| trial.reboot.is_some()),
+            ..UpdateReport::new(offer, None, &doing)
+        })
     }
 
     /// For the console, once for each result.
@@ -222,19 +254,22 @@ impl Updater {
         if self.is_handed_over {
             return self.keep_guard(live, now);
         }
-        if let Some(seen_node) = seen_node.as_ref().filter(|_| !self.is_on_trial()) {
+        if let Some(seen_node) = seen_node.as_ref().filter(|_| !self.is_busy()) {
             let last = self.journal.last.as_ref().map(|last| &last.offer);
             self.journal.is_still_offered &= seen_node.offer.as_ref() == last;
             self.work
                 .take_if(|(offer, _)| Some(&*offer) != seen_node.offer.as_ref());
         }
         let is_guard_on = live.is_true(&container_key(&self.guard, "enabled"));
-        let mut step = match (self.is_on_trial(), node.zip(seen_node)) {
-            (true, _) => self.start_guard(live, host, now),
+        let mut step = match (node, seen_node) {
+            (_, seen_node) if self.is_on_trial() => {
+                self.start_guard(live, host, seen_node.as_ref(), now)
+            }
+            _ if self.is_busy() => self.download(live, host, now),
             // Also for a guard that was stopped before it could disable itself.
-            (false, _) if is_guard_on => self.paced(self.set_guard("enabled", false), now),
-            (false, Some((node, seen_node))) => self.take_offer(node, seen_node, now),
-            (false, None) => UpdaterPlan::default(),
+            _ if is_guard_on => self.paced(self.set_guard("enabled", false), now),
+            (Some(node), Some(seen_node)) => self.take_offer(node, seen_node, now),
+            _ => UpdaterPlan::default(),
         };
         // No guard is started, and none is dismissed, before the journal says why.
         match self.journal.next_save() {
@@ -263,6 +298,10 @@ impl Updater {
     fn refuse(&mut self, reason: &str) {
         if let Some(trial) = self.journal.trial.take() {
             self.journal.end(&trial.offer, Outcome::Refused, reason);
+        } else if let (Some(download), None) =
+            (self.journal.download.clone(), &self.journal.saved.download)
+        {
+            self.journal.end(&download.offer, Outcome::Refused, reason);
         }
         self.work = None;
     }
@@ -270,6 +309,7 @@ impl Updater {
     /// The result of a [`UpdaterPlan`]'s action.
     pub fn finished(&mut self, action: Action, result: Result<(), Finding>, now: Now) {
         if !matches!(action, Action::Save(..)) {
+            self.note_for_download(&action);
             (self.retry, self.last_action) = (Retry::after(BETWEEN_TRIES, now), Some(action));
             return;
         }

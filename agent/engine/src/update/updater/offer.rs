@@ -9,9 +9,9 @@ use crate::report::reporter::SeenNode;
 use crate::timing::{Now, Retry};
 use crate::update::awaited::AwaitedApply;
 use crate::update::node_state::NodeState;
-use crate::update::proposal;
+use crate::update::proposal::{self, Proposal};
 use crate::update::updater::Trial;
-use hybrid_core::bottlerocket::settings::container_key;
+use hybrid_core::bottlerocket::settings::{Settings, container_key};
 use hybrid_core::http::CallError;
 use hybrid_core::protocol::report::{NOTHING_DIFFERS, Outcome};
 use hybrid_core::secret::fingerprint;
@@ -96,23 +96,20 @@ impl Updater {
                 return Ok((stage, plan));
             }
             OfferStage::Fetched(bytes) => {
-                let proposal = proposal::consider(offer, bytes.expose(), &seen_node.uid, node)
-                    .map_err(|why| refused(&why))?;
-                let proposal = proposal.ok_or((Outcome::Applied, NOTHING_DIFFERS.into()))?;
-                if let Some(settings) = proposal.to_rehearse {
-                    let mut rehearsal = Rehearsal::new(
-                        offer,
-                        settings,
-                        node.container,
-                        node.spec.provider,
-                        seen_node.access,
-                        node.seen,
-                    );
-                    rehearsal.vault = proposal.trial.proofs.vault.clone();
-                    let stage = OfferStage::rehearsing(proposal.trial, rehearsal);
-                    return Ok((stage, UpdaterPlan::wait(Duration::ZERO)));
-                }
-                proposal.trial
+                let staged = self.staged(node.seen.host);
+                let proposal =
+                    proposal::consider(offer, bytes.expose(), &seen_node.uid, staged, node);
+                let stage = match proposal.map_err(|why| refused(&why))? {
+                    Proposal::NothingDiffers => {
+                        return Err((Outcome::Applied, NOTHING_DIFFERS.into()));
+                    }
+                    Proposal::Download(version) => self.begin_download(offer, version, node),
+                    Proposal::Trial(trial, Some(settings)) => {
+                        OfferStage::rehearsing(*trial, settings, seen_node, node)
+                    }
+                    Proposal::Trial(trial, None) => self.begin(*trial, node, now),
+                };
+                return Ok((stage, UpdaterPlan::wait(Duration::ZERO)));
             }
             OfferStage::Rehearsing(stage) => match &stage.result {
                 Some(Ok(())) => stage.trial,
@@ -128,7 +125,9 @@ impl Updater {
                     return Ok((OfferStage::Rehearsing(stage), plan));
                 }
             },
-            OfferStage::StartingGuard(_) => return Ok((stage, UpdaterPlan::default())),
+            OfferStage::StartingGuard(_) | OfferStage::Downloading => {
+                return Ok((stage, UpdaterPlan::default()));
+            }
         };
         Ok((self.begin(trial, node, now), UpdaterPlan::default()))
     }
@@ -141,10 +140,14 @@ impl Updater {
             is_source_synced: false,
             apply: AwaitedApply::begin([enabled], &self.container, node.seen.host),
             is_launched: false,
+            is_announced: false,
         })
     }
 
     pub fn answered(&mut self, subject: &Subject, result: Result<Response, CallError>, now: Now) {
+        if *subject == Subject::Os {
+            return self.downloaded(result, now);
+        }
         match (&mut self.work, result) {
             (Some((offer, OfferStage::Rehearsing(stage))), result)
                 if *subject == Subject::Rehearsal(offer.clone()) =>
@@ -172,7 +175,16 @@ impl Updater {
 }
 
 impl OfferStage {
-    fn rehearsing(trial: Trial, rehearsal: Rehearsal) -> Self {
+    fn rehearsing(trial: Trial, settings: Settings, seen_node: SeenNode, node: &NodeState) -> Self {
+        let mut rehearsal = Rehearsal::new(
+            &trial.offer,
+            settings,
+            node.container,
+            node.spec.provider,
+            seen_node.access,
+            node.seen,
+        );
+        rehearsal.vault = trial.proofs.vault.clone();
         Self::Rehearsing(Box::new(Rehearsing {
             trial,
             rehearsal,

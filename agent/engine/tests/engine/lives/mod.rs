@@ -22,6 +22,9 @@ static TRIALS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 /// How many rotations of the CA and how many new addresses were followed in all lives.
 static FOLLOWED: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
+/// How many new versions of the OS have passed in all lives, and how many were left again.
+static OS_UPDATES: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+
 fn live(seed: u64, verbose: bool) {
     let mut world = World::new(Rng::with_seed(seed), verbose);
     for _ in 0..world.rng.usize(1..16) {
@@ -37,7 +40,10 @@ fn live(seed: u64, verbose: bool) {
     world.end_faults();
     world.run_for(50 * MINUTE);
     world.assert_converged();
-    let trials = TRIALS.iter().zip(world.updates.results);
+    let trials = TRIALS
+        .iter()
+        .zip(world.updates.results)
+        .chain(OS_UPDATES.iter().zip(world.banks.results));
     for (all, own) in trials.chain(FOLLOWED.iter().zip(world.site.followed)) {
         all.fetch_add(own, Ordering::Relaxed);
     }
@@ -88,13 +94,14 @@ fn run(lives: u64, live: fn(u64, bool)) {
 fn every_life_keeps_the_promises_and_converges() {
     let lives = number("LIVES").unwrap_or(100);
     run(lives, live);
-    let [trials, followed] = [&TRIALS, &FOLLOWED].map(|counts| {
+    let [trials, os_updates, followed] = [&TRIALS, &OS_UPDATES, &FOLLOWED].map(|counts| {
         counts
             .each_ref()
             .map(|count| count.load(Ordering::Relaxed) as u64)
     });
     println!("trials passed and rolled back: {trials:?}");
+    println!("OS updates passed and rolled back: {os_updates:?}");
     println!("rotations of the CA and new addresses followed: {followed:?}");
-    let mut counts = trials.iter().chain(&followed);
+    let mut counts = trials.iter().chain(&os_updates).chain(&followed);
     assert!(number("LIFE").is_some() || counts.all(|count| *count >= lives / 50));
 }

@@ -1,6 +1,7 @@
 //! Trials at moments that random lives seldom reach.
 
 use super::intent::{Intent, LAB_CAS, PROD_CA, UNTRUSTED};
+use super::world::banks::{FAILS_TO_MIGRATE, KUBELET_EXITS, LACKS_CONTROL};
 use super::world::cluster::Trouble;
 use super::world::updates::{
     BROKEN_MIRROR, CRASHING_IMAGE, MIRRORS, MISSING_IMAGE, SOURCE, mirror,
@@ -8,7 +9,9 @@ use super::world::updates::{
 use super::world::{Event, World};
 use super::{MINUTE, SECOND};
 use crate::disk::CONTAINER;
+use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::bottlerocket::settings::{CLUSTER_CERTIFICATE, Settings};
+use hybrid_core::protocol::offer::BootStep;
 use hybrid_core::text::to_base64;
 use hybrid_engine::calls::Call;
 
@@ -283,4 +286,74 @@ fn a_certificate_that_aws_refuses_is_rolled_back() {
     };
     offer(&mut world, intent, None, Settings::default());
     assert_ends(&mut world, "rolled-back", "AWS refuses the new pair");
+}
+
+/// A node on 1.50.0 that has this release of 1.50 in its spare bank, and has just been offered to try it.
+fn offered_switch(patch: u32) -> World {
+    let mut world = joined(|intent| intent.by_ssm);
+    world.os.version_id = "1.50.0".into();
+    for step in [BootStep::Download, BootStep::Switch] {
+        world.run_for(MINUTE);
+        world.offer_boot_step(step(Version(1, 50, patch)));
+        world
+            .events
+            .retain(|(_, event)| *event != Event::WithdrawOffer);
+    }
+    world
+}
+
+#[test]
+fn each_bad_release_is_left_with_its_cause() {
+    for (patch, cause) in [
+        (KUBELET_EXITS, "kubelet"),
+        (LACKS_CONTROL, "control container does not run"),
+        (FAILS_TO_MIGRATE, "could not migrate"),
+    ] {
+        let mut world = offered_switch(patch);
+        assert_ends(&mut world, "rolled-back", cause);
+        assert_eq!(world.os.version_id, "1.50.0");
+    }
+}
+
+/// The world checks each result against the bank that runs, and counts the reboots.
+#[test]
+fn an_os_update_survives_a_power_cut_after_each_write() {
+    for patch in [1, KUBELET_EXITS] {
+        for writes in 0.. {
+            let mut world = offered_switch(patch);
+            let (mut left, mut last) = (writes, (world.journal(), false));
+            let earlier = last.0["last"].clone();
+            while left > 0 && last.0["last"] == earlier {
+                world.run_for(20);
+                let now = (world.journal(), world.banks.switches);
+                left -= usize::from(std::mem::replace(&mut last, now) != last);
+            }
+            if left > 0 {
+                assert!(writes > 4, "{writes}");
+                break;
+            }
+            world.reboot();
+            world.run_for(20 * MINUTE);
+            world.assert_no_trial_is_left();
+            assert!(!world.has_release(KUBELET_EXITS));
+        }
+    }
+}
+
+#[test]
+fn a_node_that_is_uncordoned_at_any_moment_does_not_reboot() {
+    let mut results = std::collections::BTreeSet::new();
+    for delay in (0..1500).step_by(50) {
+        let mut world = offered_switch(1);
+        world.run_for(delay);
+        world.withdraw_offer();
+        world.run_for(5 * MINUTE);
+        results.insert(world.journal()["last"]["reason"].to_string());
+    }
+    assert!(
+        ["no longer be drained", "has passed"]
+            .iter()
+            .all(|text| results.iter().any(|reason| reason.contains(text))),
+        "{results:?}"
+    );
 }

@@ -200,15 +200,17 @@ impl<'a> Job<'a> {
         &self.sides[side as usize]
     }
 
-    /// The name of the Node that the node has now, as far as this job knows.
-    pub fn node_name(&self) -> Option<&str> {
+    /// The VM and the Node that the node has now, as far as this job knows.
+    pub(super) fn current(&self) -> &Known {
         self.side(if self.has_joined {
             Side::New
         } else {
             Side::Old
         })
-        .node_name
-        .as_deref()
+    }
+
+    pub fn node_name(&self) -> Option<&str> {
+        self.current().node_name.as_deref()
     }
 
     pub fn is_done(&self) -> bool {

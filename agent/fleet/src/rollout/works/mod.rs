@@ -16,15 +16,13 @@ use super::waves::{Limit, Waves};
 use crate::cluster::names::Index;
 use crate::cluster::node::Node;
 use crate::cluster::owner;
-use crate::cluster::record::Record;
 use crate::drain;
-use crate::file::Wanted;
 use crate::file::{Machine, Member};
 use crate::machine::mark::{Owner, Stage};
 use crate::plan::File;
-use crate::plan::entry::{Entry, Survey};
 use crate::plan::steps::{NewValue, Older};
 use crate::plan::work::Kind;
+use crate::plan::{entry::Entry, survey::Survey};
 use jiff::Timestamp;
 use job::{Job, Leave, Next, Nodes};
 use std::collections::{BTreeMap, BTreeSet};
@@ -57,7 +55,9 @@ pub struct Works<'a> {
 fn veto(terms: &Terms, survey: &Survey) -> Option<String> {
     if !terms.allowed.destroy {
         Some("a VM is destroyed only with --allow-destroy".into())
-    } else if !survey.newer_commits.is_empty() && !terms.allowed.older.contains(&Older::Commit) {
+    } else if !survey.history.newer_commits.is_empty()
+        && !terms.allowed.older.contains(&Older::Commit)
+    {
         Some(format!(
             "no VM is destroyed from a checkout that is older than the last one applied; bring your folder up to date, or give {}",
             Older::Commit
@@ -432,17 +432,17 @@ impl<'a> Works<'a> {
             .any(|(ending, _)| ending.is_failure())
     }
 
-    /// The Node of each job's node that is in the file, with its record.
-    pub fn survivors(&self) -> Vec<(&'a Wanted, Node, Option<Record>)> {
+    /// A job for each node of the file whose VM has been seen to.
+    pub fn survivors(&self) -> Vec<super::job::Job<'a>> {
         let survivor = |job: &Job<'a>| {
             let node = self.node_of(job)?;
-            Some((
-                job.wanted?,
-                node.clone(),
-                job.record
-                    .clone()
-                    .filter(|record| record.node_name == node.name()),
-            ))
+            let record = job
+                .record
+                .clone()
+                .filter(|record| record.node_name == node.name());
+            let mut survivor = super::job::Job::new(Some(job.wanted?), node.clone(), record);
+            (survivor.vm, survivor.is_new) = (job.current().vm.clone(), job.has_joined);
+            Some(survivor)
         };
         self.jobs.iter().filter_map(survivor).collect()
     }

@@ -170,6 +170,9 @@ impl Job<'_> {
             Some(eviction::Next::Stop(why)) => {
                 Err(Halt::Fail(format!("its VM stays, since {why}")))
             }
+            Some(eviction::Next::Occupied) => {
+                Err(Halt::Fail("its VM stays, since it has pods".into()))
+            }
             Some(eviction::Next::Done) | None => Ok(()),
         }
     }

@@ -46,6 +46,8 @@ pub enum VmCall {
     /// Asks the guest, and does not wait.
     ShutDown(Vm),
     PowerOff(Vm),
+    /// Cuts the power for a moment.
+    Reset(Vm),
     Rename(Vm, String),
     Destroy(Vm),
 }

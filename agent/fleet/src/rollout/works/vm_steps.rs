@@ -215,7 +215,9 @@ impl<'a> Job<'a> {
         if let Some(why) = self.leave.veto.clone().filter(|_| verb == "destroy") {
             return fail(why);
         }
-        let os = self.wanted.map(|wanted| json!({"variant": wanted.variant(), "version": wanted.os_version.map(|version| version.to_string())}));
+        let os = self.wanted.map(
+            |wanted| json!({"variant": wanted.variant(), "version": wanted.member.os_version}),
+        );
         let size = self
             .wanted
             .and_then(|wanted| Some(wanted.member.machine.as_ref()?.size));

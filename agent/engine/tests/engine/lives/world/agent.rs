@@ -218,9 +218,10 @@ impl World {
             self.tell(format_args!("{by}: {:.150}", format!("{action:?}")));
         }
         match action {
-            Action::Commit(_) | Action::Unset(_) | Action::Sync(_) if by == GUARD => {
+            Action::Commit(changes) if changes.has(super::banks::LOCK) => {
                 self.carry_out_for_guard(action)
             }
+            Action::Commit(_) | Action::Unset(_) if by == GUARD => self.carry_out_for_guard(action),
             Action::Apply(keys) => self.launch_apply(keys.iter().map(String::as_str)),
             Action::Write(files) => {
                 self.assert_write_is_sound(files);
@@ -244,6 +245,9 @@ impl World {
             Action::DropTransactions => _ = self.abandoned_transactions.remove(by),
             Action::ScrubJournal(_) => assert!(!self.has_joined, "a later journal is touched"),
 
+            Action::Reboot => self.ask_for_reboot(),
+            Action::SwitchBank => self.switch_bank(),
+            Action::Sync(_) => self.carry_out_for_guard(action),
             Action::RestartControl => self.launch_apply([CONTROL_ENABLED].into_iter()),
             Action::Save(path, data) => {
                 if path.as_str().ends_with("status.json") {

@@ -51,6 +51,7 @@ impl World {
 
     pub fn answer(&mut self, call: &Call, is_silent: bool) -> Result<Response, CallError> {
         let result = match call {
+            Call::Os(call) => self.answer_as_update_api(*call),
             Call::WatchNode(watch) => self.answer_as_cluster(call, &watch.access),
             Call::PatchNode(patch) => self.answer_as_cluster(call, &patch.access),
             Call::FetchOffer(access) | Call::ReadVitals(access) => {

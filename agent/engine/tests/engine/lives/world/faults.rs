@@ -38,6 +38,7 @@ enum Fault {
     NodeDeleted,
     Moved,
     Offer,
+    NewOs,
     GuardKill,
     FailingReads,
     NewCa,
@@ -148,7 +149,7 @@ impl World {
         let [soon, late] = [5, 120].map(|minutes| self.now + self.rng.u64(..minutes * MINUTE));
         let severe = if self.is_calm { &[][..] } else { &SEVERE };
         let offers = if self.intent.takes_updates {
-            &[Offer; 8][..]
+            &[[Offer; 8], [NewOs; 8]].concat()[..]
         } else {
             &[Offer]
         };
@@ -219,6 +220,7 @@ impl World {
                 self.end_watches();
             }
             NodeDeleted => {
+                self.banks.has_lost_cordon |= self.banks.is_drained;
                 self.nodes
                     .values_mut()
                     .for_each(|node| node.object = Default::default());
@@ -228,6 +230,11 @@ impl World {
             NewCa => self.publish_ca(),
             NewLease => self.new_lease(),
             Offer => self.offer_update(),
+            NewOs => {
+                let patch = self.rng.u32(..9);
+                self.banks.lock_slips = self.rng.u8(..8) == 0;
+                self.offer_os(patch);
+            }
             GuardKill => self.restart_guard(),
             // Once, since the agent gives a file up after two minutes.
             FailingReads if self.faults.reads_fail_until == 0 => {
@@ -259,6 +266,7 @@ impl World {
                     "1.50.0"
                 };
                 self.os.version_id = version.into();
+                (self.banks.switches, self.banks.was_changed_by_hand) = (false, true);
                 self.reboot();
             }
             FailingReads | UntrustedPair | FatalOption | BrokenUserData | NewCluster | NewName => {}
@@ -299,6 +307,8 @@ impl World {
         self.faults = Faults::NONE;
         self.faults.cluster_trouble = lasting.unwrap_or(self.faults.cluster_trouble);
         // An open trial would undo the operator's mend.
+        self.events
+            .retain(|(_, event)| !matches!(event, Event::OfferSwitch(_)));
         self.withdraw_offer();
         self.run_for(MINUTE);
         for _ in 0..20 {
@@ -306,6 +316,7 @@ impl World {
                 self.run_for(MINUTE);
             }
         }
+        self.leave_bad_release();
         if !self.intent.can_work() {
             self.roll_back();
         }

@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod aws;
+pub mod banks;
 pub mod cluster;
 pub mod control;
 pub mod faults;
@@ -54,6 +55,9 @@ pub enum Event {
     GuardPass,
     GuardAnswer(Call),
     WithdrawOffer,
+    OfferSwitch(hybrid_core::bottlerocket::host::Version),
+    /// One that the guard has asked for.
+    Reboot,
 }
 
 pub struct Kubelet {
@@ -81,6 +85,7 @@ pub struct World {
     /// All that the settings may hold.
     pub known_intents: Vec<Intent>,
     pub updates: Updates,
+    pub banks: banks::Banks,
     pub site: Site,
     pub os: Os,
     pub live: Settings,
@@ -140,6 +145,7 @@ impl World {
             earlier: vec![intent],
             known_intents: vec![intent],
             updates: Updates::default(),
+            banks: Default::default(),
             site: Site::default(),
             live,
             disk: Disk {
@@ -271,7 +277,8 @@ impl World {
             Event::RestartKubelet => {
                 let [unit, config, env] =
                     [UNIT, KUBELET_CONFIG, KUBELET_ENV].map(|path| self.disk.text(path));
-                let will_exit = config.contains(&format!("maxPods: {FATAL_MAX_PODS}"));
+                let will_exit = config.contains(&format!("maxPods: {FATAL_MAX_PODS}"))
+                    || self.has_release(banks::KUBELET_EXITS);
                 self.kubelet = Some(Kubelet {
                     name: unit.split_whitespace().nth(2).unwrap_or_default().into(),
                     provider_id: line_value(&config, "providerID:")
@@ -305,6 +312,7 @@ impl World {
                 self.disk.put(&path, content, self.wall());
                 self.changed(&[&path]);
             }
+            Event::StartControl if self.has_release(banks::LACKS_CONTROL) => {}
             Event::StartControl => {
                 self.disk.put(CONTROL_ROOT, "", self.wall());
                 self.failed_fetches = 0;
@@ -320,6 +328,13 @@ impl World {
             Event::GuardPass => self.guard_pass(),
             Event::GuardAnswer(call) => self.answer_guard(&call),
             Event::WithdrawOffer => self.withdraw_offer(),
+            Event::OfferSwitch(version) => {
+                self.offer_boot_step(hybrid_core::protocol::offer::BootStep::Switch(version))
+            }
+            Event::Reboot => {
+                self.banks.reboots += 1;
+                self.reboot();
+            }
         }
     }
 
@@ -397,6 +412,17 @@ impl World {
                 self.live.text("motd").unwrap_or_default(),
                 wall,
             ),
+            "updates" => self.disk.put(
+                "/etc/updog.toml",
+                format!(
+                    "version_lock = \"{}\"\n",
+                    self.live.text(banks::LOCK).unwrap_or("latest")
+                ),
+                wall,
+            ),
+            "boot" => self
+                .disk
+                .put("/var/lib/bottlerocket/bootconfig.data", "", wall),
             "container-registry" => {
                 self.disk
                     .put("/etc/host-containers/host-ctr.toml", "", wall);
@@ -422,7 +448,8 @@ impl World {
     }
 
     pub fn reboot(&mut self) {
-        self.events.clear();
+        self.events
+            .retain(|(_, event)| matches!(event, Event::WithdrawOffer | Event::OfferSwitch(_)));
         self.kubelet = None;
         self.disk.files.retain(|path, _| {
             !["/etc/", "/run/", "/root/"]
@@ -438,9 +465,17 @@ impl World {
         self.updates.guard = None;
         self.abandoned_transactions.clear();
         self.lose_unsynced_commits();
-        ["aws", "kubernetes", "network", "motd", "container-registry"]
-            .into_iter()
-            .for_each(|table| self.apply(table));
+        self.boot_a_bank();
+        [
+            "aws",
+            "kubernetes",
+            "network",
+            "motd",
+            "updates",
+            "container-registry",
+        ]
+        .into_iter()
+        .for_each(|table| self.apply(table));
     }
 
     /// The name and end of the session that these keys belong to, if they are whole.

@@ -1,5 +1,6 @@
 //! Offers, the guard that tries them, and the promise that each ends in the old state or the new.
 
+use super::banks::{BOOT_SETTING, LOCK};
 use super::{Event, World};
 use crate::disk::{CONTAINER, OWN};
 use crate::fake_host::finding;
@@ -8,7 +9,7 @@ use crate::lives::{MINUTE, SECOND};
 use hybrid_core::bottlerocket::settings::*;
 use hybrid_core::finding::Code;
 use hybrid_core::protocol::item::Item;
-use hybrid_core::protocol::offer::{self, Terms, Update};
+use hybrid_core::protocol::offer::{self, BootStep, Terms, Update};
 use hybrid_core::secret::fingerprint;
 use hybrid_core::text::to_base64;
 use hybrid_engine::action::Action;
@@ -27,7 +28,14 @@ pub const CRASHING_IMAGE: &str = "registry.example/agent:crashes";
 pub const BROKEN_MIRROR: &str = "https://broken.example";
 pub const MIRRORS: &str = "container-registry.mirrors";
 /// What an update may set, and no agent sets by itself.
-const GUARDED: [&str; 5] = [SOURCE, USER_DATA, "motd", "kernel.lockdown", MIRRORS];
+const GUARDED: [&str; 6] = [
+    SOURCE,
+    USER_DATA,
+    "motd",
+    "kernel.lockdown",
+    MIRRORS,
+    BOOT_SETTING,
+];
 
 /// In place of a value in an offer's settings, it has the key pruned.
 pub const PRUNED: &str = "pruned";
@@ -88,7 +96,8 @@ impl World {
             .to_owned();
         let mut settings = Settings::default();
         for _ in 0..self.rng.usize(1..4) {
-            match self.rng.u8(..15) {
+            match self.rng.u8(..17) {
+                15.. => settings.set(BOOT_SETTING, json!([format!("tty{}", self.rng.u8(..))])),
                 0 => image = MISSING_IMAGE.into(),
                 1 => image = CRASHING_IMAGE.into(),
                 2 => intent.pair = UNTRUSTED,
@@ -111,7 +120,18 @@ impl World {
     }
 
     /// As `hybridctl apply` would, if there is a Node to make it to.
-    pub fn offer(&mut self, intent: Intent, image: String, mut settings: Settings) {
+    pub fn offer(&mut self, intent: Intent, image: String, settings: Settings) {
+        let boot = settings.get(BOOT_SETTING).map(|_| BootStep::Reboot);
+        self.offer_with(intent, image, settings, boot);
+    }
+
+    pub fn offer_with(
+        &mut self,
+        intent: Intent,
+        image: String,
+        mut settings: Settings,
+        boot: Option<BootStep>,
+    ) {
         let key =
             [API_SERVER, NODE_NAME].map(|key| self.live.text(key).unwrap_or_default().to_owned());
         let uid = self
@@ -141,13 +161,15 @@ impl World {
                 .filter(|key| values.get(key).is_none())
                 .map(Item::of_setting)
                 .collect(),
+            boot,
             ..Update::default()
         };
         let bytes = update.offer(terms).unwrap().into_exposed();
         let hash = fingerprint(&bytes);
-        self.tell((&image, intent, &settings));
+        self.tell((boot, &image, intent, &settings));
         settings.set(SOURCE, image);
         settings.set(USER_DATA, to_base64(intent.user_data()));
+        self.banks.is_drained |= boot.is_some_and(BootStep::reboots);
         self.known_intents.push(intent);
         self.updates.offers.push((hash.clone(), settings, intent));
         self.updates.secret = Some(bytes);
@@ -156,12 +178,17 @@ impl World {
             .unwrap()
             .edit(|metadata| metadata["annotations"]["hybrid-agent/offer"] = hash.into());
         self.end_watches();
-        let patience = self.rng.choice([SECOND, 2 * MINUTE, 20 * MINUTE]).unwrap();
+        let patience = self
+            .rng
+            .choice([2 * SECOND, MINUTE, 4 * MINUTE, 40 * MINUTE])
+            .unwrap();
+        let patience = self.rng.u64(..patience);
         self.after(patience, Event::WithdrawOffer);
     }
 
     pub fn withdraw_offer(&mut self) {
         self.updates.secret = None;
+        self.lift_cordon();
         for node in self
             .nodes
             .values_mut()
@@ -193,6 +220,7 @@ impl World {
         if old["trial"].is_null() && !new["trial"].is_null() {
             self.updates.before = Some(guarded(&self.live));
             self.updates.in_force = to_base64(self.effective().user_data());
+            self.banks.was_changed_by_hand = false;
         }
         if old["trial"].is_null() || !new["trial"].is_null() {
             return;
@@ -201,12 +229,13 @@ impl World {
             self.updates.unsynced.is_empty(),
             "a power cut could undo the result"
         );
-        let (_, wanted, intent) = self
+        let (_, wanted, intent) = &self
             .updates
             .offers
             .iter()
             .find(|(hash, ..)| *hash == old["trial"]["offer"])
-            .unwrap();
+            .unwrap()
+            .clone();
         // On a full disk, a later offer can end before the refusal of this one is written.
         let result = if new["last"]["offer"] == old["trial"]["offer"] {
             new["last"]["result"].as_str().unwrap()
@@ -214,6 +243,17 @@ impl World {
             assert!(old["trial"]["progress"].is_null(), "a result is lost");
             "refused"
         };
+        if !old["trial"]["reboot"].is_null() {
+            self.assert_boot_is_as_reported(&old["trial"], result);
+        }
+        if !old["trial"]["reboot"]["switch"].is_null() {
+            return assert!(
+                self.updates
+                    .before
+                    .take()
+                    .is_none_or(|before| before == guarded(&self.live))
+            );
+        }
         self.updates.results[0] += usize::from(result == "applied");
         self.updates.results[1] += usize::from(result == "rolled-back");
         let Some(mut expected) = self.updates.before.take() else {
@@ -347,6 +387,10 @@ impl World {
                     }
                 }
                 Next::Start(call) => {
+                    // An activation may take effect long before its answer comes.
+                    if let (Call::Os(call), true) = (&call, self.rng.bool()) {
+                        let _ = self.answer_as_update_api(*call);
+                    }
                     let delay = self.rng.u64(1..=self.faults.call_delay);
                     self.after(delay, Event::GuardAnswer(call));
                 }
@@ -387,7 +431,7 @@ impl World {
                 self.note_site_commit(changes);
                 let olds = changes
                     .keys()
-                    .filter(|key| GUARDED.contains(key))
+                    .filter(|key| GUARDED.contains(key) || *key == LOCK)
                     .map(|key| (key.into(), self.live.get(key).cloned()));
                 self.updates.unsynced.extend(olds);
                 self.live.overlay(changes);
@@ -415,6 +459,8 @@ impl World {
     }
 
     pub fn assert_no_trial_is_left(&self) {
+        assert!(self.journal()["download"].is_null() && !self.banks.switches);
+        assert_eq!(self.live.text(LOCK).unwrap_or("latest"), "latest");
         assert!(self.journal()["trial"].is_null() && self.updates.guard.is_none());
         assert!(
             !self

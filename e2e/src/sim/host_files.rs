@@ -89,9 +89,11 @@ pub fn updates(store: &Datastore) -> String {
     };
     let exempt = raw_list(store.get("network.no-proxy"));
     format!(
-        "{}{}no_proxy = {exempt}\n",
+        "{}{}{}ignore_waves = {}\nno_proxy = {exempt}\n",
         url("metadata-base-url"),
-        url("targets-base-url")
+        url("targets-base-url"),
+        line(store, "updates.version-lock", "version_lock = \"", "\"\n"),
+        store.is_true("updates.ignore-waves")
     )
 }
 

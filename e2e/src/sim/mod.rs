@@ -23,4 +23,5 @@ pub use world::containers::ImageFault;
 pub use world::kubelet::command_line;
 pub use world::network::{PROXY_PASSWORD, Proxy};
 pub use world::registry::REGISTRY_LOGIN;
+pub use world::repository::{FAILS_TO_MIGRATE, KUBELET_EXITS, LACKS_CONTROL};
 pub use world::{Unit, World, control, new_uuid};

@@ -16,3 +16,4 @@ pub const PROXY_ENV: &str = "/etc/network/proxy.env";
 pub const CA_BUNDLE: &str = "/etc/pki/tls/certs/ca-bundle.crt";
 pub const AWS_CONFIG: &str = "/root/.aws/config";
 pub const AWS_CREDENTIALS: &str = "/root/.aws/credentials";
+pub const BOOT_CONFIG: &str = "/var/lib/bottlerocket/bootconfig.data";

@@ -81,6 +81,11 @@ impl Service {
             }
             Self::Others => vec![
                 (KERNEL, 0o644, host_files::kernel(store).into()),
+                (
+                    BOOT_CONFIG,
+                    0o644,
+                    format!("{}\n", serde_json::json!(store.table("boot"))).into(),
+                ),
                 (UPDATES, 0o644, host_files::updates(store).into()),
                 (
                     "/etc/chrony.conf",

@@ -218,6 +218,19 @@ pub fn fenced_kubelet(world: &World, arguments: &[String], more: &str) -> Comman
     kubelet
 }
 
+/// A running pod of a StatefulSet, whose disruption budget `keep` allows no eviction.
+pub fn pin_a_pod_to(node: &str) {
+    run("kubectl create serviceaccount default");
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "a", "uid": "a", "controller": true});
+    create(json!({
+    "apiVersion": "v1", "kind": "Pod",
+    "metadata": {"name": "postgres", "labels": {"app": "postgres"}, "ownerReferences": [owner]},
+    "spec": {"nodeName": node, "terminationGracePeriodSeconds": 0, "containers": [{"name": "a", "image": "a"}]},
+    }));
+    run(r#"kubectl patch pod postgres --subresource status -p '{"status":{"phase":"Running"}}'"#);
+    run("kubectl create poddisruptionbudget keep --selector app=postgres --min-available 1");
+}
+
 pub fn get(what: &str) -> Value {
     serde_json::from_str(&run(&format!("kubectl get {what} -o json"))).unwrap()
 }

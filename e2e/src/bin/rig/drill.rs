@@ -351,21 +351,11 @@ impl Drill {
     }
 
     fn update_os(&mut self) {
-        for batch in Vec::from_iter(self.vms.machines.values()).chunks(8) {
-            for machine in batch {
-                machine.settings_at_rest();
-                machine.world().store.os.version = "1.52.0".into();
-                machine.reboot();
-            }
-            batch.iter().for_each(|machine| drop(machine.joined()));
-        }
         self.operator
             .edit(FLEET, "version: 1.50.0", "version: 1.52.0");
-        self.until("all show the new OS", |rows| {
-            rows.iter().all(|row| row["os_version"] == "1.52.0")
-        });
-        self.until_well();
-        self.operator.follow("status fleet.yaml --node db-01", 0);
+        self.operator
+            .run("hybridctl apply fleet.yaml --yes --allow-drain --max-unavailable 8")
+            .expect(0, "32 applied");
     }
 
     fn replace_pool(&mut self) {

@@ -1,7 +1,7 @@
 //! Boots a simulated host for each VM that is powered on in vcsim, from that VM's guestinfo.
 
+use crate::govc::{captured, option, property};
 use crate::site::renew_lease;
-use crate::vcenter::{captured, option, property};
 use crate::vms::share_with_aws;
 use hybrid_e2e::cloud::ADMIN_TOKEN;
 use hybrid_e2e::sim::Machine;
@@ -57,6 +57,7 @@ impl Hypervisor {
                 .get(&vm)
                 .into_iter()
                 .for_each(|host| host.world().power_off()),
+            "ResetVM_Task" => state.hosts[&vm].reboot(),
             "Destroy_Task" => _ = state.hosts.remove(&vm),
             _ => {}
         }

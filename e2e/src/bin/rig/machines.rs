@@ -7,11 +7,12 @@ mod lab;
 pub use guards::run as run_guards;
 pub use kills::run as run_kills;
 
-use crate::control_plane::{create, get};
+use crate::control_plane::{get, pin_a_pod_to};
+use crate::govc::{PLACE, govc, option, property};
 use crate::hypervisor::BROKEN;
 use crate::programs::{run as sh, work};
 use crate::vault::{URL, Vault};
-use crate::vcenter::{PLACE, SERVER, govc, option, property};
+use crate::vcenter::SERVER;
 use hybrid_e2e::manual::{transcript, unseen};
 use lab::{FOLDER, Lab, NEW, OLD};
 use serde_json::{Value, json};
@@ -117,15 +118,7 @@ fn replace_pools(lab: &mut Lab) {
     let before = identities("db");
     lab.run("apply --yes")
         .expect(3, "only with --allow-destroy");
-    sh("kubectl create serviceaccount default");
-    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "a", "uid": "a", "controller": true});
-    create(json!({
-        "apiVersion": "v1", "kind": "Pod",
-        "metadata": {"name": "postgres", "labels": {"app": "postgres"}, "ownerReferences": [owner]},
-        "spec": {"nodeName": "db-01", "terminationGracePeriodSeconds": 0, "containers": [{"name": "a", "image": "a"}]},
-    }));
-    sh(r#"kubectl patch pod postgres --subresource status -p '{"status":{"phase":"Running"}}'"#);
-    sh("kubectl create poddisruptionbudget keep --selector app=postgres --min-available 1");
+    pin_a_pod_to("db-01");
     lab.run("apply --yes --allow-destroy --timeout 2s")
         .expect(1, "default/postgres cannot be evicted");
     assert!(identities("db") == before && get("node db-01")["spec"]["unschedulable"].is_null());
@@ -228,6 +221,41 @@ fn by_command(lab: &mut Lab) {
     assert_eq!(govc("ls /DC0/vm/lab"), "/DC0/vm/lab/lab-01\n");
     assert_eq!(property("/DC0/vm/lab/lab-01", "config.hardware.numCPU"), 3);
     lab.run("plan --check").expect(0, "No changes to 1 node.");
+}
+
+pub fn run_updates() {
+    println!("New VMs from an older template are brought to os.version by the same apply");
+    let mut lab = Lab::start(&["web-01"], &["db-01"]);
+    lab.estate
+        .edit(json!({"defaults": {"os": {"version": "1.53.0"}}}));
+    print!("{}", lab.run("apply --yes").expect(0, "2 applied").said);
+    lab.assert_settled(&["db-01", "web-01"]);
+    assert_eq!(
+        lab.run("status --json").column("os_version"),
+        "db-01 1.53.0, web-01 1.53.0"
+    );
+
+    println!("After a failed migration the VM is reset once, and comes back on its old OS");
+    lab.estate
+        .edit(json!({"defaults": {"os": {"version": hybrid_e2e::sim::FAILS_TO_MIGRATE}}}));
+    let ran = lab
+        .run("apply --yes --allow-drain")
+        .expect(1, "could not migrate the settings");
+    print!("{}", ran.expect(1, "1 rolled-back, 1 not-started").said);
+    assert_eq!(
+        lab.vcenter
+            .front()
+            .calls
+            .iter()
+            .filter(|method| *method == "ResetVM_Task")
+            .count(),
+        1
+    );
+    assert_eq!(
+        lab.run("status --json").column("os_version"),
+        "db-01 1.53.0, web-01 1.53.0"
+    );
+    assert!(!get("nodes").to_string().contains("unschedulable"));
 }
 
 /// The benchmark of `plan` beside a thousand VMs.

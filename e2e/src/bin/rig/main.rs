@@ -11,6 +11,7 @@ mod ec2;
 mod ec2_front;
 mod enrollment;
 mod failures;
+mod govc;
 mod hypervisor;
 mod interruptions;
 mod journald;
@@ -18,6 +19,7 @@ mod kubeconfigs;
 mod kubelet_options;
 mod machines;
 mod operator;
+mod os_updates;
 mod plan_speed;
 mod programs;
 mod proxies;
@@ -54,6 +56,8 @@ fn main() -> ExitCode {
         Some("first-enrollment") => Some(enrollment::run_first_node as fn()),
         Some("rollouts") => Some(rollouts::run as fn()),
         Some("reverts") => Some(reverts::run as fn()),
+        Some("os-updates") => Some(os_updates::run as fn()),
+        Some("machine-updates") => Some(machines::run_updates as fn()),
         Some("failures") => Some(failures::run as fn()),
         Some("interruptions") => Some(interruptions::run as fn()),
         Some("plan-speed") => Some(plan_speed::run as fn()),

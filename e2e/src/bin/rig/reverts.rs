@@ -1,6 +1,6 @@
 //! Taking changes back, a taint that evicts, and two fleets in one cluster.
 
-use crate::control_plane::{create, get, until_conditions};
+use crate::control_plane::{get, pin_a_pod_to, until_conditions};
 use crate::programs::run as sh;
 use crate::rollouts::has_taint;
 use crate::site::{Site, stand_in_for_kubelet};
@@ -59,15 +59,7 @@ fn revert(site: &mut Site) {
 
 fn evict(site: &mut Site) {
     println!("A NoExecute taint waits for its flag, and then for the disruption budget");
-    sh("kubectl create serviceaccount default");
-    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "a", "uid": "a", "controller": true});
-    create(json!({
-        "apiVersion": "v1", "kind": "Pod",
-        "metadata": {"name": "postgres", "labels": {"app": "postgres"}, "ownerReferences": [owner]},
-        "spec": {"nodeName": "db-01", "terminationGracePeriodSeconds": 0, "containers": [{"name": "a", "image": "a"}]},
-    }));
-    sh(r#"kubectl patch pod postgres --subresource status -p '{"status":{"phase":"Running"}}'"#);
-    sh("kubectl create poddisruptionbudget keep --selector app=postgres --min-available 1");
+    pin_a_pod_to("db-01");
     site.estate
         .edit(json!({"pools": {"db": {"taints": {"away": ":NoExecute"}}}}));
     site.estate

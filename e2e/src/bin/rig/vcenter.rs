@@ -1,21 +1,17 @@
 //! vcsim, behind a front that records each request, and that pages and refuses names as vCenter does.
 
+use crate::govc::{PLACE, VCSIM, captured, govc};
 use crate::hypervisor::Hypervisor;
 use crate::programs::{command, daemon, put, run as sh, work};
 use hybrid_e2e::http::{Request, Response};
 use hybrid_e2e::pki::Authority;
 use hybrid_e2e::tls::{self, Endpoint};
-use regex_lite::Regex;
-use serde_json::Value;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-const VCSIM: &str = "127.0.0.1:8989";
 pub const SERVER: &str = "127.0.0.1:8443";
 pub const PASSWORD: &str = "p<&>s3cr3tmarker";
-/// What `govc` needs besides its URL.
-pub const PLACE: &str = "GOVC_DATACENTER=DC0 GOVC_DATASTORE=LocalDS_0 GOVC_RESOURCE_POOL=/DC0/host/DC0_C0/Resources GOVC_NETWORK=DC0_DVPG0";
 
 type Hook = Box<dyn FnMut(&str, &mut String) + Send>;
 
@@ -36,38 +32,6 @@ pub struct Front {
 pub struct Vcenter {
     front: Arc<Mutex<Front>>,
     _endpoint: Endpoint,
-}
-
-/// As vCenter's administrator, past the front.
-#[track_caller]
-pub fn govc(line: &str) -> String {
-    sh(&format!(
-        "env GOVC_TLS_CA_CERTS=vcenter.pem GOVC_URL=https://user:pass@{VCSIM}/sdk {PLACE} govc {line}"
-    ))
-}
-
-/// One property of an object.
-pub fn property(object: &str, path: &str) -> Value {
-    govc(&format!("object.collect -json {object} {path}"))
-        .parse::<Value>()
-        .unwrap()[0]["Val"]
-        .take()
-}
-
-/// A value of its extraConfig. vcsim appends where vCenter replaces.
-pub fn option(config: &Value, key: &str) -> String {
-    let last = config["ExtraConfig"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .rfind(|option| option["Key"] == key);
-    last.and_then(|option| option["Value"].as_str())
-        .unwrap_or_default()
-        .into()
-}
-
-pub fn captured(pattern: &str, text: &str) -> Option<String> {
-    Some(Regex::new(pattern).unwrap().captures(text)?[1].into())
 }
 
 fn envelope(body: &str) -> String {

@@ -4,7 +4,7 @@ use super::World;
 use crate::sim::datastore::Datastore;
 use crate::sim::model::Os;
 use crate::sim::netdog::{self, NET_TOML};
-use crate::sim::render::{KERNEL, Service};
+use crate::sim::render::{BOOT_CONFIG, KERNEL, Service};
 use crate::sim::template::entries;
 use crate::sim::writes::write_now;
 use serde_json::Value;
@@ -35,6 +35,11 @@ impl World {
     }
 
     pub fn power_on(&mut self) -> Result<(), String> {
+        // With a failed migration the machine sits there, with no API.
+        if !self.boot_a_bank() {
+            self.boots += 1;
+            return Ok(());
+        }
         let first = self.boots;
         while self.configure()?.is_break() {
             self.power_off();
@@ -85,6 +90,11 @@ impl World {
             .ok_or("a template failed")?
             .finish();
         self.start_services()?;
+        write_now(
+            &self.path("/proc/bootconfig"),
+            0o444,
+            self.read(BOOT_CONFIG).unwrap().as_bytes(),
+        );
         self.set_sysctls();
         self.place_static_pods();
         self.run_bootstrap_commands()
@@ -131,6 +141,7 @@ impl World {
 
     pub fn power_off(&mut self) {
         self.booted_at = None;
+        (self.update_api, self.banks.is_rebooting) = Default::default();
         self.agent.kill();
         self.guard.kill();
         self.sync_datastore();
@@ -159,6 +170,7 @@ impl World {
         );
         self.store.public_roots = public_roots;
         self.enabled_containers.clear();
+        self.banks = Default::default();
         self.kubelet_restarts = 0;
     }
 }

@@ -23,19 +23,24 @@ impl World {
     /// Each key with its value, and whether that is weak.
     fn generated(&mut self) -> Vec<(&'static str, Value, bool)> {
         let registry = self.network().registry.address;
-        let image = |name: &str| {
-            json!(format!(
-                "{registry}/bottlerocket/bottlerocket-{name}:v0.8.0"
-            ))
-        };
+        let tag = self.store.os.version.clone();
+        let image = |name: &str| format!("{registry}/bottlerocket/bottlerocket-{name}:v{tag}");
+        if tag == super::repository::LACKS_CONTROL {
+            self.images
+                .insert(image("control"), super::ImageFault::Missing);
+        }
         let mut all = vec![
             (
                 "aws.config",
                 base64("[default]\nuse_fips_endpoint=false\n").into(),
                 false,
             ),
-            ("host-containers.admin.source", image("admin"), true),
-            ("host-containers.control.source", image("control"), true),
+            ("host-containers.admin.source", image("admin").into(), true),
+            (
+                "host-containers.control.source",
+                image("control").into(),
+                true,
+            ),
             ("kubernetes.node-ip", json!(self.address), false),
             ("network.hostname", "dhcp-10.site.example".into(), false),
             ("updates.seed", 1715.into(), false),

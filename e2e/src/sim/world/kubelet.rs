@@ -177,7 +177,9 @@ impl World {
             &node,
             &flag("--cloud-provider").unwrap_or_default(),
         )
-        .or((!has_server).then_some("no server found for the cluster"));
+        .or((!has_server).then_some("no server found for the cluster"))
+        .or((self.store.os.version == super::repository::KUBELET_EXITS)
+            .then_some("failed to start ContainerManager"));
         let kubelet = Kubelet {
             complaint,
             started_at: Instant::now(),

@@ -3,6 +3,7 @@
 pub mod api;
 pub mod applier;
 pub mod authenticator;
+pub mod banks;
 pub mod boot;
 pub mod cluster;
 pub mod commands;
@@ -16,6 +17,8 @@ pub mod kubelet;
 pub mod network;
 pub mod operator_files;
 pub mod registry;
+pub mod repository;
+pub mod update_api;
 
 use crate::cloud::Cloud;
 use crate::http::{Request, Response, Server};
@@ -46,6 +49,10 @@ pub enum Unit {
     Agent,
     Guard,
     Kubelet,
+    /// A command of the update API, which cannot end.
+    UpdateCommand,
+    /// One that the API has been asked for.
+    Reboot,
 }
 
 pub struct World {
@@ -72,6 +79,9 @@ pub struct World {
     /// Each bootstrap command that has run to its end, with whether the machine had an address.
     pub bootstrap_runs: Vec<(String, bool)>,
     pub boots: usize,
+    pub banks: banks::Banks,
+    pub repository: repository::Repository,
+    pub(in crate::sim) update_api: update_api::UpdateApi,
     pub agent: AgentProcess,
     /// The second container of ours.
     pub guard: AgentProcess,
@@ -139,6 +149,9 @@ impl World {
             is_online: false,
             bootstrap_runs: Vec::new(),
             boots: 0,
+            banks: Default::default(),
+            repository: Default::default(),
+            update_api: Default::default(),
             agent: AgentProcess::default(),
             guard: AgentProcess::default(),
             images: BTreeMap::new(),
@@ -185,6 +198,11 @@ impl World {
         if self.booted_at.is_none() {
             return;
         }
+        if self.banks.is_rebooting && !self.held.contains(&Unit::Reboot) {
+            self.power_off();
+            return self.power_on().unwrap();
+        }
+        self.tick_update_api();
         self.publish_uptime();
         if self.api.is_none() && !self.held.contains(&Unit::Api) {
             self.api = Some(api::listen(self, Arc::downgrade(shared)));
@@ -224,6 +242,9 @@ impl World {
     }
 
     pub fn answer(&mut self, request: &Request) -> Response {
+        if let Some(response) = self.answer_update_route(request) {
+            return response;
+        }
         let commits = self.store.commits.len();
         self.sync_datastore();
         let response = self.store.answer(request);

@@ -2,7 +2,8 @@
 
 use super::lab::{FOLDER, Lab};
 use crate::control_plane::get;
-use crate::vcenter::{fault, govc, option, property};
+use crate::govc::{govc, option, property};
+use crate::vcenter::fault;
 use hybrid_e2e::estate::Ran;
 use serde_json::json;
 

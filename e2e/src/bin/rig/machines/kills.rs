@@ -1,8 +1,8 @@
 //! `hybridctl` is killed after each of its writes to vCenter, and then run again.
 
 use super::lab::{FOLDER, Lab};
+use crate::govc::govc;
 use crate::programs::{pid, run as sh};
-use crate::vcenter::govc;
 use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 

@@ -1,10 +1,11 @@
 //! A vCenter, a cluster, and an operator with only the documented rights in that.
 
 use crate::control_plane::{AWS_OF_OPERATOR, ControlPlane, USERS, node_names};
+use crate::govc::{govc, option, property};
 use crate::hypervisor::{BROKEN, Hypervisor};
 use crate::programs::work;
 use crate::users::grant_documented_roles;
-use crate::vcenter::{PASSWORD, SERVER, Vcenter, govc, option, property};
+use crate::vcenter::{PASSWORD, SERVER, Vcenter};
 use hybrid_e2e::estate::{Estate, Ran};
 use serde_json::json;
 use std::collections::BTreeSet;

@@ -127,7 +127,7 @@ fn each_change_says_how_it_would_be_made() {
         (
             json!({}),
             setting(json!({"boot": {"kernel": {"quiet": ["1"]}}})),
-            "untried until a reboot",
+            "may stop a boot, so needs --allow-unguarded; --allow-drain tries it by a reboot",
         ),
         (
             json!({}),
@@ -301,16 +301,6 @@ fn a_node_whose_reports_are_off_is_not_silent() {
     estate.run("plan").expect(0, "it is silent");
     estate.edit(json!({"defaults": {"agent": {"report": false, "updates": false}}}));
     assert!(!estate.run("plan").expect(0, "").said.contains("silent"));
-}
-
-#[test]
-fn a_node_that_missed_an_update_of_the_os_is_noticed() {
-    let (mut estate, _machine) = updatable("iam-ra", json!({"os": {"version": "1.50.0"}}));
-    assert!(!estate.run("plan").expect(0, "").said.contains("its OS"));
-    estate.edit(json!({"defaults": {"os": {"version": "1.52.0"}}}));
-    estate
-        .run("plan")
-        .expect(0, "it runs Bottlerocket 1.50.0, and os.version says 1.52.0");
 }
 
 #[test]

@@ -57,14 +57,25 @@ jobs:
     needs: version
     strategy:
       matrix:
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-latest]
+        include:
+          # Linked statically, so that it runs on a Linux that is older than the runner's.
+          - {runner: ubuntu-24.04, flags: -C target-feature=+crt-static}
+          - {runner: ubuntu-24.04-arm, flags: -C target-feature=+crt-static}
+          - {runner: macos-latest}
+          - {runner: windows-latest, flags: -C target-feature=+crt-static, suffix: .exe}
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
-      - run: |
+      - shell: bash
+        env:
+          RUSTFLAGS: ${{ matrix.flags }}
+          AWS_LC_SYS_PREBUILT_NASM: "1"
+        run: |
           rustup update stable
-          cargo build --release --locked --package hybridctl
-          tar -czf "hybridctl-$(rustc --print host-tuple).tar.gz" LICENSE -C target/release hybridctl
+          target=$(rustc --print host-tuple)
+          cargo build --release --locked --package hybridctl --target "$target"
+          "target/$target/release/hybridctl" check settings-examples/estate.yaml
+          tar -czf "hybridctl-$target.tar.gz" LICENSE -C "target/$target/release" "hybridctl${{ matrix.suffix }}"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}

@@ -2,13 +2,13 @@
 
 pub mod git;
 
+use crate::platform;
 use anyhow::{Context, ensure};
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::secret::Secret;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -21,7 +21,7 @@ static HAS_READ_STDIN: AtomicBool = AtomicBool::new(false);
 /// Where the operator types: standard input, or the terminal if a file came that way.
 pub fn keyboard() -> io::Result<Box<dyn BufRead>> {
     Ok(match HAS_READ_STDIN.load(Ordering::Relaxed) {
-        true => Box::new(BufReader::new(File::open("/dev/tty")?)),
+        true => Box::new(BufReader::new(File::open(platform::TERMINAL)?)),
         false => Box::new(io::stdin().lock()),
     })
 }
@@ -97,7 +97,7 @@ pub fn is_blank(content: &[u8]) -> bool {
 pub fn write_secret(path: &Path, secret: &Secret) -> anyhow::Result<()> {
     let write = || {
         if path.exists() {
-            fs::set_permissions(path, Permissions::from_mode(OWNER_ONLY))?;
+            platform::set_mode(path, OWNER_ONLY)?;
         }
         overwrite(open_secret(path)?, secret)
     };
@@ -106,11 +106,23 @@ pub fn write_secret(path: &Path, secret: &Secret) -> anyhow::Result<()> {
 
 /// The same, but it fails if the file holds anything.
 pub fn create_secret(path: &Path, secret: &Secret) -> anyhow::Result<()> {
-    let file = open_secret(path).with_context(|| cannot_write(path))?;
+    let mut options = platform::creating_with(OWNER_ONLY);
+    let file = options
+        .create(true)
+        .read(true)
+        .write(true)
+        .open(path)
+        .with_context(|| cannot_write(path))?;
+    ensure!(path.is_file(), "{} exists", path.display());
     // Some network filesystems have no locks.
     let _ = file.lock();
-    ensure!(is_vacant(path), "{} exists", path.display());
-    write_secret(path, secret)
+    // On Windows a lock keeps out every other handle, even one of ours.
+    let (mut content, failed) = (Vec::new(), || cannot_write(path));
+    (&file).read_to_end(&mut content).with_context(failed)?;
+    ensure!(is_blank(&content), "{} exists", path.display());
+    platform::set_mode(path, OWNER_ONLY)
+        .and_then(|()| overwrite(file, secret))
+        .with_context(failed)
 }
 
 /// Whether nothing would be lost by writing here.
@@ -120,8 +132,10 @@ pub fn is_vacant(path: &Path) -> bool {
 }
 
 fn open_secret(path: &Path) -> io::Result<File> {
-    let mut options = File::options();
-    options.create(true).write(true).mode(OWNER_ONLY).open(path)
+    platform::creating_with(OWNER_ONLY)
+        .create(true)
+        .write(true)
+        .open(path)
 }
 
 /// The file holds the old text or the new at every step, with at most blank lines after it.

@@ -5,6 +5,7 @@
 mod apply;
 mod check;
 mod cluster;
+mod doctor;
 mod drain;
 mod files;
 mod fleet;
@@ -16,6 +17,7 @@ mod output;
 mod ova;
 mod pki;
 mod plan;
+mod platform;
 mod render;
 mod retire;
 mod scratch;
@@ -68,6 +70,11 @@ enum Command {
         after_help = "Example:\n  hybridctl status fleet.yaml --expiring 30d\n\nExits 1 if a node has failed, or matches --expiring or --outdated."
     )]
     Status(status::Arguments),
+    /// Have nodes check themselves, and show what they find and what their agents last said
+    #[command(
+        after_help = "Example:\n  hybridctl doctor fleet.yaml db-01\n\nIt changes nothing on the nodes. It exits 1 if a check fails, or a node does not answer."
+    )]
+    Doctor(doctor::Arguments),
     /// Show how the running nodes differ from a fleet file, and what a change would take
     #[command(
         after_help = "Examples:\n  hybridctl plan fleet.yaml\n  hybridctl plan fleet.yaml --against git:main --check\n\nIt changes nothing. With --check, it exits 3 if anything differs."
@@ -130,6 +137,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Ova(arguments) => ova::run(&arguments)?,
         Command::Activation(arguments) => ssm::activation::run(arguments)?,
         Command::Status(arguments) => return status::run(&arguments),
+        Command::Doctor(arguments) => return doctor::run(&arguments),
         Command::Plan(arguments) => return plan::run(&arguments),
         Command::Apply(arguments) => return apply::run(&arguments),
         Command::Pki(command) => return pki::run(&command),
@@ -146,7 +154,10 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let only_reads = matches!(command, Command::Status(_) | Command::Plan(_));
+    let only_reads = matches!(
+        command,
+        Command::Status(_) | Command::Doctor(_) | Command::Plan(_)
+    );
     let code = execute(command);
     let error = match code.and_then(|code| output::finish().map(|()| code)) {
         Ok(code) => return code,

@@ -1,11 +1,9 @@
 //! A private directory beside an output, which goes away on failure and on a signal.
 
-use crate::output;
+use crate::{output, platform};
 use anyhow::Context;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -53,7 +51,7 @@ impl Scratch {
     }
 
     fn make(parent: &Path) -> io::Result<Self> {
-        let parent_lock = File::open(parent)?;
+        let parent_lock = platform::open_directory(parent)?;
         // Some network filesystems cannot lock a directory. There, nothing keeps two runs apart.
         if let Err(fs::TryLockError::WouldBlock) = parent_lock.try_lock() {
             output::note(format_args!(
@@ -64,15 +62,12 @@ impl Scratch {
         }
         remove_abandoned(parent)?;
         let interruption = Interruption::default();
-        for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+        for &signal in platform::ENDING_SIGNALS {
             signal_hook::flag::register(signal, Arc::clone(&interruption.0))?;
         }
-        let mut builder = tempfile::Builder::new();
-        let directory = builder
-            .prefix(PREFIX)
-            .permissions(fs::Permissions::from_mode(0o700))
-            .tempdir_in(parent)?;
-        let own_lock = File::open(directory.path())?;
+        let directory = tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent)?;
+        platform::set_mode(directory.path(), 0o700)?;
+        let own_lock = platform::open_directory(directory.path())?;
         let _ = own_lock.try_lock();
         fs::write(directory.path().join(".gitignore"), IGNORE_ALL)?;
         fs::create_dir(directory.path().join(CONTENT))?;
@@ -109,7 +104,8 @@ fn remove_abandoned(parent: &Path) -> io::Result<()> {
             .is_some_and(|rest| rest.len() == 6);
         if is_scratch
             && entry.file_type()?.is_dir()
-            && File::open(entry.path()).is_ok_and(|directory| directory.try_lock().is_ok())
+            && platform::open_directory(&entry.path())
+                .is_ok_and(|directory| directory.try_lock().is_ok())
         {
             // Another user's is not ours to remove.
             let _ = fs::remove_dir_all(entry.path().join(CONTENT));

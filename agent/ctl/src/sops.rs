@@ -25,15 +25,8 @@ fn format_of(name: &str, content: &[u8]) -> &'static str {
 /// An error follows "and".
 pub fn decrypt(name: &str, content: &[u8]) -> Result<Vec<u8>, String> {
     let format = format_of(name, content);
-    let mut command = Command::new("sops");
-    command.args([
-        "--decrypt",
-        "--input-type",
-        format,
-        "--output-type",
-        format,
-        "/dev/stdin",
-    ]);
+    let ([first, last], mut command) = (crate::platform::SOPS_FROM_STDIN, Command::new("sops"));
+    command.args([first, "--input-type", format, "--output-type", format, last]);
     command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

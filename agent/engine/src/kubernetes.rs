@@ -1,6 +1,7 @@
 //! The requests that the agent makes about its own Node, with the node's own identity.
 
 use hybrid_core::aws::profile::Keys;
+use hybrid_core::protocol::diagnosis::QUESTION_ANNOTATION;
 use hybrid_core::protocol::offer::{NAMESPACE, offer_name};
 use hybrid_core::protocol::report::{ANNOTATION, OFFER_ANNOTATION, SETTINGS_ANNOTATION, shortened};
 use hybrid_core::secret::fingerprint;
@@ -74,6 +75,8 @@ pub struct NodeView {
     pub labels: BTreeMap<String, String>,
     pub report: Option<String>,
     pub offer: Option<String>,
+    /// For a diagnosis.
+    pub is_asked: bool,
     /// The fingerprint of the annotation that has the node's settings.
     pub outline: Option<String>,
 }
@@ -95,6 +98,7 @@ impl NodeView {
                 .collect(),
             report: annotation(ANNOTATION).map(Into::into),
             offer: annotation(OFFER_ANNOTATION).map(|hash| shortened(hash).into()),
+            is_asked: annotation(QUESTION_ANNOTATION).is_some(),
             outline: annotation(SETTINGS_ANNOTATION).map(fingerprint),
         })
     }

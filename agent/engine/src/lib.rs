@@ -13,6 +13,7 @@ pub mod doctor;
 mod enrollment;
 pub mod health;
 pub mod kubernetes;
+mod last_words;
 pub mod os_update;
 mod pacing;
 pub mod program;

@@ -69,17 +69,6 @@ impl Rehearsal {
             .unwrap_or_default();
         // As every program on the host would get it.
         settings.set(PROXY, settings.text(PROXY).map(kubelet::escaped));
-        let source = |entry| settings.text(&format!("{entry}.source"));
-        let images = BTreeSet::from_iter(
-            settings
-                .enabled_entries("host-containers")
-                .filter_map(source)
-                .chain([guard]),
-        );
-        // Such a pull signs its requests with the node's credentials, and passes by every mirror.
-        let images = images
-            .into_iter()
-            .filter(|image| !registry::is_private_ecr(registry::host(image)));
         cluster.server = settings
             .text(API_SERVER)
             .unwrap_or_default()
@@ -104,7 +93,7 @@ impl Rehearsal {
                     dhcp_lease(host).text(),
                 )
             }),
-            images: images.map(|name| Image::of(name, &settings)).collect(),
+            images: Image::all(&settings, Some(guard)),
             service,
             cluster,
             vault: None,
@@ -188,6 +177,23 @@ impl Names {
 }
 
 impl Image {
+    /// Those of the enabled host containers, and one more.
+    pub fn all(settings: &Settings, more: Option<&str>) -> Vec<Self> {
+        let source = |entry| settings.text(&format!("{entry}.source"));
+        let mut names = BTreeSet::from_iter(
+            settings
+                .enabled_entries("host-containers")
+                .filter_map(source)
+                .chain(more),
+        );
+        // Such a pull signs its requests with the node's credentials, and passes by every mirror.
+        names.retain(|name| !registry::is_private_ecr(registry::host(name)));
+        names
+            .into_iter()
+            .map(|name| Self::of(name, settings))
+            .collect()
+    }
+
     fn of(name: &str, settings: &Settings) -> Self {
         let registry = registry::host(name);
         let (path, tag, digest) = registry::parts(name);

@@ -1,6 +1,7 @@
 //! Carries out what one of the engine's programs asks for. Every decision is the program's.
 
 use crate::api::Api;
+use crate::calls::Caller;
 use crate::console;
 use crate::host::Host;
 use crate::net::Net;
@@ -16,6 +17,7 @@ use hybrid_engine::calls::{Call, Response};
 use hybrid_engine::program::{Next, Program};
 use hybrid_engine::timing::Now;
 use jiff::Timestamp;
+use std::path::Path;
 use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 
@@ -26,6 +28,7 @@ pub struct Driver<'a> {
     program: Box<dyn Program>,
     host: &'a Host,
     api: Api,
+    caller: Caller,
     timer: Timer,
     started: Instant,
     os: Option<Os>,
@@ -40,11 +43,19 @@ impl<'a> Driver<'a> {
         program: Box<dyn Program>,
         prefix: &'static str,
         host: &'a Host,
+        container: &str,
+        host_root: Option<&Path>,
     ) -> anyhow::Result<Self> {
+        let api = Api::new(host, API_DEADLINE, prefix)?;
         Ok(Self {
             program,
             host,
-            api: Api::new(host, API_DEADLINE, prefix)?,
+            caller: Caller {
+                api: api.clone(),
+                container: container.into(),
+                host_root: host_root.map(Into::into),
+            },
+            api,
             timer: Timer::new()?,
             started: Instant::now(),
             os: None,
@@ -64,11 +75,8 @@ impl<'a> Driver<'a> {
                 }
                 Next::Start(call) => {
                     let net = Net::new(&self.settings, self.host, NETWORK_DEADLINE);
-                    let api = self.api.clone();
-                    self.calls.spawn(async move {
-                        let result = net.make(&call, api).await;
-                        (call, result)
-                    });
+                    let result = self.caller.clone().make(call.clone(), net, self.host);
+                    self.calls.spawn(async move { (call, result.await) });
                 }
                 Next::Log(level, line) => console::log(level, &line),
                 Next::Sleep(delay) => self.wait(delay, self.host.watcher.changed()).await?,

@@ -3,6 +3,7 @@
 #![warn(clippy::too_many_lines)]
 
 mod api;
+mod calls;
 mod console;
 mod container;
 mod doctor;

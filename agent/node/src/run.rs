@@ -3,7 +3,7 @@
 use crate::api::{OF_AGENT, OF_GUARD};
 use crate::driver::Driver;
 use crate::host::{Host, lock};
-use crate::{EXIT_INVALID, EXIT_WAITING, doctor};
+use crate::{EXIT_INVALID, EXIT_WAITING};
 use hybrid_core::protocol::status::State;
 use hybrid_engine::agent::Agent;
 use hybrid_engine::update::guard::Guard;
@@ -25,25 +25,20 @@ pub async fn run(
     let mut interrupt = signal(SignalKind::interrupt())?;
     ending.thread_unblock()?;
     let stopped = ExitCode::from(if once { EXIT_WAITING } else { 0 });
-    let guard = Guard::new(container, host);
-    let explains = !once && guard.is_none();
     let work = async {
-        match guard {
-            Some(guard) => Driver::new(Box::new(guard), OF_GUARD, host)?.run().await,
-            None => drive(host, container, once).await,
+        match Guard::new(container, host) {
+            Some(guard) => {
+                Driver::new(Box::new(guard), OF_GUARD, host, container, host_root)?
+                    .run()
+                    .await
+            }
+            None => drive(host, container, once, host_root).await,
         }
-    };
-    let explain = async {
-        if explains {
-            doctor::after_boot::until_joined(host, container, host_root).await;
-        }
-        std::future::pending().await
     };
     // Any action may be cut short: the next start is just another pass.
     tokio::select! {
         state = work => state.map(exit_code),
-        never = explain => never,
-        _ = terminate.recv() => Ok(stopped),
+                _ = terminate.recv() => Ok(stopped),
         _ = interrupt.recv() => Ok(stopped),
     }
 }
@@ -56,7 +51,12 @@ fn exit_code(state: State) -> ExitCode {
     })
 }
 
-async fn drive(host: &Host, container: &str, once: bool) -> anyhow::Result<State> {
+async fn drive(
+    host: &Host,
+    container: &str,
+    once: bool,
+    host_root: Option<&Path>,
+) -> anyhow::Result<State> {
     // Two agents would race for the same files. If the lock cannot even be made, as on a full
     // disk, this one goes on without it.
     let mut lock = lock::take(host, container);
@@ -73,5 +73,7 @@ async fn drive(host: &Host, container: &str, once: bool) -> anyhow::Result<State
     host.watcher.start();
     let agent = Agent::new(container, host);
     let agent = if once { agent.once() } else { agent };
-    Driver::new(Box::new(agent), OF_AGENT, host)?.run().await
+    Driver::new(Box::new(agent), OF_AGENT, host, container, host_root)?
+        .run()
+        .await
 }

@@ -12,6 +12,7 @@ mod cluster_fit;
 mod clusters;
 mod commands;
 mod desk;
+mod desk_doctor;
 mod desk_kills;
 mod desk_secrets;
 mod discovery;

@@ -293,7 +293,7 @@ pub fn interrupt_the_trial(estate: &Estate, machine: &Machine) {
     Ran::of(apply.wait_with_output().unwrap()).expect(1, "1 unfinished");
 }
 
-/// Does what the Job of docs/updates.md does.
+/// Does what the Job of docs/recipes.md does.
 pub fn run_the_job(estate: &Estate, machine: &Machine) {
     estate.settings("node-01");
     let update: Value = toml::from_str(&estate.read("rendered/nodes/node-01.update.toml")).unwrap();

@@ -18,3 +18,12 @@ pub fn may_hold_settings(line: &[u8]) -> bool {
     let writer = line.split(|byte| *byte == b' ').nth(1);
     writer.is_some_and(|writer| writer.starts_with(b"apiserver"))
 }
+
+/// Makes `journalctl` print the last messages of kubelet, and those of systemd about it.
+pub const OF_KUBELET: [&str; 5] = [
+    "--unit=kubelet.service",
+    "--boot",
+    "--lines=300",
+    "--quiet",
+    "--output=cat",
+];

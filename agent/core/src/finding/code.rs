@@ -126,6 +126,7 @@ codes! {
         CertificateExpiring = "certificate-expiring",
         CertificateUsage = "certificate-usage",
         ChainUnused = "chain-unused",
+        CheckFailed = "check-failed",
         CloneSeen = "clone-seen",
         CloudProvider = "cloud-provider",
         ClusterAccess = "cluster-access",

@@ -20,6 +20,12 @@ pub fn encode(content: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec_pretty(&Versioned { format, content }).unwrap_or_default()
 }
 
+/// The same on one line, with its keys in order.
+pub fn line(content: &impl Serialize) -> String {
+    let format = FORMAT;
+    serde_json::json!(Versioned { format, content }).to_string()
+}
+
 /// `None` if the file is damaged or of a later format.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     let file: Versioned<T> = serde_json::from_slice(bytes).ok()?;

@@ -4,6 +4,7 @@
 //! that to the fleet file's outline, and makes the node an [`offer`].
 
 pub mod changes;
+pub mod diagnosis;
 pub mod format;
 pub mod item;
 pub mod keys;

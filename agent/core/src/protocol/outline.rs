@@ -60,9 +60,7 @@ impl Outline {
     }
 
     pub fn text(&self) -> String {
-        let mut json = serde_json::to_value(self).unwrap_or_default();
-        json["format"] = format::FORMAT.into();
-        json.to_string()
+        format::line(self)
     }
 
     pub fn get(&self, item: &Item) -> Option<&str> {

@@ -5,10 +5,10 @@
 //! `current` from `old` to `new`, and each link changes places with what it now leads to.
 
 use super::layout::{DIRECTORIES, LISTS};
+use crate::platform::{exchange, symlink};
 use crate::scratch::{IGNORE_ALL, Scratch};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
-use system::{exchange, link};
 
 /// Inside the output, with `old`, `new` and `current` in it.
 const HANDOVER: &str = ".hybridctl-handover";
@@ -41,10 +41,10 @@ pub fn replace(out: &Path, new: &Path, scratch: &Scratch) -> io::Result<()> {
 
 /// Fails on a filesystem that lacks links or exchanges, before the output is touched.
 fn prepare_links(handover: &Path) -> io::Result<()> {
-    link(Path::new("new"), &handover.join("current"))?;
-    link(Path::new("old"), &handover.join("next"))?;
+    symlink(Path::new("new"), handover.join("current"))?;
+    symlink(Path::new("old"), handover.join("next"))?;
     exchange(&handover.join("current"), &handover.join("next"))?;
-    entries().try_for_each(|entry| link(&through_current(entry), &handover.join(entry)))
+    entries().try_for_each(|entry| symlink(through_current(entry), handover.join(entry)))
 }
 
 fn turn(out: &Path) -> io::Result<()> {
@@ -90,29 +90,4 @@ fn replace_one_by_one(out: &Path, new: &Path, scratch: &Scratch) -> io::Result<(
         fs::rename(new.join(entry), out.join(entry))?;
     }
     Ok(())
-}
-
-#[cfg(any(target_os = "linux", target_os = "macos"))]
-mod system {
-    use rustix::fs::{CWD, RenameFlags, renameat_with};
-    use std::{io, path::Path};
-
-    pub fn link(target: &Path, link: &Path) -> io::Result<()> {
-        std::os::unix::fs::symlink(target, link)
-    }
-
-    pub fn exchange(one: &Path, other: &Path) -> io::Result<()> {
-        Ok(renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)?)
-    }
-}
-
-#[cfg(not(any(target_os = "linux", target_os = "macos")))]
-mod system {
-    use std::{io, path::Path};
-
-    pub use exchange as link;
-
-    pub fn exchange(_: &Path, _: &Path) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
 }

@@ -13,7 +13,6 @@ use hybrid_fleet::file::Node;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 const SECRET: u32 = 0o600;
@@ -48,10 +47,9 @@ impl Stage {
 
     fn create(&self, name: &str, mode: u32) -> io::Result<File> {
         self.scratch.go_on()?;
-        File::options()
+        crate::platform::creating_with(mode)
             .write(true)
             .create_new(true)
-            .mode(mode)
             .open(self.new.join(name))
     }
 

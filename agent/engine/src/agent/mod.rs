@@ -2,6 +2,7 @@
 //!
 //! A driver asks [`Agent::next`] what to do, does that, and says what came of it.
 
+mod checkups;
 mod first_boot;
 mod planner;
 mod tasks;
@@ -51,6 +52,7 @@ pub struct Agent {
     reporter: Reporter,
     updater: Updater,
     console: Console,
+    checkups: checkups::Checkups,
     metrics: Metrics,
     /// What `status.json` holds.
     saved_status: Option<Status>,
@@ -80,6 +82,7 @@ impl Agent {
             reporter: Reporter::new(Clones::new(host)),
             updater: Updater::new(container, host),
             console: Console::default(),
+            checkups: Default::default(),
             metrics: Metrics::default(),
             saved_status: None,
             may_have_transactions: true,
@@ -150,6 +153,29 @@ impl Agent {
         step.action
     }
 
+    fn plan_checkup(&mut self, plan: &mut Plan, host: &dyn HostView, now: Now) {
+        let is_well = plan.health.state == State::Configured;
+        let is_at_rest = !(self.updater.is_busy() || (is_well && plan.settling));
+        self.checkups.note_state(is_well, now);
+        match self
+            .checkups
+            .wait(self.is_asked(now), is_at_rest, host, now)
+        {
+            Duration::ZERO => plan.calls.push(Call::Diagnose),
+            wait => plan.recheck = plan.recheck.min(wait),
+        }
+        self.checkups
+            .warnings
+            .iter()
+            .for_each(|warning| plan.health.warn(warning.clone()));
+    }
+
+    fn is_asked(&self, now: Now) -> bool {
+        self.reporter
+            .seen_node(&self.planner.store.record, now)
+            .is_some_and(|node| node.is_asked)
+    }
+
     /// Puts a pass's actions, and the saves around them, in their order.
     fn queue(&mut self, actions: Vec<Action>, update: Option<Action>) {
         let (store, tasks) = (&self.planner.store, &mut self.tasks);
@@ -176,7 +202,7 @@ impl Agent {
         }
     }
 
-    /// Only news of a clone or of an offer is worth a pass.
+    /// Only news of a clone, of an offer or of an operator's question is worth a pass.
     fn cluster_answered(&mut self, call: &Call, result: Result<Response, CallError>, now: Now) {
         let (reporter, record) = (&mut self.reporter, &mut self.planner.store.record);
         let owes_a_report = self.updater.owes_a_report();
@@ -194,7 +220,7 @@ impl Agent {
         };
         let before = news(reporter, record);
         reporter.answered(call, result, record, now);
-        if before != news(reporter, record) {
+        if before != news(reporter, record) || self.is_asked(now) {
             self.pass_at = None;
         } else if self.pass_at.is_some() && self.tasks.is_empty() {
             self.tasks.extend([Task::Report, Task::Resume]);
@@ -250,7 +276,6 @@ impl Program for Agent {
         if self.pacing.clock_was_set(now) {
             self.planner.memory.clock_was_set();
         }
-        let failed = api.is_err();
         self.reporter
             .clones
             .note_identity(&mut self.planner.store.record);
@@ -276,10 +301,14 @@ impl Program for Agent {
             let scrub = first_boot::scrub(&self.planner.store, seen, now.wall);
             self.tasks.extend(scrub.map(Task::ScrubJournal));
         }
+        let failed = seen.is_err();
         let update = seen
             .ok()
             .filter(|_| !self.once)
             .and_then(|seen| self.plan_update(&seen, &mut plan, now));
+        if !self.once {
+            self.plan_checkup(&mut plan, host, now);
+        }
         self.start(std::mem::take(&mut plan.calls));
         self.queue(std::mem::take(&mut plan.actions), update);
         let metrics_file = self.planner.metrics_file();
@@ -295,7 +324,12 @@ impl Program for Agent {
     fn next(&mut self, now: Now) -> Next {
         while let Some(task) = self.tasks.pop_front() {
             let action = match task {
-                Task::Hand(next) => return next,
+                Task::Hand(next) => {
+                    if let Next::Log(_, line) = &next {
+                        self.checkups.note_line(line, now);
+                    }
+                    return next;
+                }
                 Task::Rest => return self.rest(now),
                 Task::Resume => return self.sleep(now),
                 ref task => self.begin(task, now),
@@ -333,6 +367,11 @@ impl Program for Agent {
             Subject::Offer | Subject::Rehearsal(_) | Subject::Os
         ) {
             return self.updater.answered(&subject, result, now);
+        }
+        if let Ok(Response::Diagnosis(diagnosis)) = result {
+            let whole = self.checkups.ended(diagnosis, now);
+            self.reporter.diagnosis = self.is_asked(now).then(|| whole.text());
+            return;
         }
         self.metrics.failures += u64::from(result.is_err());
         self.planner

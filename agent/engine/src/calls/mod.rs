@@ -10,6 +10,7 @@ use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::aws::session::SessionRequest;
 use hybrid_core::cluster::Described;
 use hybrid_core::http::{Reply, Request};
+use hybrid_core::protocol::diagnosis::Diagnosis;
 use hybrid_core::secret::Secret;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +32,9 @@ pub enum Call {
     AskCa(Box<Request>),
     /// To the host's own API. It may take minutes.
     Os(OsCall),
+    /// `hybrid-agent doctor`.
+    Diagnose,
+    ReadKubeletLog,
 }
 
 /// The same for any two calls that ask the same thing.
@@ -50,6 +54,8 @@ pub enum Subject {
     Vitals,
     Ca,
     Os,
+    Diagnosis,
+    KubeletLog,
 }
 
 impl Call {
@@ -67,6 +73,8 @@ impl Call {
             Self::ReadVitals(_) => Subject::Vitals,
             Self::AskCa(_) => Subject::Ca,
             Self::Os(_) => Subject::Os,
+            Self::Diagnose => Subject::Diagnosis,
+            Self::ReadKubeletLog => Subject::KubeletLog,
         }
     }
 }
@@ -86,4 +94,7 @@ pub enum Response {
     Ca(Reply),
     /// An error is the reason why it has surely not been done.
     Os(Result<(), String>),
+    Diagnosis(Diagnosis),
+    /// It is empty if it cannot be read.
+    KubeletLog(Secret),
 }

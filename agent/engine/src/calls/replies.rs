@@ -2,6 +2,7 @@
 
 use hybrid_core::finding::Code;
 use hybrid_core::http::{CallError, Reply};
+use jiff::{SignedDuration, Timestamp};
 
 /// Whether SSM, asked with no credentials, is there and would serve the control container.
 pub fn ssm_answers(address: &str, reply: &Reply) -> Result<(), CallError> {
@@ -18,6 +19,18 @@ pub fn registry_answers(address: &str, reply: &Reply) -> Result<(), CallError> {
 /// Whether the answer is a service's own, whatever it says, and not the page of a proxy on the way.
 pub fn is_from_service(reply: &Reply) -> bool {
     !is_web_page(reply) && !matches!(reply.status, 407 | 502..=504)
+}
+
+/// The cluster's own time, if it may have refused a token only because the node's clock is wrong.
+/// A token with that date lets the node say so, though kubelet stays locked out.
+pub fn time_to_sign_with(
+    status: u16,
+    date: Option<Timestamp>,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    date.filter(|date| {
+        status == 401 && date.duration_since(now).abs() > SignedDuration::from_mins(2)
+    })
 }
 
 /// For an answer from the cluster that is not the one asked for.

@@ -7,13 +7,18 @@ use hybrid_core::bottlerocket::settings::{self, comparable, items};
 use hybrid_core::http::Reply;
 use hybrid_core::identity;
 
+use crate::last_words;
 use hybrid_core::protocol::status::State;
+use jiff::SignedDuration;
 use serde_json::Value;
 
 const MOST_MINOR_VERSIONS_BEHIND: u32 = 3;
 const KUBELET_LOG: &str = "read `journalctl -u kubelet` from the admin container";
+/// Kubelet checks its settings first, so one that has run this long has accepted them.
+const STARTED: SignedDuration = SignedDuration::from_secs(2);
 
 pub fn check(settings: &Premise, way: &Premise, known_to_aws: &Premise, checks: &mut Checks) {
+    checks.run("kubelet", &[known_to_aws], kubelet_runs);
     let finished = checks.run("agent", &[known_to_aws], agent);
     let accepted = checks.run("cluster-authentication", &[&finished, way], authentication);
     let exists = checks.run("node", &[&accepted], node);
@@ -40,6 +45,27 @@ fn body(asked: &Asked<Reply>) -> Result<Value, Check> {
             "run doctor again",
         )),
     }
+}
+
+fn kubelet_runs(survey: &Survey, evidence: &Evidence) -> Judged {
+    let running = survey.host.kubelets();
+    let has_started = running.iter().any(|kubelet| {
+        kubelet
+            .started_at
+            .is_none_or(|at| survey.now.duration_since(at) >= STARTED)
+    });
+    let remedy = "take back the last change to its options or to the OS";
+    Ok(
+        match last_words::find(evidence.kubelet_log.expose(), &survey.known, &survey.spec) {
+            _ if !survey.host.lists_processes() => skip("the host's processes cannot be seen"),
+            Some(words) if !has_started => fail(
+                format!("it exits, and its last words were: {words}"),
+                remedy,
+            ),
+            None if running.is_empty() => fail("it does not run", remedy),
+            _ => pass("it runs"),
+        },
+    )
 }
 
 fn agent(_: &Survey, evidence: &Evidence) -> Judged {

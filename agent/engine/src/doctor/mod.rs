@@ -10,7 +10,8 @@ mod renewal;
 mod survey;
 mod traffic;
 
-pub use checks::{Check, Verdict};
+use hybrid_core::protocol::diagnosis::Check;
+use hybrid_core::secret::Secret;
 pub use network::{Hop, Probe};
 
 pub use survey::{Destination, Survey};
@@ -31,6 +32,9 @@ pub type Asked<T> = Option<Result<T, Finding>>;
 pub struct Evidence {
     /// One for each of the survey's targets.
     pub probes: Vec<Probe>,
+    /// For each image of the host containers, whether a registry has it.
+    pub images: Vec<Result<(), CallError>>,
+    pub kubelet_log: Secret,
     pub session: Asked<Issued>,
     /// What Vault says of its health.
     pub vault: Option<Result<Reply, CallError>>,
@@ -55,6 +59,7 @@ pub fn diagnose(survey: &Survey, evidence: &Evidence) -> Vec<Check> {
     };
     let settings = survey.check(&mut checks);
     let ways = network::check(&settings, &mut checks);
+    checks.run("registry", &[&settings], network::registry);
     renewal::check(&mut checks);
     let known_to_aws = aws::check(&settings, &ways, &mut checks);
     cluster::check(&settings, &ways.cluster, &known_to_aws, &mut checks);

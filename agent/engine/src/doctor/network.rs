@@ -5,6 +5,7 @@ use super::{Destination, Evidence, Survey};
 use crate::calls::obstacle::Obstacle;
 use hybrid_core::aws::Service;
 use hybrid_core::cluster;
+use hybrid_core::http::CallError;
 use hybrid_core::pki::MOST_SKEW;
 use jiff::SignedDuration;
 
@@ -87,6 +88,22 @@ pub fn check(settings: &Premise, checks: &mut Checks) -> Ways {
         }
     }
     ways
+}
+
+/// Bottlerocket pulls each image anew at every start, so a container that runs proves nothing.
+pub fn registry(_: &Survey, evidence: &Evidence) -> Judged {
+    let remedy = "the container cannot start again, nor after a reboot; check the image's name, the registry or its mirror, and its login and CA";
+    let failures = evidence
+        .images
+        .iter()
+        .filter_map(|found| found.as_ref().err());
+    Ok(
+        match failures.min_by_key(|error| matches!(error, CallError::Busy(_))) {
+            Some(CallError::Busy(why)) => warn(why.problem(), "run doctor again"),
+            Some(error) => fail(error.finding().problem(), remedy),
+            None => pass("it has the image of every host container"),
+        },
+    )
 }
 
 fn clock(_: &Survey, evidence: &Evidence) -> Judged {

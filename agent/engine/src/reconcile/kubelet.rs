@@ -2,6 +2,9 @@
 
 use super::memory::{Awaited, KubeletHistory};
 use super::pass::Pass;
+use super::remote::ROUTINE;
+use crate::calls::Call;
+use crate::last_words;
 use hybrid_core::bottlerocket::kubelet;
 use hybrid_core::bottlerocket::path::{CONTAINERD_CONFIG, HostPath};
 use hybrid_core::finding::Code;
@@ -16,6 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// A kubelet that has run this long makes up for earlier exits.
 const STABLE: Duration = Duration::from_secs(2 * 60);
 const TOO_MANY_EXITS: u32 = 3;
+const BETWEEN_READS_OF_LOG: Duration = Duration::from_mins(1);
 const QUICKEST_POLL: Duration = Duration::from_millis(250);
 const SLOWEST_POLL: Duration = Duration::from_secs(5);
 
@@ -38,12 +42,8 @@ pub fn watch(pass: &mut Pass) {
         Some(age) if age < STARTED => STARTED - age,
         _ => (waited / 4).clamp(QUICKEST_POLL, SLOWEST_POLL),
     });
-    let remedy = "take back the last change to its options, or give them valid values; \
-                  `journalctl -u kubelet` in the admin container says why it exits";
     if keeps_exiting || waited >= PATIENCE {
-        let cause =
-            "it keeps exiting or does not start, so the node runs no new pods and goes NotReady";
-        return pass.report(Code::KubeletExits.at("kubelet", cause, remedy));
+        return report_exits(pass);
     }
     pass.plan.settling = true;
     if waited >= ORDINARY_GAP {
@@ -51,6 +51,27 @@ pub fn watch(pass: &mut Pass) {
         let remedy = "wait a few seconds";
         pass.report(Code::KubeletStarting.at("kubelet", cause, remedy));
     }
+}
+
+fn report_exits(pass: &mut Pass) {
+    let log = &pass.memory.kubelet.log;
+    let words = log
+        .value
+        .as_ref()
+        .and_then(|log| last_words::find(log.expose(), pass.settings, pass.spec));
+    pass.call(log.due(BETWEEN_READS_OF_LOG, ROUTINE), Call::ReadKubeletLog);
+    let (cause, remedy) = match words {
+        Some(words) => (
+            format!("it keeps exiting, and its last words were: {words}"),
+            "take back the last change to its options or to the OS",
+        ),
+        None => (
+            "it keeps exiting or does not start, so the node runs no new pods and goes NotReady"
+                .into(),
+            "take back the last change to its options, or give them valid values",
+        ),
+    };
+    pass.report(Code::KubeletExits.at("kubelet", cause, remedy));
 }
 
 /// Counts an exit if the last pass's kubelet has gone. Gives the age of the one that runs now.

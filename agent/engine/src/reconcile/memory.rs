@@ -13,7 +13,7 @@ use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::cluster::Described;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::http::{CallError, Reply};
-use hybrid_core::secret::fingerprint;
+use hybrid_core::secret::{Secret, fingerprint};
 
 use jiff::Timestamp;
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
@@ -93,6 +93,7 @@ pub struct KubeletHistory {
     /// The process of the last pass, and when it was first seen.
     pub running: Option<(String, Duration)>,
     pub exits: u32,
+    pub log: Remote<Secret>,
 }
 
 impl Session {
@@ -129,6 +130,7 @@ impl Memory {
                 self.cluster.record(Ok(described), now)
             }
             (Err(error), _) if is_our_cluster => self.cluster.record(Err(error), now),
+            (Ok(Response::KubeletLog(log)), _) => self.kubelet.log.record(Ok(log), now),
             (Ok(Response::Ca(reply)), _) => self.ca_answered(Ok(reply), store, now),
             (Err(error), _) if *subject == Subject::Ca => self.ca_answered(Err(error), store, now),
             (result, _) if *subject == Subject::Reach => {

@@ -11,8 +11,10 @@ use crate::store::record::Record;
 use crate::timing::Now;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::http::CallError;
+use hybrid_core::protocol::diagnosis::{ANSWER_ANNOTATION, QUESTION_ANNOTATION};
 use hybrid_core::protocol::report::{OsReport, Report, SETTINGS_ANNOTATION, UpdateReport};
 use hybrid_core::secret::fingerprint;
+use serde_json::Value;
 use std::time::Duration;
 
 /// Jitter adds up to a ninth, which makes five minutes.
@@ -38,6 +40,8 @@ pub struct SeenNode {
     pub offer: Option<String>,
     /// Its report says that the node is about to reboot for that offer.
     pub shows_reboot: bool,
+    /// An operator is waiting for a diagnosis.
+    pub is_asked: bool,
 }
 
 #[derive(Default)]
@@ -47,6 +51,8 @@ pub struct Reporter {
     pub health: Option<Health>,
     pub update: Option<UpdateReport>,
     pub os: Option<OsReport>,
+    /// The answer to an operator, which is sent once.
+    pub diagnosis: Option<String>,
     /// What the settings' annotation is to hold, or that there is to be none. `None` leaves it as it is.
     pub outline: Option<Option<String>>,
     own: Option<OwnNode>,
@@ -107,6 +113,7 @@ impl Reporter {
             access: own.access.clone(),
             uid: node.uid.clone(),
             offer: node.offer.clone(),
+            is_asked: node.is_asked && self.diagnosis.is_none() && self.writing.is_none(),
             shows_reboot: node.offer.as_ref().is_some_and(|offer| {
                 node.read_report()
                     .and_then(|report| report.update)
@@ -177,10 +184,7 @@ impl Reporter {
             .echo_due()
             .filter(|due| *due > now.elapsed)
             .unwrap_or(Duration::MAX);
-        let mut report = Report::new(health.status(), now.wall.round(jiff::Unit::Second).ok()?);
-        (report.update, report.os) = (self.update.clone(), self.os);
-        report.certificate_starts_at = health.certificate_starts_at;
-        self.clones.complete(&mut report, standing, now);
+        let report = self.report(&health, standing, now)?;
         let outline = self
             .outline
             .as_ref()
@@ -190,15 +194,18 @@ impl Reporter {
             .written
             .as_ref()
             .filter(|written| written.uid == node.uid);
-        let is_routine = written.is_none_or(|written| {
-            report.is_news_after(&written.report)
-                || written.outline != outline
-                || written.heartbeat_at <= now.elapsed
-        });
+        let is_routine = self.diagnosis.is_some()
+            || written.is_none_or(|written| {
+                report.is_news_after(&written.report)
+                    || written.outline != outline
+                    || written.heartbeat_at <= now.elapsed
+            });
         let is_undone =
             written.is_some_and(|written| self.is_undone(&node, &labels, written, standing));
         // An operator is waiting for this, and each offer brings only a few.
-        let turn = if written.is_some_and(|written| written.report.update != report.update) {
+        let turn = if self.diagnosis.is_some()
+            || written.is_some_and(|written| written.report.update != report.update)
+        {
             self.writes.retry.due
         } else {
             self.writes.next()
@@ -216,10 +223,10 @@ impl Reporter {
         }
         self.writes.spend(now);
         let mut patch = node_patch::make(own, &node, &labels, &report, &health);
-        if outline != node.outline {
-            patch.body["metadata"]["annotations"][SETTINGS_ANNOTATION] =
-                self.outline.clone().flatten().into();
-        }
+        self.annotate(
+            &mut patch.body["metadata"]["annotations"],
+            outline != node.outline,
+        );
         self.writing = Some(Written {
             uid: node.uid,
             report,
@@ -227,6 +234,25 @@ impl Reporter {
             heartbeat_at: now.elapsed + HEARTBEAT.mul_f64(1.0 + now.jitter / 9.0),
         });
         Some(Call::PatchNode(Box::new(patch)))
+    }
+
+    fn report(&mut self, health: &Health, standing: Standing, now: Now) -> Option<Report> {
+        let mut report = Report::new(health.status(), now.wall.round(jiff::Unit::Second).ok()?);
+        (report.update, report.os) = (self.update.clone(), self.os);
+        report.certificate_starts_at = health.certificate_starts_at;
+        self.clones.complete(&mut report, standing, now);
+        Some(report)
+    }
+
+    /// Adds what is too large to go with every report.
+    fn annotate(&mut self, annotations: &mut Value, has_new_outline: bool) {
+        if has_new_outline {
+            annotations[SETTINGS_ANNOTATION] = self.outline.clone().flatten().into();
+        }
+        if let Some(diagnosis) = self.diagnosis.take() {
+            annotations[ANSWER_ANNOTATION] = diagnosis.into();
+            annotations[QUESTION_ANNOTATION] = Value::Null;
+        }
     }
 
     /// An owner leaves another machine's report alone, or two owners would never stop writing.

@@ -312,6 +312,8 @@ fn usual_response(call: &Call, now: Timestamp) -> Response {
     match call {
         Call::CreateSession(_) => session(now, 3600),
         Call::DescribeCluster { name, .. } => Response::Cluster(described(name)),
+        Call::Diagnose => Response::Diagnosis(Default::default()),
+        Call::ReadKubeletLog => Response::KubeletLog(Secret::default()),
         _ => Response::Reached,
     }
 }

@@ -101,8 +101,6 @@ impl Mark {
     }
 
     pub fn text(&self) -> String {
-        let mut json = serde_json::json!(self);
-        json["format"] = format::FORMAT.into();
-        json.to_string()
+        format::line(self)
     }
 }

@@ -117,7 +117,7 @@ impl<'a> Comparison<'a> {
             .iter()
             .chain(&of_node)
             .map(|change| (change.risk == Risk::NewMachine, change.text.clone()));
-        let job = self.needs_job().then(|| "agent.updates: off on the node, or its agent is too old (needs a Job, once: see docs/updates.md)".into());
+        let job = self.needs_job().then(|| "agent.updates: off on the node, or its agent is too old (needs a Job, once: see docs/recipes.md)".into());
         let others = self.os.iter().map(OsChange::line).chain(job).chain(
             self.older
                 .iter()

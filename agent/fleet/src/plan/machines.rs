@@ -278,10 +278,7 @@ impl<'a> Planner<'a> {
                     &format!("no Node: its VM is cloned from {}", placement.template),
                 );
             }
-            (None, None) => {
-                entry.add(Action::Rebuild, "vCenter has no VM for its Node; if that is gone, run `hybridctl node retire --dead`, and then apply");
-                entry.obstacle = Some("vCenter has no VM for its Node".into());
-            }
+            (None, None) => self.lost(entry, work),
             (None, Some(new)) if stage != Some(Stage::Joined) => self.unjoined(
                 entry,
                 wanted,
@@ -377,6 +374,22 @@ impl<'a> Planner<'a> {
                     .then(|| format!("vCenter says that its VM is {}", vm.power)),
             ),
             None => Self::remake(entry, vm, "its VM has no Node", work),
+        }
+    }
+
+    /// For a Node whose VM is not in vCenter. If it is Ready, that VM runs somewhere else.
+    fn lost(&self, entry: &mut Entry, work: &mut Work) {
+        let node = self.holdings.node(entry.node_name.as_deref());
+        if let Some(node) = node.filter(|node| work.is_named && !node.is_ready()) {
+            (work.kind, work.node_name) = (Kind::Remake, Some(node.name().into()));
+            entry.restate(
+                Action::Rebuild,
+                "its VM is gone, so it gets a new one (needs --allow-destroy)",
+            );
+        } else {
+            let text = "vCenter has no VM for its Node; if that is gone for good, give --replace with its name, and --dead";
+            entry.add(Action::Rebuild, text);
+            entry.obstacle = Some(text.into());
         }
     }
 

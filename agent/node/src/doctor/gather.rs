@@ -9,6 +9,7 @@ use hybrid_core::bottlerocket::settings::{API_SERVER, CLUSTER_CERTIFICATE, CLUST
 use hybrid_core::http::JSON;
 use hybrid_core::http::{Reply, Request};
 use hybrid_engine::doctor::{Asked, Destination, Evidence, Survey};
+use hybrid_engine::rehearsal::Image;
 use serde_json::json;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -46,10 +47,22 @@ pub async fn evidence(survey: &Survey<'_>, host: &Host) -> Evidence {
         Destination::Cluster => gatherer.cluster.probe(gatherer.cluster_url("/livez")),
     });
     let vault = async { Some(gatherer.aws.ask_ca(&survey.vault_health()?).await) };
-    let (probes, vault, answers) = tokio::join!(join_all(probes), vault, gatherer.as_the_node());
+    let images = Image::all(&survey.known, None);
+    let images = images
+        .iter()
+        .map(|image| gatherer.aws.find_manifest_within(image, 2 * CALL_DEADLINE));
+    let (probes, vault, images, kubelet_log, answers) = tokio::join!(
+        join_all(probes),
+        vault,
+        join_all(images),
+        host.kubelet_log(),
+        gatherer.as_the_node()
+    );
     Evidence {
         probes,
         vault,
+        images,
+        kubelet_log,
         ..answers
     }
 }
@@ -104,7 +117,10 @@ impl Gatherer<'_> {
     }
 
     async fn ask_cluster(&self, cluster: &str, region: &str, name: &str, keys: &Keys) -> Evidence {
-        let token = self.aws.cluster_token(cluster, region, keys).ok();
+        let token = self
+            .aws
+            .cluster_token(cluster, region, keys, jiff::Timestamp::now())
+            .ok();
         let Some(token) = token.filter(|_| self.survey.targets.contains(&Destination::Cluster))
         else {
             return Evidence::default();

@@ -1,32 +1,19 @@
 //! `hybrid-agent doctor`. It changes nothing.
 
-pub mod after_boot;
 mod gather;
 
 use crate::api::{Api, OF_AGENT};
 use crate::console;
 use crate::host::{Host, lock};
-use hybrid_engine::doctor::{Check, Survey, Verdict, diagnose};
+use hybrid_core::protocol::diagnosis::{Check, Diagnosis};
+use hybrid_engine::doctor::{Survey, diagnose};
 use hybrid_engine::report::recorded::recorded_status;
 use hybrid_engine::store::Store;
-use serde::{Deserialize, Serialize};
-use std::{process::ExitCode, time::Duration};
+use std::{path::Path, process::ExitCode, time::Duration};
 
 /// With two rounds of calls and one of connections after it, all ends within 10 s.
 const API_DEADLINE: Duration = Duration::from_secs(2);
-
-#[derive(Serialize, Deserialize)]
-struct Diagnosis {
-    checks: Vec<Check>,
-}
-
-impl Diagnosis {
-    fn first_failure(&self) -> Option<&Check> {
-        self.checks
-            .iter()
-            .find(|check| check.result == Verdict::Fail)
-    }
-}
+const LONGEST_RUN: Duration = Duration::from_secs(25);
 
 pub async fn run(host: &Host, container: &str, json: bool) -> anyhow::Result<ExitCode> {
     let api = Api::new(host, API_DEADLINE, OF_AGENT)?;
@@ -42,25 +29,37 @@ pub async fn run(host: &Host, container: &str, json: bool) -> anyhow::Result<Exi
     evidence.agent = lock::is_held(host, container).then(|| recorded_status(container, host, now));
     let report = Diagnosis {
         checks: diagnose(&survey, &evidence),
+        log: Vec::new(),
     };
     console::print(&if json {
         serde_json::to_string_pretty(&report)?
     } else {
-        for_people(&report)
+        let lines = Vec::from_iter(report.checks.iter().flat_map(Check::lines));
+        format!("{}\n\n{}", lines.join("\n"), report.conclusion())
     });
-    Ok(ExitCode::from(u8::from(report.first_failure().is_some())))
+    Ok(ExitCode::from(u8::from(report.failures().next().is_some())))
 }
 
-fn for_people(report: &Diagnosis) -> String {
-    let mut text = String::new();
-    for check in &report.checks {
-        text += &format!("{}  {:<23} {}\n", check.result, check.name, check.detail);
-        if !check.remedy.is_empty() {
-            text += &format!("{:30}remedy: {}\n", "", check.remedy);
-        }
-    }
-    match report.first_failure() {
-        Some(check) => format!("{text}\nThe first failure is the cause: {}.", check.name),
-        None => format!("{text}\nNo check fails."),
-    }
+/// In a process of its own, so that the agent keeps none of its memory and shares none of its risks.
+pub async fn run_apart(container: &str, host_root: Option<&Path>) -> Diagnosis {
+    let run = async {
+        let mut command = tokio::process::Command::new(std::env::current_exe()?);
+        command
+            .args(["doctor", "--json", "--name", container])
+            .kill_on_drop(true);
+        command.args(
+            host_root
+                .into_iter()
+                .flat_map(|root| [Path::new("--host-root"), root]),
+        );
+        let output = tokio::time::timeout(LONGEST_RUN, command.output()).await??;
+        anyhow::Ok(serde_json::from_slice(&output.stdout)?)
+    };
+    run.await.unwrap_or_else(|why| {
+        Diagnosis::of_failure(
+            "doctor",
+            format!("it could not be run ({why})"),
+            "check that the node has free memory",
+        )
+    })
 }

@@ -1,10 +1,11 @@
-//! Takes first-boot user-data out of the host's journal, and keeps the rest of it as text.
+//! Reads the host's journal, and takes first-boot user-data out of it.
 
 use super::Host;
 use anyhow::{Context, ensure};
-use hybrid_core::bottlerocket::journal::{DIRECTORIES, EXPORT, may_hold_settings};
+use hybrid_core::bottlerocket::journal::{DIRECTORIES, EXPORT, OF_KUBELET, may_hold_settings};
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::finding::{Code, Finding};
+use hybrid_core::secret::Secret;
 use std::fs;
 use std::io::{Seek, SeekFrom, Write};
 use std::os::unix::fs::MetadataExt;
@@ -17,6 +18,16 @@ const DEADLINE: Duration = Duration::from_secs(5);
 const LARGEST_TEXT: u64 = 64 << 20;
 
 impl Host {
+    /// It is empty if it cannot be read. The future does not borrow the host.
+    pub fn kubelet_log(&self) -> impl Future<Output = Secret> + use<> {
+        let log = tokio::time::timeout(DEADLINE, self.journalctl(&OF_KUBELET));
+        async {
+            Secret::new(hybrid_core::text::searchable(
+                &log.await.ok().and_then(Result::ok).unwrap_or_default(),
+            ))
+        }
+    }
+
     pub async fn scrub_journal(&self, copy: &HostPath) -> Result<(), Finding> {
         let work = tokio::time::timeout(DEADLINE, self.replace_journal(copy)).await;
         work.context("journalctl did not end in 5 s")
@@ -73,26 +84,30 @@ impl Host {
     }
 
     /// Gives what it printed.
-    async fn journalctl(&self, arguments: &[&str]) -> anyhow::Result<Vec<u8>> {
-        let mut child = self
-            .spawn(JOURNALCTL, arguments)
-            .context("journalctl cannot be started")?;
-        let mut output = Vec::new();
-        let stdout = child.stdout.take().context("journalctl has no output")?;
-        stdout
-            .take(LARGEST_TEXT + 1)
-            .read_to_end(&mut output)
-            .await?;
-        ensure!(
-            output.len() as u64 <= LARGEST_TEXT,
-            "its text is past the limit of 64 MiB"
-        );
-        let status = child.wait().await?;
-        ensure!(
-            status.success(),
-            "`journalctl {}` failed ({status})",
-            arguments.join(" ")
-        );
-        Ok(output)
+    fn journalctl(
+        &self,
+        arguments: &'static [&'static str],
+    ) -> impl Future<Output = anyhow::Result<Vec<u8>>> + use<> {
+        let child = self.spawn(JOURNALCTL, arguments);
+        async move {
+            let (mut child, mut output) =
+                (child.context("journalctl cannot be started")?, Vec::new());
+            let stdout = child.stdout.take().context("journalctl has no output")?;
+            stdout
+                .take(LARGEST_TEXT + 1)
+                .read_to_end(&mut output)
+                .await?;
+            ensure!(
+                output.len() as u64 <= LARGEST_TEXT,
+                "its text is past the limit of 64 MiB"
+            );
+            let status = child.wait().await?;
+            ensure!(
+                status.success(),
+                "`journalctl {}` failed ({status})",
+                arguments.join(" ")
+            );
+            Ok(output)
+        }
     }
 }

@@ -58,10 +58,6 @@ impl Host {
         format!("{}{path}", descriptor_path(&self.root)).into()
     }
 
-    pub fn uptime(&self) -> Option<std::time::Duration> {
-        processes::uptime(&self.outside_path("/proc"))
-    }
-
     /// Absolute links and `..` stay inside the root.
     fn open_in_root(&self, path: &HostPath, flags: OFlag) -> nix::Result<OwnedFd> {
         let how = OpenHow::new()

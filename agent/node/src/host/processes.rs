@@ -7,7 +7,7 @@ use std::{fs, path::Path, time::Duration};
 /// `USER_HZ` is 100 on every architecture that Bottlerocket runs on.
 const MILLISECONDS_PER_TICK: u64 = 10;
 
-pub fn uptime(proc: &Path) -> Option<Duration> {
+fn uptime(proc: &Path) -> Option<Duration> {
     let text = fs::read_to_string(proc.join("uptime")).ok()?;
     Duration::try_from_secs_f64(text.split_whitespace().next()?.parse().ok()?).ok()
 }

@@ -16,7 +16,7 @@ use hybrid_core::http::{CallError, Reply, Request};
 use hybrid_core::secret::Secret;
 use jiff::Timestamp;
 use reqwest::Url;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 const CALLER_IDENTITY: &str = "Action=GetCallerIdentity&Version=2011-06-15";
 
@@ -92,7 +92,14 @@ impl Net {
         keys: &Keys,
         request: Request,
     ) -> Result<Reply, CallError> {
-        let request = signed(service, region, keys, request, SigningSettings::default());
+        let request = signed(
+            service,
+            region,
+            keys,
+            request,
+            SigningSettings::default(),
+            Timestamp::now(),
+        );
         let reply = self.send(&request.map_err(CallError::Garbled)?).await?;
         reply
             .clone()
@@ -106,6 +113,7 @@ impl Net {
         cluster: &str,
         region: &str,
         keys: &Keys,
+        at: Timestamp,
     ) -> Result<Secret, Finding> {
         let endpoint = self.endpoint(Service::Sts, region, None);
         let request =
@@ -113,7 +121,7 @@ impl Net {
         let mut settings = SigningSettings::default();
         settings.signature_location = SignatureLocation::QueryParams;
         settings.expires_in = Some(Duration::from_secs(60));
-        let url = signed(Service::Sts, region, keys, request, settings)?.url;
+        let url = signed(Service::Sts, region, keys, request, settings, at)?.url;
         Ok(Secret::new(format!(
             "k8s-aws-v1.{}",
             BASE64_URL_SAFE_NO_PAD.encode(url)
@@ -127,6 +135,7 @@ pub(super) fn signed(
     keys: &Keys,
     request: Request,
     settings: SigningSettings,
+    at: Timestamp,
 ) -> Result<Request, Finding> {
     let (identity, name) = (credentials(keys).into(), service.to_string());
     let with_signature = || {
@@ -134,11 +143,8 @@ pub(super) fn signed(
             .identity(&identity)
             .region(region)
             .name(&name);
-        let parameters = parameters
-            .time(SystemTime::now())
-            .settings(settings)
-            .build()
-            .ok()?;
+        let time = std::time::UNIX_EPOCH.checked_add(at.as_duration().try_into().ok()?)?;
+        let parameters = parameters.time(time).settings(settings).build().ok()?;
         let mut headers = request.headers.expose().clone();
         let given = headers
             .iter()

@@ -1,31 +1,38 @@
 //! The requests about the machine's own Node, its Lease and its update.
 
-use super::{LARGEST_REPLY, Net, obstacle};
+use super::{LARGEST_REPLY, Net, date_of, obstacle};
 use crate::timer;
 use hybrid_core::http::{CallError, JSON, Request};
 use hybrid_core::protocol::offer::UPDATE_KEY;
 use hybrid_core::secret::Secret;
 use hybrid_core::text;
 use hybrid_engine::calls::obstacle::Obstacle;
-use hybrid_engine::calls::replies::cluster_failure;
+use hybrid_engine::calls::replies::{cluster_failure, time_to_sign_with};
 use hybrid_engine::kubernetes::{
     Access, NodeView, ONLY_METADATA, Patch, Vitals, Watch, WatchEvent,
 };
+use jiff::Timestamp;
 use serde_json::Value;
 use std::time::Duration;
 use tokio::time::timeout;
 
 impl Net {
     /// A watch lasts for minutes, and should not keep the host's CA bundle in memory meanwhile.
-    pub(super) fn for_cluster(self, access: &Access) -> Self {
+    pub fn for_cluster(self, access: &Access) -> Self {
         self.trusting(&access.authority)
     }
 
-    fn as_the_node(&self, access: &Access, request: Request) -> Result<Request, CallError> {
+    fn as_the_node(
+        &self,
+        access: &Access,
+        request: &Request,
+        at: Timestamp,
+    ) -> Result<Request, CallError> {
         let token = self
-            .cluster_token(&access.cluster, &access.region, &access.keys)
+            .cluster_token(&access.cluster, &access.region, &access.keys, at)
             .map_err(CallError::Garbled)?;
         Ok(request
+            .clone()
             .header("authorization", &format!("Bearer {}", token.expose()))
             .header(
                 "user-agent",
@@ -33,15 +40,25 @@ impl Net {
             ))
     }
 
-    pub(super) async fn watch_node(&self, watch: &Watch) -> Result<Option<NodeView>, CallError> {
+    pub async fn watch_node(&self, watch: &Watch) -> Result<Option<NodeView>, CallError> {
         let request = Request::get(watch.url()).header("accept", ONLY_METADATA);
-        let request = self.as_the_node(&watch.access, request)?;
         let broken = |error| self.unreachable(&request.url, &obstacle(&error));
         let silent = || self.unreachable(&request.url, &self.silence());
-        let mut response = timeout(self.deadline, self.open(&request))
-            .await
-            .map_err(|_| silent())?
-            .map_err(broken)?;
+        let open = async |at| {
+            let signed = self.as_the_node(&watch.access, &request, at)?;
+            timeout(self.deadline, self.open(&signed))
+                .await
+                .map_err(|_| silent())?
+                .map_err(broken)
+        };
+        let mut response = open(Timestamp::now()).await?;
+        if let Some(at) = time_to_sign_with(
+            response.status().as_u16(),
+            date_of(&response),
+            Timestamp::now(),
+        ) {
+            response = open(at).await?;
+        }
         let failure = cluster_failure(response.status().as_u16());
         if !response.status().is_success() {
             return Err(failure);
@@ -75,18 +92,20 @@ impl Net {
 
     /// One try: the engine spreads the next ones out. Gives the status and the object.
     async fn ask(&self, access: &Access, request: Request) -> Result<(u16, Value), CallError> {
-        let request = self.as_the_node(access, request)?;
-        let reply = self
-            .exchange(&request)
-            .await
-            .map_err(|why| self.unreachable(&request.url, &why))?;
+        let send = async |at| {
+            let signed = self.as_the_node(access, &request, at)?;
+            self.exchange(&signed)
+                .await
+                .map_err(|why| self.unreachable(&request.url, &why))
+        };
+        let mut reply = send(Timestamp::now()).await?;
+        if let Some(at) = time_to_sign_with(reply.status, reply.date, Timestamp::now()) {
+            reply = send(at).await?;
+        }
         Ok((reply.status, reply.json()))
     }
 
-    pub(super) async fn fetch_offer(
-        &self,
-        access: &Access,
-    ) -> Result<Option<Secret<Vec<u8>>>, CallError> {
+    pub async fn fetch_offer(&self, access: &Access) -> Result<Option<Secret<Vec<u8>>>, CallError> {
         match self.ask(access, Request::get(access.offer_url())).await? {
             (200, secret) => Ok(secret["data"][UPDATE_KEY]
                 .as_str()
@@ -97,7 +116,7 @@ impl Net {
         }
     }
 
-    pub(super) async fn read_vitals(&self, access: &Access) -> Result<Vitals, CallError> {
+    pub async fn read_vitals(&self, access: &Access) -> Result<Vitals, CallError> {
         let node = self.ask(access, Request::get(access.node_url())).await?;
         match (
             node,
@@ -108,7 +127,7 @@ impl Net {
         }
     }
 
-    pub(super) async fn patch_node(&self, patch: &Patch) -> Result<Option<NodeView>, CallError> {
+    pub async fn patch_node(&self, patch: &Patch) -> Result<Option<NodeView>, CallError> {
         let request = Request {
             method: "PATCH",
             ..Request::post(patch.url(), Patch::CONTENT_TYPE, &patch.body)

@@ -2,12 +2,12 @@
 
 mod aws;
 mod ca;
-mod calls;
 mod cluster;
 mod issuer;
 mod names;
 mod probe;
 mod proxy;
+mod reach;
 mod rehearsal;
 mod ssm;
 
@@ -123,15 +123,10 @@ impl Net {
         let exchange = async {
             let response = self.open(request).await?;
             let header = |name| response.headers().get(name)?.to_str().ok();
-            let date = |text| {
-                jiff::fmt::rfc2822::DateTimeParser::new()
-                    .parse_timestamp(text)
-                    .ok()
-            };
             Ok(Reply {
                 status: response.status().as_u16(),
                 error_type: header("x-amzn-errortype").map(Into::into),
-                date: header("date").and_then(date),
+                date: date_of(&response),
                 body: Secret::new(text::searchable(
                     &read_body(response, LARGEST_REPLY)
                         .await?
@@ -183,6 +178,12 @@ impl Net {
         let remedy = "run `hybrid-agent doctor` to see where the way ends";
         CallError::Unreachable(Code::Unreachable.at(address(url), cause, remedy))
     }
+}
+
+fn date_of(response: &Response) -> Option<jiff::Timestamp> {
+    jiff::fmt::rfc2822::DateTimeParser::new()
+        .parse_timestamp(response.headers().get("date")?)
+        .ok()
 }
 
 /// `None` if the body is past the limit.

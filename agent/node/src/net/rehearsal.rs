@@ -11,13 +11,14 @@ use hybrid_engine::rehearsal::{Image, Rehearsal};
 use reqwest::header::{ACCEPT, AUTHORIZATION, WWW_AUTHENTICATE};
 use reqwest::{Method, Response, Url, redirect};
 use serde_json::Value;
+use std::time::Duration;
 
 const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
 const REMEDY: &str = "correct the new proxy, mirror, name servers or CAs";
 
 impl Net {
-    pub(super) async fn rehearse(self, rehearsal: &Rehearsal) -> Result<(), CallError> {
+    pub async fn rehearse(self, rehearsal: &Rehearsal) -> Result<(), CallError> {
         let net = Self {
             // The container's own variables are of the old proxy.
             proxy: Proxy::of(&rehearsal.settings, |_| String::new()),
@@ -60,6 +61,24 @@ impl Net {
             .read_vitals(&rehearsal.cluster)
             .await
             .map(drop)
+    }
+
+    pub async fn find_manifest_within(
+        &self,
+        image: &Image,
+        time: Duration,
+    ) -> Result<(), CallError> {
+        let late = Code::Unreachable.at(
+            &image.name,
+            format!(
+                "it could not be pulled: {}",
+                Obstacle::Silence(time.as_secs())
+            ),
+            REMEDY,
+        );
+        tokio::time::timeout(time, self.find_manifest(image))
+            .await
+            .unwrap_or(Err(CallError::Unreachable(late)))
     }
 
     async fn find_manifest(&self, image: &Image) -> Result<(), CallError> {

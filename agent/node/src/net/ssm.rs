@@ -49,7 +49,14 @@ impl Net {
         let request = Request::post(url, "application/x-amz-json-1.1", query)
             .header("x-amz-target", "AmazonSSM.DescribeInstanceInformation");
         let settings = SigningSettings::default();
-        let request = signed(Service::Ssm, region, keys, request, settings)?;
+        let request = signed(
+            Service::Ssm,
+            region,
+            keys,
+            request,
+            settings,
+            jiff::Timestamp::now(),
+        )?;
         let reply = self.send(&request).await?;
         if reply.error_code() == "InvalidInstanceId" {
             return Ok(None);

@@ -15,11 +15,12 @@ use std::{fs, sync::Arc};
 const SERVER: &str = "https://127.0.0.1:6443";
 
 /// They may do nothing until a role is bound to them. Each has the token `NAME-token`.
-pub const USERS: [&str; 4] = [
+pub const USERS: [&str; 5] = [
     "hybridctl-status",
     "hybridctl-retire",
     "hybridctl-plan",
     "hybridctl-apply",
+    "hybridctl-doctor",
 ];
 
 /// With the mounts of `e2e/rigs/fence`, these keep kubelet's hands off the real machine.
@@ -80,6 +81,7 @@ impl ControlPlane {
             "https://sts.amazonaws.com".into(),
         );
         world.real_kubelet = Some(kubelet);
+        world.real_kubelet_log = work("kubelet.log");
         prepare_for_kubelet(&mut world);
         put(".kube/config", world.kubeconfig(ADMIN_TOKEN));
         drop(world);

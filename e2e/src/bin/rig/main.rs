@@ -6,6 +6,7 @@ mod cluster;
 mod container;
 mod container_updates;
 mod control_plane;
+mod diagnosis;
 mod drill;
 mod ec2;
 mod ec2_front;
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
         Some("cluster") => Some(cluster::run as fn()),
         Some("kubelet-options") => Some(kubelet_options::run as fn()),
         Some("kubeconfigs") => Some(kubeconfigs::run as fn()),
+        Some("diagnosis") => Some(diagnosis::run as fn()),
         Some("reports") => Some(reports::run as fn()),
         Some("retirement") => Some(retirement::run as fn()),
         Some("three-nodes") => Some(rollouts::over_three_nodes as fn()),

@@ -41,7 +41,7 @@ pub fn grant_documented_roles(machine: &Machine) {
         sh(&format!(
             "kubectl create clusterrolebinding {user} --clusterrole {user} --user {user}"
         ));
-        if !user.ends_with("status") {
+        if !user.ends_with("status") && !user.ends_with("doctor") {
             sh(&format!(
                 "kubectl create rolebinding {user} -n hybrid-system --role {user} --user {user}"
             ));

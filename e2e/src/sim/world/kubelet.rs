@@ -51,8 +51,8 @@ impl World {
             .and_then(|kubelet| kubelet.process.as_mut());
         // Whatever ends a real one, systemd starts it again.
         if process.is_some_and(|process| process.try_wait().unwrap().is_some()) {
-            self.stop_kubelet();
-            self.kubelet_exited_at = Some(Instant::now());
+            let log = fs::read_to_string(&self.real_kubelet_log).unwrap_or_default();
+            self.note_exit(&log);
         }
         match &self.kubelet {
             None if self
@@ -66,8 +66,10 @@ impl World {
             }
             Some(kubelet) if kubelet.complaint.is_some() => {
                 if kubelet.started_at.elapsed() >= TIME_TO_EXIT {
-                    self.stop_kubelet();
-                    self.kubelet_exited_at = Some(Instant::now());
+                    self.note_exit(&format!(
+                        "E1231 12:00:00.000000       7 run.go:72] \"command failed\" err={:?}",
+                        kubelet.complaint.unwrap()
+                    ));
                 }
             }
             Some(kubelet) if kubelet.can_ask && !kubelet.registered && self.cloud.reachable => {
@@ -90,6 +92,21 @@ impl World {
                 }
             }
             Some(_) => {}
+        }
+    }
+
+    fn note_exit(&mut self, log: &str) {
+        self.stop_kubelet();
+        self.kubelet_exited_at = Some(Instant::now());
+        if self.journald.is_none() {
+            let lines = Vec::from_iter(log.lines());
+            lines[lines.len().saturating_sub(100)..]
+                .iter()
+                .for_each(|line| self.log("kubelet", line));
+            self.log(
+                "systemd",
+                "kubelet.service: Main process exited, code=exited, status=1/FAILURE",
+            );
         }
     }
 

@@ -70,6 +70,8 @@ pub struct World {
     pub kubelet: Option<Kubelet>,
     /// Starts a real kubelet beside each simulated one.
     pub real_kubelet: Option<Launcher>,
+    /// The file that takes its output.
+    pub real_kubelet_log: PathBuf,
     /// What DHCP offers, if the site has it. Loopback plays that part, unless a rig has a network of its own.
     pub dhcp_lease: Option<&'static str>,
     /// The primary interface's, since this boot.
@@ -144,6 +146,7 @@ impl World {
             control: Control::default(),
             kubelet: None,
             real_kubelet: None,
+            real_kubelet_log: PathBuf::new(),
             dhcp_lease: Some("127.0.0.1"),
             address: None,
             is_online: false,

@@ -7,10 +7,17 @@ use crate::settings_file::{ACTIVATION_ID, PROFILE, ROLE, TRUST_ANCHOR};
 use serde_json::{Value, json};
 
 impl World {
-    /// The settings that point at this machine's own cluster.
+    /// The settings that point at this machine's own cluster and registry.
     pub fn cluster_settings(&self) -> Value {
         let authority = base64(&self.cloud.cluster_certificate);
-        json!({"kubernetes": {"api-server": self.cloud.cluster_url, "cluster-certificate": authority}})
+        let image = format!(
+            "{}/hybrid-agent:0.1.0",
+            self.network.as_ref().unwrap().registry.address
+        );
+        json!({
+        "kubernetes": {"api-server": self.cloud.cluster_url, "cluster-certificate": authority},
+        "host-containers": {"hybrid-setup": {"source": image}},
+        })
     }
 
     pub fn kubeconfig(&self, token: &str) -> String {

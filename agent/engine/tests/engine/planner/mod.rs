@@ -5,6 +5,7 @@ mod budget;
 mod by_certificate;
 mod by_ssm;
 mod changes;
+mod checkups;
 mod clones;
 mod cluster_ca;
 mod copied_by_hand;

@@ -10,6 +10,7 @@ use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::cluster::Described;
 use hybrid_core::finding::Code;
 use hybrid_core::http::CallError;
+use hybrid_core::secret::Secret;
 use hybrid_engine::calls::{Call, Response};
 
 /// The agent's own, after which it gives a call up.
@@ -51,6 +52,10 @@ impl World {
 
     pub fn answer(&mut self, call: &Call, is_silent: bool) -> Result<Response, CallError> {
         let result = match call {
+            Call::ReadKubeletLog => Ok(Response::KubeletLog(Secret::new(format!(
+                "E0101 0 1 a.go:1] bad {}\nkubelet.service: Main process exited",
+                self.disk.text("/root/.aws/credentials").replace('\n', " ")
+            )))),
             Call::Os(call) => self.answer_as_update_api(*call),
             Call::WatchNode(watch) => self.answer_as_cluster(call, &watch.access),
             Call::PatchNode(patch) => self.answer_as_cluster(call, &patch.access),

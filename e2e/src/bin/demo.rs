@@ -1,179 +1,111 @@
-//! `cargo demo`: the real agent joins a simulated host by each provider, and `hybridctl` changes a small fleet.
+//! `cargo demo`: the real `hybridctl` makes, changes, reverts and patches a fleet, whose simulated hosts run the real agent.
 
+use hybrid_e2e::cloud::OPERATOR;
 use hybrid_e2e::estate::Estate;
-use hybrid_e2e::settings_file::{PKI, SettingsFile, native_user_data, user_data_change};
-use hybrid_e2e::sim::{ImageFault, Machine, Unit, model::full_name};
-use serde_json::json;
+use hybrid_e2e::sim::Machine;
+use hybrid_e2e::{gunzip, unbase64};
+use serde_json::{Value, json};
+use std::os::unix::fs::PermissionsExt;
+use std::time::Instant;
 
-/// Tells what happens on a machine, as it happens.
-struct Narrator {
-    machine: Machine,
-    console_lines: usize,
-    commits: usize,
-}
+/// In place of vSphere, it leaves what it is told in a file.
+const DRIVER: &str = "#!/bin/sh\ncat > new && mv new \"$2.vm\"\n";
+const NAMES: [&str; 3] = ["web-01", "db-01", "db-02"];
 
-impl Narrator {
-    fn new(title: &str, machine: Machine) -> Self {
-        println!("\n== {title} ==");
-        Self {
-            machine,
-            console_lines: 0,
-            commits: 0,
-        }
-    }
-
-    fn step(&mut self, title: &str, action: impl FnOnce(&Machine) -> String) {
-        println!("\n{title}");
-        let result = action(&self.machine);
-        for commit in &self.machine.world().store.commits[self.commits..] {
-            for (index, key) in commit.keys().enumerate() {
-                println!(
-                    "  {:<8} {}",
-                    if index == 0 { "commit" } else { "" },
-                    full_name(key)
-                );
-            }
-            self.commits += 1;
-        }
-        for line in self.machine.console().lines().skip(self.console_lines) {
-            let message = line
-                .split_once("hybrid-agent")
-                .map_or(line, |(_, rest)| rest);
-            println!("  console  {}", message.trim_start_matches([':', ' ']));
-            self.console_lines += 1;
-        }
-        println!("  result   {result}");
-    }
-}
-
-fn join(machine: &Machine) -> String {
-    let node = machine.joined();
-    let restarts = machine.world().kubelet_restarts;
-    let id = node.provider_id.unwrap_or_default();
-    format!(
-        "Node {} is registered as {id}; kubelet restarts so far: {restarts}",
-        node.name
-    )
+struct Demo {
+    estate: Estate,
+    /// In the order of the names. The first also holds the stand-ins for AWS and the cluster.
+    machines: [Machine; 3],
 }
 
 fn main() {
     println!("Building the programs, to run them on simulated Bottlerocket hosts...");
-    single_machines();
-    fleet();
+    let (mut demo, started) = (Demo::new(), Instant::now());
+    demo.show(
+        "The fleet file has one node on SSM and two on Roles Anywhere. None has a VM yet.",
+        "apply --yes",
+    );
+    demo.show("Each agent reports on its own Node.", "status");
+
+    let before = demo.estate.file.clone();
+    demo.estate.edit(json!({"pools": {"web": {"labels": {"tier": "gold"}, "kubelet": {"config": {"maxPods": 10}}}}}));
+    demo.show("The operator gives the pool web a label and a kubelet option. Here a trial takes seconds, and not a minute.", "apply --yes");
+    demo.estate.file = before;
+    demo.estate.edit(json!({}));
+    demo.show(
+        "That was a mistake, so the operator reverts the file.",
+        "apply --yes",
+    );
+
+    demo.estate
+        .edit(json!({"pools": {"web": {"os": {"version": "1.53.0"}}}}));
+    demo.show(
+        "The operator raises the pool's os.version.",
+        "apply --yes --allow-drain",
+    );
+    demo.show("Every node is now as the file says.", "plan --check");
+    println!("\nThat took {} s.", started.elapsed().as_secs());
 }
 
-fn fleet() {
-    println!("\n== A fleet of three ==");
-    let site = Machine::default();
-    let mut estate = Estate::new(&site, &["web-01"], &["db-01", "db-02"]);
-    estate.edit(json!({"defaults": {"image": "registry.example/hybrid-agent:1"}}));
-    let others = [site.neighbour(), site.neighbour()];
-    let machines = [
-        ("web-01", &site),
-        ("db-01", &others[0]),
-        ("db-02", &others[1]),
-    ];
-    for (name, machine) in machines {
-        machine.world().images.insert(
-            "registry.example/hybrid-agent:typo".into(),
-            ImageFault::Missing,
-        );
-        machine.boot(&estate.settings(name));
+impl Demo {
+    fn new() -> Self {
+        let site = Machine::default();
+        let mut estate = Estate::new(&site, &NAMES[..1], &NAMES[1..]);
+        estate.put("vm.sh", DRIVER);
+        std::fs::set_permissions(estate.path("vm.sh"), PermissionsExt::from_mode(0o755)).unwrap();
+        estate.put("aws.pem", &site.world().store.public_roots);
+        estate.edit(json!({
+            "name": "demo",
+            "defaults": {"os": {"variant": "vmware-k8s-1.33", "version": "1.50.0"}, "machine": {"command": ["./vm.sh"]}},
+            "pools": {"web": {"hybrid": {"ssm": {"role": "HybridNode", "activationId": null, "activationCode": null}}}},
+        }));
+        let (second, third) = (site.neighbour(), site.neighbour());
+        Self {
+            estate,
+            machines: [site, second, third],
+        }
     }
-    for (_, machine) in machines {
-        let node = machine.joined();
-        site.world()
-            .cloud
-            .nodes
-            .entry(node.name.clone())
-            .or_insert(node);
-    }
-    site.wait("all three report", || {
-        estate
-            .run("status")
-            .out
-            .contains("3 configured")
-            .then_some(())
-    });
-    let show = |estate: &Estate, title: &str, line: &str, code: i32| {
+
+    fn show(&self, title: &str, line: &str) {
         let (command, flags) = line.split_once(' ').unwrap_or((line, ""));
-        let typed = format!("hybridctl {command} fleet.yaml {flags}");
-        println!("\n{title}\n$ {}", typed.trim_end());
-        let mut program = estate.command(line);
-        let status = program
+        println!("\n{title}\n$ hybridctl {command} fleet.yaml {flags}");
+        let aws = self.machines[0].world().network().aws.url();
+        let mut program = self.estate.command(line);
+        program.envs([
+            ("AWS_ACCESS_KEY_ID", OPERATOR.0),
+            ("AWS_SECRET_ACCESS_KEY", OPERATOR.1),
+            ("AWS_ENDPOINT_URL", &aws),
+            ("AWS_CA_BUNDLE", "aws.pem"),
+            ("PATH", "/usr/bin:/bin"),
+        ]);
+        let mut child = program
             .stdout(std::io::stdout())
             .stderr(std::io::stdout())
-            .status()
+            .spawn()
             .unwrap();
-        assert_eq!(status.code(), Some(code));
-    };
-    show(&estate, "Each agent reports on its own Node.", "status", 0);
-    estate.edit(json!({"pools": {"db": {"labels": {"tier": "gold"}, "kubelet": {"config": {"maxPods": 60}}}}}));
-    show(
-        &estate,
-        "The operator gives the pool db a label and a kubelet option.",
-        "apply --yes",
-        0,
-    );
-    estate.edit(json!({"defaults": {"image": "registry.example/hybrid-agent:typo"}}));
-    show(
-        &estate,
-        "The operator mistypes the agent's image. Here a trial takes 15 s, and not 5 minutes.",
-        "apply --yes",
-        1,
-    );
-    show(
-        &estate,
-        "The one node that tried it has gone back by itself.",
-        "status",
-        0,
-    );
-}
+        self.machines[0].wait("hybridctl ends", || {
+            self.play_the_hypervisor();
+            child.try_wait().unwrap()
+        });
+        assert!(child.wait().unwrap().success());
+    }
 
-fn single_machines() {
-    let mut ssm = Narrator::new("SSM", Machine::default().holding(&[Unit::Control]));
-    ssm.step(
-        "The machine boots. The control container is still starting.",
-        |machine| {
-            machine.boot(&SettingsFile::ssm().to_toml());
-            machine.until_status("it waits", |s| s["provider"] == "ssm");
-            "nothing is written".into()
-        },
-    );
-    ssm.step("The control container registers with SSM.", |machine| {
-        machine.release(Unit::Control);
-        join(machine)
-    });
-    ssm.step("SSM rotates the credentials.", |machine| {
-        let session = machine.rotate();
-        format!(
-            "the host has the new ones, good until {:.0}",
-            session.expires_at
-        )
-    });
-    ssm.step("The machine reboots.", |machine| {
-        machine.reboot();
-        join(machine)
-    });
-
-    let mut roles = Narrator::new("IAM Roles Anywhere", Machine::default());
-    let issue = |machine: &Machine| machine.world().cloud.authority.issue("node-01");
-    roles.step(
-        "The machine boots with a certificate and key in its user-data.",
-        |machine| {
-            machine.boot(&SettingsFile::roles_anywhere(&issue(machine)).to_toml());
-            join(machine)
-        },
-    );
-    roles.step(
-        "The operator sets user-data with a new certificate.",
-        |machine| {
-            let renewed = issue(machine);
-            machine.apply(&user_data_change(native_user_data(&renewed)));
-            machine.until("the pair is replaced", |world| {
-                world.read(&format!("{PKI}/node.key")).as_ref() == Some(&renewed.key)
-            });
-            format!("the new pair is in {PKI}; {}", join(machine))
-        },
-    );
+    /// Boots each VM that the driver has made, and shows the cluster each Node that has registered.
+    fn play_the_hypervisor(&self) {
+        for (name, machine) in NAMES.iter().zip(&self.machines) {
+            let path = self.estate.path(&format!("{name}.vm"));
+            if let Ok(text) = std::fs::read_to_string(&path) {
+                std::fs::remove_file(path).unwrap();
+                let input: Value = text.parse().unwrap();
+                machine.boot(&gunzip(
+                    &unbase64(input["guestinfo"].as_str().unwrap()).unwrap(),
+                ));
+            }
+            let registered = machine.world().cloud.nodes.clone();
+            let mut cluster = self.machines[0].world();
+            for (name, node) in registered {
+                cluster.cloud.nodes.entry(name).or_insert(node);
+            }
+        }
+    }
 }

@@ -87,7 +87,9 @@ pub fn serving_certificate(survey: &Survey, _: &Evidence) -> Judged {
     };
     let authorities = certificates(known.decoded(CLUSTER_CERTIFICATE).expose().as_bytes());
     let (from, to) = (certificate.not_before, certificate.not_after);
-    let renew = format!("delete {SERVING_CERTIFICATE} from the admin container, and reboot");
+    let renew = format!(
+        "replace the VM, or delete {SERVING_CERTIFICATE} from the admin container and reboot"
+    );
     Ok(if !(from..to).contains(&survey.now) {
         fail(format!("it is valid only from {from} to {to}"), renew)
     } else if !authorities.iter().any(|ca| certificate.is_signed_by(ca)) {

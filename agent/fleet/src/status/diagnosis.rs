@@ -5,6 +5,7 @@ use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::protocol::diagnosis::{Diagnosis, Verdict};
 use hybrid_core::text::{counted, redacted};
+use std::collections::BTreeMap;
 
 /// The first release of the agent that answers.
 const FIRST_TO_ANSWER: Version = Version(0, 4, 0);
@@ -88,17 +89,22 @@ pub fn lines(all: &[(Row, Diagnosis)]) -> Vec<String> {
         lines.push(diagnosis.conclusion());
         return lines;
     }
+    // A fault of a whole site would otherwise be told for each of its nodes.
+    let mut names_by_result = BTreeMap::<_, Vec<&str>>::new();
     for (row, diagnosis) in all {
-        lines.push(format!("{}: {}", row.name, diagnosis.conclusion()));
         let wrong = diagnosis
             .checks
             .iter()
             .filter(|check| matches!(check.result, Verdict::Warn | Verdict::Fail));
-        lines.extend(
-            wrong
-                .flat_map(|check| check.lines())
-                .map(|line| format!("  {line}")),
+        let result = (
+            diagnosis.conclusion(),
+            Vec::from_iter(wrong.flat_map(|check| check.lines())),
         );
+        names_by_result.entry(result).or_default().push(&row.name);
+    }
+    for ((conclusion, wrong), names) in names_by_result {
+        lines.push(format!("{}: {conclusion}", names.join(", ")));
+        lines.extend(wrong.iter().map(|line| format!("  {line}")));
     }
     let failed = all
         .iter()

@@ -6,10 +6,12 @@ use rcgen::{
     SignatureAlgorithm,
 };
 use std::ops::Range;
+use std::sync::Arc;
 
+#[derive(Clone)]
 pub struct Authority {
     pub certificate: String,
-    issuer: Issuer<'static, KeyPair>,
+    issuer: Arc<Issuer<'static, KeyPair>>,
 }
 
 /// Both as PEM.
@@ -74,7 +76,7 @@ impl Authority {
         };
         Self {
             certificate: certificate.unwrap().pem(),
-            issuer: Issuer::new(parameters, key),
+            issuer: Arc::new(Issuer::new(parameters, key)),
         }
     }
 

@@ -76,6 +76,7 @@ impl Machine {
         theirs.cloud.trust_anchors = ours.cloud.trust_anchors.clone();
         theirs.cloud.cluster_url = ours.cloud.cluster_url.clone();
         theirs.cloud.cluster_certificate = ours.cloud.cluster_certificate.clone();
+        theirs.cloud.cluster_authority = ours.cloud.cluster_authority.clone();
         theirs.cloud.sessions = ours.cloud.sessions.clone();
         drop(theirs);
         other

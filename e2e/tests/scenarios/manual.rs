@@ -2,7 +2,7 @@
 
 use crate::folder::{Folder, HEAD};
 use crate::support::*;
-use hybrid_e2e::manual::{blocks, documented};
+use hybrid_e2e::manual::{blocks, documented, transcript, unseen};
 use hybrid_e2e::repository;
 use regex_lite::Regex;
 use std::fs;
@@ -115,13 +115,13 @@ fn every_yaml_and_toml_block_is_valid_or_has_a_test_of_its_own() {
                 | ("network.md", "apiVersion: rbac.authorization.k8s.io/v1")
                 | ("certificates.md", "hybrid:")
                 | ("operations.md", "groups:") => continue,
-                ("fleet.md" | "by-hand.md", "defaults:") => text,
+                ("by-hand.md" | "../README.md", _) => text,
                 ("vsphere.md", _) => text.replace("vc.pem", "fleet/corp-root.pem"),
                 ("fleet.md", "pools:") => {
                     format!("{HEAD}sites: {{ams: {{}}, fra: {{}}, lon: {{}}}}\n{text}")
                 }
                 ("fleet.md", "network:") => in_pool(&text),
-                ("updates.md", "defaults:") => in_pool("").replace("defaults:\n", &text),
+
                 ("user-data.md", _) => text,
                 ("migrating.md", _) => {
                     settings.to_toml()
@@ -148,18 +148,47 @@ fn every_yaml_and_toml_block_is_valid_or_has_a_test_of_its_own() {
 }
 
 #[test]
-fn the_first_fleets_of_the_manual_print_what_it_shows() {
-    for (page, marker) in [
-        ("fleet.md", "$ hybridctl check"),
-        ("by-hand.md", "$ hybridctl check"),
-    ] {
-        let folder = Folder::new();
-        folder.write("fleet.yaml", documented(page, "defaults:"));
-        ["lab.json", "activation.secret"]
-            .iter()
-            .for_each(|name| folder.write(name, folder.read(&format!("fleet/{name}"))));
-        folder.replay(page, marker);
-    }
+fn the_fleet_that_is_made_by_hand_prints_what_the_manual_shows() {
+    let folder = Folder::new();
+    folder.write("fleet.yaml", documented("by-hand.md", "defaults:"));
+    ["lab.json", "activation.secret"]
+        .iter()
+        .for_each(|name| folder.write(name, folder.read(&format!("fleet/{name}"))));
+    folder.replay("by-hand.md", "$ hybridctl check");
+}
+
+#[test]
+fn a_mistake_in_settings_is_named_as_the_manual_shows() {
+    let folder = Folder::new();
+    let mistake = json!({"kubernetes": {"container-log-max-files": 1}});
+    folder.write("settings.toml", SettingsFile::ssm().with(mistake).to_toml());
+    let (command, shown) = transcript("check.md", "$ hybridctl check").remove(0);
+    assert_eq!(
+        folder.run(command.trim_start_matches("hybridctl ")),
+        (78, shown)
+    );
+}
+
+#[test]
+fn a_fleets_status_is_as_the_manual_shows_it() {
+    let machine = Machine::default();
+    let estate = Estate::new(&machine, &["web-01"], &[]);
+    machine.boot(&estate.settings("web-01"));
+    until_reported(&machine, "configured");
+    let shown = transcript("status.md", "$ hybridctl status").remove(0).1;
+    assert_eq!(unseen(&shown, &estate.run("status").said), [""; 0]);
+}
+
+#[test]
+fn the_manual_is_short() {
+    let words = |page: &String| {
+        fs::read_to_string(repository().join("docs").join(page))
+            .unwrap()
+            .split_whitespace()
+            .count()
+    };
+    let all: usize = pages().iter().map(words).sum();
+    assert!(all <= 22_000, "{all} words");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! `os.version` as a target, and boot settings that are tried by a reboot.
 
 use crate::support::*;
-use hybrid_e2e::manual::{transcript, unseen};
+
 use hybrid_e2e::sim::KUBELET_EXITS;
 
 const APPLY: &str = "apply --yes --allow-drain";
@@ -33,9 +33,7 @@ fn a_node_goes_up_with_a_drain_and_down_only_when_told() {
         .expect(3, "a new OS needs --allow-drain");
     assert_eq!(machine.world().banks.spare, "");
 
-    let said = estate.run(APPLY).expect(0, "1 applied").said;
-    let shown = transcript("recipes.md", "--allow-drain --pool").remove(0).1;
-    assert_eq!(unseen(&shown, &said), [""; 0], "{said}");
+    estate.run(APPLY).expect(0, "1 applied");
     assert_eq!(boots(&machine), ("1.53.0".into(), 2));
     assert_eq!(machine.setting("updates.version-lock"), "latest");
     assert_eq!(estate.run("plan --check").said, "No changes to 1 node.\n");

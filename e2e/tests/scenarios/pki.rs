@@ -2,7 +2,7 @@
 
 use crate::folder::Folder;
 use crate::support::*;
-use hybrid_e2e::manual::documented;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
@@ -38,7 +38,7 @@ fn says(folder: &Folder, line: &str, code: i32, text: &str) {
 fn the_documented_commands_make_certificates_that_join_and_rotate_and_revoke_them() {
     let folder = bare();
     fs::remove_file(folder.0.path().join("fleet/activation.secret")).unwrap();
-    folder.replay("certificates.md", "pki init");
+    folder.replay("recipes.md", "pki init");
     let mode = |name: &str| {
         folder
             .0
@@ -101,13 +101,10 @@ fn issue_and_apply_are_a_whole_rotation() {
     machine.boot(&estate.settings("node-01"));
     until_reported(&machine, "configured");
     estate.run("status --expiring 30d").expect(1, "node-01");
-    for line in documented("certificates.md", "--expiring 30d\nhybridctl apply").lines() {
-        let line = line
-            .replace("hybridctl ", "")
-            .replace(" fleet.yaml", "")
-            .replace("apply", "apply --yes");
-        estate.run(&line).expect(0, "1 node: 1 ");
-    }
+    estate
+        .run("pki issue --ca ca --expiring 30d")
+        .expect(0, "1 node: 1 issued");
+    estate.run("apply --yes").expect(0, "1 node: 1 applied");
     assert_eq!(
         machine.read(&format!("{OWN}/pki/node.crt")).unwrap(),
         estate.read("node-01.crt")

@@ -76,6 +76,7 @@ impl ControlPlane {
         world.cloud.cluster_url = SERVER.into();
         world.cloud.cluster_certificate = authority.certificate.clone();
         world.store.public_roots += &authority.certificate;
+        world.cloud.cluster_authority = authority;
         world.environment.insert(
             "AWS_ENDPOINT_URL_STS".into(),
             "https://sts.amazonaws.com".into(),

@@ -1,15 +1,16 @@
 //! Boots a simulated host for each VM that is powered on in vcsim, from that VM's guestinfo.
 
-use crate::govc::{captured, option, property};
+use crate::govc::{captured, govc, option, property};
 use crate::site::renew_lease;
-use crate::vms::share_with_aws;
+
 use hybrid_e2e::cloud::ADMIN_TOKEN;
 use hybrid_e2e::sim::Machine;
 use hybrid_e2e::tls::Client;
 use hybrid_e2e::{gunzip, poll, unbase64};
 use serde_json::json;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 /// A VM from this template never gets as far as its agent.
 pub const BROKEN: &str = "broken";
@@ -27,6 +28,8 @@ pub struct Hypervisor {
     /// It is never booted, and stands for AWS.
     main: Arc<Machine>,
     state: Mutex<State>,
+    /// The CA that the cluster will have later, in PEM.
+    pub next_ca: String,
 }
 
 impl Hypervisor {
@@ -34,7 +37,34 @@ impl Hypervisor {
         Self {
             main,
             state: Mutex::default(),
+            next_ca: String::new(),
         }
+    }
+
+    /// That of the VM with this path.
+    pub fn host(&self, path: &str) -> Arc<Machine> {
+        let id = govc(&format!("ls -i {path}"));
+        self.state.lock().unwrap().hosts[id.split_whitespace().next().unwrap()].clone()
+    }
+
+    pub fn hosts(&self) -> Vec<Arc<Machine>> {
+        self.state.lock().unwrap().hosts.values().cloned().collect()
+    }
+
+    /// The VM stops for good, and its Node shows that.
+    pub fn kill(&self, path: &str) {
+        let host = self.host(path);
+        let node = host.world().kubelet.as_ref().unwrap().node.name.clone();
+        host.world().power_off();
+        self.state
+            .lock()
+            .unwrap()
+            .hosts
+            .retain(|_, other| !Arc::ptr_eq(other, &host));
+        govc(&format!("vm.power -off {path}"));
+        crate::programs::run(&format!(
+            r#"kubectl patch node {node} --subresource status -p '{{"status":{{"conditions":[{{"type":"Ready","status":"Unknown"}}]}}}}'"#
+        ));
     }
 
     /// Takes note of a request that vcsim has carried out.
@@ -89,6 +119,7 @@ impl Hypervisor {
                 config["Uuid"].as_str().unwrap().into(),
             );
             (world.cloud.activations, world.cloud.first_serial) = (activations, state.made * 1000);
+            world.images = self.main.world().images.clone();
             drop(world);
             assert_eq!(
                 option(&config, "guestinfo.userdata.encoding"),
@@ -104,7 +135,10 @@ impl Hypervisor {
         };
         let cloud = &self.main.world().cloud;
         let (client, host) = (
-            Client::new(&cloud.cluster_url, &cloud.cluster_certificate),
+            Client::new(
+                &cloud.cluster_url,
+                &(cloud.cluster_certificate.clone() + &self.next_ca),
+            ),
             Arc::downgrade(&host),
         );
         std::thread::spawn(move || {
@@ -129,5 +163,29 @@ impl Hypervisor {
             );
             renew_lease(&client, &node.name, &host);
         });
+    }
+}
+
+/// Each machine simulates its own control container, whose registration and sessions AWS must know.
+fn share_with_aws([machine, main]: [Weak<Machine>; 2]) {
+    let mut is_registered = false;
+    while let Some((machine, main)) = machine.upgrade().zip(main.upgrade()) {
+        let world = machine.world();
+        let (session, instances) = (
+            world.cloud.sessions.last().cloned(),
+            world.cloud.instances.clone(),
+        );
+        drop(world);
+        let mut aws = main.world();
+        if !is_registered {
+            is_registered = !instances.is_empty();
+            aws.cloud.instances.extend(instances);
+        }
+        if let Some(new) = session.filter(|session| !aws.cloud.sessions.contains(session)) {
+            aws.cloud.sessions.push(new);
+        }
+        drop(aws);
+        drop((machine, main));
+        std::thread::sleep(Duration::from_millis(100));
     }
 }

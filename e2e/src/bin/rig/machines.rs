@@ -13,7 +13,7 @@ use crate::hypervisor::BROKEN;
 use crate::programs::{run as sh, work};
 use crate::vault::{URL, Vault};
 use crate::vcenter::SERVER;
-use hybrid_e2e::manual::{transcript, unseen};
+
 use lab::{FOLDER, Lab, NEW, OLD};
 use serde_json::{Value, json};
 
@@ -130,7 +130,7 @@ fn replace_pools(lab: &mut Lab) {
         ("db", json!({"hybrid": to_ssm})),
         ("web", json!({"machine": {"cpus": 8}})),
     ];
-    for (at, (pool, change)) in changes.into_iter().enumerate() {
+    for (pool, change) in changes {
         lab.estate.edit(json!({"pools": {pool: change}}));
         let (ids, macs, addresses) = identities(pool);
         let said = lab
@@ -138,12 +138,6 @@ fn replace_pools(lab: &mut Lab) {
             .expect(0, "2 applied, 3 unchanged")
             .said;
         print!("{said}");
-        if at == 0 {
-            assert_eq!(
-                unseen(&transcript("vsphere.md", "--allow-destroy")[0].1, &said),
-                [""; 0]
-            );
-        }
         let after = identities(pool);
         assert!(
             after.0.iter().all(|id| !ids.contains(id))

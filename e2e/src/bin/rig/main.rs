@@ -19,7 +19,7 @@ mod journald;
 mod kubeconfigs;
 mod kubelet_options;
 mod machines;
-mod operator;
+
 mod os_updates;
 mod plan_speed;
 mod programs;
@@ -34,7 +34,7 @@ mod upgrade;
 mod users;
 mod vault;
 mod vcenter;
-mod vms;
+
 mod vsphere;
 
 use std::process::ExitCode;

@@ -81,12 +81,16 @@ impl Vault {
     }
 
     pub fn set_up(&mut self) {
+        self.set_up_for(CERTIFICATE_LIFE);
+    }
+
+    pub fn set_up_for(&mut self, seconds_of_a_certificate: u64) {
         let script = documented("certificates.md", "setup.sh").replace(
             "settings-examples",
             repository().join("settings-examples").to_str().unwrap(),
         );
         self.issuer = self.run(&format!(
-            "export CERTIFICATE_LIFE={CERTIFICATE_LIFE}s; {script} cat anchor.pem"
+            "export CERTIFICATE_LIFE={seconds_of_a_certificate}s; {script} cat anchor.pem"
         ));
     }
 

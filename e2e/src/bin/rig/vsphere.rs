@@ -26,12 +26,10 @@ pub fn run() {
     hybrid_e2e::poll(|| std::net::TcpStream::connect("127.0.0.1:8989").ok()).expect("vcsim starts");
 
     let blocks = [
-        "hybridctl ova",
-        "govc import.ova",
-        "govc vm.clone",
-        "govc vm.power",
-    ]
-    .map(|marker| documented("by-hand.md", marker));
+        documented("by-hand.md", "hybridctl ova"),
+        documented("vsphere.md", "govc import.ova").replace("bottlerocket.ova", "general.ova"),
+        documented("by-hand.md", "govc vm.clone"),
+    ];
     put(
         "steps.sh",
         format!(

@@ -160,15 +160,7 @@ fn by_name(lab: &mut Lab) {
         "vCenter says that db-02 is on",
     );
     for name in &ALL[..2] {
-        govc(&format!("vm.power -off {FOLDER}/{name}"));
-        let vm = govc(&format!("ls -i {FOLDER}/{name}"));
-        lab.hypervisor.follow(
-            "PowerOffVM_Task",
-            &format!("<_this>{}<", vm.split([':', ' ', '\n']).nth(1).unwrap()),
-        );
-        crate::programs::run(&format!(
-            r#"kubectl patch node {name} --subresource status -p '{{"status":{{"conditions":[{{"type":"Ready","status":"Unknown"}}]}}}}'"#
-        ));
+        lab.hypervisor.kill(&format!("{FOLDER}/{name}"));
     }
     lab.retire("db-02 --allow-destroy --dead")
         .expect(0, "db-02 is retired");

@@ -22,9 +22,9 @@ while read -r name version rest; do
     done
 done < <(grep -v -e '^hybrid' -e '(\*)$' <<<"$crates" | sort -u)
 
-if [[ ${RUSTFLAGS:-} == *+crt-static* && $2 == *-gnu ]]; then
-    echo "It also has the GNU C Library (LGPL-2.1-or-later), whose source is at https://www.gnu.org/software/libc/."
-    echo "To link the program with another version of that library, build it from its source with its Dockerfile."
+if [[ ${RUSTFLAGS:-} == *+crt-static* && ($2 == *-gnu || $2 == all) ]]; then
+    echo "On Linux it also has the GNU C Library (LGPL-2.1-or-later), whose source is at https://www.gnu.org/software/libc/."
+    echo "To link the program with another version of that library, build it from its source."
     for file in /usr/share/common-licenses/LGPL-2.[1]; do
         add glibc "$file"
     done

@@ -47,7 +47,7 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
-      - run: rustup update stable && cargo fetch --locked && agent/notices.sh hybridctl all >hybridctl-NOTICES.txt
+      - run: rustup update stable && cargo fetch --locked && RUSTFLAGS=-Ctarget-feature=+crt-static agent/notices.sh hybridctl all >hybridctl-NOTICES.txt
       - uses: actions/upload-artifact@v4
         with:
           name: notices

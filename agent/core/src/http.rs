@@ -99,3 +99,10 @@ impl From<CallError> for Finding {
         error.finding().clone()
     }
 }
+
+/// From the value of a `Date` header.
+pub fn date(header: &[u8]) -> Option<jiff::Timestamp> {
+    jiff::fmt::rfc2822::DateTimeParser::new()
+        .parse_timestamp(header)
+        .ok()
+}

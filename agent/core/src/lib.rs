@@ -7,6 +7,7 @@
 #![warn(clippy::too_many_lines)]
 
 pub mod aws;
+pub mod aws_profile;
 pub mod bottlerocket;
 pub mod check;
 pub mod cluster;

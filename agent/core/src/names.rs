@@ -161,3 +161,10 @@ pub fn is_same_machine(one: &str, other: &str) -> bool {
             }
         })
 }
+
+/// The name of an IAM role, with its path, from that or from its ARN.
+pub fn role_name(name_or_arn: &str) -> &str {
+    name_or_arn
+        .split_once(":role/")
+        .map_or(name_or_arn, |(_, name)| name)
+}

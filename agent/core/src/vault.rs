@@ -4,7 +4,7 @@ use crate::aws::plain_words;
 use crate::bottlerocket::settings::items;
 use crate::finding::{Code, Finding};
 use crate::http::{CallError, JSON, Reply, Request};
-use crate::names::made_of;
+use crate::names::is_vault_token;
 use crate::pki::{MOST_SKEW, NewKey, Pair};
 use crate::secret::{Secret, fingerprint};
 use jiff::Timestamp;
@@ -145,7 +145,7 @@ impl Vault {
         let json = reply.json();
         let token = json["auth"]["client_token"]
             .as_str()
-            .filter(|token| reply.status == 200 && made_of(token, "._-", 1..=4096));
+            .filter(|token| reply.status == 200 && is_vault_token(token));
         token
             .map(|token| Secret::new(token.into()))
             .ok_or_else(|| self.unusable(reply, what))

@@ -31,10 +31,10 @@ pub struct Arguments {
 /// The Bottlerocket that the settings are for.
 #[derive(clap::Args)]
 pub struct TargetFlags {
-    /// Refuse settings that this Bottlerocket version lacks [default: the newest known]
+    /// Refuse settings that this Bottlerocket version lacks [default: a fleet file's os.version, or the newest known]
     #[arg(long, value_name = "V")]
     os_version: Option<Version>,
-    /// The machines' variant, such as vmware-k8s-1.33; without it, what depends on it is a warning
+    /// The machines' variant, such as vmware-k8s-1.33; without it or os.variant, what depends on it is a warning
     #[arg(long, value_name = "NAME")]
     variant: Option<Variant>,
     /// Only warn of unknown settings, for a Bottlerocket newer than this program

@@ -52,7 +52,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let selection = arguments.narrowing.selection();
     let (fleet, members, _) =
-        crate::machines::read_fleet(&arguments.fleet, &selection, Secrets::IfPresent)?;
+        crate::machines::read_fleet(&arguments.fleet, &selection, Secrets::Unread)?;
     let all = crate::block_on(async {
         let (mut clients, mut rows) = (Vec::new(), Vec::new());
         for members in by_cluster(members) {
@@ -144,9 +144,9 @@ async fn ask(
         Event::Deleted(_) => {}
     });
     tokio::select! {
-    never = watch => match never {},
-    () = is_complete.notified() => {}
-    () = tokio::time::sleep(timeout.unsigned_abs()) => {}
+        never = watch => match never {},
+        () = is_complete.notified() => {}
+        () = tokio::time::sleep(timeout.unsigned_abs()) => {}
     }
     // An answer is large, and would come with every list of the Nodes. One that stays does no other harm.
     let _ = annotate(client, asked, None).await;

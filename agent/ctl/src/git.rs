@@ -100,7 +100,10 @@ impl Revision {
             .as_mut()
             .filter(|_| !name.contains('\n'))
             .ok_or(io::ErrorKind::InvalidInput)?;
-        writeln!(input, "{}:{}", self.commit, inside.display())?;
+        let inside = inside
+            .to_string_lossy()
+            .replace(std::path::MAIN_SEPARATOR, "/");
+        writeln!(input, "{}:{inside}", self.commit)?;
         let (mut header, mut content) = (String::new(), Vec::new());
         output.read_line(&mut header)?;
         // A size follows the kind of anything that is there, and a line break follows its bytes.

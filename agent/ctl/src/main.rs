@@ -154,9 +154,9 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let only_reads = matches!(
+    let writes_no_file = matches!(
         command,
-        Command::Status(_) | Command::Doctor(_) | Command::Plan(_)
+        Command::Status(_) | Command::Doctor(_) | Command::Plan(_) | Command::Apply(_)
     );
     let code = execute(command);
     let error = match code.and_then(|code| output::finish().map(|()| code)) {
@@ -171,7 +171,7 @@ fn main() -> ExitCode {
         output::note(format_args!("{0}error{0:#}: {error:#}", output::BAD));
         return ExitCode::FAILURE;
     }
-    if !only_reads {
+    if !writes_no_file {
         output::note("Nothing was written.");
     }
     ExitCode::from(EXIT_INVALID)

@@ -30,10 +30,10 @@ impl Interruption {
 }
 
 pub struct Scratch {
-    directory: tempfile::TempDir,
-    pub interruption: Interruption,
     /// Tells a later run that this directory is still in use.
     _own_lock: File,
+    directory: tempfile::TempDir,
+    pub interruption: Interruption,
     parent_lock: Option<File>,
 }
 
@@ -51,7 +51,7 @@ impl Scratch {
     }
 
     fn make(parent: &Path) -> io::Result<Self> {
-        let parent_lock = platform::open_directory(parent)?;
+        let parent_lock = platform::lock_file_of(parent)?;
         // Some network filesystems cannot lock a directory. There, nothing keeps two runs apart.
         if let Err(fs::TryLockError::WouldBlock) = parent_lock.try_lock() {
             output::note(format_args!(
@@ -62,12 +62,12 @@ impl Scratch {
         }
         remove_abandoned(parent)?;
         let interruption = Interruption::default();
-        for &signal in platform::ENDING_SIGNALS {
+        for signal in platform::ending_signals() {
             signal_hook::flag::register(signal, Arc::clone(&interruption.0))?;
         }
         let directory = tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent)?;
         platform::set_mode(directory.path(), 0o700)?;
-        let own_lock = platform::open_directory(directory.path())?;
+        let own_lock = platform::lock_file_of(directory.path())?;
         let _ = own_lock.try_lock();
         fs::write(directory.path().join(".gitignore"), IGNORE_ALL)?;
         fs::create_dir(directory.path().join(CONTENT))?;
@@ -104,7 +104,7 @@ fn remove_abandoned(parent: &Path) -> io::Result<()> {
             .is_some_and(|rest| rest.len() == 6);
         if is_scratch
             && entry.file_type()?.is_dir()
-            && platform::open_directory(&entry.path())
+            && platform::lock_file_of(&entry.path())
                 .is_ok_and(|directory| directory.try_lock().is_ok())
         {
             // Another user's is not ours to remove.

@@ -1,6 +1,6 @@
 //! The requests that the agent makes about its own Node, with the node's own identity.
 
-use hybrid_core::aws::profile::Keys;
+use hybrid_core::aws_profile::Keys;
 use hybrid_core::protocol::diagnosis::QUESTION_ANNOTATION;
 use hybrid_core::protocol::offer::{NAMESPACE, offer_name};
 use hybrid_core::protocol::report::{ANNOTATION, OFFER_ANNOTATION, SETTINGS_ANNOTATION, shortened};

@@ -5,9 +5,20 @@ use hybrid_core::bottlerocket::settings::{CREDENTIALS, Settings, items};
 use hybrid_core::spec::Spec;
 use hybrid_core::text::{redacted, strip_controls};
 use serde_json::Value;
+use std::time::Duration;
 
+/// Kubelet checks its settings first, so one that has run this long has accepted them.
+pub const STARTED: Duration = Duration::from_secs(2);
+pub const REMEDY: &str = "take back the last change to its options or to the OS";
 /// What systemd says after kubelet's last line.
 const EXIT: &str = "Main process exited";
+const OF_SYSTEMD: [&str; 5] = [
+    "kubelet.service: ",
+    "Starting ",
+    "Started ",
+    "Stopped ",
+    "Failed to start ",
+];
 const LONGEST: usize = 400;
 /// A shorter text would be found in harmless words.
 const SHORTEST_SECRET: usize = 4;
@@ -21,16 +32,18 @@ pub fn find(journal: &str, live: &Settings, spec: &Spec) -> Option<String> {
         .lines()
         .rev()
         .skip(1)
-        .take_while(|line| !line.contains(EXIT));
+        .take_while(|line| !line.contains(EXIT))
+        .filter(|line| !OF_SYSTEMD.iter().any(|start| line.starts_with(start)));
     let last = lines
         .clone()
         .find(|line| is_error(line))
         .or(lines.clone().next())?;
     let text = secrets(live, spec)
         .iter()
-        .fold(up_to_a_secret(message(last)), |text, secret| {
+        .fold(message(last).to_owned(), |text, secret| {
             text.replace(secret, HIDDEN)
         });
+    let text = up_to_a_secret(&text);
     let words = Vec::from_iter(text.split_whitespace().map(harmless));
     Some(
         strip_controls(&words.join(" "))
@@ -129,7 +142,7 @@ mod tests {
     fn words(last_run: &str) -> Option<String> {
         let mut live = Settings::of(
             "container-registry.credentials",
-            json!([{"registry": "r.example", "password": "hunter"}]),
+            json!([{"registry": "r.example", "password": "hunter"}, {"password": "mysecret=9"}]),
         );
         live.set(
             CREDENTIALS,
@@ -153,11 +166,12 @@ mod tests {
             "Error: unknown flag: --a"
         );
         assert_eq!(words("odd\u{1b}[2J\n").unwrap().find('\u{1b}'), None);
-        assert_eq!(words(""), None);
+        assert_eq!(words("Starting Kubelet...\n"), None);
     }
 
     #[test]
     fn no_secret_is_among_them() {
+        assert_eq!(words("bad mysecret=9\n").unwrap(), "bad (not shown)");
         for secret in [
             "hunter",
             "lowercase",

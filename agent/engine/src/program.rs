@@ -19,22 +19,22 @@ pub enum Level {
 
 #[derive(Debug)]
 pub enum Next {
-    /// Read the host's settings, and call [`Agent::pass`].
+    /// Read the host's settings, and call [`Program::pass`].
     Pass,
-    /// Do this, and call [`Agent::finished`].
+    /// Do this, and call [`Program::finished`].
     Act(Action),
-    /// Start this call, and go on without waiting. Its end goes to [`Agent::answered`].
+    /// Start this call, and go on without waiting. Its end goes to [`Program::answered`].
     Start(Call),
     Log(Level, String),
     /// Wait this long, or until a call ends or a watched file changes.
     Sleep(Duration),
     /// The same, whatever the files do.
     Pause(Duration),
-    /// Only for an agent that was made to run [`Agent::once`].
+    /// Only for an agent that was made to run once.
     Exit(State),
 }
 
-/// What a driver runs: the agent's [`Agent`], or the [`Guard`] of an update.
+/// What a driver runs: the agent, or the guard of an update.
 pub trait Program {
     fn pass(&mut self, api: Result<(&Os, &Settings), Finding>, host: &dyn HostView, now: Now);
     fn next(&mut self, now: Now) -> Next;

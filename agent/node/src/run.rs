@@ -38,7 +38,7 @@ pub async fn run(
     // Any action may be cut short: the next start is just another pass.
     tokio::select! {
         state = work => state.map(exit_code),
-                _ = terminate.recv() => Ok(stopped),
+        _ = terminate.recv() => Ok(stopped),
         _ = interrupt.recv() => Ok(stopped),
     }
 }

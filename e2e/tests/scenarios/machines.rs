@@ -163,6 +163,8 @@ fn a_spent_activation_is_found_before_any_vm_is_made() {
     site.estate.edit(json!({"pools": {"web": {"hybrid": {"ssm": {"role": null, "activationId": id, "activationCode": code}}}}}));
     site.run("apply --yes")
         .expect(1, "is used-up, so a new VM could not join");
+    site.run("apply --yes --timeout 5000000d")
+        .expect(2, "at most 100 years");
     site.run("apply --yes --replace web-1")
         .expect(78, "no selected node with a `machine` is called `web-1`");
     assert!(!site.estate.path("calls").exists());
@@ -198,6 +200,11 @@ fn the_guides_file_is_valid_and_each_mistake_in_it_is_named() {
         ("memoryGiB: 16", "memoryGiB: 16Gi", "with no unit"),
         ("memoryGiB", "memoryGB", "did you mean `memoryGiB`"),
         ("cpus: 4", "command: [a]", "exactly one of"),
+        (
+            "cpus: 4",
+            "command: [a, {fromEnv: PATH}]",
+            "counts as a secret",
+        ),
         ("server: vc", "server: http://vc", "only HTTPS"),
         (
             "server: vc",

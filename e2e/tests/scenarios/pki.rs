@@ -87,11 +87,10 @@ fn issue_and_apply_are_a_whole_rotation() {
         outcome(hybridctl(&estate.path("")).args(["pki", "init", "ca"])).0,
         0
     );
-    machine.world().cloud.trust_anchors.push(
-        pem::parse(estate.read("ca/ca.crt"))
-            .unwrap()
-            .into_contents(),
-    );
+    machine
+        .world()
+        .cloud
+        .add_trust_anchor(&estate.read("ca/ca.crt"));
     let short = machine
         .world()
         .cloud

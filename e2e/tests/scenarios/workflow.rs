@@ -62,12 +62,9 @@ fn the_sample_workflow_reviews_applies_and_watches() {
     assert_eq!(machine.read("/etc/site").unwrap(), SECRET_MARKER);
     shell(&estate, &job("nightly")).expect(
         0,
-        "No changes to 1 node. Some secrets of 1 node were not compared.",
+        "No changes to 1 node. Some secrets or VMs of 1 node were not compared.",
     );
-    assert_eq!(
-        shell(&estate, &with_key("nightly")).said,
-        "No changes to 1 node.\n"
-    );
+    shell(&estate, &with_key("nightly")).expect(0, "\nNo changes to 1 node.\n");
     assert_eq!(
         shell(
             &estate,
@@ -100,7 +97,7 @@ fn plan_compares_all_that_it_has() {
         .run("plan --check")
         .expect(0, "cannot be opened: $SECRET")
         .expect(0, "cannot be opened: {node}.key")
-        .expect(0, "Some secrets of 1 node were not compared.");
+        .expect(0, "Some secrets or VMs of 1 node were not compared.");
     estate.run("apply --yes").expect(78, "SECRET is unset");
     estate.edit(json!({"defaults": {"write_files": files("b")}}));
     estate.issue(&machine, "node-01");

@@ -1,6 +1,5 @@
 //! Where AWS's services are, and what their refusals mean.
 
-pub mod profile;
 pub mod session;
 
 use crate::bottlerocket::settings::{CONFIG, Settings};
@@ -17,7 +16,7 @@ pub enum Service {
 }
 
 impl Service {
-    /// For the two providers.
+    /// Known only for SSM and Roles Anywhere.
     pub fn has_fips_in(self, region: &str) -> bool {
         region.starts_with("us-") || (self == Self::Ssm && region.starts_with("ca-"))
     }
@@ -44,7 +43,7 @@ impl Endpoints {
     pub fn of(live: &Settings) -> Self {
         let config = live.decoded(CONFIG);
         let is_on = |name| {
-            profile::get(config.expose(), name)
+            crate::aws_profile::get(config.expose(), name)
                 .is_some_and(|value| value.eq_ignore_ascii_case("true"))
         };
         Self {

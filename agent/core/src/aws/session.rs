@@ -1,7 +1,7 @@
 //! Roles Anywhere's `CreateSession`, which no AWS SDK offers.
 
 use super::Service;
-use super::profile::{Issued, Keys};
+use crate::aws_profile::{Issued, Keys};
 use crate::finding::{Code, Finding};
 use crate::http::{Reply, Request};
 use crate::pki::Pair;

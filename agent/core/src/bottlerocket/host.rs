@@ -42,6 +42,17 @@ pub trait HostView {
     }
 }
 
+/// From the text of `/proc/uptime`.
+pub fn uptime(text: &str) -> Option<std::time::Duration> {
+    std::time::Duration::try_from_secs_f64(text.split_whitespace().next()?.parse().ok()?).ok()
+}
+
+/// A host container's root filesystem is there from the end of its image's pull until it stops.
+pub fn container_exists(name: &str, host: &dyn HostView) -> bool {
+    let root = format!("/run/host-containerd/io.containerd.runtime.v2.task/default/{name}/rootfs");
+    host.file(&HostPath::known(&root)) != Seen::Missing
+}
+
 /// No two boots have the same.
 pub fn boot_id(host: &dyn HostView) -> String {
     host.file(&HostPath::known("/proc/sys/kernel/random/boot_id"))

@@ -55,6 +55,13 @@ pub fn is_within(key: &str, table: &str) -> bool {
         .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
+/// The reverse of [`segments`].
+pub fn joined(names: &[&str]) -> String {
+    names
+        .iter()
+        .fold(String::new(), |table, name| key(&table, name))
+}
+
 pub fn segments(key: &str) -> Vec<&str> {
     let mut quoted = false;
     let parts = key.split(|c| {

@@ -4,6 +4,9 @@ use crate::bottlerocket::host::{Os, Version};
 use std::ops::RangeInclusive;
 use std::{fmt, str::FromStr};
 
+/// By how many minor versions kubelet may be behind the API server.
+pub const MOST_SKEW: u32 = 3;
+
 /// A build for one platform and one Kubernetes release, such as `vmware-k8s-1.33-fips`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Variant {

@@ -1,4 +1,4 @@
-//! Every finding code, and its severity. `check`, the agent and `doctor` all go by this list.
+//! Every finding code, with its usual severity. Whoever files a finding may know better.
 
 /// What a finding means for a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 
 use super::roles_anywhere::Setup;
 use super::ssm::{self, Registration};
-use crate::aws::profile::Issued;
+use crate::aws_profile::Issued;
 use crate::bottlerocket::host::HostView;
 use crate::bottlerocket::settings::{CONTROL_ENABLED, NODE_NAME, Settings};
 use crate::finding::{Code, Finding};

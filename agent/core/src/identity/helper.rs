@@ -1,6 +1,6 @@
 //! The `aws_signing_helper` command line that `credential_process` runs.
 
-use crate::aws::profile;
+use crate::aws_profile as profile;
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{CONFIG, Settings};
 use crate::finding::{Code, Finding};
@@ -30,7 +30,7 @@ const OF_A_ROLE: [&str; 7] = [
     PROFILE,
     ROLE,
 ];
-/// Its other flags that take a value, and its switches. It exits on any flag besides, or beside a key.
+/// Its other flags that take a value, and its switches. It exits on any other flag.
 const OTHER_FLAGS: &str =
     "--session-duration --region --endpoint --pkcs8-password --pkcs11-lib --tpm-key-password";
 const SWITCHES: &str = "--with-proxy --no-verify-ssl --reuse-pin --no-tpm-key-password";

@@ -1,8 +1,8 @@
 //! Where a Roles Anywhere node's pair lives, what the node is called, and how the helper is run.
 
 use super::helper::{self, Helper};
-use crate::aws::profile;
 use crate::aws::session::SessionRequest;
+use crate::aws_profile as profile;
 use crate::bottlerocket::host::{HostView, Seen};
 use crate::bottlerocket::path::HostPath;
 use crate::bottlerocket::settings::{self, Settings};

@@ -1,8 +1,8 @@
 //! What the SSM agent leaves in the control container. It rewrites every file in place, so any
 //! read may be torn.
 
-use crate::aws::profile::{Issued, Keys};
-use crate::bottlerocket::host::{HostView, Seen};
+use crate::aws_profile::{Issued, Keys};
+use crate::bottlerocket::host::HostView;
 use crate::bottlerocket::path::{CONTROL_SSM_DIR, HostPath};
 use crate::names;
 use jiff::Timestamp;
@@ -12,11 +12,6 @@ use serde::Deserialize;
 pub const CONTROL: &str = "the control container";
 pub const CONTROL_ROOT: &str =
     "/run/host-containerd/io.containerd.runtime.v2.task/default/control/rootfs";
-
-/// A host container's root filesystem is there from the end of its image's pull until it stops.
-pub fn container_exists(name: &str, host: &dyn HostView) -> bool {
-    host.file(&HostPath::known(&CONTROL_ROOT.replace("control", name))) != Seen::Missing
-}
 
 /// The SSM agent records the machine's hardware before it registers, and writes that file again
 /// only when the hardware no longer matches. SSM then refuses the instance for good.

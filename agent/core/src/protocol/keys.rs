@@ -1,6 +1,6 @@
 //! What an update may do to each setting, and what follows from that on the host.
 
-use crate::aws::profile;
+use crate::aws_profile as profile;
 use crate::bottlerocket::netdog::{REBOOT_COMMAND, STORE_COMMAND};
 use crate::bottlerocket::path::{AWS_CONFIG, CA_BUNDLE, CONTAINERD_CONFIG, HostPath};
 use crate::bottlerocket::settings::{

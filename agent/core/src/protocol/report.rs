@@ -26,6 +26,7 @@ pub struct Report {
     format: u32,
     #[serde(flatten)]
     pub status: Status,
+    /// Always true. The report has every key of `hybrid-agent status --json`.
     #[serde(default)]
     running: bool,
     /// The agent's.

@@ -1,7 +1,7 @@
 //! The API server's time. Reports and offers are dated by it, and the clock of a desk may be far off.
 
 use jiff::Timestamp;
-use jiff::fmt::rfc2822::DateTimeParser;
+
 use kube::Client;
 use std::time::Instant;
 
@@ -20,9 +20,7 @@ impl Clock {
                 )
                 .await
                 .ok()?;
-            DateTimeParser::new()
-                .parse_timestamp(response.headers().get("date")?.as_bytes())
-                .ok()
+            hybrid_core::http::date(response.headers().get("date")?.as_bytes())
         };
         Self(ask.await.unwrap_or_else(Timestamp::now), Instant::now())
     }

@@ -60,7 +60,9 @@ impl Lock {
         } else {
             format!("apply-{fleet}")
         };
-        let login = std::env::var("USER").map_or(String::new(), |user| format!(" of {user}"));
+        let login = std::env::var("USER")
+            .or_else(|_| std::env::var("USERNAME"))
+            .map_or(String::new(), |user| format!(" of {user}"));
         let spec = LeaseSpec {
             holder_identity: Some(format!("{user} (process {}{login})", std::process::id())),
             lease_duration_seconds: Some(LIFE.as_secs() as i32),

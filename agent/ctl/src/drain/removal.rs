@@ -10,10 +10,8 @@ use kube::api::PostParams;
 use kube::core::Request;
 use serde_json::json;
 
-const RIGHTS: [Rule; 2] = [
-    Rule(Everywhere, "", "pods/eviction", &["create"]),
-    Rule(Everywhere, "", "pods", &["delete"]),
-];
+const TO_EVICT: Rule = Rule(Everywhere, "", "pods/eviction", &["create"]);
+const TO_DELETE: Rule = Rule(Everywhere, "", "pods", &["delete"]);
 
 /// The inner error is a refusal that may pass.
 pub async fn remove(
@@ -36,7 +34,7 @@ pub async fn remove(
     match client.request_text(request).await {
         Ok(_) => Ok(Ok(())),
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(Ok(())),
-        Err(kube::Error::Api(status)) if is_denial(client, status.code).await => {
+        Err(kube::Error::Api(status)) if is_denial(client, removal, status.code).await => {
             Err(failure(kube::Error::Api(status)))
         }
         Err(kube::Error::Api(status)) => {
@@ -52,9 +50,14 @@ pub async fn remove(
 }
 
 /// A webhook, and a namespace that is being deleted, answer 403 too.
-async fn is_denial(client: &Client, code: u16) -> bool {
+async fn is_denial(client: &Client, removal: Removal, code: u16) -> bool {
+    let right = if removal == Removal::Evict {
+        TO_EVICT
+    } else {
+        TO_DELETE
+    };
     let lacks_a_right = async {
-        let missing = rights::missing(client, &RIGHTS).await;
+        let missing = rights::missing(client, &[right]).await;
         missing.is_ok_and(|missing| !missing.is_empty())
     };
     code == 401 || (code == 403 && lacks_a_right.await)

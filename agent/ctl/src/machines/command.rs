@@ -79,7 +79,7 @@ impl Runner {
         input: &Secret<Value>,
     ) -> io::Result<(ExitStatus, String)> {
         let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        let program = if program.contains('/') {
+        let program = if program.contains(std::path::is_separator) {
             std::path::absolute(self.folder.join(program))?
         } else {
             program.into()
@@ -111,10 +111,15 @@ impl Runner {
             std::future::pending().await
         };
         // A VM that it has started may keep the pipe open.
+        let exit = async {
+            let status = child.wait().await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            status
+        };
         let status = tokio::select! {
             biased;
             status = talk => status,
-            status = async { let status = child.wait().await; tokio::time::sleep(Duration::from_millis(50)).await; status } => status?,
+            status = exit => status?,
         };
         Ok((status, text::decode_lossily(&said).into()))
     }

@@ -56,7 +56,7 @@ fn extract(base: &Path, scratch: &Scratch) -> anyhow::Result<Vec<String>> {
         let name = String::from_utf8_lossy(&entry.path_bytes())
             .trim_start_matches("./")
             .to_owned();
-        let is_plain = !name.contains('/')
+        let is_plain = !name.contains(['/', '\\', ':'])
             && !name.contains(char::is_control)
             && !matches!(&*name, "" | "." | "..");
         if !is_plain

@@ -11,7 +11,9 @@ const MORE_PATH: &str =
 
 fn command(program: &str) -> Command {
     let mut path = std::env::var_os("PATH").unwrap_or_default();
-    path.push(format!(":{MORE_PATH}"));
+    if cfg!(unix) {
+        path.push(format!(":{MORE_PATH}"));
+    }
     let mut command = Command::new(program);
     command.env("PATH", path).stdin(Stdio::null());
     command
@@ -19,7 +21,7 @@ fn command(program: &str) -> Command {
 
 pub fn require() -> anyhow::Result<()> {
     let remedy = "run `apt install qemu-utils e2fsprogs`, `dnf install qemu-img e2fsprogs` \
-                  or `brew install qemu e2fsprogs`";
+                  or `brew install qemu e2fsprogs`; on Windows, use WSL";
     for program in ["qemu-img", "debugfs", "e2fsck"] {
         let starts = command(program).arg("-V").output().is_ok();
         ensure!(starts, "{program} is missing: {remedy}");

@@ -88,7 +88,6 @@ pub fn told(error: CallError) -> anyhow::Error {
 
 pub async fn send(request: &Request) -> anyhow::Result<Reply> {
     let sent = async {
-        // A redirect would carry the token to another host.
         let trust = crate::tls::trust(request.authorities.as_deref().map(str::as_bytes));
         let identity = request
             .identity
@@ -96,6 +95,7 @@ pub async fn send(request: &Request) -> anyhow::Result<Reply> {
             .and_then(|pem| tls::identity(pem.expose().as_bytes()));
         let client = Client::builder()
             .timeout(DEADLINE)
+            // A redirect would carry the token to another host.
             .redirect(redirect::Policy::none())
             .tls_backend_preconfigured(tls::client_config(trust, identity));
         let method = request.method.parse().unwrap_or_default();
@@ -114,11 +114,10 @@ pub async fn send(request: &Request) -> anyhow::Result<Reply> {
         {
             body.extend_from_slice(&chunk);
         }
-        let date = response.headers().get("date").and_then(|date| {
-            jiff::fmt::rfc2822::DateTimeParser::new()
-                .parse_timestamp(date.as_bytes())
-                .ok()
-        });
+        let date = response
+            .headers()
+            .get("date")
+            .and_then(|date| hybrid_core::http::date(date.as_bytes()));
         reqwest::Result::Ok(Reply {
             status: response.status().as_u16(),
             date,

@@ -12,7 +12,7 @@ pub use std::os::unix::fs::symlink;
 pub use tokio::signal::unix::Signal;
 
 pub const TERMINAL: &str = "/dev/tty";
-pub const ENDING_SIGNALS: &[i32] = &[SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+
 /// The first and the last argument that make `sops` decrypt its standard input.
 pub const SOPS_FROM_STDIN: [&str; 2] = ["--decrypt", "/dev/stdin"];
 
@@ -27,8 +27,8 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
-/// In order to lock it.
-pub fn open_directory(path: &Path) -> io::Result<File> {
+/// What to lock, in order to lock this directory.
+pub fn lock_file_of(path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
@@ -43,6 +43,11 @@ fn is_ignored(kind: SignalKind) -> bool {
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok())
         .is_some_and(|mask| mask & (1 << (kind.as_raw_value() - 1)) != 0)
+}
+
+pub fn ending_signals() -> impl Iterator<Item = i32> {
+    let hang_up = (!is_ignored(SignalKind::hangup())).then_some(SIGHUP);
+    [SIGINT, SIGQUIT, SIGTERM].into_iter().chain(hang_up)
 }
 
 pub fn listen() -> io::Result<Vec<Signal>> {

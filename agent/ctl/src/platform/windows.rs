@@ -3,17 +3,15 @@
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::windows::fs::OpenOptionsExt;
+
 use std::path::Path;
 
 pub use tokio::signal::windows::CtrlC as Signal;
 
 pub const TERMINAL: &str = "CONIN$";
-pub const ENDING_SIGNALS: &[i32] = &[SIGINT, SIGTERM];
+
 /// This needs SOPS 3.10 or later.
 pub const SOPS_FROM_STDIN: [&str; 2] = ["decrypt", "--filename-override=input"];
-/// `FILE_FLAG_BACKUP_SEMANTICS`.
-const MAY_BE_A_DIRECTORY: u32 = 0x0200_0000;
 
 pub fn creating_with(_: u32) -> OpenOptions {
     File::options()
@@ -23,11 +21,21 @@ pub fn set_mode(_: &Path, _: u32) -> io::Result<()> {
     Ok(())
 }
 
-pub fn open_directory(path: &Path) -> io::Result<File> {
+/// Windows cannot lock a directory, so a file that is named after it stands in.
+pub fn lock_file_of(path: &Path) -> io::Result<File> {
+    let name = hybrid_core::secret::fingerprint(
+        std::fs::canonicalize(path)?.as_os_str().as_encoded_bytes(),
+    );
+    let path = std::env::temp_dir().join(format!("hybridctl-{name}.lock"));
     File::options()
-        .read(true)
-        .custom_flags(MAY_BE_A_DIRECTORY)
+        .create(true)
+        .truncate(false)
+        .write(true)
         .open(path)
+}
+
+pub fn ending_signals() -> [i32; 2] {
+    [SIGINT, SIGTERM]
 }
 
 pub fn symlink(_: impl AsRef<Path>, _: impl AsRef<Path>) -> io::Result<()> {

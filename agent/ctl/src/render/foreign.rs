@@ -9,7 +9,7 @@ use std::path::Path;
 fn has_header(path: &Path) -> bool {
     path.is_file()
         && files::read_up_to(path, HEADER.len())
-            .is_ok_and(|head| head.starts_with(HEADER.as_bytes()))
+            .is_ok_and(|head| head.starts_with(HEADER.trim_end().as_bytes()))
 }
 
 pub fn refuse(out: &Path) -> Result<(), Finding> {

@@ -47,7 +47,7 @@ const RIGHTS: [Rule; 7] = [
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The fleet file. None of its secrets is needed.
+    /// The fleet file. Its secrets are needed only with --allow-destroy.
     #[arg(value_name = "FLEET.yaml")]
     fleet: PathBuf,
     /// Names from the fleet file, or the Nodes' own names [default: all that --site, --pool and --node choose]

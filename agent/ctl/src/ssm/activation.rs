@@ -171,10 +171,7 @@ async fn create(arguments: &Create, session: &Session) -> anyhow::Result<()> {
     prepare_code_file(path)?;
 
     let cluster = cluster_arn(arguments.cluster.as_deref().unwrap_or_default(), session).await?;
-    let role = arguments
-        .role
-        .split_once(":role/")
-        .map_or(&*arguments.role, |(_, name)| name);
+    let role = hybrid_core::names::role_name(&arguments.role);
     // A minute short, so that 30 days pass on AWS's clock too.
     let expires_at =
         Timestamp::now() + SignedDuration::from_mins(i64::from(arguments.days) * 24 * 60 - 1);

@@ -34,7 +34,7 @@ pub struct Checkups {
 
 fn uptime(host: &dyn HostView) -> Option<Duration> {
     let file = host.file(&HostPath::known("/proc/uptime"));
-    Duration::try_from_secs_f64(file.text().split(' ').next()?.parse().ok()?).ok()
+    hybrid_core::bottlerocket::host::uptime(file.text())
 }
 
 impl Checkups {

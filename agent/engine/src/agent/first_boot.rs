@@ -4,7 +4,7 @@
 use crate::action::Action;
 use crate::store::Store;
 use crate::store::record::JournalScrub;
-use hybrid_core::aws::profile::has_keys;
+use hybrid_core::aws_profile::has_keys;
 use hybrid_core::bottlerocket::container::FIRST_BOOT_LOG;
 use hybrid_core::bottlerocket::host::{Observed, Seen};
 use hybrid_core::bottlerocket::kubelet::SERVING_CERTIFICATE;

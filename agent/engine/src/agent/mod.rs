@@ -370,7 +370,7 @@ impl Program for Agent {
         }
         if let Ok(Response::Diagnosis(diagnosis)) = result {
             let whole = self.checkups.ended(diagnosis, now);
-            self.reporter.diagnosis = self.is_asked(now).then(|| whole.text());
+            self.reporter.answer(whole);
             return;
         }
         self.metrics.failures += u64::from(result.is_err());

@@ -119,7 +119,19 @@ impl Planner {
         }
         self.findings = adopted.findings.clone();
         self.adopted = Some(adopted);
+        self.note_change_of_os(seen);
         self.note_change_of_user_data(&settings, seen, now);
+    }
+
+    /// A new OS needs new labels, which nothing has undone.
+    fn note_change_of_os(&mut self, seen: &Observed) {
+        let record = &mut *self.store.record;
+        if record.os_version != seen.os.version_id {
+            let earlier = std::mem::replace(&mut record.os_version, seen.os.version_id.clone());
+            if !earlier.is_empty() {
+                record.put_backs = Default::default();
+            }
+        }
     }
 
     /// Starts the budgets anew, and notes what the earlier user-data has left on the host.

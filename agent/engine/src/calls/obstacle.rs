@@ -1,5 +1,6 @@
 //! Why no reply came.
 
+use hybrid_core::text::strip_controls;
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,7 +25,7 @@ impl Obstacle {
         let parsed = x509_parser::parse_x509_certificate(der).ok();
         let issuer = parsed.map(|(_, certificate)| certificate.issuer().to_string());
         // The server chose this text.
-        let printable = |name: String| name.chars().filter(|c| !c.is_control()).take(200).collect();
+        let printable = |name: String| strip_controls(&name).chars().take(200).collect();
         Self::UnknownIssuer(issuer.map(printable))
     }
 

@@ -4,18 +4,16 @@ use super::checks::{Check, Checks, Judged, Premise, answered, fail, pass, skip, 
 use super::{Asked, Evidence, START_THE_AGENT, Survey, traffic};
 use hybrid_core::bottlerocket::kubelet;
 use hybrid_core::bottlerocket::settings::{self, comparable, items};
+use hybrid_core::bottlerocket::variant::MOST_SKEW;
 use hybrid_core::http::Reply;
 use hybrid_core::identity;
 
 use crate::last_words;
 use hybrid_core::protocol::status::State;
-use jiff::SignedDuration;
+
 use serde_json::Value;
 
-const MOST_MINOR_VERSIONS_BEHIND: u32 = 3;
 const KUBELET_LOG: &str = "read `journalctl -u kubelet` from the admin container";
-/// Kubelet checks its settings first, so one that has run this long has accepted them.
-const STARTED: SignedDuration = SignedDuration::from_secs(2);
 
 pub fn check(settings: &Premise, way: &Premise, known_to_aws: &Premise, checks: &mut Checks) {
     checks.run("kubelet", &[known_to_aws], kubelet_runs);
@@ -50,11 +48,11 @@ fn body(asked: &Asked<Reply>) -> Result<Value, Check> {
 fn kubelet_runs(survey: &Survey, evidence: &Evidence) -> Judged {
     let running = survey.host.kubelets();
     let has_started = running.iter().any(|kubelet| {
-        kubelet
-            .started_at
-            .is_none_or(|at| survey.now.duration_since(at) >= STARTED)
+        kubelet.started_at.is_none_or(|at| {
+            survey.now.duration_since(at).as_secs_f64() >= last_words::STARTED.as_secs_f64()
+        })
     });
-    let remedy = "take back the last change to its options or to the OS";
+    let remedy = last_words::REMEDY;
     Ok(
         match last_words::find(evidence.kubelet_log.expose(), &survey.known, &survey.spec) {
             _ if !survey.host.lists_processes() => skip("the host's processes cannot be seen"),
@@ -211,7 +209,7 @@ fn version_skew(survey: &Survey, evidence: &Evidence) -> Judged {
     };
     let detail = format!("kubelet is 1.{kubelet}, and the cluster 1.{server}");
     Ok(match server.checked_sub(kubelet) {
-        Some(0..=MOST_MINOR_VERSIONS_BEHIND) => pass(detail),
+        Some(0..=MOST_SKEW) => pass(detail),
         _ => warn(
             detail,
             format!("move to a k8s-1.{server} variant of Bottlerocket"),

@@ -10,20 +10,18 @@ mod renewal;
 mod survey;
 mod traffic;
 
+use crate::report::recorded::START_THE_AGENT;
 use hybrid_core::protocol::diagnosis::Check;
 use hybrid_core::secret::Secret;
 pub use network::{Hop, Probe};
 
 pub use survey::{Destination, Survey};
 
-use hybrid_core::aws::profile::Issued;
+use hybrid_core::aws_profile::Issued;
 use hybrid_core::cluster::Described;
 use hybrid_core::finding::Finding;
 use hybrid_core::http::{CallError, Reply};
 use hybrid_core::protocol::status::Status;
-
-const START_THE_AGENT: &str =
-    "check that its host container is enabled and its image can be pulled";
 
 /// `None` where the question could not be asked.
 pub type Asked<T> = Option<Result<T, Finding>>;

@@ -101,6 +101,7 @@ pub fn registry(_: &Survey, evidence: &Evidence) -> Judged {
         match failures.min_by_key(|error| matches!(error, CallError::Busy(_))) {
             Some(CallError::Busy(why)) => warn(why.problem(), "run doctor again"),
             Some(error) => fail(error.finding().problem(), remedy),
+            None if evidence.images.is_empty() => skip("no image comes from outside private ECR"),
             None => pass("it has the image of every host container"),
         },
     )

@@ -3,8 +3,8 @@
 use super::checks::{Check, Checks, Premise, Verdict, pass};
 use crate::store::Store;
 use hybrid_core::aws::Service;
-use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::aws::session::SessionRequest;
+use hybrid_core::aws_profile::{Issued, Keys};
 use hybrid_core::bottlerocket::host::{HostView, Os};
 use hybrid_core::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use hybrid_core::bottlerocket::settings::{self, Settings};

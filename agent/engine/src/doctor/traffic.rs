@@ -21,6 +21,10 @@ fn interface(survey: &Survey) -> Option<String> {
 
 pub fn node_ip(survey: &Survey, evidence: &Evidence) -> Judged {
     let address = address(survey).ok_or_else(|| skip("it is not set"))?;
+    survey
+        .host
+        .addresses()
+        .ok_or_else(|| skip("the machine's addresses cannot be listed"))?;
     let networks = answered(&evidence.described).map_or(&[][..], |cluster| &cluster.node_networks);
     Ok(if interface(survey).is_none() {
         fail(
@@ -90,7 +94,7 @@ pub fn serving_certificate(survey: &Survey, _: &Evidence) -> Judged {
     let renew = format!(
         "replace the VM, or delete {SERVING_CERTIFICATE} from the admin container and reboot"
     );
-    Ok(if !(from..to).contains(&survey.now) {
+    Ok(if !certificate.is_valid_at(survey.now) {
         fail(format!("it is valid only from {from} to {to}"), renew)
     } else if !authorities.iter().any(|ca| certificate.is_signed_by(ca)) {
         fail("it is from another cluster", renew)

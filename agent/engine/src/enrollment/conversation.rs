@@ -141,7 +141,7 @@ impl Enroller {
         }
     }
 
-    /// `is_stored` says that that is on disk. Until then a token could be sent twice.
+    /// `is_stored` says that the note of the token is on disk. Until then a token could be sent twice.
     pub fn request(&self, is_stored: bool) -> Option<Request> {
         let vault = &self.asked.vault;
         match self.step.as_ref()? {

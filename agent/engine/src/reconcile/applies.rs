@@ -5,8 +5,9 @@ use super::memory::Awaited;
 use super::pass::Pass;
 use crate::action::Action;
 use crate::store::state::AwaitedRender;
-use hybrid_core::aws::profile::{self, Keys};
+use hybrid_core::aws_profile::{self as profile, Keys};
 use hybrid_core::bottlerocket::host::Seen;
+use hybrid_core::bottlerocket::host::container_exists;
 use hybrid_core::bottlerocket::kubelet::{self, Rendered};
 use hybrid_core::bottlerocket::path::{AWS_CONFIG, AWS_CREDENTIALS, HostPath};
 use hybrid_core::bottlerocket::settings::{
@@ -14,7 +15,7 @@ use hybrid_core::bottlerocket::settings::{
 };
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::identity::helper::CREDENTIAL_PROCESS;
-use hybrid_core::identity::ssm;
+
 use std::time::Duration;
 
 const UNRECOGNISED_PATIENCE: Duration = Duration::from_secs(30);
@@ -146,7 +147,7 @@ pub fn confirm_control(pass: &mut Pass) {
     let file = pass.host.watched_file(&HostPath::user_data_of("control"));
     if file.bytes() != pass.settings.bytes(CONTROL_USER_DATA).expose() {
         await_apply(pass, CONTROL_ENABLED, false);
-    } else if !ssm::container_exists("control", pass.host) {
+    } else if !container_exists("control", pass.host) {
         // A repeat would cut short the pull of its image.
         let waited = pass.wait(Awaited::ControlToStart);
         if waited.due && waited.duration >= PULL_PATIENCE {

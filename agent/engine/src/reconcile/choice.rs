@@ -3,7 +3,7 @@
 use super::pass::Pass;
 use super::session::{self, Need, SessionVerdict};
 use super::{control, discovery, pair, static_keys};
-use hybrid_core::aws::profile::Issued;
+use hybrid_core::aws_profile::Issued;
 use hybrid_core::bottlerocket::settings::NODE_NAME;
 use hybrid_core::check::advice;
 use hybrid_core::finding::{Code, Finding};

@@ -4,7 +4,7 @@ use super::memory::Awaited;
 use super::pass::Pass;
 use super::{applies, pair, static_keys};
 use crate::action::Action;
-use hybrid_core::aws::profile;
+use hybrid_core::aws_profile as profile;
 use hybrid_core::bottlerocket::host::Process;
 use hybrid_core::bottlerocket::path::{AWS_CONFIG, AWS_CREDENTIALS, HostPath};
 use hybrid_core::bottlerocket::settings::NODE_NAME;

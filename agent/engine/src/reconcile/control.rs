@@ -6,6 +6,7 @@ use super::remote::{Remote, URGENT};
 use super::{applies, static_keys};
 use crate::action::Action;
 use crate::calls::Call;
+use hybrid_core::bottlerocket::host::container_exists;
 use hybrid_core::bottlerocket::registry;
 use hybrid_core::bottlerocket::settings::{CONTROL_ENABLED, CONTROL_SOURCE};
 use hybrid_core::check::advice;
@@ -76,7 +77,7 @@ fn end_back_off(pass: &mut Pass, expired: bool, region: &str) {
         let remedy = "if none come, run `hybrid-agent doctor`";
         return pass.report(Code::ControlRestarted.at(ssm::CONTROL, cause, remedy));
     }
-    if !ssm::container_exists("control", pass.host) {
+    if !container_exists("control", pass.host) {
         pass.memory.reachable = Remote::default();
         return pass.recheck_in(GRACE);
     }

@@ -6,7 +6,7 @@ use super::pair::{self, Installation};
 use super::pass::Pass;
 use super::session::{self, Need, SessionVerdict};
 use super::{applies, discovery, pod_identity, static_keys};
-use hybrid_core::aws::profile::{self, Issued};
+use hybrid_core::aws_profile::{self as profile, Issued};
 use hybrid_core::bottlerocket::path::{AWS_CONFIG, AWS_CREDENTIALS, HostPath};
 use hybrid_core::bottlerocket::settings::{CONFIG, CREDENTIALS, NODE_NAME};
 use hybrid_core::finding::{Code, Finding};

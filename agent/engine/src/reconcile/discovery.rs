@@ -7,7 +7,7 @@ use super::pass::Pass;
 use super::remote::{Pace, ROUTINE, Remote, URGENT};
 use crate::calls::{Call, Subject};
 use crate::store::record::Record;
-use hybrid_core::aws::profile::Issued;
+use hybrid_core::aws_profile::Issued;
 use hybrid_core::bottlerocket::settings::{
     API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_DNS, CLUSTER_NAME, REGION, Settings, comparable,
 };

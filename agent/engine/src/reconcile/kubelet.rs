@@ -4,14 +4,12 @@ use super::memory::{Awaited, KubeletHistory};
 use super::pass::Pass;
 use super::remote::ROUTINE;
 use crate::calls::Call;
-use crate::last_words;
+use crate::last_words::{self, STARTED};
 use hybrid_core::bottlerocket::kubelet;
 use hybrid_core::bottlerocket::path::{CONTAINERD_CONFIG, HostPath};
 use hybrid_core::finding::Code;
 use std::time::Duration;
 
-/// Kubelet checks its settings first, so one that has run this long has accepted them.
-const STARTED: Duration = Duration::from_secs(2);
 /// A shorter gap is an ordinary restart, and no change of state.
 const ORDINARY_GAP: Duration = Duration::from_secs(5);
 /// Time for four of systemd's tries.
@@ -63,7 +61,7 @@ fn report_exits(pass: &mut Pass) {
     let (cause, remedy) = match words {
         Some(words) => (
             format!("it keeps exiting, and its last words were: {words}"),
-            "take back the last change to its options or to the OS",
+            last_words::REMEDY,
         ),
         None => (
             "it keeps exiting or does not start, so the node runs no new pods and goes NotReady"

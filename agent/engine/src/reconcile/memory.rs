@@ -8,7 +8,7 @@ use crate::store::Store;
 use crate::store::budget::Budget;
 use crate::store::record::Record;
 use crate::timing::{Now, Retry};
-use hybrid_core::aws::profile::Issued;
+use hybrid_core::aws_profile::Issued;
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::cluster::Described;
 use hybrid_core::finding::{Code, Finding};

@@ -4,7 +4,7 @@ use super::pass::Pass;
 use super::plan::OwnNode;
 use super::static_keys;
 use crate::kubernetes::Access;
-use hybrid_core::aws::profile::{Issued, Keys};
+use hybrid_core::aws_profile::{Issued, Keys};
 use hybrid_core::bottlerocket::settings::{
     self, API_SERVER, CLUSTER_CERTIFICATE, LABELS, REGION, Settings,
 };

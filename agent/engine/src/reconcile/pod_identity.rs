@@ -3,7 +3,7 @@
 use super::files;
 use super::pass::Pass;
 use crate::action::Action;
-use hybrid_core::aws::profile::Keys;
+use hybrid_core::aws_profile::Keys;
 use hybrid_core::bottlerocket::host::FileData;
 use hybrid_core::bottlerocket::path::HostPath;
 

@@ -3,7 +3,7 @@
 use super::pass::Pass;
 use crate::action::Action;
 use crate::store::state::CredentialTimes;
-use hybrid_core::aws::profile::{self, Issued, Keys};
+use hybrid_core::aws_profile::{self as profile, Issued, Keys};
 use hybrid_core::bottlerocket::settings::{CREDENTIALS, Settings};
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::identity::ssm;

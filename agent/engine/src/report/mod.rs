@@ -6,3 +6,4 @@ pub(crate) mod metrics;
 pub(crate) mod node_patch;
 pub mod recorded;
 pub(crate) mod reporter;
+mod throttle;

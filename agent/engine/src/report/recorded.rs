@@ -9,6 +9,9 @@ use hybrid_core::protocol::format;
 use hybrid_core::protocol::status::{State, Status};
 use jiff::Timestamp;
 
+pub const START_THE_AGENT: &str =
+    "check that its host container is enabled and its image can be pulled";
+
 /// The status goes here, in memory, while the disk cannot take it.
 pub fn spare_status(container: &str) -> HostPath {
     HostPath::in_memory(container, STATUS)
@@ -22,10 +25,10 @@ pub fn recorded_status(container: &str, host: &dyn HostView, now: Timestamp) -> 
     let mut status = recorded.unwrap_or_else(|| {
         let mut status = Status::default();
         let cause = "the agent has recorded nothing here yet";
-        let remedy = "check that its host container is enabled and its image can be pulled";
+
         status.report(
             State::Waiting,
-            &Code::NoStatus.at(&directory, cause, remedy),
+            &Code::NoStatus.at(&directory, cause, START_THE_AGENT),
         );
         status
     });

@@ -2,16 +2,16 @@
 
 use super::clones::{Clones, Standing};
 use super::node_patch::{self, Labels, STATE_LABEL};
+use super::throttle::Throttle;
 use crate::calls::{Call, Response};
 use crate::health::Health;
 use crate::kubernetes::{Access, NodeView, Watch};
-use crate::pacing::Throttle;
 use crate::reconcile::OwnNode;
 use crate::store::record::Record;
 use crate::timing::Now;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::http::CallError;
-use hybrid_core::protocol::diagnosis::{ANSWER_ANNOTATION, QUESTION_ANNOTATION};
+use hybrid_core::protocol::diagnosis::{ANSWER_ANNOTATION, Diagnosis, QUESTION_ANNOTATION};
 use hybrid_core::protocol::report::{OsReport, Report, SETTINGS_ANNOTATION, UpdateReport};
 use hybrid_core::secret::fingerprint;
 use serde_json::Value;
@@ -52,7 +52,7 @@ pub struct Reporter {
     pub update: Option<UpdateReport>,
     pub os: Option<OsReport>,
     /// The answer to an operator, which is sent once.
-    pub diagnosis: Option<String>,
+    diagnosis: Option<String>,
     /// What the settings' annotation is to hold, or that there is to be none. `None` leaves it as it is.
     pub outline: Option<Option<String>>,
     own: Option<OwnNode>,
@@ -242,6 +242,12 @@ impl Reporter {
         report.certificate_starts_at = health.certificate_starts_at;
         self.clones.complete(&mut report, standing, now);
         Some(report)
+    }
+
+    /// Sends it only if an operator is waiting for one.
+    pub fn answer(&mut self, diagnosis: Diagnosis) {
+        let is_asked = self.node.as_ref().is_some_and(|node| node.is_asked);
+        self.diagnosis = is_asked.then(|| diagnosis.text());
     }
 
     /// Adds what is too large to go with every report.

@@ -19,6 +19,8 @@ pub struct Record {
     /// The fingerprint of the user-data in use. The next two start anew when it changes.
     pub user_data: String,
     pub put_backs: Budget,
+    /// The version of the OS under which those were counted.
+    pub os_version: String,
     /// Every setting has been as this user-data asks, so any further commit is a put-back.
     pub was_in_place: bool,
     /// The session requests that AWS refused when it last answered them.

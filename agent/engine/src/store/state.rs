@@ -1,6 +1,6 @@
 //! `state.json`. Add fields with defaults, and change nothing else.
 
-use hybrid_core::aws::profile::{Issued, Keys};
+use hybrid_core::aws_profile::{Issued, Keys};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;

@@ -3,7 +3,8 @@
 use super::journal::{Leg, Proofs, Reboot, Removal, Switch, Trial, fault};
 use super::node_state::NodeState;
 use super::{effects, removal, snapshot, stock};
-use hybrid_core::aws::profile;
+use hybrid_core::aws_profile as profile;
+use hybrid_core::bottlerocket::host::container_exists;
 use hybrid_core::bottlerocket::host::{Version, boot_id};
 use hybrid_core::bottlerocket::model::{self, Reader};
 use hybrid_core::bottlerocket::settings::{
@@ -14,7 +15,6 @@ use hybrid_core::check::{self, Target};
 use hybrid_core::document::tree::{Element, Place};
 use hybrid_core::finding::{Code, Finding, Findings, Severity};
 use hybrid_core::identity;
-use hybrid_core::identity::ssm::container_exists;
 use hybrid_core::names::is_container_name;
 use hybrid_core::protocol::item::{Hazard, Item};
 use hybrid_core::protocol::offer::{BootStep, Offer, Terms, Update};

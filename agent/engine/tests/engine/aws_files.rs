@@ -1,4 +1,4 @@
-use hybrid_core::aws::profile::{get, set, without_keys};
+use hybrid_core::aws_profile::{get, set, without_keys};
 
 #[test]
 fn an_edit_keeps_comments_other_profiles_and_indentation() {
@@ -26,4 +26,11 @@ fn blanking_leaves_nothing_unless_the_operator_has_a_profile() {
             .expose()
             .ends_with(theirs)
     );
+}
+
+#[test]
+fn a_sub_setting_is_not_the_profiles_own() {
+    let file = "[default]\ns3 =\n  use_dualstack_endpoint = true\nregion = a\n";
+    assert_eq!(get(file, "use_dualstack_endpoint"), None);
+    assert_eq!(get(file, "region"), Some("a"));
 }

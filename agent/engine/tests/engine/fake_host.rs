@@ -2,7 +2,7 @@
 
 use crate::disk::*;
 use crate::fake_node::{FakeNode, is_about_the_node};
-use hybrid_core::aws::profile::{Issued, Keys};
+use hybrid_core::aws_profile::{Issued, Keys};
 use hybrid_core::bottlerocket::host::Os;
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::cluster::Described;

@@ -198,6 +198,10 @@ impl Node {
         self.spec.unschedulable
     }
 
+    pub fn takes_pods(&self) -> bool {
+        self.is_ready() && !self.is_cordoned()
+    }
+
     pub fn is_cordoned_by_another_program(&self) -> bool {
         self.metadata.writers.iter().any(|writer| {
             writer.manager != MANAGER && writer.fields.spec.contains_key("f:unschedulable")

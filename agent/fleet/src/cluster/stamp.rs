@@ -39,7 +39,7 @@ impl Stamp {
     }
 
     pub fn text(&self) -> String {
-        String::from_utf8(format::encode(self)).unwrap_or_default()
+        format::line(self)
     }
 }
 

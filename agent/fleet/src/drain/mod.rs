@@ -1,7 +1,7 @@
 //! Emptying a node so that nothing is lost.
 //!
 //! A driver looks at the node, asks for a [`Step`], carries it out, and looks again. It follows
-//! [`check`] for every node before it cordons any, and then a [`Drain`] for each in turn.
+//! [`check`] before it cordons a node, and then a [`Drain`].
 
 mod obstacle;
 mod seen;

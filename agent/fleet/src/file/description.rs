@@ -1,6 +1,7 @@
 //! `cluster.describeFile`: what `aws eks describe-cluster` printed, and whether a node fits that cluster.
 
 use hybrid_core::bottlerocket::settings::{NODE_IP, Settings};
+use hybrid_core::bottlerocket::variant::MOST_SKEW;
 use hybrid_core::bottlerocket::variant::Variant;
 use hybrid_core::cluster::Described;
 use hybrid_core::document::tree::{Element, Place};
@@ -10,8 +11,6 @@ use ipnet::IpNet;
 use std::net::IpAddr;
 use std::rc::Rc;
 
-/// By how many minor versions kubelet may be behind the API server.
-const MOST_SKEW: u32 = 3;
 const SAVE_AGAIN: &str = "or save `aws eks describe-cluster` again if the cluster has changed";
 
 pub struct Description {

@@ -2,6 +2,7 @@
 
 use super::machine::SSM;
 use super::node::{Identity, Maker, RenderMode};
+use super::secrets::ENROLL;
 use super::sources::Secrets;
 use super::{Fleet, Member, Pool, secrets, token_expiry};
 use hybrid_core::bottlerocket::settings::Settings;
@@ -9,8 +10,6 @@ use hybrid_core::check::Target;
 use hybrid_core::document::tree::Element;
 use hybrid_core::finding::{Code, Findings};
 use hybrid_core::secret::Secret;
-
-const ENROLL: [&str; 3] = ["hybrid", "iamRolesAnywhere", "enroll"];
 
 /// What a VM proves itself with.
 pub enum Credential {

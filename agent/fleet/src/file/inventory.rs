@@ -218,7 +218,9 @@ impl Inventory {
         let is_a_row = |line: &str| {
             let cells = Vec::from_iter(line.split(delimiter));
             cells.len() >= width
-                && is_node_name(&cells[self.name_column].trim().to_ascii_lowercase())
+                && cells
+                    .get(self.name_column)
+                    .is_some_and(|name| is_node_name(&name.trim().to_ascii_lowercase()))
         };
         // Joined exports repeat the header.
         rows.retain(|(_, row)| !(is_header(row) && headings(row) == *columns));

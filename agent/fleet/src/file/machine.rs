@@ -228,6 +228,18 @@ pub fn can_be_given(mac: &str) -> bool {
         .is_some_and(|rest| rest < "40")
 }
 
+fn refuse_variables_in_command(machine: &Element) -> Result<(), Finding> {
+    let cause = "a value from a variable counts as a secret, and a command's arguments are shown";
+    match machine.get("command") {
+        Some(command) if secrets::names_a_variable(command, &|_| true) => Err(Code::BadValue.at(
+            &command.place,
+            cause,
+            "have the program read the variable itself",
+        )),
+        _ => Ok(()),
+    }
+}
+
 impl Machine {
     /// From a node's merged layer. `None` if it has no `machine`.
     pub(super) fn read(
@@ -249,6 +261,7 @@ impl Machine {
         for key in LOGIN_KEYS {
             given.get_mut("vsphere").map(|vsphere| vsphere.take(key));
         }
+        findings.keep(refuse_variables_in_command(&given))?;
         secrets::resolve(&mut given, sources, Secrets::Required, false, findings);
         given.allow_keys(
             &["command", "cpus", "diskGiB", "memoryGiB", "vsphere"],
@@ -349,7 +362,7 @@ fn ssm_role(layer: &Element, sources: &Sources, findings: &mut Findings) -> Opti
     }
     findings.keep(
         role.parsed("the name or ARN of the nodes' IAM role", |text| {
-            let name = text.split_once(":role/").map_or(text, |(_, name)| name);
+            let name = hybrid_core::names::role_name(text);
             made_of(name, "_+=,.@/-", 1..=64).then(|| name.into())
         }),
     )
@@ -384,10 +397,7 @@ impl Fleet<'_> {
             .map(|(key, variable)| {
                 let value = match given.get(key) {
                     Some(value) => findings.keep(value.text().map(String::from)),
-                    None => self
-                        .sources
-                        .variable(variable)
-                        .filter(|value| !value.is_empty()),
+                    None => self.sources.variable(variable),
                 };
                 if value.is_none() && secrets == Secrets::Required {
                     let remedy = format!("export {variable}, or give `{key}` here");

@@ -10,7 +10,6 @@ use super::sources::Secrets;
 use super::sources::Sources;
 use super::tally::Tally;
 use super::{Fleet, Pool, Selection, documents};
-use crate::file::BTreeMap;
 use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::document::tree::Element;
 use hybrid_core::finding::{Code, Finding, Findings};
@@ -21,6 +20,7 @@ use hybrid_core::protocol::report::Report;
 use hybrid_core::vault::Vault;
 use hybrid_core::{names, userdata};
 use jiff::Timestamp;
+use std::collections::BTreeMap;
 
 #[derive(Clone)]
 pub struct Member {

@@ -154,17 +154,17 @@ pub fn pass_over_activation(layer: &mut Element) {
     }
 }
 
+pub const ENROLL: [&str; 3] = ["hybrid", "iamRolesAnywhere", "enroll"];
+
 /// Most running nodes have enrolled, so a token that is not there is no error.
 pub fn pass_over_absent_token(layer: &mut Element, sources: &Sources, secrets: Secrets) {
-    let path = ["hybrid", "iamRolesAnywhere", "enroll"];
-    let Some(enroll) = layer.at_mut(&path) else {
+    let Some(enroll) = layer.at_mut(&ENROLL) else {
         return;
     };
     for key in ["token", "tokenFile"] {
         let is_absent = |given: &Element| {
-            names_a_variable(given, &|name| {
-                sources.variable(name).is_none_or(|value| value.is_empty())
-            }) || (key == "tokenFile" && sources.lacks(given, secrets))
+            names_a_variable(given, &|name| sources.variable(name).is_none())
+                || (key == "tokenFile" && sources.lacks(given, secrets))
         };
         if enroll.get(key).is_some_and(is_absent) {
             enroll.take(key);
@@ -173,7 +173,7 @@ pub fn pass_over_absent_token(layer: &mut Element, sources: &Sources, secrets: S
 }
 
 /// Whether any `{fromEnv: NAME}` in the element has such a name.
-fn names_a_variable(element: &Element, is_such: &dyn Fn(&str) -> bool) -> bool {
+pub fn names_a_variable(element: &Element, is_such: &dyn Fn(&str) -> bool) -> bool {
     match (&element.value, element.get("fromEnv")) {
         (_, Some(name)) => is_such(name.text().unwrap_or_default()),
         (Value::Map(entries), _) => entries
@@ -292,10 +292,7 @@ impl Resolver<'_> {
         let text = self
             .findings
             .keep(name.checked(form, |name| made_of(name, "_", 1..=255)))?;
-        let value = self
-            .sources
-            .variable(&text)
-            .filter(|value| !value.is_empty());
+        let value = self.sources.variable(&text);
         // The secret itself may have been typed here, and it would not be in capitals.
         let shown = if text == text.to_uppercase() {
             &text

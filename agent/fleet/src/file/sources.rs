@@ -75,8 +75,9 @@ impl<'a> Sources<'a> {
         }
     }
 
+    /// An empty one counts as unset, which is how CI systems give a secret that is absent.
     pub fn variable(&self, name: &str) -> Option<String> {
-        self.inputs.variable(name)
+        self.inputs.variable(name).filter(|value| !value.is_empty())
     }
 
     fn content(&self, path: &str, limit: usize) -> Content {

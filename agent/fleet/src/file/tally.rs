@@ -1,6 +1,5 @@
 //! The findings of many nodes, with each problem said once, where it can be mended.
 
-use super::Code;
 use super::cells::Cells;
 use super::inventory::Inventory;
 use super::merged::Merged;
@@ -8,6 +7,7 @@ use crate::file::{Member, Pool};
 use hybrid_core::bottlerocket::netdog::STORE_COMMAND;
 use hybrid_core::bottlerocket::settings::{self, segments};
 use hybrid_core::document::tree::{Element, Place};
+use hybrid_core::finding::Code;
 use hybrid_core::finding::{Finding, Findings};
 use hybrid_core::userdata;
 use std::collections::BTreeMap;
@@ -142,12 +142,27 @@ impl Tally {
     }
 }
 
-/// `web-1` is not named by `web-10`, nor `web` by `web-hosts.csv`.
-fn names_node(place: &str, node: &str) -> bool {
+/// Where the text names the node. `web-1` is not named by `web-10`, nor `web` by `web-hosts.csv`.
+fn mention(text: &str, node: &str) -> Option<usize> {
     let continues = |c: char| c.is_alphanumeric() || c == '-';
-    place.match_indices(node).any(|(at, _)| {
-        !place[..at].ends_with(continues) && !place[at + node.len()..].starts_with(continues)
+    text.match_indices(node).map(|(at, _)| at).find(|&at| {
+        !text[..at].ends_with(continues) && !text[at + node.len()..].starts_with(continues)
     })
+}
+
+fn names_node(place: &str, node: &str) -> bool {
+    mention(place, node).is_some()
+}
+
+pub fn with_placeholder(text: &str, node: &str) -> String {
+    match mention(text, node).filter(|_| !node.is_empty()) {
+        Some(at) => format!(
+            "{}{{node}}{}",
+            &text[..at],
+            with_placeholder(&text[at + node.len()..], node)
+        ),
+        None => text.into(),
+    }
 }
 
 /// The value of the layer that a setting was made from.

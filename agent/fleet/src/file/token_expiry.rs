@@ -54,7 +54,7 @@ pub(super) fn drop_dead_token(
     secrets: Secrets,
     now: Timestamp,
 ) {
-    let Some(enroll) = layer.at_mut(&["hybrid", "iamRolesAnywhere", "enroll"]) else {
+    let Some(enroll) = layer.at_mut(&super::secrets::ENROLL) else {
         return;
     };
     let is_dead = |name: &Element| {

@@ -24,11 +24,7 @@ impl Uncompared {
         let mut keys = Vec::new();
         for path in &absent.paths {
             match Vec::from_iter(path.iter().map(String::as_str))[..] {
-                ["settings", ref rest @ ..] => keys.push(stored_key(
-                    &rest
-                        .iter()
-                        .fold(String::new(), |table, name| settings::key(&table, name)),
-                )),
+                ["settings", ref rest @ ..] => keys.push(stored_key(&settings::joined(rest))),
                 ["proxy", "url"] => keys.push(PROXY.into()),
                 ["registryMirror"]
                 | ["registryMirror", "username" | "password" | "passwordFile"] => {
@@ -48,7 +44,7 @@ impl Uncompared {
             names: absent
                 .names
                 .iter()
-                .map(|name| name.replace(node, "{node}"))
+                .map(|name| super::tally::with_placeholder(name, node))
                 .collect(),
             keys,
             files: absent

@@ -120,7 +120,7 @@ pub fn amend(entries: &mut Vec<Entry>, file: &File, holdings: &Holdings) {
             .work
             .as_mut()
             .zip(veto.as_ref())
-            .filter(|(work, _)| !matches!(work.kind, Kind::Keep | Kind::Create))
+            .filter(|(work, _)| work.kind.may_destroy())
         {
             work.veto = Some(veto.clone());
             entry.notices.push(hybrid_core::text::strip_controls(veto));

@@ -2,7 +2,7 @@
 
 use super::comparison::Comparison;
 use super::survey::Survey;
-use super::work::Kind;
+
 use crate::cluster::names::{self, Index};
 use crate::cluster::node::Node;
 use crate::cluster::owner;
@@ -86,7 +86,7 @@ impl<'a> Entry<'a> {
     pub fn may_lose_its_vm(&self) -> bool {
         self.work
             .as_ref()
-            .is_some_and(|work| !matches!(work.kind, Kind::Keep | Kind::Create))
+            .is_some_and(|work| work.kind.may_destroy())
     }
 
     /// For a node that has no Node to compare.

@@ -66,7 +66,7 @@ fn summary(entries: &[Entry]) -> String {
     {
         0 => String::new(),
         count => format!(
-            " Some secrets of {} were not compared.",
+            " Some secrets or VMs of {} were not compared.",
             counted(count, "node")
         ),
     };

@@ -46,6 +46,10 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub fn may_destroy(self) -> bool {
+        !matches!(self, Self::Keep | Self::Create)
+    }
+
     /// Whether it begins only with `--allow-destroy`.
     pub fn needs_flag(self) -> bool {
         matches!(self, Self::Replace | Self::Remake | Self::Retire)

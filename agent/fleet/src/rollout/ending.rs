@@ -29,3 +29,10 @@ impl Ending {
         )
     }
 }
+
+pub const BEFORE_ITS_TURN: &str = "the roll-out stopped before its turn";
+pub const MAY_BE_DOWN: &str = "the node may be down until another apply has finished with its VM";
+
+pub fn still_differs(difference: &str) -> String {
+    format!("it still differs, so run this again: {difference}")
+}

@@ -10,9 +10,11 @@ mod eviction;
 mod job;
 mod results;
 mod retry;
+mod rounds;
 mod tasks;
 mod terms;
 mod trial;
+mod watch;
 mod waves;
 mod works;
 
@@ -58,7 +60,7 @@ pub enum Asker {
 }
 
 pub enum Next {
-    /// Start this request about this Node, and give its number to [`RollOut::answered`].
+    /// Start this request about this Node, and give its [`Asker`] to [`RollOut::answered`].
     Call(Asker, Rc<Node>, Call),
     /// The same, for one that is not to the cluster.
     Order(Asker, Order),
@@ -317,136 +319,8 @@ impl<'a> RollOut<'a> {
         }
     }
 
-    fn end_round(&mut self, id: usize, now: Timestamp) {
-        self.agenda.remove(&id);
-        let was_preparing = self.preparing.remove(&id);
-        self.waves.end(id, self.jobs[id].has_passed());
-        self.downloads.end(id, self.jobs[id].has_passed());
-        self.has_news = true;
-        self.plan(id, now);
-        let has_ended = !was_preparing && !self.is_waiting(id) && !self.agenda.contains_key(&id);
-        if has_ended && self.jobs[id].course.change.is_some() && self.jobs[id].has_passed() {
-            let (ending, reason) = self.result(id, now);
-            self.jobs[id].tell(format!("{ending}: {reason}"));
-        }
-    }
-
-    fn compare(&self, id: usize, now: Timestamp) -> Option<Comparison<'_>> {
-        let job = &self.jobs[id];
-        Some(Comparison::new(
-            job.wanted?,
-            &job.node,
-            job.record.as_ref(),
-            &self.history,
-            now,
-        ))
-    }
-
-    /// With whether the node is healthy. A round that has changed nothing is not repeated.
-    fn next_round(&self, id: usize, now: Timestamp) -> Option<(Round, bool)> {
-        let comparison = self
-            .compare(id, now)
-            .filter(|_| self.jobs[id].course.setback.is_none() && !self.gone.contains(&id))?;
-        // A VM that has only just joined is likely to have no pods, and so to need no drain.
-        let allowed = Allowed {
-            drain: self.terms.allowed.drain || self.jobs[id].is_new,
-            ..self.terms.allowed.clone()
-        };
-        let (round, earlier) = (
-            comparison.round(&allowed)?,
-            self.rounds.get(&id).map_or(&[][..], Vec::as_slice),
-        );
-        (earlier.len() < MOST_ROUNDS && !earlier.contains(&round.values))
-            .then_some((round, comparison.is_healthy))
-    }
-
-    fn is_waiting(&self, id: usize) -> bool {
-        self.waves.waiting.contains_key(&id) || self.downloads.waiting.contains_key(&id)
-    }
-
-    fn is_down(&self, id: usize) -> bool {
-        self.gone.contains(&id)
-            || !self.jobs[id].node.is_ready()
-            || self.jobs[id].node.is_cordoned()
-    }
-
     fn is_ending(&self) -> bool {
         self.has_failed || self.stopped_at.is_some()
-    }
-
-    /// Has the node wait for its next round, if it has one.
-    fn plan(&mut self, id: usize, now: Timestamp) {
-        self.waves.waiting.remove(&id);
-        self.downloads.waiting.remove(&id);
-        match self
-            .next_round(id, now)
-            .zip(self.jobs[id].wanted)
-            .filter(|_| !self.is_ending())
-        {
-            Some(((round, _), _)) if round.values.is_empty() => self.begin(id, round, now),
-            Some(((round, is_healthy), wanted)) => {
-                let (site, step) = (wanted.member.site.as_deref(), round.step.as_ref());
-                let evicts = step.is_some_and(Step::drains) && !self.is_down(id);
-                let (waves, pool) = match step.is_some_and(Step::is_download) {
-                    true => (&mut self.downloads, site.unwrap_or_default()),
-                    false => (&mut self.waves, &*wanted.member.pool),
-                };
-                waves.add(id, (site, pool), &round.values, is_healthy, evicts);
-            }
-            None => {}
-        }
-    }
-
-    /// Says whether another node has begun.
-    fn begin_next(&mut self, now: Timestamp) -> bool {
-        if self.is_ending() || self.is_making || !self.preparing.is_empty() || !self.has_news {
-            return false;
-        }
-        let down = self
-            .pools
-            .iter()
-            .filter(|(id, _)| self.is_down(**id))
-            .map(|(id, pool)| (*id, *pool))
-            .collect();
-        let Some((id, is_canary)) = self
-            .waves
-            .begin_next(&down)
-            .or_else(|| self.downloads.begin_next(&BTreeMap::new()))
-        else {
-            self.has_news = false;
-            return false;
-        };
-        match self.next_round(id, now) {
-            Some((round, _)) => {
-                let doing = round
-                    .step
-                    .as_ref()
-                    .map(|step| if step.drains() { "draining" } else { "offered" });
-                self.jobs[id].lines.extend(doing.map(|doing| {
-                    format!("{doing}{}", if is_canary { ", as a canary" } else { "" })
-                }));
-                self.begin(id, round, now);
-            }
-            None => [&mut self.waves, &mut self.downloads]
-                .into_iter()
-                .for_each(|waves| waves.end(id, false)),
-        }
-        true
-    }
-
-    fn begin(&mut self, id: usize, round: Round, now: Timestamp) {
-        self.rounds
-            .entry(id)
-            .or_default()
-            .push(round.values.clone());
-        let job = &mut self.jobs[id];
-        job.stamp = crate::cluster::stamp::Stamp {
-            at: now,
-            ..self.terms.stamp.clone()
-        }
-        .text();
-        job.begin(tasks::of_round(round, job, &self.terms, now));
-        self.agenda.insert(id, now);
     }
 
     pub fn answered(&mut self, asker: Asker, result: Result<Answer, Failure>, now: Timestamp) {
@@ -469,79 +343,6 @@ impl<'a> RollOut<'a> {
         self.jobs[id].answered(result, now);
         self.agenda.insert(id, now);
         self.note_failure(id, now);
-    }
-
-    pub fn node_changed(&mut self, node: Node, now: Timestamp) {
-        self.works.node_changed(&node, now);
-        let Some(&id) = self
-            .by_node_name
-            .get(node.name())
-            .filter(|id| !self.gone.contains(id))
-        else {
-            return;
-        };
-        let known = &self.jobs[id].node;
-        if node.is_older_than(known) {
-            return;
-        }
-        let is_adopted = owner::of(&node)
-            .is_some_and(|owner| owner != self.fleet && Some(owner) != owner::of(known));
-        if node.uid() != known.uid() || is_adopted {
-            return self.lose(node.name(), now);
-        }
-        self.jobs[id].node = node.into();
-        self.look_again(id, now);
-    }
-
-    pub fn node_deleted(&mut self, name: &str, now: Timestamp) {
-        self.works.node_deleted(name, now);
-        self.lose(name, now);
-    }
-
-    fn lose(&mut self, name: &str, now: Timestamp) {
-        let Some(&id) = self
-            .by_node_name
-            .get(name)
-            .filter(|id| self.gone.insert(**id))
-        else {
-            return;
-        };
-        if self.agenda.contains_key(&id) {
-            let job = &mut self.jobs[id];
-            job.abandon(
-                if job.course.is_under_way {
-                    Ending::Failed
-                } else {
-                    Ending::Skipped
-                },
-                GONE,
-            );
-        }
-        self.look_again(id, now);
-    }
-
-    /// After a gap in the watch, with every Node that there is.
-    pub fn nodes_listed(&mut self, nodes: Vec<Node>, now: Timestamp) {
-        let mut missing = BTreeSet::from_iter(
-            self.by_node_name
-                .keys()
-                .chain(self.works.nodes.keys())
-                .cloned(),
-        );
-        for node in nodes {
-            missing.remove(node.name());
-            self.node_changed(node, now);
-        }
-        missing.iter().for_each(|name| self.node_deleted(name, now));
-    }
-
-    fn look_again(&mut self, id: usize, now: Timestamp) {
-        if let Some(due) = self.agenda.get_mut(&id) {
-            *due = now;
-        } else if self.is_waiting(id) {
-            self.plan(id, now);
-            self.has_news = true;
-        }
     }
 
     /// `at` is when the renewal was sent.

@@ -1,6 +1,6 @@
 //! Each node's result, from what the cluster last showed of it.
 
-use super::ending::Ending;
+use super::ending::{self, Ending};
 use super::{GONE, RollOut, trial};
 use crate::plan::entry::{Action, Entry};
 use hybrid_core::text::strip_controls;
@@ -68,27 +68,23 @@ impl RollOut<'_> {
                 (Ending::Unchanged, String::new())
             };
         };
-        let is_adopted =
-            crate::cluster::owner::of(&job.node).is_none_or(|owner| owner == self.fleet);
+        let is_ours = crate::cluster::owner::of(&job.node).is_none_or(|owner| owner == self.fleet);
         let Some((_, difference)) = comparison
             .lines()
             .pop()
-            .or((!is_adopted).then(|| (false, "it is another fleet's".into())))
+            .or((!is_ours).then(|| (false, "it is another fleet's".into())))
         else {
             return change.map_or((Ending::Unchanged, String::new()), |reason| {
                 (Ending::Applied, reason)
             });
         };
-        let has_work = !is_adopted
+        let has_work = !is_ours
             || comparison
                 .round(self.terms.allowed)
                 .is_some_and(|round| !round.values.is_empty());
         let why = match comparison.what_is_left(self.terms.allowed) {
             _ if has_work && self.is_ending() && change.is_none() && !course.is_under_way => {
-                return (
-                    Ending::NotStarted,
-                    "the roll-out stopped before its turn".into(),
-                );
+                return (Ending::NotStarted, ending::BEFORE_ITS_TURN.into());
             }
             _ if has_work && self.is_ending() => {
                 return (
@@ -98,7 +94,7 @@ impl RollOut<'_> {
             }
             _ if self.waves.waiting.contains_key(&id) => super::waves::TOO_MANY_DOWN.into(),
             Some(why) => why,
-            None => format!("it still differs, so run this again: {difference}"),
+            None => ending::still_differs(&difference),
         };
         (
             Ending::Skipped,

@@ -4,7 +4,7 @@ use crate::host::Host;
 use crate::net::Net;
 use futures_util::future::{OptionFuture, join_all};
 use hybrid_core::aws::Service;
-use hybrid_core::aws::profile::Keys;
+use hybrid_core::aws_profile::Keys;
 use hybrid_core::bottlerocket::settings::{API_SERVER, CLUSTER_CERTIFICATE, CLUSTER_NAME, items};
 use hybrid_core::http::JSON;
 use hybrid_core::http::{Reply, Request};

@@ -8,8 +8,7 @@ use std::{fs, path::Path, time::Duration};
 const MILLISECONDS_PER_TICK: u64 = 10;
 
 fn uptime(proc: &Path) -> Option<Duration> {
-    let text = fs::read_to_string(proc.join("uptime")).ok()?;
-    Duration::try_from_secs_f64(text.split_whitespace().next()?.parse().ok()?).ok()
+    hybrid_core::bottlerocket::host::uptime(&fs::read_to_string(proc.join("uptime")).ok()?)
 }
 
 pub fn named(proc: &Path, program: &str) -> Vec<Process> {

@@ -8,8 +8,8 @@ use aws_sigv4::http_request::{
 use aws_sigv4::sign::v4::SigningParams;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use hybrid_core::aws::Service;
-use hybrid_core::aws::profile::{Issued, Keys};
 use hybrid_core::aws::session::{self, SessionRequest};
+use hybrid_core::aws_profile::{Issued, Keys};
 use hybrid_core::cluster::Described;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::http::{CallError, Reply, Request};
@@ -26,7 +26,7 @@ fn credentials(keys: &Keys) -> Credentials {
 }
 
 impl Net {
-    /// As in the SDKs, the environment has the first word.
+    /// The environment outranks the endpoint that the signing helper is `configured` with.
     pub fn endpoint(&self, service: Service, region: &str, configured: Option<&str>) -> String {
         let names = [
             format!("AWS_ENDPOINT_URL_{}", service.to_string().to_uppercase()),

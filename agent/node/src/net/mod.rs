@@ -94,10 +94,17 @@ impl Net {
             client = client.connect_timeout(deadline);
         }
 
-        Ok(match self.proxy.on_the_way_to(url) {
-            Some(_) => client.proxy(reqwest::Proxy::all(self.proxy.url.expose())?),
-            None => client,
-        })
+        // A redirect may lead to a host with another way, so each URL is judged by itself.
+        let proxy = self.proxy.clone();
+        if proxy.on_the_way_to(url).is_some() {
+            // A proxy that cannot be used must not be passed by in silence.
+            reqwest::Proxy::all(proxy.url.expose())?;
+        }
+        Ok(client.proxy(reqwest::Proxy::custom(move |url| {
+            proxy
+                .on_the_way_to(url.as_str())
+                .map(|_| proxy.url.expose().clone())
+        })))
     }
 
     /// Gives the answer's head, and leaves its body unread.
@@ -181,9 +188,7 @@ impl Net {
 }
 
 fn date_of(response: &Response) -> Option<jiff::Timestamp> {
-    jiff::fmt::rfc2822::DateTimeParser::new()
-        .parse_timestamp(response.headers().get("date")?)
-        .ok()
+    hybrid_core::http::date(response.headers().get("date")?.as_bytes())
 }
 
 /// `None` if the body is past the limit.

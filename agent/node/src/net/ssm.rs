@@ -4,7 +4,7 @@ use super::Net;
 use super::aws::signed;
 use aws_sigv4::http_request::SigningSettings;
 use hybrid_core::aws::Service;
-use hybrid_core::aws::profile::Keys;
+use hybrid_core::aws_profile::Keys;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::http::Request;
 use serde_json::{Value, json};

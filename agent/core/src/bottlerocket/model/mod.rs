@@ -271,9 +271,7 @@ pub fn stored_key(key: &str) -> String {
     {
         names[at] = stored;
     }
-    names
-        .into_iter()
-        .fold(String::new(), |table, name| settings::key(&table, name))
+    settings::joined(&names)
 }
 
 pub fn has_key(path: &[&str]) -> bool {

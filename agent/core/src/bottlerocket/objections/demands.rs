@@ -199,11 +199,7 @@ fn judge(review: &mut Review, path: &[&str], key: &str, value: &Value) {
             let named = row.pattern.iter().position(|choices| choices[0] == "*");
             let entry = &path[..named.map_or(path.len(), |at| at + 1)];
             review.found.push(Objection {
-                keys: vec![
-                    entry
-                        .iter()
-                        .fold(String::new(), |table, name| settings::key(&table, name)),
-                ],
+                keys: vec![settings::joined(entry)],
                 finding: code.at(format!("settings.{key}"), row.cause, remedy),
             });
         }

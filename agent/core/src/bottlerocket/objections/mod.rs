@@ -20,11 +20,9 @@ pub struct Objection {
 
 impl Objection {
     pub fn concerns(&self, key: &str) -> bool {
-        let is_it = |own: &String| {
-            key.strip_prefix(own)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-        };
-        self.keys.iter().any(is_it)
+        self.keys
+            .iter()
+            .any(|own| super::settings::is_within(key, own))
     }
 }
 

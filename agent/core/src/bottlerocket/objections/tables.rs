@@ -96,7 +96,7 @@ fn fips(review: &mut Review) {
     let known = review.known;
     if review.build.has_fips()
         && known.has(CONFIG)
-        && !known.decoded(CONFIG).expose().contains("use_fips_endpoint")
+        && crate::aws_profile::get(known.decoded(CONFIG).expose(), "use_fips_endpoint").is_none()
     {
         let cause = "this replaces the file in which a FIPS variant turns on AWS's FIPS endpoints";
         let remedy = "add use_fips_endpoint=true to its [default] profile, or =false to do without; `hybridctl render --variant` does so";

@@ -91,7 +91,7 @@ fn named_values(flags: &Element, mapper: &mut Mapper) -> Vec<(String, Element)> 
                 .next_if(|(next, _)| !next.starts_with('-') || next.parse::<f64>().is_ok())
             {
                 Some((value, _)) => (flag, item.derived(&value)),
-                None if is_switch(flag) => (flag, item.derived("true")),
+                None if is_switch(&flag.replace('_', "-")) => (flag, item.derived("true")),
                 None => (flag, item.holding(Value::Null)),
             },
         };

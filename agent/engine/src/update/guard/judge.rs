@@ -7,8 +7,9 @@ use crate::kubernetes::Vitals;
 use crate::reconcile::{Pace, Remote, node_access};
 use crate::timing::Now;
 use crate::update::journal::{self, Heartbeat, Trial};
-use hybrid_core::aws::profile::{Issued, Keys};
+use hybrid_core::aws_profile::{Issued, Keys};
 use hybrid_core::bottlerocket::host::HostView;
+use hybrid_core::bottlerocket::host::container_exists;
 use hybrid_core::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use hybrid_core::finding::Code;
 use hybrid_core::http::{CallError, Reply};
@@ -83,7 +84,7 @@ impl Judge {
     /// Whether the trial has passed, and the calls that are due.
     pub fn judge(&mut self, trial: &Trial, view: View) -> (bool, Vec<Call>) {
         let (agent, host, now) = (view.agent, view.host, view.now);
-        let is_down = |name: &&String| !ssm::container_exists(name, host);
+        let is_down = |name: &&String| !container_exists(name, host);
         let steady = match trial.proofs.containers.iter().find(is_down) {
             Some(name) => Err(format!(
                 "the {name} container does not run: its image cannot be pulled, or it exits"

@@ -131,3 +131,17 @@ fn a_file_that_bottlerocket_renders_is_refused_or_held_back_if_it_is_already_in_
     assert_eq!(host.settle().verdict(), "configured +held-back");
     assert_eq!(host.disk.text("/etc/a"), "x");
 }
+
+#[test]
+fn the_label_of_each_new_os_is_no_put_back() {
+    let mut host = joined();
+    for minor in 51..57 {
+        host.os.version_id = format!("1.{minor}.0");
+        host.restart();
+        let label = r#"kubernetes.node-labels."os.bottlerocket.aws/version""#;
+        assert!(host.pass().commits(label), "{minor}");
+        host.render();
+        host.second += 10;
+        host.pass();
+    }
+}

@@ -139,6 +139,7 @@ fn a_record_of_format_1_opens_whole() {
         "the pass has written the file"
     );
     put_backs.retain(|key, _| key == MAX_PODS);
+    saved.as_object_mut().unwrap().remove("os_version");
     assert_eq!(saved, record);
 }
 

@@ -20,7 +20,11 @@ pub struct Demolitions<'a> {
     works: BTreeMap<&'a str, Vec<Work>>,
 }
 
-pub struct Demolition(Job<'static>);
+pub struct Demolition {
+    job: Job<'static>,
+    /// It waits until the lines that announce it have been said.
+    call: Option<DriverCall>,
+}
 
 pub enum DemolitionNext {
     Call(DriverCall),
@@ -87,12 +91,10 @@ impl<'a> Demolitions<'a> {
             });
             match refusal.or(unknown_command(&work, self.members)) {
                 Some(why) => Err(why),
-                None => Ok(Demolition(Job::demolition(
-                    name,
-                    work,
-                    self.holdings.owner.clone(),
-                    terms,
-                ))),
+                None => Ok(Demolition {
+                    job: Job::demolition(name, work, self.holdings.owner.clone(), terms),
+                    call: None,
+                }),
             }
         };
         works.into_iter().map(demolition).collect()
@@ -101,17 +103,23 @@ impl<'a> Demolitions<'a> {
 
 impl Demolition {
     pub fn next(&mut self, now: Timestamp) -> DemolitionNext {
-        if !self.0.lines.is_empty() {
-            return DemolitionNext::Say(self.0.lines.remove(0));
+        if !self.job.lines.is_empty() {
+            return DemolitionNext::Say(self.job.lines.remove(0));
         }
-        match self.0.next(&Nodes::new(), now) {
-            Next::Order(Order::Driver(call)) => DemolitionNext::Call(call),
+        if let Some(call) = self.call.take() {
+            return DemolitionNext::Call(call);
+        }
+        match self.job.next(&Nodes::new(), now) {
+            Next::Order(Order::Driver(call)) => {
+                self.call = Some(call);
+                self.next(now)
+            }
             Next::Wait(until) => DemolitionNext::Wait(until),
-            _ => DemolitionNext::Done(self.0.setback.take().map_or(Ok(()), |(_, why)| Err(why))),
+            _ => DemolitionNext::Done(self.job.setback.take().map_or(Ok(()), |(_, why)| Err(why))),
         }
     }
 
     pub fn answered(&mut self, result: Result<Answer, Failure>, now: Timestamp) {
-        self.0.answered(result, now);
+        self.job.answered(result, now);
     }
 }

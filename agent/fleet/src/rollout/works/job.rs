@@ -289,9 +289,7 @@ impl<'a> Job<'a> {
                 .map_or(String::new(), |(_, why)| format!("{why}; "));
             self.setback = Some((
                 Ending::Unfinished,
-                format!(
-                    "{before}the node may be down until another apply has finished with its VM"
-                ),
+                format!("{before}{}", crate::rollout::ending::MAY_BE_DOWN),
             ));
             self.steps = VecDeque::from_iter(
                 (std::mem::take(&mut self.recovery) == Recovery::Undo).then_some(Step::Uncordon),

@@ -10,6 +10,7 @@ pub mod script;
 mod vm_steps;
 
 use super::call::{Answer, Call, Failure};
+use super::ending;
 use super::ending::Ending;
 use super::terms::Terms;
 use super::waves::{Limit, Waves};
@@ -228,8 +229,7 @@ impl<'a> Works<'a> {
             }
             let (place, is_up) = (
                 self.place_of(job),
-                self.node_of(job)
-                    .is_some_and(|node| node.is_ready() && !node.is_cordoned()),
+                self.node_of(job).is_some_and(Node::takes_pods),
             );
             let values = job.wanted.and_then(|wanted| {
                 Some(novelty(
@@ -256,8 +256,7 @@ impl<'a> Works<'a> {
 
     /// The pool of each node that takes no pods, under its job's number if it has one.
     fn down(&self) -> BTreeMap<usize, &'a str> {
-        let is_down =
-            |node: Option<&Node>| node.is_some_and(|node| !node.is_ready() || node.is_cordoned());
+        let is_down = |node: Option<&Node>| node.is_some_and(|node| !node.takes_pods());
         let busy = self
             .jobs
             .iter()
@@ -394,26 +393,21 @@ impl<'a> Works<'a> {
         };
         Some(match (&job.setback, self.squatter(job)) {
             (Some(setback), _) => setback.clone(),
-            _ if job.has_begun && !job.is_done() => (
-                Ending::Unfinished,
-                "the node may be down until another apply has finished with its VM".into(),
-            ),
+            _ if job.has_begun && !job.is_done() => {
+                (Ending::Unfinished, ending::MAY_BE_DOWN.into())
+            }
             _ if job.has_begun => {
-                let left = job.work.leaves.as_ref().map(|line| {
-                    (
-                        Ending::Skipped,
-                        format!("it still differs, so run this again: {line}"),
-                    )
-                });
+                let left = job
+                    .work
+                    .leaves
+                    .as_ref()
+                    .map(|line| (Ending::Skipped, ending::still_differs(line)));
                 return veto
                     .or(left)
                     .or((job.work.kind != Kind::Keep || job.work.adopts)
                         .then(|| (Ending::Applied, achievement(job).into())));
             }
-            _ if self.is_ending => (
-                Ending::NotStarted,
-                "the roll-out stopped before its turn".into(),
-            ),
+            _ if self.is_ending => (Ending::NotStarted, ending::BEFORE_ITS_TURN.into()),
             (_, Some(node)) => (
                 Ending::Skipped,
                 format!(

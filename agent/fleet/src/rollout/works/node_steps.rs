@@ -143,7 +143,9 @@ impl Job<'_> {
                 };
                 let staying = nodes
                     .values()
-                    .filter(|other| other.name() != node.name())
+                    .filter(|other| {
+                        other.name() != node.name() && !crate::cluster::cordon::is_ours(other)
+                    })
                     .map(|other| crate::drain::labels_of(other));
                 self.progress.eviction = Some(Eviction::of_machine(
                     &node,

@@ -1,4 +1,4 @@
-//! The steps that a driver carries out. Every rule for when a VM may be started or destroyed is here.
+//! The steps that a driver carries out.
 
 use super::job::{Flow, Halt, Job, Next};
 use super::order::{Configuration, DriverCall, Order, VmCall};

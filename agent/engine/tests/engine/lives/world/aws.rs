@@ -6,7 +6,7 @@ use crate::fake_host::{described, finding};
 use crate::fake_node::is_about_the_node;
 use crate::lives::intent::{CHAINED, PAIRS, UNTRUSTED};
 use crate::lives::{MINUTE, SECOND};
-use hybrid_core::aws::profile::{Issued, Keys};
+use hybrid_core::aws_profile::{Issued, Keys};
 use hybrid_core::cluster::Described;
 use hybrid_core::finding::Code;
 use hybrid_core::http::CallError;

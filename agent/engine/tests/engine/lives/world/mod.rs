@@ -18,7 +18,7 @@ use agent::AgentProcess;
 use aws::pair_with;
 use fastrand::Rng;
 use faults::Faults;
-use hybrid_core::aws::profile::{self, Keys};
+use hybrid_core::aws_profile::{self as profile, Keys};
 use hybrid_core::bottlerocket::host::Os;
 use hybrid_core::bottlerocket::kubelet::{Process, line_value};
 use hybrid_core::bottlerocket::settings::*;
@@ -103,6 +103,8 @@ pub struct World {
     pub has_unsaved_state: bool,
     /// When the agent committed each of kubelet's keys, under this user-data.
     pub put_backs: Vec<(u64, String)>,
+    /// The version of the OS under which those were made.
+    pub put_back_under: String,
     /// The containers that have left a pending transaction, which may hold a secret.
     pub abandoned_transactions: BTreeSet<String>,
     /// How many writes, commits and applies the agent has made.
@@ -161,6 +163,7 @@ impl World {
             kept: None,
             has_unsaved_state: false,
             put_backs: Vec::new(),
+            put_back_under: String::new(),
             abandoned_transactions: BTreeSet::new(),
             changes: 0,
             refused_at: BTreeMap::new(),
@@ -466,6 +469,11 @@ impl World {
         self.abandoned_transactions.clear();
         self.lose_unsynced_commits();
         self.boot_a_bank();
+        // Another OS has restarted kubelet anyway, and needs other labels.
+        if self.put_back_under != self.os.version_id {
+            self.put_back_under = self.os.version_id.clone();
+            self.put_backs.clear();
+        }
         [
             "aws",
             "kubernetes",

@@ -5,7 +5,7 @@ use super::{FOREIGN_PROFILE, World};
 use crate::disk::CONTAINER;
 use crate::lives::intent::PAIRS;
 use crate::lives::{MINUTE, SECOND};
-use hybrid_core::aws::profile::has_keys;
+use hybrid_core::aws_profile::has_keys;
 use hybrid_core::bottlerocket::host::FileData;
 use hybrid_core::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use hybrid_core::bottlerocket::settings::*;

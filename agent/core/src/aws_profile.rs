@@ -20,8 +20,20 @@ enum Line<'a> {
 
 fn classify(file: &str) -> impl Iterator<Item = (&str, Line<'_>)> {
     let mut in_default = false;
+    // The indent of a key with no value, below which AWS reads deeper lines as its sub-settings.
+    let mut parent = None;
     file.lines().map(move |line| {
-        let trimmed = line.trim();
+        let (trimmed, indent) = (line.trim(), line.len() - line.trim_start().len());
+        if trimmed.is_empty()
+            || trimmed.starts_with(['#', ';'])
+            || (parent.is_some_and(|parent| indent > parent) && !trimmed.starts_with('['))
+        {
+            return (line, Line::Other);
+        }
+        parent = trimmed
+            .split_once('=')
+            .filter(|(_, value)| value.is_empty())
+            .map(|_| indent);
         if let Some((header, _)) = trimmed.strip_prefix('[').and_then(|h| h.split_once(']')) {
             let words: Vec<&str> = header.split_whitespace().collect();
             in_default = matches!(words[..], ["default"] | ["profile", "default"]);

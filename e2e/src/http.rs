@@ -189,3 +189,15 @@ impl Drop for Server {
         (self.wake)();
     }
 }
+
+/// Passes each side's bytes to the other, until one of them ends.
+pub fn splice(one: &std::net::TcpStream, other: &std::net::TcpStream) {
+    let pump = |mut from: &std::net::TcpStream, mut to: &std::net::TcpStream| {
+        let _ = std::io::copy(&mut from, &mut to);
+        let _ = to.shutdown(std::net::Shutdown::Both);
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| pump(one, other));
+        pump(other, one);
+    });
+}

@@ -1,4 +1,4 @@
-//! An OVA with Bottlerocket's disk layout and nothing bootable on it, since no real one can be had.
+//! An OVA with Bottlerocket's disk layout and nothing bootable on it.
 
 use aws_lc_rs::digest;
 use gpt::partition_types::{LINUX_FS, Type};

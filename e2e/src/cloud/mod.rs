@@ -130,6 +130,11 @@ impl Default for Cloud {
 }
 
 impl Cloud {
+    pub fn add_trust_anchor(&mut self, certificate: &str) {
+        self.trust_anchors
+            .push(pem::parse(certificate).unwrap().into_contents());
+    }
+
     pub fn now(&self) -> Timestamp {
         Timestamp::now() + self.clock_offset
     }

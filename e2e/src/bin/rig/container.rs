@@ -95,16 +95,9 @@ impl Host {
                 "unshare -pf --kill-child chroot {root} /usr/bin/busybox sleep infinity"
             )),
         );
-        let rooted_in_host = |entry: fs::DirEntry| {
-            let is_it = fs::read_link(entry.path().join("root")).ok()? == machine.path("");
-            is_it.then(|| entry.path().display().to_string())
-        };
-        let init = machine.wait("the host has a first process", || {
-            fs::read_dir("/proc")
-                .unwrap()
-                .flatten()
-                .find_map(rooted_in_host)
-        });
+        let init = crate::programs::first_process(&machine)
+            .display()
+            .to_string();
         containerd(
             &format!("{root}/run/host-containerd"),
             r#"disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]"#,

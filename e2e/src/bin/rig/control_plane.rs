@@ -15,13 +15,12 @@ use std::{fs, sync::Arc};
 const SERVER: &str = "https://127.0.0.1:6443";
 
 /// They may do nothing until a role is bound to them. Each has the token `NAME-token`.
-pub const USERS: [&str; 5] = [
-    "hybridctl-status",
-    "hybridctl-retire",
-    "hybridctl-plan",
-    "hybridctl-apply",
-    "hybridctl-doctor",
-];
+pub const USERS: [&str; 5] = [STATUS_USER, RETIRE_USER, PLAN_USER, APPLY_USER, DOCTOR_USER];
+pub const STATUS_USER: &str = "hybridctl-status";
+pub const RETIRE_USER: &str = "hybridctl-retire";
+pub const PLAN_USER: &str = "hybridctl-plan";
+pub const APPLY_USER: &str = "hybridctl-apply";
+pub const DOCTOR_USER: &str = "hybridctl-doctor";
 
 /// With the mounts of `e2e/rigs/fence`, these keep kubelet's hands off the real machine.
 const FENCE: &str = "
@@ -68,7 +67,7 @@ impl ControlPlane {
         put("server.crt", serving.certificate);
         put("server.key", serving.key);
         let clients = Authority::root("Clients");
-        let identity = clients.issue(USERS[0]);
+        let identity = clients.issue(STATUS_USER);
         put("clients.crt", &clients.certificate);
         put("client.crt", identity.certificate);
         put("client.key", identity.key);

@@ -1,6 +1,6 @@
 //! `hybridctl doctor` names the cause of each fault, on a node with the real kubelet.
 
-use crate::control_plane::USERS;
+use crate::control_plane::DOCTOR_USER;
 use crate::site::Site;
 use hybrid_e2e::settings_file::user_data_change;
 use jiff::SignedDuration;
@@ -28,7 +28,9 @@ pub fn run() {
     let machine = &site.machines["web-01"];
     site.estate.put(
         "doctor",
-        machine.world().kubeconfig(&format!("{}-token", USERS[4])),
+        machine
+            .world()
+            .kubeconfig(&format!("{}-token", DOCTOR_USER)),
     );
     println!("With only the documented role, doctor finds nothing wrong with a healthy node");
     site.estate

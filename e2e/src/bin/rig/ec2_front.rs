@@ -142,7 +142,7 @@ fn launch(machine: &Machine, parameters: &Parameters) -> Result<(), &'static str
         return Err("InvalidParameterValue");
     }
 
-    // The authenticator that can be had here has no credential_process, so the OS has no sh either.
+    // The rig's authenticator has no credential_process, so the OS has no sh either.
     machine.world().replace_disk("aws-k8s-1.34", "1.36.0");
     machine.boot(&hybrid_e2e::gunzip(&sent));
     Ok(())

@@ -23,11 +23,7 @@ impl Site {
     /// Its fleet file delivers a pair.
     fn new(name: &'static str, vault: &Vault) -> Self {
         let machine = Machine::default();
-        machine
-            .world()
-            .cloud
-            .trust_anchors
-            .push(pem::parse(&vault.issuer).unwrap().into_contents());
+        machine.world().cloud.add_trust_anchor(&vault.issuer);
         let mut estate = Estate::new(&machine, &[], &[name]);
         estate.edit(json!({"defaults": {"agent": {"metrics_file": "/var/metrics"}}, "pools": {"web": null}}));
         estate.put("vault-tls.pem", &vault.authority);

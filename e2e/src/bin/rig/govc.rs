@@ -11,9 +11,7 @@ pub const PLACE: &str = "GOVC_DATACENTER=DC0 GOVC_DATASTORE=LocalDS_0 GOVC_RESOU
 /// As vCenter's administrator, past the front.
 #[track_caller]
 pub fn govc(line: &str) -> String {
-    sh(&format!(
-        "env GOVC_TLS_CA_CERTS=vcenter.pem GOVC_URL=https://user:pass@{VCSIM}/sdk {PLACE} govc {line}"
-    ))
+    sh(&format!("{} govc {line}", environment(VCSIM)))
 }
 
 /// One property of an object.
@@ -38,4 +36,9 @@ pub fn option(config: &Value, key: &str) -> String {
 
 pub fn captured(pattern: &str, text: &str) -> Option<String> {
     Some(Regex::new(pattern).unwrap().captures(text)?[1].into())
+}
+
+/// The start of a command line, with what `govc` needs to reach this server.
+pub fn environment(server: &str) -> String {
+    format!("env GOVC_TLS_CA_CERTS=vcenter.pem GOVC_URL=https://user:pass@{server}/sdk {PLACE}")
 }

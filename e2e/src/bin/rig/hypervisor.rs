@@ -1,13 +1,12 @@
 //! Boots a simulated host for each VM that is powered on in vcsim, from that VM's guestinfo.
 
 use crate::govc::{captured, govc, option, property};
-use crate::site::renew_lease;
+use crate::site::{register, renew_lease};
 
-use hybrid_e2e::cloud::ADMIN_TOKEN;
 use hybrid_e2e::sim::Machine;
 use hybrid_e2e::tls::Client;
 use hybrid_e2e::{gunzip, poll, unbase64};
-use serde_json::json;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -152,15 +151,8 @@ impl Hypervisor {
                     .map(|kubelet| kubelet.node.clone())
             });
             let Some(node) = registered else { return };
-            let mut object = node.object(json!({"type": "Ready", "status": "True"}));
-            object["metadata"] = json!({"name": node.name, "labels": node.labels});
-            client.send(
-                ADMIN_TOKEN,
-                "POST",
-                "/api/v1/nodes",
-                "application/json",
-                &object,
-            );
+            // A VM that starts again may have its Node already.
+            register(&client, &node);
             renew_lease(&client, &node.name, &host);
         });
     }

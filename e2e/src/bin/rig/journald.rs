@@ -125,13 +125,7 @@ fn log(machine: &Machine, line: &str) {
 fn start_agent(machine: &Machine) {
     let init = "unshare -pf --kill-child chroot host /usr/bin/sleep infinity";
     daemon("init", &mut command(init));
-    let has_hosts_root = |process: &std::path::PathBuf| {
-        fs::read_link(process.join("root")).is_ok_and(|root| root == machine.path(""))
-    };
-    let init = machine.wait("the host has a first process", || {
-        let processes = fs::read_dir("/proc").unwrap().flatten();
-        processes.map(|entry| entry.path()).find(has_hosts_root)
-    });
+    let init = crate::programs::first_process(machine);
     put("container.sh", CONTAINER);
     let mut agent = command(&format!(
         "nsenter --pid={}/ns/pid unshare -m bash -e container.sh",

@@ -1,6 +1,6 @@
 //! The real kubectl and `hybridctl status` must reach the cluster with the same kubeconfigs and environments, by the same way.
 
-use crate::control_plane::{ControlPlane, USERS, create_node};
+use crate::control_plane::{ControlPlane, STATUS_USER, create_node};
 use crate::programs::{command, put, run as sh, work};
 use crate::proxies::{GATEWAY_PATH, LOGIN_IN_URL, Proxy, gateway};
 use crate::users::grant_documented_roles;
@@ -89,7 +89,7 @@ fn kubeconfig(cluster: &Value, user: &Value) -> String {
 }
 
 fn token() -> Value {
-    json!({"token": format!("{}-token", USERS[0])})
+    json!({"token": format!("{}-token", STATUS_USER)})
 }
 
 impl Desk {
@@ -255,7 +255,7 @@ fn users(desk: &Desk, plane: &ControlPlane) {
     let lasting = SettingsFile(token())
         .with(json!({"expirationTimestamp": "2099-01-01T00:00:00Z"}))
         .0;
-    put("folder/token", format!("{}-token", USERS[0]));
+    put("folder/token", format!("{}-token", STATUS_USER));
     for (user, way) in [
         (plugin(token()), (true, false, 1)),
         (plugin(lasting), (true, false, 1)),

@@ -24,8 +24,7 @@ pub fn run() {
         .machine
         .world()
         .cloud
-        .trust_anchors
-        .push(pem::parse(&vault.issuer).unwrap().into_contents());
+        .add_trust_anchor(&vault.issuer);
     lab.environment
         .push(("VAULT_TOKEN", vault.operators_token.clone()));
     lab.estate.put("vault-tls.pem", &vault.authority);

@@ -95,3 +95,17 @@ pub fn containerd(state: &str, more_config: &str) {
     daemon("containerd", &mut command("containerd -c containerd.toml"));
     hybrid_e2e::poll(|| socket.exists().then_some(())).expect("containerd starts");
 }
+
+/// The directory in `/proc` of a process whose root is the simulated host's.
+pub fn first_process(machine: &hybrid_e2e::sim::Machine) -> PathBuf {
+    let has_hosts_root = |process: &PathBuf| {
+        fs::read_link(process.join("root")).is_ok_and(|root| root == machine.path(""))
+    };
+    machine.wait("the host has a first process", || {
+        fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .map(|entry| entry.path())
+            .find(has_hosts_root)
+    })
+}

@@ -4,8 +4,8 @@ use hybrid_e2e::base64;
 use hybrid_e2e::http::{Request, Response};
 use hybrid_e2e::pki::Identity;
 use hybrid_e2e::tls::{self, Client, Endpoint};
-use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -34,13 +34,7 @@ impl Proxy {
                 greet_by_http(&mut client)
             };
             if let Some(server) = target.and_then(|target| TcpStream::connect(target).ok()) {
-                let pump = |mut from: &TcpStream, mut to: &TcpStream| {
-                    drop(io::copy(&mut from, &mut to).and(to.shutdown(Shutdown::Both)))
-                };
-                std::thread::scope(|scope| {
-                    scope.spawn(|| pump(&client, &server));
-                    pump(&server, &client);
-                });
+                hybrid_e2e::http::splice(&client, &server);
             }
         });
         Self {

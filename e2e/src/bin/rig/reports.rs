@@ -1,6 +1,6 @@
 //! A small fleet's reports on the real API server, as `hybridctl` sees them.
 
-use crate::control_plane::{ControlPlane, USERS, create_node, get, until_conditions};
+use crate::control_plane::{ControlPlane, STATUS_USER, create_node, get, until_conditions};
 use crate::programs::{command, put, run as sh};
 use crate::users::{grant_documented_roles, hybridctl};
 use hybrid_e2e::base64;
@@ -143,7 +143,7 @@ fn each_state(plane: &ControlPlane) {
     let status = |flags: &str| {
         hybridctl(
             &plane.machine,
-            USERS[0],
+            STATUS_USER,
             &format!("status fleet.yaml {flags}"),
         )
     };
@@ -182,7 +182,7 @@ fn a_clone_gives_way(original: &Machine) {
         world.kubelet_restarts == 1 && world.authenticate().is_err()
     });
     original.joined();
-    let (code, said) = hybridctl(original, USERS[0], "status fleet.yaml --node db-01");
+    let (code, said) = hybridctl(original, STATUS_USER, "status fleet.yaml --node db-01");
     assert!(
         code == 0 && said.contains(&clone.world().bios_uuid),
         "{said}"

@@ -1,6 +1,6 @@
 //! Changes that roll out to a whole fleet.
 
-use crate::control_plane::{USERS, get};
+use crate::control_plane::{PLAN_USER, get};
 use crate::programs::run as sh;
 use crate::site::Site;
 use hybrid_e2e::cloud::SECRET_MARKER;
@@ -41,7 +41,7 @@ pub fn run() {
         .plane
         .machine
         .world()
-        .kubeconfig(&format!("{}-token", USERS[2]));
+        .kubeconfig(&format!("{}-token", PLAN_USER));
     site.estate.put("planner", kubeconfig);
     print!(
         "{}",

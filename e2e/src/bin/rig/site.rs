@@ -1,6 +1,6 @@
 //! A fleet that takes updates, on the real API server. `web-01` joins by SSM and has the real kubelet.
 
-use crate::control_plane::{ControlPlane, USERS, get, until_conditions};
+use crate::control_plane::{APPLY_USER, ControlPlane, get, until_conditions};
 use crate::users::grant_documented_roles;
 use hybrid_e2e::cloud::{ADMIN_TOKEN, Node};
 use hybrid_e2e::estate::Estate;
@@ -38,7 +38,7 @@ impl Site {
             plane
                 .machine
                 .world()
-                .kubeconfig(&format!("{}-token", USERS[3])),
+                .kubeconfig(&format!("{}-token", APPLY_USER)),
         );
         let mut machines = BTreeMap::from([("web-01".to_owned(), plane.machine.clone())]);
         machines.extend(
@@ -102,22 +102,24 @@ impl Site {
 
 /// Registers the Node of a kubelet that is only simulated, and renews its Lease for as long as that works.
 pub fn stand_in_for_kubelet(client: Client, machine: &Arc<Machine>, node: &Node) {
-    let mut object = node.object(json!({"type": "Ready", "status": "True"}));
-    object["metadata"] = json!({"name": node.name, "labels": node.labels});
-    assert_eq!(
-        client
-            .send(
-                ADMIN_TOKEN,
-                "POST",
-                "/api/v1/nodes",
-                "application/json",
-                &object
-            )
-            .0,
-        201
-    );
+    assert_eq!(register(&client, node), 201);
     let (name, weak) = (node.name.clone(), Arc::downgrade(machine));
     std::thread::spawn(move || renew_lease(&client, &name, &weak));
+}
+
+/// Gives the status of the answer.
+pub fn register(client: &Client, node: &Node) -> u16 {
+    let mut object = node.object(json!({"type": "Ready", "status": "True"}));
+    object["metadata"] = json!({"name": node.name, "labels": node.labels});
+    client
+        .send(
+            ADMIN_TOKEN,
+            "POST",
+            "/api/v1/nodes",
+            "application/json",
+            &object,
+        )
+        .0
 }
 
 pub fn renew_lease(client: &Client, name: &str, machine: &Weak<Machine>) {

@@ -1,6 +1,6 @@
 //! vcsim, behind a front that records each request, and that pages and refuses names as vCenter does.
 
-use crate::govc::{PLACE, VCSIM, captured, govc};
+use crate::govc::{VCSIM, captured, environment, govc};
 use crate::hypervisor::Hypervisor;
 use crate::programs::{command, daemon, put, run as sh, work};
 use hybrid_e2e::http::{Request, Response};
@@ -196,7 +196,8 @@ impl Vcenter {
                 .replace("vmware-k8s-1.33", template);
             std::fs::write(work("import.sh"), script).unwrap();
             sh(&format!(
-                "env GOVC_TLS_CA_CERTS=vcenter.pem GOVC_URL=https://user:pass@{VCSIM}/sdk {PLACE} bash -euo pipefail import.sh"
+                "{} bash -euo pipefail import.sh",
+                environment(VCSIM)
             ));
         }
     }

@@ -66,7 +66,7 @@ impl World {
     fn container_command(&self, name: &str) -> Command {
         let program = match self.image_fault(name) {
             Some(ImageFault::Runs(program)) => program,
-            _ => self.agent_program,
+            _ => "hybrid-agent",
         };
         let mut command = Command::new(crate::binaries::path(program));
         command

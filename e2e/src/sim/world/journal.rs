@@ -50,8 +50,10 @@ impl World {
 
     /// Operators log secrets, and so did earlier releases. Today's agent and guard must not.
     pub(in crate::sim) fn forbid_logged_secrets(&mut self, request: &Request) {
-        let has_other_release = self.agent_program != "hybrid-agent"
-            || (self.images.values()).any(|fault| matches!(fault, ImageFault::Runs(_)));
+        let has_other_release = self
+            .images
+            .values()
+            .any(|fault| matches!(fault, ImageFault::Runs(_)));
         let transaction = request.query().remove("tx").unwrap_or_default();
         if transaction.starts_with("hybrid-")
             && !has_other_release

@@ -89,8 +89,7 @@ pub struct World {
     pub guard: AgentProcess,
     /// Any other image is pulled, and runs.
     pub images: BTreeMap<String, ImageFault>,
-    /// The name of the agent's program, among those that were built.
-    pub agent_program: &'static str,
+
     /// Units that may not start yet.
     pub held: BTreeSet<Unit>,
     pub api: Option<Server>,
@@ -158,7 +157,7 @@ impl World {
             agent: AgentProcess::default(),
             guard: AgentProcess::default(),
             images: BTreeMap::new(),
-            agent_program: "hybrid-agent",
+
             held: BTreeSet::new(),
             api: None,
             api_fault: None,

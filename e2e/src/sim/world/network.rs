@@ -6,8 +6,8 @@ use crate::base64;
 use crate::http::{self, Request, Response};
 use crate::pki::{Authority, Identity, valid_for};
 use crate::tls::{self, Endpoint};
-use std::io::{self, Write};
-use std::net::{Shutdown, TcpStream};
+use std::io::Write;
+use std::net::TcpStream;
 use std::sync::Arc;
 
 /// Not 127.0.0.1, which Bottlerocket exempts from the proxy.
@@ -153,13 +153,6 @@ fn proxy(mut client: TcpStream, shared: &Shared) -> Option<()> {
         return None;
     }
     let server = TcpStream::connect(&request.target).ok()?;
-    let pump = |mut from: &TcpStream, mut to: &TcpStream| {
-        let _ = io::copy(&mut from, &mut to);
-        let _ = to.shutdown(Shutdown::Both);
-    };
-    std::thread::scope(|scope| {
-        scope.spawn(|| pump(&client, &server));
-        pump(&server, &client);
-    });
+    http::splice(&client, &server);
     Some(())
 }

@@ -2,7 +2,7 @@
 
 use super::{FOLDER, OLD};
 use crate::control_plane::get;
-use crate::govc::PLACE;
+use crate::govc::environment;
 use crate::hypervisor::Hypervisor;
 use crate::programs::{attempt, put, run as sh};
 use crate::vcenter::SERVER;
@@ -29,14 +29,14 @@ pub fn make_node(main: &Machine, hypervisor: &Hypervisor, name: &str) -> Arc<Mac
         .cloud
         .activations
         .push(Activation::new(ACTIVATION_ID, ACTIVATION_CODE));
+    // In vcsim, clones share one disk until each has resized it.
     let steps = format!(
         "govc vm.clone -vm {OLD} -folder {FOLDER} -on=false {name}
+        govc vm.disk.change -vm {name} -size 100G
         govc vm.change -vm {name} -e guestinfo.userdata.encoding=gzip+base64 -e guestinfo.userdata=$(gzip <by-hand.toml | base64 -w0)
         govc vm.power -on {name}"
     );
-    sh(&format!(
-        "env GOVC_URL=https://user:pass@{SERVER}/sdk GOVC_TLS_CA_CERTS=vcenter.pem {PLACE} bash -ec '{steps}'"
-    ));
+    sh(&format!("{} bash -ec '{steps}'", environment(SERVER)));
 
     let host = hypervisor.host(&format!("{FOLDER}/{name}"));
     let id = host.wait("it registers", || host.world().instance_id());

@@ -99,8 +99,11 @@ impl Scene {
     }
 
     pub fn add_trust_anchor(&self, certificate: &str) {
-        let anchor = pem::parse(certificate).unwrap().into_contents();
-        self.plane.machine.world().cloud.trust_anchors.push(anchor);
+        self.plane
+            .machine
+            .world()
+            .cloud
+            .add_trust_anchor(certificate);
     }
 
     /// AWS is away until the credentials of the SSM nodes have run out, and their control containers have backed off.

@@ -1,6 +1,6 @@
 //! A vCenter, a cluster, and an operator with only the documented rights in that.
 
-use crate::control_plane::{AWS_OF_OPERATOR, ControlPlane, USERS, node_names};
+use crate::control_plane::{APPLY_USER, AWS_OF_OPERATOR, ControlPlane, node_names};
 use crate::govc::{govc, option, property};
 use crate::hypervisor::{BROKEN, Hypervisor};
 use crate::programs::work;
@@ -43,7 +43,7 @@ impl Lab {
             plane
                 .machine
                 .world()
-                .kubeconfig(&format!("{}-token", USERS[3])),
+                .kubeconfig(&format!("{}-token", APPLY_USER)),
         );
         let vsphere = json!({
             "server": SERVER, "caFile": work("vcenter.pem"), "datacenter": "DC0", "folder": "kubernetes/platform", "resourcePool": "DC0_C0/Resources",

@@ -1,7 +1,7 @@
 //! A run as a whole: its lock, its cordons, and what follows when it is cut short.
 
 use super::stage::{Case, LOCK, NODES, PODS, Retiring, Stage};
-use crate::control_plane::{USERS, get};
+use crate::control_plane::{STATUS_USER, get};
 use crate::programs::{command, run as sh};
 use crate::users::hybridctl;
 use nix::sys::signal::Signal;
@@ -158,7 +158,7 @@ fn remove(stage: &Stage) {
     let node = |arguments: &str| {
         hybridctl(
             stage.machine,
-            USERS[0],
+            STATUS_USER,
             &format!("node {arguments} --region us-west-2"),
         )
     };

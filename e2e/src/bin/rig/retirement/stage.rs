@@ -1,7 +1,7 @@
 //! The cluster of one case: the Ready Nodes `db-01` to `db-03`. No controller or kubelet runs, so
 //! a case writes each status itself.
 
-use crate::control_plane::{ControlPlane, USERS, get};
+use crate::control_plane::{ControlPlane, RETIRE_USER, get};
 use crate::programs::{pid, put, start, work};
 use crate::users::hybridctl_command;
 use hybrid_e2e::cloud::ADMIN_TOKEN;
@@ -18,7 +18,7 @@ use std::process::{Child, Command};
 
 pub type Case = (&'static str, fn(&Stage));
 
-pub const USER: &str = USERS[1];
+pub const USER: &str = RETIRE_USER;
 pub const NODES: &str = "/api/v1/nodes";
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
 pub const LOCK: &str = "/apis/coordination.k8s.io/v1/namespaces/hybrid-system/leases/apply";

@@ -13,10 +13,10 @@ permissions:
   contents: read
 
 jobs:
-  # It gets no credentials and no secret, so a pull request cannot take any.
+  # It needs no credentials and no secret. A pull request can edit its steps, so it has runners that no other job uses.
   review:
     if: github.event_name == 'pull_request'
-    runs-on: self-hosted
+    runs-on: {group: review}
     steps:
       - uses: actions/checkout@v4
         with: {fetch-depth: 0}
@@ -43,7 +43,7 @@ jobs:
         env:
           SOPS_AGE_KEY: ${{ secrets.SOPS_AGE_KEY }}
 
-  # It fails if a node differs from the file. It has none of the fleet's secrets, and says which it could not compare.
+  # It fails if a node is unwell or differs from the file. It has none of the fleet's secrets, and says which it could not compare.
   nightly:
     if: github.event_name == 'schedule'
     runs-on: self-hosted
@@ -55,4 +55,5 @@ jobs:
       - uses: aws-actions/configure-aws-credentials@v4
         with: {role-to-assume: "arn:aws:iam::111122223333:role/FleetPlan", aws-region: us-west-2}
       - run: aws eks update-kubeconfig --name lab
+      - run: hybridctl status fleet.yaml --expiring 30d
       - run: hybridctl plan fleet.yaml --check

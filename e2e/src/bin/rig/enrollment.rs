@@ -175,7 +175,7 @@ pub fn run() {
     assert_ne!(site.estate.settings("db-01"), settings);
 
     println!("A second machine finds that token spent");
-    let second = Machine::default();
+    let second = site.machine.neighbour();
     second.boot(&settings);
     second.until_state(
         "degraded",

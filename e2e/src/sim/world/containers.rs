@@ -129,7 +129,12 @@ impl World {
             .to_owned();
         let is_down =
             self.uptime().as_millis() % RESTART_DELAY.as_millis() > TIME_TO_CRASH.as_millis();
-        for name in self.our_containers().into_iter().skip(1).chain(["admin"]) {
+        // A guard that is held does not run, or a rig's real containerd runs it.
+        let held = self
+            .guard_name()
+            .filter(|_| self.held.contains(&Unit::Guard));
+        let others = self.our_containers().into_iter().skip(1).chain(["admin"]);
+        for name in others.filter(|name| held.as_deref() != Some(name)) {
             let runs = match self.image_fault(name) {
                 Some(ImageFault::Missing) => false,
                 Some(ImageFault::Crashes) => !is_down,

@@ -32,12 +32,13 @@ pub static PAIRS: LazyLock<[(String, String); 3]> = LazyLock::new(|| {
 });
 
 /// The CAs that the cluster `lab` has, one after the other, and the one of `prod`.
-pub static LAB_CAS: LazyLock<[String; 3]> = LazyLock::new(|| [(); 3].map(|()| authority()));
-pub static PROD_CA: LazyLock<String> = LazyLock::new(authority);
+pub static LAB_CAS: LazyLock<[String; 3]> = LazyLock::new(|| [0, 1, 2].map(authority));
+pub static PROD_CA: LazyLock<String> = LazyLock::new(|| authority(0));
 const FIRST_ADDRESS: &str = "10.0.0.10";
 
-fn authority() -> String {
-    issue(-1_000_000..100_000_000, |_| {}).0
+/// In a rotation, each CA is made later than the one before it.
+fn authority(generation: i64) -> String {
+    issue(generation * 86_400 - 1_000_000..100_000_000, |_| {}).0
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -80,7 +80,10 @@ impl Client {
     pub fn connect(&self) -> StreamOwned<ClientConnection, TcpStream> {
         let connection =
             ClientConnection::new(self.config.clone(), self.address.ip().into()).unwrap();
-        StreamOwned::new(connection, TcpStream::connect(self.address).unwrap())
+        let stream = TcpStream::connect(self.address).unwrap();
+        // Otherwise each request waits 40 ms for an acknowledgement.
+        stream.set_nodelay(true).unwrap();
+        StreamOwned::new(connection, stream)
     }
 
     /// Gives the status, and the body as it came, perhaps in chunks.

@@ -131,27 +131,18 @@ pub fn start() {
     println!("| Of that, kubelet's restart to the credentials' commit | {after} | |");
 }
 
-/// Each waits for the disk, and so is counted among the wake-ups too.
-fn major_faults(machine: &Machine) -> u64 {
-    let pid = machine.world().agent.pid().unwrap();
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    stat.split(' ').nth(11).unwrap().parse().unwrap()
-}
-
 pub fn idle() {
     let machine = joined();
     (0..100).for_each(|_| drop(machine.rotate()));
     machine.joined();
     // Now, before the kernel takes back pages that have gone cold.
     let resident = machine.agent_figure("status", "VmRSS") as f64 / 1024.0;
-    // Past the one examination that the agent makes of a new node.
+    // Past the first examination that the agent makes of a new node.
     let uptime = machine.world().uptime();
     std::thread::sleep(Duration::from_secs(190).saturating_sub(uptime));
     let counts = || {
         [
             machine.agent_figure("status", "voluntary_ctxt_switches"),
-            machine.agent_figure("io", "write_bytes"),
-            major_faults(&machine),
             machine
                 .world()
                 .cloud
@@ -163,10 +154,10 @@ pub fn idle() {
     };
     let before = counts();
     std::thread::sleep(Duration::from_mins(IDLE_MINUTES.into()));
-    let [wake_ups, written, faults, reports] = [0, 1, 2, 3].map(|at| counts()[at] - before[at]);
+    let [wake_ups, reports] = [0, 1].map(|at| counts()[at] - before[at]);
     println!("| Resident memory, idle after 100 rotations | {resident:.2} MiB | | |");
     println!(
-        "| Idle wake-ups a minute | {:.1} | | {written} bytes written; {faults} major faults in all |",
+        "| Idle wake-ups a minute | {:.1} | | |",
         wake_ups as f64 / f64::from(IDLE_MINUTES)
     );
     println!("| Idle writes to the cluster, in {IDLE_MINUTES} minutes | {reports} | | |");

@@ -16,7 +16,7 @@ fn main() {
         ("ova", operator::ova),
     ];
     for (name, part) in parts {
-        if arguments.is_empty() || arguments.iter().any(|given| given == name) {
+        if arguments.iter().any(|given| given == name) {
             part();
         }
     }

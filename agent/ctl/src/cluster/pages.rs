@@ -6,7 +6,8 @@ use kube::api::ListParams;
 use kube::core::{ListMeta, Request};
 use serde::{Deserialize, de::DeserializeOwned};
 
-const ITEMS_A_PAGE: u32 = 500;
+/// A page is held whole, and a Node has many kilobytes.
+const ITEMS_A_PAGE: u32 = 200;
 
 #[derive(Deserialize)]
 struct Page<T> {

@@ -44,7 +44,14 @@ struct Writer {
 #[serde(default)]
 struct Fields {
     #[serde(rename = "f:spec")]
-    spec: BTreeMap<String, IgnoredAny>,
+    spec: SpecFields,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct SpecFields {
+    #[serde(rename = "f:unschedulable")]
+    unschedulable: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -203,9 +210,10 @@ impl Node {
     }
 
     pub fn is_cordoned_by_another_program(&self) -> bool {
-        self.metadata.writers.iter().any(|writer| {
-            writer.manager != MANAGER && writer.fields.spec.contains_key("f:unschedulable")
-        })
+        self.metadata
+            .writers
+            .iter()
+            .any(|writer| writer.manager != MANAGER && writer.fields.spec.unschedulable.is_some())
     }
 
     pub fn attached_volumes(&self) -> impl Iterator<Item = &str> {

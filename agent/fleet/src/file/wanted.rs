@@ -126,6 +126,7 @@ impl Wanted {
             Settings::of(CLUSTER_CERTIFICATE, authority),
             Default::default(),
         );
+        self.member.cluster.authority = None;
         self.options = Options {
             enroll: self.options.enroll,
             ..Options::default()

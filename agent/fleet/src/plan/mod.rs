@@ -47,6 +47,12 @@ impl File {
 
     /// As one file for each of its clusters.
     pub fn by_cluster(mut self) -> Vec<Self> {
+        let mut clusters = crate::file::by_cluster(std::mem::take(&mut self.members));
+        // Parting a large fleet would hold it twice.
+        if let [only] = &mut clusters[..] {
+            self.members = std::mem::take(only);
+            return vec![self];
+        }
         let part = |members: Vec<Member>| {
             let names = BTreeSet::from_iter(members.iter().map(|member| &*member.name));
             let wanted = self
@@ -61,10 +67,7 @@ impl File {
                 inventories: self.inventories.clone(),
             }
         };
-        crate::file::by_cluster(std::mem::take(&mut self.members))
-            .into_iter()
-            .map(part)
-            .collect()
+        clusters.into_iter().map(part).collect()
     }
 
     /// `keep` is given each node as it is made, so that a large fleet is never held whole.

@@ -13,6 +13,13 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{PermissionsExt, fchown};
 
+/// What to do about a directory of a path that is not there.
+#[derive(Clone, Copy, PartialEq)]
+enum Missing {
+    Make,
+    Fail,
+}
+
 /// A complete sibling of its target, which goes away unless it is renamed.
 struct Staged {
     directory: OwnedFd,
@@ -63,25 +70,25 @@ impl Host {
 
     /// Removes a file or a whole directory, and follows no link in it.
     pub fn erase(&self, path: &HostPath) -> Result<(), Finding> {
-        let erase = || {
-            let (directory, name) = self.directory_for(&self.destination(path))?;
-            match unlinkat(&directory, &*name, UnlinkatFlags::NoRemoveDir) {
-                Err(Errno::EISDIR) => std::fs::remove_dir_all(format!(
-                    "{}/{name}",
-                    super::descriptor_path(&directory)
-                )),
-                Ok(()) | Err(Errno::ENOENT) => Ok(()),
-                Err(error) => Err(error.into()),
+        let erase = |directory: &OwnedFd, name: &str| match unlinkat(
+            directory,
+            name,
+            UnlinkatFlags::NoRemoveDir,
+        ) {
+            Err(Errno::EISDIR) => {
+                std::fs::remove_dir_all(format!("{}/{name}", super::descriptor_path(directory)))
             }
+            unlinked => Ok(unlinked?),
         };
-        erase().map_err(failed(path, "removed"))
+        let found = self.directory_for(&self.destination(path), Missing::Fail);
+        unless_gone(found.and_then(|(directory, name)| erase(&directory, &name)))
+            .map_err(failed(path, "removed"))
     }
 
     pub fn sync_setting(&self, key: &str) -> Result<(), Finding> {
         let path = datastore_file(key);
-        let sync = |path: &HostPath| match self.open_existing(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            opened => opened?.sync_all(),
+        let sync = |path: &HostPath| {
+            unless_gone(self.open_existing(path).and_then(|file| file.sync_all()))
         };
         let directory = path.split().map(|(directory, _)| directory);
         [&path]
@@ -99,11 +106,13 @@ impl Host {
     }
 
     pub(super) fn unlink(&self, resolved: &HostPath) -> io::Result<()> {
-        let (directory, name) = self.directory_for(resolved)?;
-        match unlinkat(&directory, &*name, UnlinkatFlags::NoRemoveDir) {
-            Ok(()) | Err(Errno::ENOENT) => Ok(fsync(&directory)?),
-            Err(error) => Err(error.into()),
-        }
+        let found = self.directory_for(resolved, Missing::Fail);
+        unless_gone(found.and_then(|(directory, name)| {
+            unless_gone(
+                unlinkat(&directory, &*name, UnlinkatFlags::NoRemoveDir).map_err(Into::into),
+            )?;
+            Ok(fsync(&directory)?)
+        }))
     }
 
     /// Writes one of the agent's own files, unless it is already so.
@@ -127,7 +136,7 @@ impl Host {
 
     /// Opens one of the agent's own files in place, creating it if need be.
     pub fn open_own(&self, path: &HostPath) -> io::Result<File> {
-        let (directory, name) = self.directory_for(&self.destination(path))?;
+        let (directory, name) = self.directory_for(&self.destination(path), Missing::Make)?;
         let flags = OFlag::O_RDWR
             | OFlag::O_CREAT
             | OFlag::O_NONBLOCK
@@ -136,15 +145,18 @@ impl Host {
         Ok(openat(directory, &*name, flags, Mode::from_bits_truncate(0o600))?.into())
     }
 
-    /// Makes the missing directories of a resolved path. A link that has appeared among them since
-    /// is an error.
-    fn directory_for(&self, resolved: &HostPath) -> io::Result<(OwnedFd, String)> {
+    /// Opens the directories of a resolved path. A link that has appeared among them since is an error.
+    fn directory_for(
+        &self,
+        resolved: &HostPath,
+        missing: Missing,
+    ) -> io::Result<(OwnedFd, String)> {
         let (path, name) = resolved.split().ok_or(Errno::EISDIR)?;
         let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
         let mut directory = openat(&self.root, ".", flags, Mode::empty())?;
         for part in path.as_str().split('/').filter(|part| !part.is_empty()) {
             directory = match openat(&directory, part, flags, Mode::empty()) {
-                Err(Errno::ENOENT) => {
+                Err(Errno::ENOENT) if missing == Missing::Make => {
                     mkdirat(&directory, part, Mode::from_bits_truncate(0o755))?;
                     fsync(&directory)?;
                     openat(&directory, part, flags, Mode::empty())?
@@ -156,7 +168,7 @@ impl Host {
     }
 
     fn stage(&self, resolved: &HostPath, data: &FileData) -> io::Result<Staged> {
-        let (directory, name) = self.directory_for(resolved)?;
+        let (directory, name) = self.directory_for(resolved, Missing::Make)?;
         if let Ok(existing) = fstatat(&directory, &*name, AtFlags::AT_SYMLINK_NOFOLLOW) {
             let kind = SFlag::from_bits_truncate(existing.st_mode) & SFlag::S_IFMT;
             if kind != SFlag::S_IFREG && kind != SFlag::S_IFLNK {
@@ -192,6 +204,13 @@ impl Host {
     }
 }
 
+fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+}
+
 fn failed(path: &HostPath, done: &str) -> impl FnOnce(io::Error) -> Finding {
     move |error| {
         let cause = format!("this cannot be {done} ({error})");
@@ -209,5 +228,22 @@ impl Staged {
             &*self.name,
         )?;
         Ok(fsync(&self.directory)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn taking_away_what_is_not_there_makes_no_directory() {
+        let root = tempfile::tempdir().unwrap();
+        let (host, path) = (
+            Host::open(root.path()).unwrap(),
+            HostPath::known("/var/gone/file"),
+        );
+        let results = [host.remove(&path), host.erase(&path), host.unset("motd")];
+        assert_eq!(results, [Ok(()), Ok(()), Ok(())]);
+        assert_eq!(root.path().read_dir().unwrap().count(), 0);
     }
 }

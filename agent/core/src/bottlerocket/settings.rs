@@ -117,7 +117,11 @@ impl Settings {
     }
 
     pub fn overlay(&mut self, other: &Settings) {
-        Arc::make_mut(&mut self.0).extend(BTreeMap::clone(&other.0));
+        for (key, value) in other.iter() {
+            if self.get(key) != Some(value) {
+                Arc::make_mut(&mut self.0).insert(key.into(), value.clone());
+            }
+        }
     }
 
     pub fn get(&self, key: &str) -> Option<&Value> {

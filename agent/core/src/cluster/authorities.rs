@@ -52,11 +52,23 @@ fn given_in(settings: &Settings) -> Vec<Certificate> {
     certificates(settings.text(CLUSTER_CERTIFICATE).unwrap_or_default())
 }
 
+impl History {
+    fn is_in(&self, settings: &Settings) -> bool {
+        settings.text(CLUSTER_CERTIFICATE) == Some(&self.bundle)
+    }
+}
+
 impl Authorities {
     /// Takes EKS's bundle if it shares a CA with the one before it, or with those in `known`.
     pub fn learn(&mut self, described: &Described, known: &Settings) {
-        let (bundle, given) = (certificates(&described.authority), given_in(known));
         let earlier = self.clusters.get(&described.endpoint);
+        // This is so in nearly every pass, and reading certificates is slow.
+        if earlier
+            .is_some_and(|history| history.bundle == described.authority && history.is_in(known))
+        {
+            return;
+        }
+        let (bundle, given) = (certificates(&described.authority), given_in(known));
         let earlier = earlier.map_or(Vec::new(), |history| certificates(&history.bundle));
         if !given.iter().chain(&earlier).any(|ca| bundle.contains(ca)) {
             return;
@@ -83,6 +95,13 @@ impl Authorities {
     /// The value to use in place of the CA in `settings`, if EKS has moved on from that. A CA that
     /// EKS never listed, such as a proxy's, is the operator's and stays.
     pub fn successor(&self, settings: &Settings) -> Option<String> {
+        if self
+            .clusters
+            .values()
+            .all(|history| history.is_in(settings))
+        {
+            return None;
+        }
         let given = given_in(settings);
         let trusted = fingerprints(&given);
         let history = self.history_of(&trusted)?;
@@ -110,6 +129,9 @@ impl Authorities {
 
     /// `None` until the cluster whose CA is in `known` has had a second one.
     pub fn rotation(&self, known: &Settings) -> Option<Rotation> {
+        self.clusters
+            .values()
+            .find(|history| history.listed.len() > 1)?;
         let trusted = fingerprints(&given_in(known));
         let listed = self.history_of(&trusted)?.listed.clone();
         (listed.len() > 1).then_some(Rotation { listed, trusted })

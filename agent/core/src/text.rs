@@ -3,7 +3,6 @@
 use crate::finding::{Code, Finding};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use std::borrow::Cow;
-use std::{collections::BTreeMap, fmt::Display};
 
 /// The one way in which bytes become text: UTF-8, or what a byte-order mark says. Damaged
 /// characters are replaced, and the flag tells whether there were any.
@@ -117,23 +116,6 @@ pub fn strip_controls(text: &str) -> String {
     text.replace(is_unseen, " ")
 }
 
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// Each line's cells, padded to the widest of their column.
-pub fn aligned(lines: &[Vec<String>]) -> Vec<String> {
-    let mut padded = vec![String::new(); lines.len()];
-    for at in 0..lines.first().map_or(0, Vec::len) {
-        let widths = lines.iter().map(|line| line[at].chars().count());
-        let width = widths.max().unwrap_or(0);
-        for (text, line) in padded.iter_mut().zip(lines) {
-            *text += &format!("{:width$}  ", line[at]);
-        }
-    }
-    padded
-}
-
 /// The first `most` of the names, and how many others there are. `None` if there is no name.
 pub fn first_few(names: impl IntoIterator<Item = impl ToString>, most: usize) -> Option<String> {
     let mut names = names.into_iter();
@@ -148,12 +130,4 @@ pub fn first_few(names: impl IntoIterator<Item = impl ToString>, most: usize) ->
 pub fn split_off(text: &str, separator: char) -> (&str, Option<&str>) {
     let parts = text.split_once(separator);
     parts.map_or((text, None), |(before, after)| (before, Some(after)))
-}
-
-/// How often each kind comes, as in "3 applied, 1 skipped".
-pub fn tallied<T: Ord + Display>(kinds: impl Iterator<Item = T>) -> String {
-    let mut counts = BTreeMap::<T, usize>::new();
-    kinds.for_each(|kind| *counts.entry(kind).or_default() += 1);
-    let each = counts.iter().map(|(kind, count)| format!("{count} {kind}"));
-    Vec::from_iter(each).join(", ")
 }

@@ -4,7 +4,8 @@ mod passwords;
 
 use anstyle::{AnsiColor, Style};
 use hybrid_core::finding::{Finding, Findings};
-use hybrid_core::text::{aligned, strip_controls};
+use hybrid_core::text::strip_controls;
+use hybrid_fleet::wording::aligned;
 use serde_json::Value;
 use std::io::{self, Write};
 use std::sync::OnceLock;

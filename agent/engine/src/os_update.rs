@@ -164,10 +164,12 @@ async fn activate(api: &mut impl UpdateApi, version: Version) -> Result<(), Setb
     }
     match status.has(State::Ready, version) {
         true => Ok(()),
-        false => Err(Setback::Failed(format!(
-            "{version} is no longer in the spare bank; run `hybridctl apply` again"
-        ))),
+        false => Err(Setback::Failed(not_staged(version))),
     }
+}
+
+pub(crate) fn not_staged(version: Version) -> String {
+    format!("{version} is no longer in the spare bank; run `hybridctl apply` again")
 }
 
 /// Gives the status that the command has left.

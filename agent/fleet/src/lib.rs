@@ -10,3 +10,4 @@ pub mod machine;
 pub mod plan;
 pub mod rollout;
 pub mod status;
+pub mod wording;

@@ -3,16 +3,13 @@
 pub use crate::bottlerocket::host::Process;
 
 use crate::bottlerocket::host::HostView;
-use crate::bottlerocket::path::HostPath;
+use crate::bottlerocket::path::{HostPath, KUBELET_CONFIG, KUBELET_ENV, KUBELET_UNIT};
 use crate::bottlerocket::settings::{self, Settings, comparable};
 use jiff::{SignedDuration, Timestamp};
 use std::collections::BTreeSet;
 
 /// Kubelet has this once the cluster has approved its request for one.
 pub const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-server-current.pem";
-const UNIT: &str = "/etc/systemd/system/kubelet.service.d/exec-start.conf";
-const CONFIG: &str = "/etc/kubernetes/kubelet/config";
-const ENV: &str = "/etc/kubernetes/kubelet/env";
 
 /// A start time is worked out from two readings that each count hundredths of a second.
 const START_TIME_ERROR: SignedDuration = SignedDuration::from_millis(25);
@@ -40,11 +37,12 @@ pub enum Rendered {
 }
 
 pub fn rendered_at(host: &dyn HostView) -> Option<Timestamp> {
-    host.file(&HostPath::known(CONFIG)).modified()
+    host.file(&HostPath::known(KUBELET_CONFIG)).modified()
 }
 
 pub fn rendered(host: &dyn HostView, settings: &Settings) -> Rendered {
-    let [unit, config, env] = [UNIT, CONFIG, ENV].map(|p| host.watched_file(&HostPath::known(p)));
+    let [unit, config, env] =
+        [KUBELET_UNIT, KUBELET_CONFIG, KUBELET_ENV].map(|p| host.watched_file(&HostPath::known(p)));
     let name = unit.text().contains("/kubelet").then(|| {
         let name = flag(unit.text().split_whitespace(), "--hostname-override");
         name == settings.text(settings::NODE_NAME)

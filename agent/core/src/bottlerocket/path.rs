@@ -36,12 +36,12 @@ const RENDERED: [(&str, &str); 17] = [
     (CONTAINERD_CONFIG, "container-runtime"),
     ("/etc/host-containers", "host-containers"),
     ("/etc/hosts", "network.hosts"),
-    ("/etc/kubernetes/kubelet/config", "kubernetes"),
+    (KUBELET_CONFIG, "kubernetes"),
     (
         "/etc/kubernetes/kubelet/credential-provider-config.yaml",
         "kubernetes.credential-providers",
     ),
-    ("/etc/kubernetes/kubelet/env", "kubernetes"),
+    (KUBELET_ENV, "kubernetes"),
     ("/etc/kubernetes/kubelet/kubeconfig", "kubernetes"),
     ("/etc/kubernetes/kubelet/bootstrap-kubeconfig", "kubernetes"),
     (
@@ -61,15 +61,15 @@ const RENDERED: [(&str, &str); 17] = [
     ("/etc/network/hostname.env", "network.hostname"),
     ("/etc/network/proxy.env", "network.https-proxy"),
     (CA_BUNDLE, "pki"),
-    (
-        "/etc/systemd/system/kubelet.service.d/exec-start.conf",
-        "kubernetes",
-    ),
+    (KUBELET_UNIT, "kubernetes"),
 ];
 
 pub const AWS_CONFIG: &str = "/root/.aws/config";
 pub const AWS_CREDENTIALS: &str = "/root/.aws/credentials";
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+pub const KUBELET_CONFIG: &str = "/etc/kubernetes/kubelet/config";
+pub const KUBELET_ENV: &str = "/etc/kubernetes/kubelet/env";
+pub const KUBELET_UNIT: &str = "/etc/systemd/system/kubelet.service.d/exec-start.conf";
 pub const API_SOCKET: &str = "/run/api.sock";
 pub const CONTROL_SSM_DIR: &str = "/local/host-containers/control/ssm";
 const DATASTORE: &str = "/var/lib/bottlerocket/datastore/current";

@@ -135,7 +135,10 @@ pub fn left_to_renewal(finding: Finding) -> Finding {
 }
 
 fn in_tpm() -> Finding {
-    Code::Unsupported.at(helper::PLACE, "the agent cannot sign with a TPM's key, so it can neither look the cluster up nor serve Pod Identity", "give the cluster's endpoint and CA, and turn Pod Identity off; or use a key in a file")
+    let cause = "the agent cannot sign with a TPM's key, so it can neither look the cluster up nor serve Pod Identity";
+    let remedy =
+        "give the cluster's endpoint and CA, and turn Pod Identity off; or use a key in a file";
+    Code::Unsupported.at(helper::PLACE, cause, remedy)
 }
 
 /// The `write_files` entry with the certificate of a TPM's key. It is a credential, and so waits for the identity.

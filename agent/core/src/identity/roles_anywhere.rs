@@ -233,10 +233,9 @@ impl Setup {
     pub fn warnings(&self, node_name: &str) -> Vec<Finding> {
         let mut warnings = Vec::new();
         if self.helper.is_some() && self.flag(helper::SESSION_NAME).is_none() {
-            warnings.push(Code::SessionName.at(helper::PLACE,
-                "with no session name AWS uses the certificate's serial, and EKS refuses a node of any other name",
-                format!("add --role-session-name {node_name}"),
-            ));
+            let cause = "with no session name AWS uses the certificate's serial, and EKS refuses a node of any other name";
+            let remedy = format!("add --role-session-name {node_name}");
+            warnings.push(Code::SessionName.at(helper::PLACE, cause, remedy));
         }
         let anchor = self.flag(helper::TRUST_ANCHOR).and_then(names::arn_region);
         if let Some((anchor, region)) = anchor.zip(self.region.as_deref()).filter(|(a, b)| a != b) {

@@ -56,10 +56,9 @@ impl Certificate {
             ));
         }
         if self.is_ca || !self.may_sign {
-            warnings.push(Code::CertificateUsage.at(place,
-                "Roles Anywhere refuses a CA, and a certificate without the digitalSignature key usage",
-                "issue it with basicConstraints=CA:FALSE and keyUsage=digitalSignature",
-            ));
+            let cause = "Roles Anywhere refuses a CA, and a certificate without the digitalSignature key usage";
+            let remedy = "issue it with basicConstraints=CA:FALSE and keyUsage=digitalSignature";
+            warnings.push(Code::CertificateUsage.at(place, cause, remedy));
         }
         if self.has_weak_digest() || chain.iter().any(Self::has_weak_digest) {
             let cause = "Roles Anywhere refuses a certificate or an intermediate that is signed with SHA-1 or MD5";

@@ -100,7 +100,12 @@ impl Item {
 
     /// The node joined with it, so it is never pruned.
     pub fn is_of_joining(&self) -> bool {
-        matches!(self, Self::Setting(key) if key.starts_with("aws.") || DISCOVERED.contains(&&**key) || [CONTROL_USER_DATA, PROVIDER_ID, NODE_IP].contains(&&**key))
+        let Self::Setting(key) = self else {
+            return false;
+        };
+        key.starts_with("aws.")
+            || DISCOVERED.contains(&&**key)
+            || [CONTROL_USER_DATA, PROVIDER_ID, NODE_IP].contains(&&**key)
     }
 
     /// Whether Bottlerocket's datastore holds it.

@@ -2,7 +2,9 @@
 
 use crate::aws_profile as profile;
 use crate::bottlerocket::netdog::{REBOOT_COMMAND, STORE_COMMAND};
-use crate::bottlerocket::path::{AWS_CONFIG, CA_BUNDLE, CONTAINERD_CONFIG, HostPath};
+use crate::bottlerocket::path::{
+    AWS_CONFIG, CA_BUNDLE, CONTAINERD_CONFIG, HostPath, KUBELET_CONFIG,
+};
 use crate::bottlerocket::settings::{
     CONFIG, CONTROL_ENABLED, CONTROL_USER_DATA, CREDENTIALS, HOSTNAME, NODE_NAME, PROVIDER_ID,
     Settings, segments,
@@ -84,9 +86,7 @@ pub fn effects(key: &str) -> (Option<String>, Option<HostPath>) {
             );
         }
         ["kubernetes", "static-pods", ..] => (Some("the pod"), None),
-        ["kubernetes", ..] | ["aws", "profile"] => {
-            (Some("kubelet"), Some("/etc/kubernetes/kubelet/config"))
-        }
+        ["kubernetes", ..] | ["aws", "profile"] => (Some("kubelet"), Some(KUBELET_CONFIG)),
         ["aws", "config"] => (Some("kubelet"), Some(AWS_CONFIG)),
         ["aws", ..] => (None, Some(AWS_CONFIG)),
         ["dns", ..] => (Some("kubelet"), None),

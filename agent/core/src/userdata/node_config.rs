@@ -271,10 +271,11 @@ fn read_provider(fields: &Fields, draft: &mut Draft, context: &Context) {
     let control_has_one =
         control_user_data(context.settings).is_ok_and(|data| data.contains_key("ssm"));
     if draft.chosen_by.is_none() && !control_has_one {
-        draft.findings.warn(Code::NoProvider.at(&fields.place,
-            "spec.hybrid names no provider, so the node waits for the control container to register",
-            "add hybrid.ssm or hybrid.iamRolesAnywhere",
-        ));
+        let cause = "spec.hybrid names no provider, so the node waits for the control container to register";
+        let remedy = "add hybrid.ssm or hybrid.iamRolesAnywhere";
+        draft
+            .findings
+            .warn(Code::NoProvider.at(&fields.place, cause, remedy));
     }
 }
 

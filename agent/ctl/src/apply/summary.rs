@@ -1,9 +1,9 @@
 //! What `apply` says at its end.
 
 use crate::{output, plan};
-use hybrid_core::text::{counted, tallied};
 use hybrid_fleet::plan::entry::{Action, Entry};
 use hybrid_fleet::rollout::Ending;
+use hybrid_fleet::wording::{counted, tallied};
 use serde::Serialize;
 use serde_json::json;
 use std::process::ExitCode;

@@ -8,8 +8,8 @@ use crate::{Invalid, output};
 use hybrid_core::finding::{Code, Finding, Findings};
 use hybrid_core::pki::{self, Certificate, Pair};
 use hybrid_core::secret::Secret;
-use hybrid_core::text::counted;
 use hybrid_fleet::file::CertificateNode;
+use hybrid_fleet::wording::counted;
 use jiff::{SignedDuration, Timestamp};
 use std::path::{Path, PathBuf};
 

@@ -4,7 +4,7 @@ use super::checks::{Check, Checks, Judged, Premise, answered, fail, pass, skip, 
 use super::{Asked, Evidence, START_THE_AGENT, Survey, traffic};
 use hybrid_core::bottlerocket::kubelet;
 use hybrid_core::bottlerocket::settings::{self, comparable, items};
-use hybrid_core::bottlerocket::variant::MOST_SKEW;
+use hybrid_core::bottlerocket::variant::{Build, MOST_SKEW};
 use hybrid_core::http::Reply;
 use hybrid_core::identity;
 
@@ -203,8 +203,9 @@ fn version_skew(survey: &Survey, evidence: &Evidence) -> Judged {
     };
     let version = body(&evidence.server_version)?;
     let server = version["minor"].as_str().and_then(minor);
-    let variant = survey.os.as_ref()?.variant_id.split_once("k8s-1.");
-    let (Some(server), Some(kubelet)) = (server, variant.and_then(|(_, rest)| minor(rest))) else {
+    let variant = Build::of(survey.os.as_ref()?).variant;
+    let (Some(server), Some(kubelet)) = (server, variant.map(|known| known.kubernetes_minor))
+    else {
         return Err(skip("a version is not known"));
     };
     let detail = format!("kubelet is 1.{kubelet}, and the cluster 1.{server}");

@@ -6,6 +6,7 @@ pub mod guard;
 pub(crate) mod journal;
 pub(crate) mod node_state;
 mod proposal;
+mod refusals;
 mod removal;
 mod snapshot;
 pub(crate) mod stock;

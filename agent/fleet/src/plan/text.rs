@@ -1,8 +1,8 @@
 //! A plan for people: one line for each change, under the shortest name for the nodes that get it.
 
 use super::entry::{Action, Entry};
-use hybrid_core::text::tallied;
-use hybrid_core::text::{counted, first_few};
+use crate::wording::{counted, tallied};
+use hybrid_core::text::first_few;
 use std::collections::BTreeMap;
 
 /// `--json` has them all.

@@ -25,12 +25,11 @@ pub use waves::Limit;
 pub use works::demolition::{Demolition, DemolitionNext, Demolitions};
 pub use works::order::{Admission, Configuration, CredentialCall, DriverCall, Order, VmCall};
 
-use crate::cluster::{node::Node, owner};
+use crate::cluster::node::Node;
 use crate::machine::mark::Owner;
 use crate::plan::File;
-use crate::plan::comparison::Comparison;
 use crate::plan::entry::Entry;
-use crate::plan::steps::{Allowed, NewValue, Round, Step};
+use crate::plan::steps::NewValue;
 use crate::plan::survey::{History, Survey};
 use hybrid_core::text::strip_controls;
 use jiff::{SignedDuration, Timestamp};

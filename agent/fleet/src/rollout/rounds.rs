@@ -1,6 +1,11 @@
 //! What each node is to do next, and whose turn it is.
 
-use super::*;
+use super::{MOST_ROUNDS, RollOut, tasks};
+use crate::cluster::stamp::Stamp;
+use crate::plan::comparison::Comparison;
+use crate::plan::steps::{Allowed, Round, Step};
+use jiff::Timestamp;
+use std::collections::BTreeMap;
 
 impl<'a> RollOut<'a> {
     pub(super) fn end_round(&mut self, id: usize, now: Timestamp) {
@@ -120,7 +125,7 @@ impl<'a> RollOut<'a> {
             .or_default()
             .push(round.values.clone());
         let job = &mut self.jobs[id];
-        job.stamp = crate::cluster::stamp::Stamp {
+        job.stamp = Stamp {
             at: now,
             ..self.terms.stamp.clone()
         }

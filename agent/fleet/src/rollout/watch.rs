@@ -1,6 +1,9 @@
 //! What a roll-out makes of news about the Nodes.
 
-use super::*;
+use super::{Ending, GONE, RollOut};
+use crate::cluster::{node::Node, owner};
+use jiff::Timestamp;
+use std::collections::BTreeSet;
 
 impl<'a> RollOut<'a> {
     pub fn node_changed(&mut self, node: Node, now: Timestamp) {

@@ -1,10 +1,11 @@
 //! Which nodes `hybridctl doctor` asks, and what it says of each.
 
 use super::row::{Row, State};
+use crate::wording::counted;
 use hybrid_core::bottlerocket::host::Version;
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::protocol::diagnosis::{Diagnosis, Verdict};
-use hybrid_core::text::{counted, redacted};
+use hybrid_core::text::redacted;
 use std::collections::BTreeMap;
 
 /// The first release of the agent that answers.

@@ -1,8 +1,7 @@
 //! Rows, as people read them.
 
 use super::row::{Row, State};
-use hybrid_core::text::tallied;
-use hybrid_core::text::{aligned, counted};
+use crate::wording::{aligned, counted, tallied};
 use jiff::Timestamp;
 
 const HEADINGS: [&str; 7] = [

@@ -202,9 +202,17 @@ fn memory_manager(review: &mut Review) {
         "give memory.available as an amount, not as a percentage".into(),
         |due| format!("make the reservations add up to {}Mi", due / MEBIBYTE),
     );
+    let concerned = [
+        "memory-manager-reserved-memory",
+        policy,
+        "kube-reserved.memory",
+        "system-reserved.memory",
+        "max-pods",
+        "eviction-hard",
+    ];
     review.require(
         due == Some(reserved.iter().sum::<f64>().ceil()) && due != Some(0.0),
-        &["memory-manager-reserved-memory", policy, "kube-reserved.memory", "system-reserved.memory", "max-pods", "eviction-hard"],
+        &concerned,
         "kubelet exits unless this equals the memory of kube-reserved, system-reserved and the hard eviction threshold together",
         &remedy,
     );

@@ -123,11 +123,14 @@ fn a_command_makes_remakes_and_destroys_a_vm() {
     assert!(site.nodes().len() == 1 && site.nodes() != first);
     site.estate.assert_no_changes();
 
+    site.machine.world().cloud.operator_refusals = vec![("DELETE /api/v1/nodes", 403)];
+    site.run("node retire web-01 --yes --allow-destroy")
+        .expect(1, "is not retired, though its VM is destroyed");
     site.run("node retire web-01 --yes --allow-destroy")
         .expect(0, "Left to do: take it out of the fleet file.");
     assert_eq!(
         site.estate.read("calls"),
-        "create web-01\ndestroy web-01\ncreate web-01\ndestroy web-01\n"
+        "create web-01\ndestroy web-01\n".repeat(2) + "destroy web-01\n"
     );
     assert!(site.nodes().is_empty());
 }

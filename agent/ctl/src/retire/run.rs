@@ -51,6 +51,7 @@ impl Run<'_> {
                 !demolitions.is_empty(),
                 target.as_ref().zip(chosen.receipt.as_ref()),
             );
+            let mut advice = ", so keep its VM";
             let removal = async {
                 if let Some((target, _)) = drained {
                     output::note(format_args!("Retiring {}", target.title));
@@ -62,6 +63,7 @@ impl Run<'_> {
                         .interrupts
                         .during(super::vms::destroy(demolition, self.drivers))
                         .await??;
+                    advice = ", though its VM is destroyed";
                 }
                 let Some((target, receipt)) = drained else {
                     return Ok(());
@@ -71,7 +73,7 @@ impl Run<'_> {
             };
             let name = chosen.name;
             removal.await.map_err(|why| {
-                anyhow!("{name} is not retired, so keep its VM: {why}\nRun this again to finish.")
+                anyhow!("{name} is not retired{advice}: {why}\nRun this again to finish.")
             })?;
             let row = self.finish(chosen, is_destroyed).await?;
             self.rows.push(row);

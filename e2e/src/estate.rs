@@ -108,6 +108,12 @@ impl Estate {
         self.put("fleet.yaml", format!("{:#}", self.file.0));
     }
 
+    /// Puts an earlier fleet file back.
+    pub fn restore(&mut self, file: SettingsFile) {
+        self.file = file;
+        self.edit(json!({}));
+    }
+
     /// The fleet file follows the command's name. No activation code is at hand.
     pub fn command(&self, line: &str) -> Command {
         let mut words = line.split(' ');

@@ -19,6 +19,7 @@ pub use manual::documented;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 /// Generous, so that a busy machine fails no test. Only a failing test waits this long.
@@ -41,15 +42,39 @@ pub fn fixture(name: &str) -> String {
 
 /// Copies `settings-examples` into a directory.
 pub fn copy_examples(to: &Path) {
-    let from = repository().join("settings-examples/.");
+    copy_folder(&repository().join("settings-examples"), to);
+}
+
+/// Lays what `from` holds over `to`.
+pub fn copy_folder(from: &Path, to: &Path) {
+    let mut cp = Command::new("cp");
     assert!(
-        std::process::Command::new("cp")
-            .arg("-R")
-            .args([&from, to])
+        cp.arg("-R")
+            .arg(from.join("."))
+            .arg(to)
             .status()
             .unwrap()
             .success()
     );
+}
+
+/// Gives its output.
+#[track_caller]
+pub fn run(directory: &Path, line: &str) -> String {
+    let words = shlex::split(line).unwrap();
+    let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
+    let output = Command::new(&words[0])
+        .args(&words[1..])
+        .env("PATH", path)
+        .current_dir(directory)
+        .output();
+    let output = output.unwrap_or_else(|error| panic!("{}: {error}", words[0]));
+    assert!(
+        output.status.success(),
+        "{line}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8_lossy(&output.stdout).into()
 }
 
 pub fn gunzip(bytes: &[u8]) -> String {

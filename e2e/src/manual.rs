@@ -3,9 +3,23 @@
 use crate::repository;
 use regex_lite::Regex;
 
+/// Relative to `docs`.
+pub fn pages() -> Vec<String> {
+    let names = std::fs::read_dir(repository().join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    names
+        .chain(["../README.md".into(), "../CONTRIBUTING.md".into()])
+        .collect()
+}
+
+pub fn text_of(page: &str) -> String {
+    std::fs::read_to_string(repository().join("docs").join(page)).unwrap()
+}
+
 /// The language and the text of each fenced block of a page.
 pub fn blocks(page: &str) -> Vec<(String, String)> {
-    let text = std::fs::read_to_string(repository().join("docs").join(page)).unwrap();
+    let text = text_of(page);
     let fenced = text.split("```").skip(1).step_by(2);
     fenced
         .map(|block| block.split_once('\n').unwrap())

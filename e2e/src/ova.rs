@@ -1,5 +1,6 @@
 //! An OVA with Bottlerocket's disk layout and nothing bootable on it.
 
+use crate::run;
 use aws_lc_rs::digest;
 use gpt::partition_types::{LINUX_FS, Type};
 use std::fs::{self, File};
@@ -7,7 +8,6 @@ use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::process::Command;
 
 const MIB: u64 = 1 << 20;
 /// Names, and sizes in MiB, of all but the data partition.
@@ -27,25 +27,6 @@ const LAYOUT: [(&str, u64); 12] = [
 ];
 pub const PRIVATE: Range<u64> = 2005 * MIB..2046 * MIB;
 pub const MEMBERS: [&str; 3] = ["node.ovf", "node.mf", "node.vmdk"];
-
-/// Gives its output.
-#[track_caller]
-pub fn run(directory: &Path, line: &str) -> String {
-    let words = shlex::split(line).unwrap();
-    let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
-    let output = Command::new(&words[0])
-        .args(&words[1..])
-        .env("PATH", path)
-        .current_dir(directory)
-        .output();
-    let output = output.unwrap_or_else(|error| panic!("{}: {error}", words[0]));
-    assert!(
-        output.status.success(),
-        "{line}: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8_lossy(&output.stdout).into()
-}
 
 pub fn manifest(directory: &Path) -> String {
     let line = |name: &str| {

@@ -108,4 +108,13 @@ impl Client {
         };
         http::call(self.connect(), method, path, &headers, &body).unwrap()
     }
+
+    /// As the cluster's administrator. A PATCH is a merge patch.
+    pub fn administer(&self, method: &str, path: &str, body: &serde_json::Value) -> (u16, String) {
+        let content_type = match method {
+            "PATCH" => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        self.send(crate::cloud::ADMIN_TOKEN, method, path, content_type, body)
+    }
 }

@@ -30,8 +30,7 @@ fn main() {
     let before = demo.estate.file.clone();
     demo.estate.edit(json!({"pools": {"web": {"labels": {"tier": "gold"}, "kubelet": {"config": {"maxPods": 10}}}}}));
     demo.show("The operator gives the pool web a label and a kubelet option. Here a trial takes seconds, and not a minute.", "apply --yes");
-    demo.estate.file = before;
-    demo.estate.edit(json!({}));
+    demo.estate.restore(before);
     demo.show(
         "That was a mistake, so the operator reverts the file.",
         "apply --yes",
@@ -83,10 +82,11 @@ impl Demo {
             .stderr(std::io::stdout())
             .spawn()
             .unwrap();
-        self.machines[0].wait("hybridctl ends", || {
+        // hybridctl has deadlines of its own.
+        while child.try_wait().unwrap().is_none() {
             self.play_the_hypervisor();
-            child.try_wait().unwrap()
-        });
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
         assert!(child.wait().unwrap().success());
     }
 

@@ -298,7 +298,7 @@ impl Machine {
         })
     }
 
-    pub fn host_has(&self, session: &Session) -> bool {
+    fn host_has(&self, session: &Session) -> bool {
         let world = self.world();
         let file = world.read(AWS_CREDENTIALS).unwrap_or_default();
         file.ends_with('\n') && world.session_in(&file) == Some(session)
@@ -313,7 +313,7 @@ impl Machine {
 
     /// Has SSM rotate.
     #[track_caller]
-    pub fn begin_rotation(&self) -> Session {
+    fn begin_rotation(&self) -> Session {
         self.until("control is at rest", |world| world.control.writes.is_done());
         self.world().fetch_credentials().expect("SSM answers")
     }
@@ -362,18 +362,23 @@ impl Machine {
         self.world().agent.terminate();
         self.exec(&["run", "--once"]).status.code().unwrap()
     }
+
+    /// A rig calls this itself where another thread may drop the machine, since a panic there is lost.
+    pub fn assert_sound(&self) {
+        assert!(!self.shared.is_poisoned(), "the simulator has panicked");
+        assert_no_secret(&self.console());
+        let world = self.world();
+        assert_no_secret(&format!("{:?} {:?}", world.cloud.nodes, world.cloud.events));
+        assert!(!world.store.is_poisoned(), "a refused value was committed");
+        assert!(world.violations.is_empty(), "{:?}", world.violations);
+    }
 }
 
 impl Drop for Machine {
     fn drop(&mut self) {
         self.world().power_off();
         if !std::thread::panicking() {
-            assert!(!self.shared.is_poisoned(), "the simulator has panicked");
-            assert_no_secret(&self.console());
-            let world = self.world();
-            assert_no_secret(&format!("{:?} {:?}", world.cloud.nodes, world.cloud.events));
-            assert!(!world.store.is_poisoned(), "a refused value was committed");
-            assert!(world.violations.is_empty(), "{:?}", world.violations);
+            self.assert_sound();
         }
     }
 }

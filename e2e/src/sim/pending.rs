@@ -6,8 +6,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub const DATASTORE: &str = "/var/lib/bottlerocket/datastore";
-pub const VERSION: &str = "v1.50.0_a1b2c3";
+const DATASTORE: &str = "/var/lib/bottlerocket/datastore";
+const VERSION: &str = "v1.50.0_a1b2c3";
 
 pub fn encoded(name: &str) -> String {
     const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');

@@ -327,6 +327,5 @@ fn a_card_has_the_name_that_bottlerocket_gives_it_or_its_mac_address() {
         with(&interfaces).refuses("has no card `ens224`");
     }
     let folder = with(&format!("0050.569A.010B: {{{address}}}"));
-    folder.renders();
     assert!(net_toml(&folder).contains("00:50:56:9a:01:0b"));
 }

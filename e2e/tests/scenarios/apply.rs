@@ -69,11 +69,7 @@ fn every_change(provider: &str) {
         ]
     );
     assert_eq!(node.taints, ["dedicated=db:NoExecute".to_owned()].into());
-    let of_labels = machine
-        .doctor()
-        .into_iter()
-        .find(|check| check["name"] == "labels");
-    assert_eq!(of_labels.unwrap()["result"], "pass");
+    assert_eq!(doctors_check(&machine, "labels")["result"], "pass");
     assert_eq!(
         machine.world().image_of("hybrid-setup"),
         Some(&*estate.image("2"))

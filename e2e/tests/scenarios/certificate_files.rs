@@ -1,7 +1,7 @@
 //! Certificates in each form in which CAs hand them out.
 
-use crate::estates::{copy_of, unpacked};
 use crate::folder::Folder;
+use crate::support::unpacked;
 use hybrid_e2e::pki::Authority;
 
 /// Each key that names a file of certificates, with `FILE` for its name.
@@ -18,7 +18,13 @@ fn each_form_is_read_or_named_wherever_a_file_is() {
         ("pkcs7-file", "certnew.p7b", true),
         ("pfx-not-named", "kube-01.pfx", false),
     ] {
-        let content = std::fs::read(copy_of(case).0.path().join(name)).unwrap();
+        let content = std::fs::read(
+            Folder::of_fixtures("cases/estates", &[case])
+                .0
+                .path()
+                .join(name),
+        )
+        .unwrap();
         for place in PLACES {
             let folder = Folder::with_pool(&place.replace("FILE", name));
             folder.write(name, &content);

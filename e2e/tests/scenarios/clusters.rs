@@ -33,7 +33,7 @@ fn each_command_goes_to_each_nodes_own_cluster() {
             .labels
             .contains_key("node-role.kubernetes.io/a")
     }));
-    assert!(!crate::estates::unpacked(&estate.settings("web-01")).contains("context"));
+    assert!(!unpacked(&estate.settings("web-01")).contains("context"));
 
     run(&estate, "status --context lab").expect(78, "cluster-mismatch");
     run(&estate, "status --context second --pool web").expect(0, "configured");
@@ -41,15 +41,7 @@ fn each_command_goes_to_each_nodes_own_cluster() {
     run(&estate, "apply --yes").expect(78, "cluster-mismatch");
 
     estate.edit(json!({"defaults": {"cluster": {"context": "lab"}}}));
-    let mut retire = hybridctl(&estate.path(""));
-    retire.env("KUBECONFIG", "kubeconfig:second").args([
-        "node",
-        "retire",
-        "fleet.yaml",
-        "node-01",
-        "--yes",
-    ]);
-    Ran::of(retire.output().unwrap()).expect(0, "node-01 is retired");
+    run(&estate, "node retire node-01 --yes").expect(0, "node-01 is retired");
     assert_eq!(
         [&first, &second].map(|machine| machine.world().cloud.nodes.len()),
         [0, 1]

@@ -145,13 +145,7 @@ fn a_console_that_nobody_reads_holds_up_neither_the_join_nor_a_signal() {
 fn a_healthy_boot_prints_nothing_that_reads_like_a_fault() {
     for provider in PROVIDERS {
         let machine = Machine::default();
-        let bare = json!({"cluster": {"apiServerEndpoint": null, "certificateAuthority": null, "cidr": null}});
-        let user_data = node_config_for(&machine, provider, bare);
-        machine.boot(
-            &SettingsFile::agent_only()
-                .with_user_data(user_data)
-                .to_toml(),
-        );
+        crate::discovery::boot(&machine, provider, json!({}));
         assert_joins(&machine, provider);
         let console = machine.console();
         let (waits, last) = console.trim_end().rsplit_once('\n').unwrap();

@@ -62,8 +62,7 @@ fn a_clock_that_locks_kubelet_out_is_named_and_shows_in_status() {
 fn an_image_that_the_registry_has_lost_is_reported_unasked() {
     let machine = Machine::default();
     machine.world().head_start = Duration::from_mins(3);
-    let cluster = machine.world().cluster_settings();
-    machine.boot(&SettingsFile::ssm().with(cluster).to_toml());
+    boot_in_own_cluster(&machine, SettingsFile::ssm());
     machine.joined();
     let image = machine.setting("host-containers.control.source");
     machine

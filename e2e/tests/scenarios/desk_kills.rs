@@ -36,8 +36,7 @@ fn succeeds(folder: &Folder, script: &str) -> String {
 
 /// The example fleet in a repository, with no keys.
 fn keyless() -> Folder {
-    let folder = Folder::new();
-    folder.edit("fleet/pki/", "pki/");
+    let folder = Folder::keyless();
     succeeds(
         &folder,
         "git init -q --template=; rm -r fleet/pki *.user-data.yaml",
@@ -134,14 +133,17 @@ fn a_killed_render_leaves_the_old_output_or_the_new() {
 fn render_works_on_a_filesystem_that_cannot_link_or_exchange() {
     let folder = Folder::rendered();
     let before = folder.output();
-    for narrowing in ["", "--node db-01"] {
-        let faults = "-e 'inject=?symlink,symlinkat,?link,linkat:error=EPERM'";
-        succeeds(
-            &folder,
-            &format!(
-                "strace -o /dev/null {faults} hybridctl render fleet.yaml --out out {narrowing}"
-            ),
-        );
-        assert_eq!(folder.output(), before);
+    for fault in [
+        "?symlink,symlinkat,?link,linkat:error=EPERM",
+        "renameat2:error=EINVAL",
+    ] {
+        for narrowing in ["", "--node db-01"] {
+            let render = format!("hybridctl render fleet.yaml --out out {narrowing}");
+            succeeds(
+                &folder,
+                &format!("strace -o /dev/null -e 'inject={fault}' {render}"),
+            );
+            assert_eq!(folder.output(), before);
+        }
     }
 }

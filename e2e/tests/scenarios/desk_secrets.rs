@@ -3,6 +3,7 @@
 use crate::desk::Desk;
 use crate::enrollment::Enrolling;
 use crate::folder::Folder;
+use crate::ssm_commands::Account;
 use crate::support::*;
 use hybrid_e2e::cloud::{OPERATOR, SECRET_MARKER};
 
@@ -30,17 +31,11 @@ fn staged_after(folder: &Folder, script: &str) -> Vec<String> {
         .collect()
 }
 
-fn keyless() -> Folder {
-    let folder = Folder::new();
-    folder.edit("fleet/pki/", "pki/");
-    folder
-}
-
 #[test]
 fn git_stages_certificates_and_no_key_or_rendered_secret() {
     let script = format!("hybridctl pki init ca; {ISSUE}; hybridctl render fleet.yaml --out out");
     assert_eq!(
-        staged_after(&keyless(), &script).join(" "),
+        staged_after(&Folder::keyless(), &script).join(" "),
         "ca/.gitignore ca/ca.crt out/.gitignore out/images.txt out/pools/database.toml out/pools/general.toml pki/.gitignore pki/db-01.crt pki/db-02.crt"
     );
 }
@@ -56,14 +51,12 @@ fn git_stages_no_token() {
 
 #[test]
 fn git_stages_no_activation_code_and_the_operators_own_rules_stay() {
-    let folder = Folder::new();
+    let Account {
+        folder,
+        endpoint: aws,
+        ..
+    } = Account::new();
     folder.write(".gitignore", "!*.secret\r\n*.log");
-    let cloud = std::sync::Arc::new(std::sync::Mutex::new(hybrid_e2e::cloud::Cloud::default()));
-    let aws = hybrid_e2e::tls::Endpoint::listen("127.0.0.1:0", move |stream| {
-        hybrid_e2e::tls::exchange(stream, |request| {
-            Some(cloud.lock().unwrap().answer_as_aws(request))
-        })
-    });
     let script = format!(
         "export AWS_ACCESS_KEY_ID={} AWS_SECRET_ACCESS_KEY={} AWS_ENDPOINT_URL=http://{} AWS_EC2_METADATA_DISABLED=true
         hybridctl activation create --region us-west-2 --cluster lab --role {ROLE} --limit 1 --code-file '#a [1]*.secret'
@@ -80,7 +73,7 @@ fn git_stages_no_activation_code_and_the_operators_own_rules_stay() {
 
 #[test]
 fn encrypted_files_go_in_and_a_tracked_file_gets_no_plain_secret() {
-    let folder = keyless();
+    let folder = Folder::keyless();
     folder.write("encrypted", ENCRYPTED);
     staged_after(
         &folder,
@@ -123,7 +116,7 @@ fn output_that_git_tracks_is_not_rendered_over() {
 
 #[test]
 fn a_key_that_git_itself_encrypts_goes_in() {
-    let folder = keyless();
+    let folder = Folder::keyless();
     folder.write(
         ".gitattributes",
         "pki/*.key filter=git-crypt\nca/*.key filter=unset-crypt\n",

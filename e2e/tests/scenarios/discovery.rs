@@ -3,16 +3,10 @@ use hybrid_e2e::cloud::ADMIN_TOKEN;
 use hybrid_e2e::pki::Authority;
 use hybrid_e2e::sim::ImageFault;
 
-fn boot(machine: &Machine, provider: &str, host: Value) {
+pub fn boot(machine: &Machine, provider: &str, host: Value) {
     let bare =
         json!({"cluster": {"apiServerEndpoint": null, "certificateAuthority": null, "cidr": null}});
-    let user_data = node_config_for(machine, provider, bare);
-    machine.boot(
-        &SettingsFile::agent_only()
-            .with(host)
-            .with_user_data(user_data)
-            .to_toml(),
-    );
+    boot_by_node_config(machine, provider, host, bare);
 }
 
 #[test]
@@ -63,8 +57,7 @@ fn a_successor_ca_is_followed_whether_the_ca_was_discovered_or_given() {
     for provider in PROVIDERS {
         let (discovered, given) = (Machine::default(), Machine::default());
         boot(&discovered, provider, json!({}));
-        let cluster = given.world().cluster_settings();
-        given.boot(&settings_for(&given, provider).with(cluster).to_toml());
+        boot_in_own_cluster(&given, settings_for(&given, provider));
         for machine in [&discovered, &given] {
             assert_joins(machine, provider);
             machine.world().cloud.cluster_certificate += &Authority::root("kubernetes").certificate;
@@ -119,11 +112,7 @@ fn a_fleet_whose_file_is_never_touched_lives_through_a_rotation() {
         assert_eq!(machine.read(render::CLUSTER_CA).as_ref(), Some(&current));
     }
     until_the_plan_says(&estate, &machine, true);
-    let tls = machine
-        .doctor()
-        .into_iter()
-        .find(|check| check["name"] == "tls-cluster");
-    assert_eq!(tls.unwrap()["result"], "pass");
+    assert_eq!(doctors_check(&machine, "tls-cluster")["result"], "pass");
 
     let giving =
         |pem: &str| json!({"defaults": {"cluster": {"certificateAuthority": base64(pem)}}});

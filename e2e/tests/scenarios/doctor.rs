@@ -2,8 +2,7 @@ use crate::support::*;
 use hybrid_e2e::pki::Authority;
 
 fn boot(machine: &Machine, settings: SettingsFile) {
-    let cluster = machine.world().cluster_settings();
-    machine.boot(&settings.with(cluster).to_toml());
+    boot_in_own_cluster(machine, settings);
     machine.until_status("the agent has made a pass", |status| {
         !status["provider"].is_null()
     });
@@ -65,11 +64,7 @@ fn control_disabled_and_never_registered() {
     boot(&machine, SettingsFile::ssm());
     assert_first_failure(&machine, "activation", "never registered");
     assert_as_documented(&machine, "troubleshooting.md", "doctor");
-    let skipped = machine
-        .doctor()
-        .into_iter()
-        .find(|check| check["name"] == "node")
-        .unwrap();
+    let skipped = doctors_check(&machine, "node");
     assert_eq!(
         (&skipped["result"], &skipped["detail"]),
         (&json!("skip"), &json!("the check `activation` failed"))
@@ -173,14 +168,7 @@ fn a_deregistered_instance_in_either_of_ssms_answers_but_not_throttling() {
         let error = Response::json(400, json!({"__type": format!("com.amazonaws.ssm#{kind}")}));
         machine.world().cloud.scripted = vec![("DescribeInstanceInformation", error); times].into();
     };
-    let ping = || {
-        machine
-            .doctor()
-            .into_iter()
-            .find(|check| check["name"] == "ssm-ping")
-            .unwrap()["result"]
-            .take()
-    };
+    let ping = || doctors_check(&machine, "ssm-ping")["result"].take();
     // On a busy computer, three tries may not fit in the call's deadline.
     machine.wait("the third try is answered", || {
         script("ThrottlingException", 2);

@@ -6,7 +6,6 @@ use crate::support::*;
 use hybrid_e2e::cloud::SECRET_MARKER;
 use hybrid_e2e::pki::Authority;
 use hybrid_e2e::tls::{self, Endpoint};
-use hybrid_e2e::unbase64;
 use std::fs;
 use std::sync::{Arc, Mutex};
 
@@ -57,19 +56,15 @@ fn only_render_needs_the_tokens() {
 fn each_node_gets_its_own_token_and_its_pool_none() {
     let folder = with_tokens(["1", "2"]);
     assert_eq!(folder.renders(), "out: 4 nodes in 2 pools\n");
-    let user_data = |file: &str| {
-        let text = folder.settings(file)["host-containers"]["hybrid-setup"]["user-data"].take();
-        String::from_utf8(unbase64(text.as_str().unwrap()).unwrap()).unwrap()
-    };
     let (node, token) = (
-        user_data("nodes/db-02"),
+        folder.user_data("nodes/db-02"),
         format!("\"hvs.{SECRET_MARKER}2\""),
     );
     let (node_config, native) = node.split_once("---").unwrap();
     assert!(
         native.contains(&token) && !node_config.contains("enroll") && !node.contains("PRIVATE KEY")
     );
-    assert!(!user_data("pools/database").contains("enroll"));
+    assert!(!folder.user_data("pools/database").contains("enroll"));
     let (code, said) = folder.run("check out/nodes/db-02.toml");
     assert!(code == 0 && said.contains("makes its own key"), "{said}");
 
@@ -135,18 +130,6 @@ fn a_node_is_not_offered_enrollment_without_a_token() {
         "skipped: it has yet to enroll, and the file has no token",
     );
     assert_eq!(machine.world().agent.starts, 1);
-}
-
-#[test]
-fn a_session_under_another_name_is_a_refusal() {
-    let machine = Machine::default();
-    let answer = fixture("recorded/rolesanywhere/response-201.json")
-        .replace("/node-01", "/1234abcd")
-        .replace("2026-01-15", "2099-01-15");
-    let scripted = std::iter::repeat_n(("CreateSession", Response::text(201, answer)), 9);
-    machine.world().cloud.scripted.extend(scripted);
-    machine.boot(&settings_for(&machine, "iam-ra").to_toml());
-    machine.until_state("degraded", "it names the session 1234abcd, and not node-01");
 }
 
 /// A fleet that enrolls, with its cluster, and a Vault that only mints.
@@ -222,9 +205,7 @@ impl Enrolling {
         let all: Value = folder.read("out/guestinfo.json").parse().unwrap();
         assert_eq!(all.as_object().unwrap().len(), 2);
         for name in all.as_object().unwrap().keys() {
-            let settings = folder.settings(&format!("nodes/{name}"));
-            let user_data = settings["host-containers"]["hybrid-setup"]["user-data"].as_str();
-            let user_data = String::from_utf8(unbase64(user_data.unwrap()).unwrap()).unwrap();
+            let user_data = folder.user_data(&format!("nodes/{name}"));
             names.extend(user_data.contains("hvs.").then_some(&**name));
         }
         (names.join(" "), said)

@@ -77,8 +77,7 @@ fn a_file_that_cannot_be_written_does_not_stop_the_join() {
 
 #[test]
 fn a_private_key_in_utf_16_defaults_to_0600_too() {
-    let text = format!("\u{feff}{}", fixture("cases/pki/node.key"));
-    let with_mark = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let with_mark = utf16(&fixture("cases/pki/node.key"));
     let entry =
         |path, bytes: &[u8]| json!({"path": path, "encoding": "b64", "content": base64(bytes)});
     let files = [

@@ -2,7 +2,6 @@
 
 use crate::folder::Folder;
 use crate::support::*;
-use std::path::Path;
 
 #[test]
 fn all_output_passes_check_is_repeatable_and_keeps_secrets_private() {
@@ -161,27 +160,9 @@ fn files_from_windows_give_the_same_bytes() {
         "fleet/corp-root.pem",
         "fleet/pki/db-01.key",
     ] {
-        let text = format!("\u{feff}{}", folder.read(name).replace('\n', "\r\n"));
-        folder.write(
-            name,
-            Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)),
-        );
+        folder.write(name, utf16(&folder.read(name).replace('\n', "\r\n")));
     }
     assert_eq!((folder.render().0, folder.output()), (0, before));
-}
-
-#[test]
-fn a_file_of_the_operators_in_the_output_is_not_deleted() {
-    let folder = Folder::rendered();
-    folder.write("out/nodes/notes.toml", "mine");
-    assert_eq!(folder.render().0, 78);
-    assert_eq!(folder.read("out/nodes/notes.toml"), "mine");
-}
-
-#[test]
-fn the_completions_know_the_flags() {
-    let (_, script) = outcome(hybridctl(Path::new("/")).args(["completions", "zsh"]));
-    assert!(script.contains("--code-file"));
 }
 
 #[test]

@@ -175,9 +175,7 @@ fn a_file_for_a_setting_loses_what_windows_added() {
     let folder =
         Folder::with_pool("settings: {pki: {corp: {data: {fromFile: ca.pem}, trusted: true}}}");
     let clean = folder.read("fleet/corp-root.pem");
-    let marked = format!("\u{feff}{clean}");
-    let utf16 = Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes));
-    for content in [marked.into_bytes(), utf16] {
+    for content in [format!("\u{feff}{clean}").into_bytes(), utf16(&clean)] {
         folder.write("ca.pem", content);
         folder.renders();
         assert_eq!(

@@ -105,3 +105,11 @@ fn only_a_whole_render_begins_the_list_for_terraform() {
     folder.renders();
     assert!(folder.read("out/guestinfo.json").contains("db-02"));
 }
+
+#[test]
+fn a_file_of_the_operators_in_the_output_is_not_deleted() {
+    let folder = Folder::rendered();
+    folder.write("out/nodes/notes.toml", "mine");
+    assert_eq!(folder.render().0, 78);
+    assert_eq!(folder.read("out/nodes/notes.toml"), "mine");
+}

@@ -23,11 +23,15 @@ fn a_variable_is_needed_by_render_and_not_by_check() {
         code == 0 && output.contains("passed over 1 absent secret") && output.contains("$PASSWORD"),
         "{output}"
     );
-    let (code, output) = folder.render();
-    assert!(
-        code == 78 && output.contains("PASSWORD is unset"),
-        "{output}"
-    );
+    // A CI system gives a secret that it lacks as an empty variable.
+    for start in ["", "PASSWORD="] {
+        let (code, output) =
+            folder.shell(&format!("{start} hybridctl render fleet.yaml --out out"));
+        assert!(
+            code == 78 && output.contains("PASSWORD is unset"),
+            "{output}"
+        );
+    }
     assert_eq!(
         folder
             .shell("PASSWORD='{node} a: b' hybridctl render fleet.yaml --out out")

@@ -16,6 +16,23 @@ pub const HEAD: &str = "defaults:
 pub struct Folder(pub TempDir);
 
 impl Folder {
+    /// The example fleet, with no certificates yet.
+    pub fn keyless() -> Self {
+        let folder = Self::new();
+        folder.edit("fleet/pki/", "pki/");
+        folder
+    }
+
+    /// Later fixtures are laid over earlier ones.
+    pub fn of_fixtures(parent: &str, names: &[&str]) -> Self {
+        let folder = Self(TempDir::new().unwrap());
+        for name in names {
+            let from = hybrid_e2e::fixture_path(parent).join(name);
+            hybrid_e2e::copy_folder(&from, folder.0.path());
+        }
+        folder
+    }
+
     pub fn new() -> Self {
         let folder = Self(TempDir::new().unwrap());
         hybrid_e2e::copy_examples(folder.0.path());
@@ -43,7 +60,7 @@ impl Folder {
     pub fn copy(&self) -> Self {
         let copy = Self(TempDir::new().unwrap());
         let line = format!("cp -a . {}", copy.0.path().display());
-        hybrid_e2e::ova::run(self.0.path(), &line);
+        hybrid_e2e::run(self.0.path(), &line);
         copy
     }
 
@@ -100,6 +117,17 @@ impl Folder {
         self.settings(&format!("nodes/{node}"))["kubernetes"]["node-labels"].take()
     }
 
+    pub fn mode(&self, name: &str) -> u32 {
+        let metadata = self.0.path().join(name).metadata().unwrap();
+        metadata.permissions().mode() & 0o777
+    }
+
+    /// The agent's, in the rendered settings of this name.
+    pub fn user_data(&self, name: &str) -> String {
+        let encoded = self.settings(name)["host-containers"]["hybrid-setup"]["user-data"].take();
+        String::from_utf8(hybrid_e2e::unbase64(encoded.as_str().unwrap()).unwrap()).unwrap()
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.0.path().join(name)).unwrap()
     }
@@ -119,21 +147,10 @@ impl Folder {
 
     /// Every file of the output but its `.gitignore`, with its mode.
     pub fn output(&self) -> BTreeMap<String, (u32, String)> {
-        let listing =
-            hybrid_e2e::ova::run(self.0.path(), "find out -type f ! -path out/.gitignore");
-        let mode = |name| {
-            self.0
-                .path()
-                .join(name)
-                .metadata()
-                .unwrap()
-                .permissions()
-                .mode()
-                & 0o777
-        };
+        let listing = hybrid_e2e::run(self.0.path(), "find out -type f ! -path out/.gitignore");
         listing
             .lines()
-            .map(|name| (name.into(), (mode(name), self.read(name))))
+            .map(|name| (name.into(), (self.mode(name), self.read(name))))
             .collect()
     }
 
@@ -144,12 +161,10 @@ impl Folder {
 
     pub fn boot_on(&self, machine: Machine, sources: &[&str], node: &str) -> Machine {
         let (last, earlier) = sources.split_last().unwrap();
-        let anchor = pem::parse(self.read("fleet/corp-root.pem")).unwrap();
         machine
             .world()
             .cloud
-            .trust_anchors
-            .push(anchor.into_contents());
+            .add_trust_anchor(&self.read("fleet/corp-root.pem"));
         // The example's proxy does not exist, so the agent must reach the stand-ins directly.
         machine
             .world()

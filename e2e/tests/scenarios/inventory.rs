@@ -61,12 +61,7 @@ fn the_file_gives_the_same_nodes_however_it_was_saved() {
     ] {
         assert_eq!(rendered(csv.as_bytes()), expected, "{csv}");
     }
-    let utf16 = Vec::from_iter(
-        format!("\u{feff}{}", between("\t"))
-            .encode_utf16()
-            .flat_map(u16::to_le_bytes),
-    );
-    assert_eq!(rendered(&utf16), expected);
+    assert_eq!(rendered(&utf16(&between("\t"))), expected);
 }
 
 #[test]
@@ -208,19 +203,8 @@ fn a_cell_stays_text_wherever_it_lands() {
         folder.renders();
         let settings = folder.settings("nodes/db-01");
         assert_eq!(settings["motd"], cell);
-        let user_data = hybrid_e2e::unbase64(
-            settings["host-containers"]["hybrid-setup"]["user-data"]
-                .as_str()
-                .unwrap(),
-        )
-        .unwrap();
-        let native: Value = String::from_utf8(user_data)
-            .unwrap()
-            .lines()
-            .last()
-            .unwrap()
-            .parse()
-            .unwrap();
+        let user_data = folder.user_data("nodes/db-01");
+        let native: Value = user_data.lines().last().unwrap().parse().unwrap();
         assert_eq!(native["write_files"][0]["content"], cell);
     }
     for (cell, keys, saying) in [

@@ -111,7 +111,7 @@ fn first_boot_with_journalctl(script: &str, cause: &str) {
     std::fs::remove_file(&program).unwrap();
     // Another process writes it, or a fork of this one could hold it open and make it busy.
     machine.write("/script", format!("#!/bin/sh\n{script}\n"));
-    hybrid_e2e::ova::run(&machine.path(""), "install script usr/bin/journalctl");
+    hybrid_e2e::run(&machine.path(""), "install script usr/bin/journalctl");
     machine.release(Unit::Agent);
     assert_joins(&machine, "ssm");
     assert!(machine.world().journal().contains("boot 1 begins"));

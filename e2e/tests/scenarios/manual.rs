@@ -2,20 +2,10 @@
 
 use crate::folder::{Folder, HEAD};
 use crate::support::*;
-use hybrid_e2e::manual::{blocks, documented, transcript, unseen};
+use hybrid_e2e::manual::{blocks, documented, pages, text_of, transcript, unseen};
 use hybrid_e2e::repository;
 use regex_lite::Regex;
 use std::fs;
-
-/// Relative to `docs`.
-fn pages() -> Vec<String> {
-    let names = fs::read_dir(repository().join("docs"))
-        .unwrap()
-        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    names
-        .chain(["../README.md".into(), "../CONTRIBUTING.md".into()])
-        .collect()
-}
 
 #[test]
 fn every_command_has_an_example_and_every_argument_a_description() {
@@ -181,12 +171,7 @@ fn a_fleets_status_is_as_the_manual_shows_it() {
 
 #[test]
 fn the_manual_is_short() {
-    let words = |page: &String| {
-        fs::read_to_string(repository().join("docs").join(page))
-            .unwrap()
-            .split_whitespace()
-            .count()
-    };
+    let words = |page: &String| text_of(page).split_whitespace().count();
     let all: usize = pages().iter().map(words).sum();
     assert!(all <= 22_000, "{all} words");
 }
@@ -231,4 +216,21 @@ fn every_link_leads_to_a_file_and_a_heading() {
 #[test]
 fn a_nodes_status_is_as_the_manual_shows_it() {
     assert_as_documented(&joined("ssm"), "operations.md", "status");
+}
+
+#[test]
+fn the_completions_know_the_flags() {
+    let (_, script) = outcome(hybridctl(std::path::Path::new("/")).args(["completions", "zsh"]));
+    assert!(script.contains("--code-file"));
+}
+
+/// The rigs build that file with buildah, since Docker's engine cannot run in them.
+#[test]
+fn the_readme_builds_this_release_as_the_dockerfile_says() {
+    let header = text_of("../Dockerfile").replace("VERSION", env!("CARGO_PKG_VERSION"));
+    let shown = documented("../README.md", "docker build");
+    assert_eq!(
+        header.strip_prefix("# ").unwrap().lines().next(),
+        shown.lines().next()
+    );
 }

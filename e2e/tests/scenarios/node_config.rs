@@ -1,13 +1,7 @@
 use crate::support::*;
 
 fn boot(machine: &Machine, provider: &str, host: Value, spec: Value) {
-    let user_data = node_config_for(machine, provider, spec);
-    machine.boot(
-        &SettingsFile::agent_only()
-            .with(host)
-            .with_user_data(user_data)
-            .to_toml(),
-    );
+    boot_by_node_config(machine, provider, host, spec);
     assert_joins(machine, provider);
 }
 

@@ -7,7 +7,6 @@ fn after_an_ssm_outage_control_is_restarted_once_the_registry_answers_too() {
     machine.world().network().registry_answer = Response::text(429, "");
     expire_credentials(&machine);
     let mut world = machine.world();
-    world.cloud.session_life = SignedDuration::from_hours(1);
     world.cloud.reachable = false;
     assert_eq!(world.fetch_credentials(), None);
     world.cloud.reachable = true;

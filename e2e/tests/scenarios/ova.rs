@@ -2,7 +2,8 @@
 
 use crate::folder::Folder;
 use crate::support::*;
-use hybrid_e2e::ova::{self, MEMBERS, PRIVATE, run};
+use hybrid_e2e::ova::{self, MEMBERS, PRIVATE};
+use hybrid_e2e::run;
 use std::fs;
 
 /// What `all` has and `base` lacks.

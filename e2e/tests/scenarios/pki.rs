@@ -4,7 +4,6 @@ use crate::folder::Folder;
 use crate::support::*;
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 const ISSUE: &str = "pki issue fleet.yaml --ca ca";
 const FILES: [&str; 4] = [
@@ -14,15 +13,8 @@ const FILES: [&str; 4] = [
     "pki/db-02.key",
 ];
 
-/// The example fleet, with no certificates yet.
-fn bare() -> Folder {
-    let folder = Folder::new();
-    folder.edit("fleet/pki/", "pki/");
-    folder
-}
-
 fn issued() -> Folder {
-    let folder = bare();
+    let folder = Folder::keyless();
     says(&folder, "pki init ca", 0, "ca/ca.crt");
     says(&folder, ISSUE, 0, "2 issued");
     folder
@@ -36,21 +28,13 @@ fn says(folder: &Folder, line: &str, code: i32, text: &str) {
 
 #[test]
 fn the_documented_commands_make_certificates_that_join_and_rotate_and_revoke_them() {
-    let folder = bare();
+    let folder = Folder::keyless();
     fs::remove_file(folder.0.path().join("fleet/activation.secret")).unwrap();
     folder.replay("recipes.md", "pki init");
-    let mode = |name: &str| {
-        folder
-            .0
-            .path()
-            .join(name)
-            .metadata()
-            .unwrap()
-            .permissions()
-            .mode()
-            & 0o077
-    };
-    assert_eq!(["ca/ca.key", "pki/db-01.key"].map(mode), [0, 0]);
+    assert_eq!(
+        ["ca/ca.key", "pki/db-01.key"].map(|name| folder.mode(name) & 0o077),
+        [0, 0]
+    );
     let before = FILES.map(|name| folder.read(name));
     says(
         &folder,
@@ -181,7 +165,7 @@ fn a_run_that_was_cut_off_is_finished_by_the_next() {
 
 #[test]
 fn a_certificate_never_outlasts_its_ca_and_one_file_may_hold_both() {
-    let folder = bare();
+    let folder = Folder::keyless();
     folder.edit("{node}.key", "{node}.crt");
     says(&folder, ISSUE, 78, "`hybridctl pki init` made");
     says(&folder, "pki init ca --life 40d", 0, "");
@@ -326,7 +310,7 @@ fn a_rotation_writes_through_links() {
 
 #[test]
 fn a_key_alone_becomes_a_ca_unless_it_has_issued() {
-    let folder = bare();
+    let folder = Folder::keyless();
     assert_eq!(folder.shell("hybridctl pki init ca; rm ca/ca.crt").0, 0);
     let key = folder.read("ca/ca.key");
     says(&folder, "pki init ca", 0, "keeps that key");
@@ -347,7 +331,7 @@ fn a_certificate_is_revoked_whatever_its_curve_and_digest() {
         ("P-521", "sha256", 0),
         ("P-256", "sha3-256", 1),
     ] {
-        let folder = bare();
+        let folder = Folder::keyless();
         let new = format!(
             "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:{curve} -nodes -days 99"
         );
@@ -391,7 +375,7 @@ fn openssl_agrees_on_what_is_valid_and_what_is_revoked_whoever_made_the_ca() {
         openssl("rsa:2048").replace("/O=Corp", "/DC=example/DC=corp")
     );
     assert!(
-        bare()
+        Folder::keyless()
             .shell(&repeating)
             .1
             .contains("such as DC or OU twice")
@@ -401,7 +385,7 @@ fn openssl_agrees_on_what_is_valid_and_what_is_revoked_whoever_made_the_ca() {
         openssl("rsa:2048"),
         openssl("ec -pkeyopt ec_paramgen_curve:P-384"),
     ] {
-        let folder = bare();
+        let folder = Folder::keyless();
         let script = format!(
             "{making}; hybridctl {ISSUE}; cp pki/db-01.crt old.crt; rm -r ca/issued; hybridctl {ISSUE} --expiring 999d; hybridctl pki revoke fleet.yaml db-01 --ca ca"
         );

@@ -22,7 +22,7 @@ fn two_files_are_compared_in_their_own_words_with_no_cluster_and_no_secret() {
         "pools": {"web": {"site": "fra"}, "db": {"nodes": null}},
     }));
     estate.edit(json!({"pools": {"db": {"nodes": {"db-01": {"site": "fra"}, "db-02": {}, "db-03": {"network": address("10.20.1.7/24")}}}}}));
-    for (name, year) in [("db-01", 2020), ("db-02", 2020), ("db-03", 2020)] {
+    for name in ["db-01", "db-02", "db-03"] {
         let life = |end: i32| {
             "2019-01-01T00:00:00Z".parse().unwrap()
                 ..format!("{end}-01-10T00:00:00Z").parse().unwrap()
@@ -30,7 +30,7 @@ fn two_files_are_compared_in_their_own_words_with_no_cluster_and_no_secret() {
         let authority = &machine.world().cloud.authority;
         estate.put(
             &format!("{name}.crt"),
-            authority.issue_for(name, life(year)).certificate,
+            authority.issue_for(name, life(2020)).certificate,
         );
         estate.put(
             &format!("{name}.new"),

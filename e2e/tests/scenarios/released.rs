@@ -72,7 +72,7 @@ fn the_example_fleet_of_the_release_renders_the_same_settings() {
         }
         file
     };
-    let listing = hybrid_e2e::ova::run(&release.join("rendered"), "find . -name *.toml");
+    let listing = hybrid_e2e::run(&release.join("rendered"), "find . -name *.toml");
     assert_eq!(listing.lines().count(), 10);
     for name in listing.lines() {
         assert_eq!(
@@ -94,7 +94,6 @@ fn upgraded_with(options: Value, committed: Value) -> Machine {
     );
     machine.apply(&json!({"kubernetes": committed}));
     machine.apply(&user_data_change(&user_data));
-    machine.until("both are applied", |world| world.applier.is_idle());
     machine.write(&format!("{path}.last-valid"), user_data);
     machine
 }

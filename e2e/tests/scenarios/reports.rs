@@ -96,8 +96,7 @@ fn credentials_flow_whatever_the_cluster_does() {
     ] {
         let machine = Machine::default();
         machine.world().network().cluster_fault = Some(fault);
-        let cluster = machine.world().cluster_settings();
-        machine.boot(&SettingsFile::ssm().with(cluster).to_toml());
+        boot_in_own_cluster(&machine, SettingsFile::ssm());
         machine.joined();
         machine.rotate();
         assert!(machine.joined().annotations.is_empty());

@@ -7,14 +7,7 @@ fn rendered(keys: Value, flags: &str) -> Value {
     let folder = Folder::new();
     let pem = folder.read("fleet/corp-root.pem");
     folder.write("one-line.pem", pem.replace('\n', " "));
-    folder.write(
-        "utf16.pem",
-        Vec::from_iter(
-            format!("\u{feff}{pem}")
-                .encode_utf16()
-                .flat_map(u16::to_le_bytes),
-        ),
-    );
+    folder.write("utf16.pem", utf16(&pem));
     folder.edit("      db-01: {}", &format!("      db-01: {keys}"));
     let (code, output) = folder.run(format!("render fleet.yaml --out out {flags}").trim());
     assert!(code == 0 && !output.contains("warning"), "{output}");

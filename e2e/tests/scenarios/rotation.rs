@@ -169,8 +169,10 @@ fn a_pair_that_aws_refuses_leaves_the_old_one_working_and_shows_everywhere() {
             .contains("{state=\"degraded\"} 1")
     );
 
-    let anchor = pem::parse(stranger.certificate).unwrap().into_contents();
-    machine.world().cloud.trust_anchors.push(anchor);
+    machine
+        .world()
+        .cloud
+        .add_trust_anchor(&stranger.certificate);
     machine.until_state("configured", "");
     assert_eq!(machine.read(KEY), Some(new.key));
 }

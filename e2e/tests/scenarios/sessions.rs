@@ -235,3 +235,15 @@ fn a_restart_while_aws_is_silent_has_a_status_before_any_call_ends() {
     });
     assert!(!machine.console().contains("degraded"));
 }
+
+#[test]
+fn a_session_under_another_name_is_a_refusal() {
+    let machine = Machine::default();
+    let answer = fixture("recorded/rolesanywhere/response-201.json")
+        .replace("/node-01", "/1234abcd")
+        .replace("2026-01-15", "2099-01-15");
+    let scripted = std::iter::repeat_n(("CreateSession", Response::text(201, answer)), 9);
+    machine.world().cloud.scripted.extend(scripted);
+    machine.boot(&settings_for(&machine, "iam-ra").to_toml());
+    machine.until_state("degraded", "it names the session 1234abcd, and not node-01");
+}

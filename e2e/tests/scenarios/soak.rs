@@ -45,8 +45,7 @@ fn two_hundred_kills_at_random_moments_of_joining_and_rotating() {
 #[ignore = "takes minutes"]
 fn ten_thousand_rotations_leave_memory_and_descriptors_flat() {
     let machine = Machine::default();
-    let cluster = machine.world().cluster_settings();
-    machine.boot(&SettingsFile::ssm().with(cluster).to_toml());
+    boot_in_own_cluster(&machine, SettingsFile::ssm());
     assert_joins(&machine, "ssm");
     let commits = machine.commits();
     let usage_after = |rotations| {

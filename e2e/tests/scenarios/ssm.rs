@@ -85,7 +85,6 @@ fn expiry_degrades_the_node_until_ssm_is_back() {
     let machine = joined("ssm");
     expire_credentials(&machine);
     machine.until_state("degraded", "credentials-expired");
-    machine.world().cloud.session_life = SignedDuration::from_hours(1);
     machine.rotate();
     machine.until_state("configured", "");
 }

@@ -4,17 +4,16 @@ use crate::folder::Folder;
 use crate::support::*;
 use hybrid_e2e::cloud::{Cloud, OPERATOR};
 use hybrid_e2e::tls::{self, Endpoint};
-use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-struct Account {
+pub struct Account {
     cloud: Arc<Mutex<Cloud>>,
-    endpoint: Endpoint,
-    folder: Folder,
+    pub endpoint: Endpoint,
+    pub folder: Folder,
 }
 
 impl Account {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let cloud = Arc::new(Mutex::new(Cloud::default()));
         let same = cloud.clone();
         let endpoint = Endpoint::listen("127.0.0.1:0", move |stream| {
@@ -79,19 +78,7 @@ fn an_activation_is_tagged_sized_and_its_code_kept_private() {
         json!([{"Key": "EKSClusterARN", "Value": "arn:aws:eks:us-west-2:111122223333:cluster/lab"}])
     );
     assert_eq!(account.folder.read("code").trim(), made.code);
-    assert_eq!(
-        account
-            .folder
-            .0
-            .path()
-            .join("code")
-            .metadata()
-            .unwrap()
-            .permissions()
-            .mode()
-            & 0o777,
-        0o600
-    );
+    assert_eq!(account.folder.mode("code"), 0o600);
 
     assert_eq!(account.run(&create, "").0, 78);
     let (code, output) = account.run(

@@ -302,3 +302,36 @@ pub fn run_the_job(estate: &Estate, machine: &Machine) {
         node_of(machine).annotations.remove("hybrid-agent/settings")
     });
 }
+
+/// The text, and whatever its words hold in base64, with no line breaks in that.
+pub fn unpacked(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"+/=".contains(c));
+    let inner = words
+        .filter(|word| word.len() > 80)
+        .filter_map(|word| String::from_utf8(hybrid_e2e::unbase64(word)?).ok());
+    inner.fold(text.into(), |all: String, inner| all + &unpacked(&inner))
+}
+
+/// As Windows saves it, with a byte order mark.
+pub fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect()
+}
+
+pub fn doctors_check(machine: &Machine, name: &str) -> Value {
+    let mut checks = machine.doctor().into_iter();
+    checks.find(|check| check["name"] == name).expect(name)
+}
+
+pub fn boot_in_own_cluster(machine: &Machine, settings: SettingsFile) {
+    let cluster = machine.world().cluster_settings();
+    machine.boot(&settings.with(cluster).to_toml());
+}
+
+pub fn boot_by_node_config(machine: &Machine, provider: &str, host: Value, spec: Value) {
+    let user_data = node_config_for(machine, provider, spec);
+    let settings = SettingsFile::agent_only().with(host);
+    machine.boot(&settings.with_user_data(user_data).to_toml());
+}

@@ -218,8 +218,7 @@ fn check_says_what_would_keep_a_node_from_ever_being_changed() {
 #[test]
 fn a_node_that_joined_without_a_fleet_file_is_taken_in() {
     let machine = Machine::default();
-    let cluster = machine.world().cluster_settings();
-    machine.boot(&SettingsFile::ssm().with(cluster).to_toml());
+    boot_in_own_cluster(&machine, SettingsFile::ssm());
     until_reported(&machine, "configured");
     let mut estate = estate_of(&machine, "ssm");
     estate.edit(

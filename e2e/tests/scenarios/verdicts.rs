@@ -110,7 +110,7 @@ fn the_simulated_templates_break_and_garble_what_the_real_ones_did() {
             .read_user_data(&SettingsFile::ssm().with(row["settings"].clone()).to_toml())
             .and_then(|()| world.power_on());
         if row["outcome"] == "garbled" {
-            let files = hybrid_e2e::ova::run(&world.path("/etc"), "grep -r -h . .");
+            let files = hybrid_e2e::run(&world.path("/etc"), "grep -r -h . .");
             assert!(
                 ["&amp;", "&quot;", "&#x"]
                     .iter()

@@ -15,15 +15,14 @@ const DAY: i64 = 24 * 3600;
 
 /// A certificate for `node-01` and its key. `life` is in seconds from the tests' start.
 pub fn issue(life: Range<i64>, adjust: impl Fn(&mut CertificateParams)) -> (String, String) {
-    let moment = |seconds: i64| {
-        rcgen::date_time_ymd(1970, 1, 1)
-            + std::time::Duration::from_secs((START.as_second() + seconds) as u64)
-    };
     let mut parameters = CertificateParams::default();
     parameters
         .distinguished_name
         .push(DnType::CommonName, "node-01");
-    (parameters.not_before, parameters.not_after) = (moment(life.start), moment(life.end));
+    set_life(
+        &mut parameters,
+        [life.start, life.end].map(|second| START + SignedDuration::from_secs(second)),
+    );
     parameters.is_ca = IsCa::ExplicitNoCa;
     parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     adjust(&mut parameters);
@@ -264,4 +263,10 @@ fn a_pair_refused_by_a_clock_that_ran_ahead_is_read_again() {
     let corrected = adopt(&valid, START);
     assert!(corrected.spec.is_some() && !corrected.depends_on_the_clock());
     assert!(!adopt("iamra: perhaps", START).depends_on_the_clock());
+}
+
+pub fn set_life(parameters: &mut CertificateParams, life: [Timestamp; 2]) {
+    [parameters.not_before, parameters.not_after] = life.map(|at| {
+        rcgen::date_time_ymd(1970, 1, 1) + std::time::Duration::from_secs(at.as_second() as u64)
+    });
 }

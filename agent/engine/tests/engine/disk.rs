@@ -3,7 +3,9 @@
 use hybrid_core::bottlerocket::host::{FileData, HostView, InterfaceAddress, Os, Process, Seen};
 use hybrid_core::bottlerocket::path::{CONTROL_SSM_DIR, HostPath};
 use hybrid_core::bottlerocket::settings::{self, Settings, comparable};
+use hybrid_core::identity::helper::Helper;
 use hybrid_core::identity::ssm::CONTROL_ROOT;
+use hybrid_core::text::to_base64;
 use hybrid_engine::action::Action;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -31,6 +33,15 @@ pub struct Disk {
 }
 
 impl Disk {
+    /// The signing helper of the rendered config, with the certificate and key that it would read.
+    pub fn helper(&self) -> Option<(Helper, [String; 2])> {
+        let config = Settings::of(settings::CONFIG, to_base64(self.text("/root/.aws/config")));
+        let helper = Helper::configured(&config).unwrap()?;
+        let paths = helper.pair_paths().unwrap();
+        let pair = [paths.certificate, paths.key].map(|path| self.text(path.as_str()));
+        Some((helper, pair))
+    }
+
     pub fn put(&mut self, path: &str, content: impl Into<Vec<u8>>, at: Timestamp) {
         self.files
             .insert(path.into(), (FileData::new(content, 0o600), at));

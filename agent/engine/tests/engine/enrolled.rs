@@ -4,13 +4,12 @@ use crate::disk::*;
 use crate::fake_host::*;
 use crate::fake_vault::FakeVault;
 use crate::input::HEAD;
-use hybrid_core::bottlerocket::settings::{CONFIG, Settings};
+use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::finding::{Code, Findings};
 use hybrid_core::http::CallError;
-use hybrid_core::identity::helper::{Helper, INTERMEDIATES};
+use hybrid_core::identity::helper::INTERMEDIATES;
 use hybrid_core::pki::{self, Certificate, Pair};
 use hybrid_core::protocol::status::State;
-use hybrid_core::text::to_base64;
 use hybrid_engine::action::Action;
 use hybrid_engine::calls::{Call, Response};
 use jiff::Timestamp;
@@ -45,8 +44,7 @@ pub struct Enrolled {
 }
 
 pub fn user_data(enroll: Value, native: Value) -> String {
-    let arn = "arn:aws:rolesanywhere:us-west-2:111122223333";
-    let role = json!({"nodeName": "node-01", "trustAnchorArn": format!("{arn}:trust-anchor/a"), "profileArn": format!("{arn}:profile/a"), "roleArn": "arn:aws:iam::111122223333:role/a"});
+    let role = crate::input::role("node-01");
     let mut options = json!({"agent": {"metrics_file": "/var/metrics"}});
     if !enroll.is_null() {
         options["agent"]["enroll"] = enroll;
@@ -86,11 +84,8 @@ impl Outside {
             .sign("https://aws.example", wall, Default::default())
             .unwrap()
             .request;
-        self.requests.push(format!(
-            "{:?} {:?}",
-            sent.headers.expose(),
-            Some(&*sent.body)
-        ));
+        self.requests
+            .push(format!("{:?} {:?}", sent.headers.expose(), sent.body));
         match &self.aws_failure {
             Some(failure) if request.pair.leaf.not_before >= self.aws_fails_since => {
                 Err(failure.clone())
@@ -146,14 +141,7 @@ impl Enrolled {
     /// The pair with which the signing helper would get a session now.
     pub fn working_pair(&self) -> Option<Pair> {
         let disk = &self.host.disk;
-        let helper = Helper::configured(&Settings::of(
-            CONFIG,
-            to_base64(disk.text("/root/.aws/config")),
-        ))
-        .unwrap()?;
-        let paths = helper.pair_paths().unwrap();
-        let [certificate, key] =
-            [paths.certificate, paths.key].map(|path| disk.text(path.as_str()));
+        let (helper, [certificate, key]) = disk.helper()?;
         let mut pair = Pair::read(
             (certificate.as_bytes(), ""),
             (key.as_bytes(), ""),

@@ -1,5 +1,6 @@
 //! Vault in memory, with the answers that a real one was seen to give.
 
+use crate::certificates::set_life;
 use crate::fake_host::finding;
 use hybrid_core::finding::Code;
 use hybrid_core::http::{CallError, Reply, Request};
@@ -188,12 +189,9 @@ impl FakeVault {
         let body: Value = exchange.body.parse().unwrap();
         let mut request =
             CertificateSigningRequestParams::from_pem(body["csr"].as_str().unwrap()).unwrap();
-        let moment = |at: Timestamp| {
-            rcgen::date_time_ymd(1970, 1, 1) + std::time::Duration::from_secs(at.as_second() as u64)
-        };
-        (request.params.not_before, request.params.not_after) = (
-            moment(now - SignedDuration::from_secs(30)),
-            moment(now + life),
+        set_life(
+            &mut request.params,
+            [now - SignedDuration::from_secs(30), now + life],
         );
         // It sets the moment to renew, so a life can be replayed only if it follows the seed.
         request.params.serial_number = Some(fastrand::u64(1..).into());

@@ -4,7 +4,9 @@ use crate::disk::START;
 use hybrid_core::bottlerocket::settings::Settings;
 use hybrid_core::check::Target;
 use hybrid_core::spec::Spec;
+use hybrid_core::text::to_base64;
 use hybrid_core::userdata::{self, Checked};
+use serde_json::{Value, json};
 use std::io::Write;
 
 pub const TARGET: Target = Target {
@@ -64,4 +66,26 @@ pub fn mime(boundary: &str, parts: &[(&str, &str)]) -> String {
     format!(
         "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"{boundary}\"\n\n{parts}--{boundary}--\n"
     )
+}
+
+const ARN: &str = "arn:aws:rolesanywhere:us-west-2:111122223333";
+const ROLE_ARN: &str = "arn:aws:iam::111122223333:role/a";
+
+/// A NodeConfig's `iamRolesAnywhere`.
+pub fn role(node_name: &str) -> Value {
+    json!({
+        "nodeName": node_name,
+        "trustAnchorArn": format!("{ARN}:trust-anchor/a"),
+        "profileArn": format!("{ARN}:profile/a"),
+        "roleArn": ROLE_ARN,
+    })
+}
+
+/// An operator's own `aws.config`, as base64. Its command has the same role and ends in `flags`.
+pub fn helper_config(flags: &str) -> String {
+    to_base64(format!(
+        "[default]\ncredential_process = aws_signing_helper credential-process \
+         --trust-anchor-arn {ARN}:trust-anchor/a --profile-arn {ARN}:profile/a \
+         --role-arn {ROLE_ARN} {flags}\n"
+    ))
 }

@@ -84,6 +84,7 @@ fn no_modules_of_one_parent_form_a_cycle() {
         "agent/engine/src",
         "agent/engine/tests/engine",
         "agent/fleet/src",
+        "agent/fleet/tests/rollout",
         "agent/ctl/src",
         "agent/node/src",
         "e2e/src",

@@ -14,6 +14,7 @@ use hybrid_fleet::plan::File;
 use hybrid_fleet::plan::steps::Allowed;
 use hybrid_fleet::rollout::Ending;
 use jiff::SignedDuration;
+use machine::Machine;
 use operator::{Examples, Mishap, Ran, Run, cluster_of, differing, read};
 use serde_json::{Value, json};
 
@@ -128,16 +129,12 @@ fn assert_tidy(cluster: &Cluster) {
     }
 }
 
-#[test]
-fn a_mishap_at_each_step_is_made_good_by_the_next_run() {
-    let changed =
-        json!({"settings": {"motd": "new"}, "taints": {"a": ":NoSchedule", "b": ":NoExecute"}});
-    let file = read(&fleet(1, changed, json!({})));
-    let start = || {
-        let mut cluster = plain(1, 0);
-        add_pods(&mut cluster);
-        cluster
-    };
+/// Has each mishap strike after each request to three nodes, and holds the next run to `is_done`.
+fn assert_each_mishap_is_made_good(
+    file: &File,
+    start: impl Fn() -> Cluster,
+    is_done: fn(&Machine) -> bool,
+) {
     let mut steps = 0;
     for mishap in MISHAPS {
         for after in 0.. {
@@ -146,7 +143,7 @@ fn a_mishap_at_each_step_is_made_good_by_the_next_run() {
                 mishap: Some((after, mishap)),
                 ..draining()
             }
-            .apply(&file, &mut cluster);
+            .apply(file, &mut cluster);
             if mishap == Mishap::Kill && !ran.results.is_empty() {
                 steps = after;
             }
@@ -154,26 +151,33 @@ fn a_mishap_at_each_step_is_made_good_by_the_next_run() {
                 break;
             }
             if mishap != Mishap::Kill {
-                assert_true(&ran, &file, &mut cluster, &[0; 3]);
+                assert_true(&ran, file, &mut cluster, &[0; 3]);
             }
-            let again = draining().apply(&file, &mut cluster);
-            assert_eq!(
-                again.count(Ending::Applied) + again.count(Ending::Unchanged),
-                3,
+            let again = draining().apply(file, &mut cluster);
+            let done = again.count(Ending::Applied) + again.count(Ending::Unchanged);
+            assert!(
+                done == 3 && cluster.machines.iter().all(is_done),
                 "{mishap:?} after {after}: {:?}",
                 again.results
-            );
-            assert_eq!(trials(&cluster), [1; 3], "{mishap:?} after {after}");
-            assert!(
-                cluster
-                    .machines
-                    .iter()
-                    .all(|machine| machine.node().taints().len() == 2 && machine.pods.len() == 1)
             );
             assert_tidy(&cluster);
         }
     }
     assert!(steps > 50, "{steps}");
+}
+
+#[test]
+fn a_mishap_at_each_step_is_made_good_by_the_next_run() {
+    let changed =
+        json!({"settings": {"motd": "new"}, "taints": {"a": ":NoSchedule", "b": ":NoExecute"}});
+    let start = || {
+        let mut cluster = plain(1, 0);
+        add_pods(&mut cluster);
+        cluster
+    };
+    assert_each_mishap_is_made_good(&read(&fleet(1, changed, json!({}))), start, |machine| {
+        machine.trials == 1 && machine.node().taints().len() == 2 && machine.pods.len() == 1
+    });
 }
 
 fn random_roll_out(seed: u64) {
@@ -248,6 +252,7 @@ fn the_first_goes_alone_and_waves_double_up_to_the_limit() {
 #[test]
 fn a_bad_image_for_one_site_costs_one_node_a_trial() {
     let mut cluster = plain(30, 0);
+    cluster.limits.clear();
     let file = read(&fleet(
         30,
         motd("new"),
@@ -257,10 +262,7 @@ fn a_bad_image_for_one_site_costs_one_node_a_trial() {
         limit: Some("10"),
         ..Run::default()
     }
-    .apply(&file, {
-        cluster.limits.clear();
-        &mut cluster
-    });
+    .apply(&file, &mut cluster);
     let at_ams = cluster
         .machines
         .iter()

@@ -48,13 +48,7 @@ impl Inputs for Examples {
 
 pub fn read(text: &str) -> File {
     let mut findings = Findings::default();
-    let fleet = Fleet::read(
-        text.as_bytes(),
-        "fleet.yaml",
-        &Examples,
-        Secrets::Required,
-        &mut findings,
-    );
+    let fleet = fleet_of(text, &mut findings);
     let file = File::of(
         &fleet,
         TARGET,
@@ -70,13 +64,7 @@ pub fn read(text: &str) -> File {
 /// With every machine freshly made from this fleet file.
 pub fn cluster_of(text: &str, seed: u64) -> Cluster {
     let (mut findings, mut machines) = (Findings::default(), Vec::new());
-    let fleet = Fleet::read(
-        text.as_bytes(),
-        "fleet.yaml",
-        &Examples,
-        Secrets::Required,
-        &mut findings,
-    );
+    let fleet = fleet_of(text, &mut findings);
     fleet.review(
         TARGET,
         &Selection::default(),
@@ -169,16 +157,7 @@ impl Run {
             cluster.tried.retain(|_, has_passed| *has_passed);
         }
         let entries = of_fleet(file, &survey, &mut Findings::default());
-        let drain = drain::Terms {
-            timeout: Duration::from_mins(5),
-            ..drain::Terms::default()
-        };
-        let terms = Terms {
-            allowed: &self.allowed,
-            limit: self.limit.unwrap_or("10%").parse().unwrap(),
-            drain,
-            stamp: Stamp::default(),
-        };
+        let terms = terms(&self.allowed, self.limit.unwrap_or("10%"));
         let mut roll_out = RollOut::new(file, &entries, survey, &leftovers, terms);
         let calls = self.drive(&mut roll_out, cluster, run);
         let (now, time) = (cluster.now(), cluster.now().duration_since(started_at));
@@ -251,5 +230,28 @@ impl Run {
                 Next::Done => return Some(calls),
             }
         }
+    }
+}
+
+pub fn fleet_of(text: &str, findings: &mut Findings) -> Fleet<'static> {
+    Fleet::read(
+        text.as_bytes(),
+        "fleet.yaml",
+        &Examples,
+        Secrets::Required,
+        findings,
+    )
+}
+
+pub fn terms<'a>(allowed: &'a Allowed, limit: &str) -> Terms<'a> {
+    let drain = drain::Terms {
+        timeout: Duration::from_mins(5),
+        ..drain::Terms::default()
+    };
+    Terms {
+        allowed,
+        limit: limit.parse().unwrap(),
+        drain,
+        stamp: Stamp::default(),
     }
 }

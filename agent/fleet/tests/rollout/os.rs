@@ -1,8 +1,10 @@
 //! Roll-outs of a new OS. The cluster checks that each node is drained for as long as it may reboot.
 
 use crate::cluster::Cluster;
-use crate::operator::{Mishap, Run, read};
-use crate::{MISHAPS, add_pods, assert_tidy, assert_true, draining, fleet, plain, trials};
+use crate::operator::read;
+use crate::{
+    add_pods, assert_each_mishap_is_made_good, assert_tidy, draining, fleet, plain, trials,
+};
 use hybrid_fleet::plan::File;
 use hybrid_fleet::rollout::Ending;
 use serde_json::json;
@@ -52,28 +54,12 @@ fn a_bad_os_costs_one_node_a_reboot() {
 
 #[test]
 fn a_mishap_at_each_step_of_an_os_update_is_made_good_by_the_next_run() {
-    for mishap in MISHAPS {
-        for after in 0..100 {
-            let (file, mut cluster) = start(1, "1.53.0");
-            let ran = Run {
-                mishap: Some((after, mishap)),
-                ..draining()
-            }
-            .apply(&file, &mut cluster);
-            if mishap != Mishap::Kill {
-                assert_true(&ran, &file, &mut cluster, &[0; 3]);
-            }
-            let again = draining().apply(&file, &mut cluster);
-            assert_eq!(
-                again.count(Ending::Applied) + again.count(Ending::Unchanged),
-                3,
-                "{mishap:?} after {after}: {:?}",
-                again.results
-            );
-            assert_eq!(trials(&cluster), [2; 3]);
-            assert_tidy(&cluster);
-        }
-    }
+    let (file, _) = start(1, "1.53.0");
+    assert_each_mishap_is_made_good(
+        &file,
+        || start(1, "1.53.0").1,
+        |machine| machine.trials == 2,
+    );
 }
 
 #[test]

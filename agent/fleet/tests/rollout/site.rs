@@ -1,16 +1,17 @@
 //! A vCenter, AWS and a cluster on a virtual clock, with the promises that every roll-out of VMs must keep.
 
 use crate::machine::Machine;
-use crate::operator::{Examples, TARGET};
+use crate::operator::TARGET;
+use crate::operator::fleet_of;
 use fastrand::Rng;
 use hybrid_core::check::Target;
 use hybrid_core::finding::Findings;
-use hybrid_core::protocol::report::ANNOTATION;
+use hybrid_core::protocol::report::{ANNOTATION, Report};
 use hybrid_core::secret::Secret;
 use hybrid_fleet::cluster::node::Node;
 use hybrid_fleet::cluster::record::Records;
 use hybrid_fleet::drain::{Owner, Pod};
-use hybrid_fleet::file::{Credential, Fleet, Member, Secrets};
+use hybrid_fleet::file::{Credential, Member};
 use hybrid_fleet::machine::vm::{Disk, Power, Vm};
 use hybrid_fleet::plan::File;
 use hybrid_fleet::rollout::{
@@ -219,14 +220,9 @@ impl Site {
             if let Some(host) = &mut guest.host {
                 host.report(self.target.now);
                 let annotation = &mut host.object["metadata"]["annotations"][ANNOTATION];
-                *annotation = annotation
-                    .as_str()
-                    .unwrap()
-                    .replace(
-                        r#""machine":null"#,
-                        &format!(r#""machine":"{}""#, guest.vm.bios_uuid),
-                    )
-                    .into();
+                let mut report = Report::read(annotation.as_str().unwrap()).unwrap();
+                report.machine = Some(guest.vm.bios_uuid.clone());
+                *annotation = report.text().into();
             }
         }
     }
@@ -388,13 +384,7 @@ impl Site {
                     Credential::Activation(id, Secret::new("not-the-activation-code".into()))
                 });
                 let mut findings = Findings::default();
-                let fleet = Fleet::read(
-                    self.text.as_bytes(),
-                    "fleet.yaml",
-                    &Examples,
-                    Secrets::Required,
-                    &mut findings,
-                );
+                let fleet = fleet_of(&self.text, &mut findings);
                 let first_boot = fleet
                     .first_boot(member, TARGET, &credential, &mut findings)
                     .unwrap_or_else(|| panic!("{findings:?}"));

@@ -1,20 +1,18 @@
 //! Roll-outs that make, replace and destroy VMs, with slow and failing tasks, and a kill at each step.
 
 use crate::operator::read;
+use crate::operator::terms;
 use crate::site::{BROKEN, Event, Guest, Request, Site};
 use hybrid_core::finding::Findings;
-use hybrid_fleet::cluster::stamp::Stamp;
-use hybrid_fleet::drain;
 use hybrid_fleet::machine::mark::Mark;
 use hybrid_fleet::machine::vm::{Disk, Power};
 use hybrid_fleet::plan::File;
 use hybrid_fleet::plan::steps::Allowed;
 use hybrid_fleet::plan::survey::{Machines, Survey};
 use hybrid_fleet::plan::{entries::of_fleet, entry::Action};
-use hybrid_fleet::rollout::{Ending, Next, RollOut, Terms};
+use hybrid_fleet::rollout::{Ending, Next, RollOut};
 use jiff::SignedDuration;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 const OLD: &str = "vmware-k8s-1.33";
 const NEW: &str = "vmware-k8s-1.34";
@@ -81,16 +79,7 @@ impl Run {
             destroy: !self.lacks_flag,
             ..Allowed::default()
         };
-        let drain = drain::Terms {
-            timeout: Duration::from_mins(5),
-            ..drain::Terms::default()
-        };
-        let terms = Terms {
-            allowed: &allowed,
-            limit: "10%".parse().unwrap(),
-            drain,
-            stamp: Stamp::default(),
-        };
+        let terms = terms(&allowed, "10%");
         let mut roll_out = RollOut::new(&file, &entries, survey, &BTreeMap::new(), terms);
         let has_ended = self.drive(&mut roll_out, &file, site);
         let results = entries

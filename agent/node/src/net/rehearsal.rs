@@ -191,3 +191,59 @@ fn token_url(header: &str) -> Option<Url> {
         .partition(|(name, _)| *name == "realm");
     Url::parse_with_params(&realm.first()?.1, others).ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::Host;
+    use hybrid_core::bottlerocket::settings::{PROXY, Settings};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    /// Gives the start of the request.
+    async fn answer_once(listener: &TcpListener, head: String) -> [u8; 7] {
+        let ((mut stream, _), mut start) = (listener.accept().await.unwrap(), [0; 7]);
+        stream.read_exact(&mut start).await.unwrap();
+        let reply = format!("HTTP/1.1 {head}\r\nconnection: close\r\n\r\n");
+        stream.write_all(reply.as_bytes()).await.unwrap();
+        _ = stream.read_to_end(&mut Vec::new()).await;
+        start
+    }
+
+    #[tokio::test]
+    async fn a_redirect_from_an_exempt_registry_goes_through_the_proxy() {
+        let listen = async |host| TcpListener::bind((host, 0)).await.unwrap();
+        let (registry, proxy, store) = (
+            listen("127.0.0.1").await,
+            listen("127.0.0.1").await,
+            listen("127.0.0.2").await,
+        );
+        let [registry_at, proxy_at, store_at] =
+            [&registry, &proxy, &store].map(|listener| listener.local_addr().unwrap());
+        let (root, live) = (
+            tempfile::tempdir().unwrap(),
+            Settings::of(PROXY, format!("http://{proxy_at}")),
+        );
+        let mut net = Net::new(
+            &live,
+            &Host::open(root.path()).unwrap(),
+            Duration::from_mins(1),
+        );
+        net.proxy = Proxy::of(&live, |_| String::new());
+
+        let url = format!("http://{registry_at}/v2/");
+        let servers = async {
+            answer_once(
+                &registry,
+                format!("307 Moved\r\nlocation: https://{store_at}/"),
+            )
+            .await;
+            tokio::select! {
+                start = answer_once(&proxy, "403 Forbidden".into()) => start,
+                _ = store.accept() => panic!("the proxy is passed by"),
+            }
+        };
+        let (_, start) = tokio::join!(net.ask_registry(Method::HEAD, &url, None), servers);
+        assert_eq!(&start, b"CONNECT");
+    }
+}

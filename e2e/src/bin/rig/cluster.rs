@@ -1,5 +1,6 @@
 //! A real Node, by each provider.
 
+use crate::control_plane::until_conditions;
 use crate::control_plane::{ControlPlane, get, node_names};
 use crate::programs::{attempt, put, run as sh};
 use hybrid_e2e::settings_file::SettingsFile;
@@ -70,8 +71,7 @@ pub fn run() {
 fn ready(machine: &Machine, provider: &str) -> String {
     let simulated = machine.joined();
     let name = simulated.name;
-    let is_ready = format!("kubectl wait --for condition=Ready --timeout 1s node/{name}");
-    machine.wait("the Node is Ready", || attempt(&is_ready).ok());
+    until_conditions(machine, &name, &["Ready"]);
     // Nothing deletes a Node meanwhile, so there never was another.
     assert_eq!(node_names(), [&*name]);
     let node = get(&format!("node {name}"));

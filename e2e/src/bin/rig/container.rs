@@ -1,10 +1,11 @@
 //! The image under containerd, with the mounts and namespaces that `host-ctr` gives it.
 
+use crate::control_plane::listen_as_aws;
 use crate::programs::{attempt, command, containerd, daemon, run as sh, work};
 use hybrid_e2e::pki::Authority;
 use hybrid_e2e::settings_file::SettingsFile;
 use hybrid_e2e::sim::{Machine, Unit, control::CONTROL_ROOT};
-use hybrid_e2e::tls::{self, Endpoint};
+use hybrid_e2e::tls::Endpoint;
 use std::{fs, sync::Arc};
 
 const AGENT: &str = "localhost/hybrid-agent:latest";
@@ -25,7 +26,7 @@ pub fn ctr(arguments: &str) -> String {
 /// The stand-ins under AWS's own names and port, which the rig's network namespace leaves free.
 fn serve_aws(machine: &Arc<Machine>) -> Endpoint {
     let authority = Authority::root("Rig Root");
-    let (identity, weak) = (authority.issue_server(&AWS_NAMES), Arc::downgrade(machine));
+    let identity = authority.issue_server(&AWS_NAMES);
     machine.world().store.public_roots += &authority.certificate;
     daemon(
         "dns",
@@ -34,11 +35,7 @@ fn serve_aws(machine: &Arc<Machine>) -> Endpoint {
             AWS_NAMES.join(",")
         )),
     );
-    Endpoint::listen(&format!("{AWS_ADDRESS}:443"), move |stream| {
-        tls::exchange(tls::accept(stream, &identity), |request| {
-            Some(weak.upgrade()?.world().cloud.answer_as_aws(request))
-        });
-    })
+    listen_as_aws(&format!("{AWS_ADDRESS}:443"), identity, machine)
 }
 
 pub struct Host {

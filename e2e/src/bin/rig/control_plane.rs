@@ -3,6 +3,7 @@
 use crate::programs::{attempt, command, containerd, daemon, put, run, start, work};
 use hybrid_e2e::cloud::{ADMIN_TOKEN, NODE_TOKEN};
 use hybrid_e2e::pki::Authority;
+use hybrid_e2e::pki::Identity;
 use hybrid_e2e::settings_file::{ROLE, SettingsFile};
 use hybrid_e2e::sim::render::{KUBELET_CONFIG, PROVIDER_PROGRAMS};
 use hybrid_e2e::sim::{Machine, World};
@@ -85,18 +86,18 @@ impl ControlPlane {
         prepare_for_kubelet(&mut world);
         put(".kube/config", world.kubeconfig(ADMIN_TOKEN));
         drop(world);
-        let weak = Arc::downgrade(&machine);
-        let _sts = Endpoint::listen("127.0.0.1:443", move |stream| {
-            tls::exchange(tls::accept(stream, &sts), |request| {
-                Some(weak.upgrade()?.world().cloud.answer_as_aws(request))
-            });
-        });
+        let _sts = listen_as_aws("127.0.0.1:443", sts, &machine);
         start_servers();
         Self { machine, _sts }
     }
 
     pub fn client(&self) -> tls::Client {
         tls::Client::new(SERVER, &self.machine.world().cloud.cluster_certificate)
+    }
+
+    /// For one of the [`USERS`].
+    pub fn kubeconfig(&self, user: &str) -> String {
+        self.machine.world().kubeconfig(&format!("{user}-token"))
     }
 
     /// Boots the machine that has the real kubelet, by SSM. Gives its Node's name once that has a report.
@@ -258,10 +259,23 @@ pub fn create(object: Value) {
 
 /// The Node of a machine whose kubelet is only simulated.
 pub fn create_node(name: &str, labels: Value) {
-    create(json!({
-     "apiVersion": "v1", "kind": "Node",
-     "metadata": {"name": name, "labels": labels},
-     "spec": {"providerID": format!("eks-hybrid:///us-west-2/lab/{name}")},
-     "status": {"conditions": [{"type": "Ready", "status": "True"}]},
-    }));
+    create(ready_node(name, labels));
+}
+
+pub fn ready_node(name: &str, labels: Value) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Node",
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"providerID": format!("eks-hybrid:///us-west-2/lab/{name}")},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+    })
+}
+
+pub fn listen_as_aws(address: &str, identity: Identity, machine: &Arc<Machine>) -> Endpoint {
+    let weak = Arc::downgrade(machine);
+    Endpoint::listen(address, move |stream| {
+        tls::exchange(tls::accept(stream, &identity), |request| {
+            Some(weak.upgrade()?.world().cloud.answer_as_aws(request))
+        });
+    })
 }

@@ -26,12 +26,8 @@ fn assert_cause(site: &Site, name: &str, saying: &str) {
 pub fn run() {
     let site = Site::start(&[]);
     let machine = &site.machines["web-01"];
-    site.estate.put(
-        "doctor",
-        machine
-            .world()
-            .kubeconfig(&format!("{}-token", DOCTOR_USER)),
-    );
+    site.estate
+        .put("doctor", site.plane.kubeconfig(DOCTOR_USER));
     println!("With only the documented role, doctor finds nothing wrong with a healthy node");
     site.estate
         .run("doctor web-01 --kubeconfig doctor")

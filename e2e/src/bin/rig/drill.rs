@@ -6,6 +6,7 @@ mod scene;
 
 use crate::control_plane::{get, node_names};
 use crate::govc::govc;
+use crate::rollouts::has_taint;
 use hybrid_e2e::sim::{ImageFault, Machine, assert_no_secret};
 use operator::Operator;
 use scene::Scene;
@@ -56,6 +57,12 @@ pub fn run() {
         node_names().len()
     );
     assert_no_secret(&get("nodes,events --all-namespaces").to_string());
+    drill
+        .scene
+        .hypervisor
+        .hosts()
+        .iter()
+        .for_each(|host| host.assert_sound());
     assert_eq!(
         drill.operator.untrue, [""; 0],
         "the page shows lines that no command printed"
@@ -132,17 +139,9 @@ impl Drill {
             &format!("  db:\n{}", self.operator.block("maxPods: 10}", "    ")),
         );
         self.operator.follow("maxPods: + 10", 0);
-        assert!(
-            get("node db-02")["spec"]["taints"]
-                .to_string()
-                .contains("dedicated")
-        );
+        assert!(has_taint(&get("node db-02"), "dedicated"));
         self.operator.follow("git revert", 0);
-        assert!(
-            !get("node db-02")["spec"]["taints"]
-                .to_string()
-                .contains("dedicated")
-        );
+        assert!(!has_taint(&get("node db-02"), "dedicated"));
         assert_eq!(self.host("db-02").settings_at_rest(), before);
     }
 

@@ -126,8 +126,7 @@ fn fails(site: &mut Site, canary: &str, reason: &str, edit: Value) {
     assert!(line.contains(reason));
     assert_eq!(site.report(name)["state"], "configured");
     assert_eq!((site.settings(), others(site)), (settings, untouched));
-    site.estate.file = file;
-    site.estate.edit(json!({}));
+    site.estate.restore(file);
     site.estate.assert_no_changes();
     site.estate.run("status").expect(0, "3 configured\n");
 }

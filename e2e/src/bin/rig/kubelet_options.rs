@@ -128,9 +128,10 @@ pub fn run() {
         match (errors.is_empty(), complaint(&machine, file)) {
             (true, None) => started += 1,
             (false, Some(_)) => exited += 1,
-            (true, Some(why)) => {
-                disagreements.push(format!("check passes {set:.400}, but: {why:.400}"))
-            }
+            (true, Some(why)) => disagreements.push(format!(
+                "check passes {:.400}, but: {why:.400}",
+                set.to_string()
+            )),
             (false, None) => {
                 disagreements.push(format!("kubelet starts with {set}, which check refuses"))
             }

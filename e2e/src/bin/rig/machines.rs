@@ -165,8 +165,8 @@ fn go_back(lab: &mut Lab) {
     for (template, timeout, cause) in [
         (
             BROKEN,
-            "8s",
-            "has not joined in 8 s: it has no Node; vCenter says",
+            "20s",
+            "has not joined in 20 s: it has no Node; vCenter says",
         ),
         (OLD, "60s", "os.variant says"),
     ] {
@@ -182,8 +182,7 @@ fn go_back(lab: &mut Lab) {
         );
         assert_eq!(identities("web"), before);
     }
-    lab.estate.file = file;
-    lab.estate.edit(json!({}));
+    lab.estate.restore(file);
     lab.until_reported();
     lab.run("apply --yes").expect(0, "Done with");
     lab.assert_settled(&["db-01", "db-02", "edge-01", "web-01", "web-02"]);

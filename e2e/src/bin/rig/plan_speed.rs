@@ -3,7 +3,7 @@
 use crate::control_plane::get;
 use crate::programs::run as sh;
 use crate::site::Site;
-use hybrid_e2e::cloud::{ADMIN_TOKEN, SECRET_MARKER};
+use hybrid_e2e::cloud::SECRET_MARKER;
 use hybrid_e2e::estate::Ran;
 use hybrid_e2e::samples::Samples;
 use hybrid_e2e::settings_file::ACTIVATION_CODE;
@@ -83,14 +83,8 @@ fn grow(site: &mut Site, numbers: std::ops::RangeInclusive<usize>) {
     node["metadata"]["resourceVersion"].take();
     let content =
         String::from_utf8(unbase64(record["data"]["record"].as_str().unwrap()).unwrap()).unwrap();
-    let create = |path: &str, object: &Value| {
-        assert_eq!(
-            client
-                .send(ADMIN_TOKEN, "POST", path, "application/json", object)
-                .0,
-            201
-        )
-    };
+    let create =
+        |path: &str, object: &Value| assert_eq!(client.administer("POST", path, object).0, 201);
 
     let last = *numbers.end();
     for number in numbers {

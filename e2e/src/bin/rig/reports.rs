@@ -2,9 +2,11 @@
 
 use crate::control_plane::{ControlPlane, STATUS_USER, create_node, get, until_conditions};
 use crate::programs::{command, put, run as sh};
+use crate::users::hybridctl_command;
 use crate::users::{grant_documented_roles, hybridctl};
 use hybrid_e2e::base64;
 use hybrid_e2e::cloud::cluster_rules;
+use hybrid_e2e::estate::Ran;
 use hybrid_e2e::pki::{YEAR, valid_for};
 use hybrid_e2e::settings_file::{PKI, SettingsFile, helper_config, user_data_change};
 use hybrid_e2e::sim::{Machine, Unit};
@@ -148,14 +150,13 @@ fn each_state(plane: &ControlPlane) {
         )
     };
     let states = |flags: &str| {
-        let (code, said) = status(&format!("--json {flags}"));
-        let rows = said.parse::<Value>().expect(&said)["nodes"].take();
-        let each = rows
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|row| format!("{} {}", row["name"], row["state"]).replace('"', ""));
-        (code, Vec::from_iter(each).join(", "))
+        let line = format!("status fleet.yaml --json {flags}");
+        let ran = Ran::of(
+            hybridctl_command(&plane.machine, STATUS_USER, &line)
+                .output()
+                .unwrap(),
+        );
+        (ran.code, ran.column("state"))
     };
     println!("{}{}", status("").1, status("--node db-02").1);
     let failed = "db-03 invalid, web-02 doubled, db-04 silent, db-05 missing";

@@ -40,8 +40,7 @@ fn revert(site: &mut Site) {
     site.estate.run("apply --yes").expect(0, "2 applied");
     assert_eq!(state(site), json!(["3", "7\n", "new", true]));
 
-    site.estate.file = file;
-    site.estate.edit(json!({}));
+    site.estate.restore(file);
     site.estate.run("apply --yes").expect(0, "2 applied");
     assert_eq!(state(site), at_first);
     let without_user_data = |mut all: Vec<std::collections::BTreeMap<String, _>>| {

@@ -37,12 +37,7 @@ pub fn over_three_nodes() {
 pub fn run() {
     let mut site = Site::start(&CERTIFIED);
     println!("A new fleet plans as no change, with only the documented role");
-    let kubeconfig = site
-        .plane
-        .machine
-        .world()
-        .kubeconfig(&format!("{}-token", PLAN_USER));
-    site.estate.put("planner", kubeconfig);
+    site.estate.put("planner", site.plane.kubeconfig(PLAN_USER));
     print!(
         "{}",
         site.estate

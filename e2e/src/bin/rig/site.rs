@@ -2,7 +2,7 @@
 
 use crate::control_plane::{APPLY_USER, ControlPlane, get, until_conditions};
 use crate::users::grant_documented_roles;
-use hybrid_e2e::cloud::{ADMIN_TOKEN, Node};
+use hybrid_e2e::cloud::Node;
 use hybrid_e2e::estate::Estate;
 use hybrid_e2e::sim::{Machine, assert_no_secret};
 use hybrid_e2e::tls::Client;
@@ -33,13 +33,7 @@ impl Site {
         grant_documented_roles(&plane.machine);
         let mut estate = Estate::new(&plane.machine, &["web-01"], certified);
         estate.edit(json!({"defaults": {"agent": {"update_timeout": "25s"}}}));
-        estate.put(
-            "kubeconfig",
-            plane
-                .machine
-                .world()
-                .kubeconfig(&format!("{}-token", APPLY_USER)),
-        );
+        estate.put("kubeconfig", plane.kubeconfig(APPLY_USER));
         let mut machines = BTreeMap::from([("web-01".to_owned(), plane.machine.clone())]);
         machines.extend(
             certified
@@ -111,15 +105,7 @@ pub fn stand_in_for_kubelet(client: Client, machine: &Arc<Machine>, node: &Node)
 pub fn register(client: &Client, node: &Node) -> u16 {
     let mut object = node.object(json!({"type": "Ready", "status": "True"}));
     object["metadata"] = json!({"name": node.name, "labels": node.labels});
-    client
-        .send(
-            ADMIN_TOKEN,
-            "POST",
-            "/api/v1/nodes",
-            "application/json",
-            &object,
-        )
-        .0
+    client.administer("POST", "/api/v1/nodes", &object).0
 }
 
 pub fn renew_lease(client: &Client, name: &str, machine: &Weak<Machine>) {
@@ -130,17 +116,11 @@ pub fn renew_lease(client: &Client, name: &str, machine: &Weak<Machine>) {
         let lease = json!({"metadata": {"name": name}, "spec": {"renewTime": format!("{:.6}", Timestamp::now())}});
         if works
             && client
-                .send(
-                    ADMIN_TOKEN,
-                    "PATCH",
-                    &format!("{LEASES}/{name}"),
-                    "application/merge-patch+json",
-                    &lease,
-                )
+                .administer("PATCH", &format!("{LEASES}/{name}"), &lease)
                 .0
                 == 404
         {
-            client.send(ADMIN_TOKEN, "POST", LEASES, "application/json", &lease);
+            client.administer("POST", LEASES, &lease);
         }
         std::thread::sleep(Duration::from_secs(1));
     }

@@ -3,7 +3,6 @@
 use crate::control_plane::{ControlPlane, get};
 use crate::programs::{put, run as sh};
 use hybrid_e2e::binaries;
-use hybrid_e2e::cloud::ADMIN_TOKEN;
 use hybrid_e2e::samples::Samples;
 use serde_json::json;
 use std::time::Instant;
@@ -19,18 +18,7 @@ pub fn run() {
     for (number, name) in names.iter().enumerate().skip(1) {
         node["metadata"]["name"] = json!(format!("mi-{number:017x}"));
         node["metadata"]["labels"]["hybrid-agent/name"] = json!(name);
-        assert_eq!(
-            client
-                .send(
-                    ADMIN_TOKEN,
-                    "POST",
-                    "/api/v1/nodes",
-                    "application/json",
-                    &node
-                )
-                .0,
-            201
-        );
+        assert_eq!(client.administer("POST", "/api/v1/nodes", &node).0, 201);
     }
     put(
         "fleet.yaml",

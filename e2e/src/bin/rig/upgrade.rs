@@ -74,8 +74,7 @@ fn fails_on_each_node(site: &mut Site, running: &str, other: &str) {
         ran.expect(1, "1 rolled-back").expect(1, cause);
     }
     assert!(site.settings() == settings);
-    site.estate.file = file;
-    site.estate.edit(json!({}));
+    site.estate.restore(file);
     assert_all_run(site, running);
 }
 

@@ -1,5 +1,5 @@
 //! Random sequences of edits, reverts, interruptions and changes by hand. Whenever `apply` exits 0, the
-//! node equals one that is freshly made from the file. Whenever it does not, `plan --check` exits 3.
+//! node equals one that is freshly made from the file. A change by hand makes `plan --check` exit 3.
 //!
 //! `SEQUENCES=40` runs more of them, and `FIRST_SEQUENCE=SEED` skips the earlier seeds.
 

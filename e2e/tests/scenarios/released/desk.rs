@@ -1,29 +1,22 @@
 //! Today's `hybridctl` on what release 0.3.0 wrote: in the cluster, in a CA's folder and by `render`.
-//! The core's `released` tests have the node's side.
+//! The engine's `released` tests have the node's side.
 
 use crate::folder::Folder;
 use crate::support::*;
 use hybrid_e2e::cloud::{ADMIN_TOKEN, Node};
-use hybrid_e2e::{fixture_path, ova::run, sha256, unbase64};
+use hybrid_e2e::{run, sha256, unbase64};
 use serde_json::from_value;
 
 fn sample(name: &str) -> Value {
     fixture(&format!("released/0.3.0/{name}")).parse().unwrap()
 }
 
-/// Later folders are laid over earlier ones.
-fn copy_of(folders: &[&str]) -> Folder {
-    let copy = Folder(tempfile::tempdir().unwrap());
-    for folder in folders {
-        let from = fixture_path(&format!("released/0.3.0/{folder}/."));
-        run(copy.0.path(), &format!("cp -R {} .", from.display()));
-    }
-    copy
-}
-
 /// The operator's folder, and a cluster with the node's Node and record.
 fn fleet_of_the_release(provider: &str) -> (Folder, Machine) {
-    let (folder, cluster) = (copy_of(&[&format!("desks/{provider}")]), Machine::default());
+    let (folder, cluster) = (
+        Folder::of_fixtures("released/0.3.0", &[&format!("desks/{provider}")]),
+        Machine::default(),
+    );
     let object = sample(&format!("nodes/{provider}.json"))["node"].take();
     let metadata = &object["metadata"];
     let mut node = Node {
@@ -98,7 +91,7 @@ fn an_offer_says_what_that_of_the_release_did() {
 
 #[test]
 fn a_ca_keeps_its_certificates_and_its_list() {
-    let folder = copy_of(&["examples", "authority"]);
+    let folder = Folder::of_fixtures("released/0.3.0", &["examples", "authority"]);
     let (code, said) = folder.run("pki issue fleet.yaml --ca ca --node db-01");
     assert!(code == 0 && said.contains("0 issued, 1 kept"), "{said}");
     let (code, said) = folder.run("pki revoke fleet.yaml db-01 --ca ca");
@@ -109,7 +102,7 @@ fn a_ca_keeps_its_certificates_and_its_list() {
 
 #[test]
 fn the_examples_render_to_the_same_bytes() {
-    let folder = copy_of(&["examples"]);
+    let folder = Folder::of_fixtures("released/0.3.0", &["examples"]);
     folder.renders();
     let listing = run(&folder.0.path().join("rendered"), "find . -type f");
     assert_eq!(listing.lines().count(), 11);

@@ -23,17 +23,15 @@ fn applying() -> (Estate, Machine, Child) {
         .stderr(full())
         .spawn()
         .unwrap();
-    machine.wait("the trial has begun", || {
-        (node_of(&machine).report()["update"]["reason"] == "on trial").then_some(())
-    });
+    until_on_trial(&machine);
     (estate, machine, apply)
 }
 
 fn retire(estate: &Estate) -> String {
-    let line = "node retire fleet.yaml node-01 --yes --kubeconfig kubeconfig";
-    let (code, said) = outcome(hybridctl(&estate.path("")).args(line.split(' ')));
-    assert_eq!(code, 0, "{said}");
-    said
+    estate
+        .run("node retire node-01 --yes --kubeconfig kubeconfig")
+        .expect(0, "")
+        .said
 }
 
 fn assert_trial_passed_and_node_is_gone(machine: &Machine) {

@@ -2,14 +2,13 @@
 
 use crate::certificates::issue;
 use crate::disk::cluster_settings;
-use crate::input::case;
+use crate::input::{case, helper_config, role};
 use fastrand::Rng;
 use hybrid_core::bottlerocket::settings::*;
 use hybrid_core::text::to_base64;
 use serde_json::json;
 use std::sync::LazyLock;
 
-const ARN: &str = "arn:aws:rolesanywhere:us-west-2:111122223333";
 const PKI: &str = "/var/lib/eks-hybrid/roles-anywhere/pki";
 /// The pair whose certificate comes with a chain.
 pub const CHAINED: usize = 1;
@@ -100,12 +99,11 @@ impl Intent {
         }
         // Without a NodeConfig the operator has set up both providers, so that either can be chosen.
         if !self.has_node_config {
-            let helper = format!(
-                "[default]\ncredential_process = aws_signing_helper credential-process --certificate {PKI}/node.crt --private-key {PKI}/node.key \
-                 --trust-anchor-arn {ARN}:trust-anchor/a --profile-arn {ARN}:profile/a --role-arn arn:aws:iam::111122223333:role/a --role-session-name node-01\n"
+            let flags = format!(
+                "--certificate {PKI}/node.crt --private-key {PKI}/node.key --role-session-name node-01"
             );
             live.set(CONTROL_USER_DATA, to_base64("{}"));
-            live.set(CONFIG, to_base64(helper));
+            live.set(CONFIG, helper_config(&flags));
         }
         live
     }
@@ -133,12 +131,7 @@ impl Intent {
                     |(name, pem)| json!({"path": format!("{PKI}/node.{name}"), "content": pem}),
                 ),
             );
-            hybrid = json!({"iamRolesAnywhere": {
-                "nodeName": self.name,
-                "trustAnchorArn": format!("{ARN}:trust-anchor/a"),
-                "profileArn": format!("{ARN}:profile/a"),
-                "roleArn": "arn:aws:iam::111122223333:role/a",
-            }});
+            hybrid = json!({"iamRolesAnywhere": role(self.name)});
         }
         let mut text = json!({
             "iamra": !self.by_ssm,

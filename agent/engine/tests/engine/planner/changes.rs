@@ -1,5 +1,6 @@
 //! A new pair, role or provider waits until it is ready, and going back restores the node.
 
+use super::copied_by_hand::with_files;
 use super::*;
 
 #[test]
@@ -105,10 +106,7 @@ fn an_untried_pair_does_not_slip_in_while_the_nodes_name_is_put_back() {
 fn a_refused_pair_does_not_slip_in_under_a_new_name_while_aws_is_unreachable() {
     let (old, new) = (pair(YEAR), pair(YEAR));
     let mut host = joined_with(&with_pair(&old));
-    let leaf = certificates(new.0.as_bytes(), "").unwrap().remove(0);
-    host.answer(move |call| {
-        matches!(call, Call::CreateSession(request) if request.pair.leaf == leaf).then(refused)
-    });
+    refuse(&mut host, &new);
     host.set_user_data(&with_pair(&new));
     assert_eq!(host.settle().verdict(), "degraded pair-refused");
     host.answer(|call| is_session(call).then(unreachable));
@@ -178,31 +176,26 @@ const SITE_CHAIN: &str = "/var/site/chain.pem";
 
 /// Native user-data, with the pair and a chain where the operator's own helper looks.
 fn for_own_helper((certificate, key): &PemPair, chain: &str) -> String {
-    let files = [
+    with_files(&[
         ("/var/site/a.crt", certificate),
         ("/var/site/a.key", key),
         (SITE_CHAIN, &case(chain)),
-    ];
-    let files = files.map(|(path, content)| json!({"path": path, "content": content}));
-    json!({"iamra": true, "write_files": files}).to_string()
+    ])
 }
 
-fn with_own_helper(user_data: &str, more_flags: &str) -> FakeHost {
-    let arn = "arn:aws:rolesanywhere:us-west-2:111122223333";
-    let config = format!(
-        "[default]\ncredential_process = aws_signing_helper credential-process --certificate /var/site/a.crt \
-         --private-key /var/site/a.key --intermediates {SITE_CHAIN} --trust-anchor-arn {arn}:trust-anchor/a \
-         --profile-arn {arn}:profile/a --role-arn arn:aws:iam::111122223333:role/a{more_flags}\n"
+fn with_site_helper(user_data: &str, more_flags: &str) -> FakeHost {
+    let flags = format!(
+        "--certificate /var/site/a.crt --private-key /var/site/a.key --intermediates {SITE_CHAIN}{more_flags}"
     );
     let mut host = FakeHost::new(user_data);
-    host.live.set(CONFIG, to_base64(config));
+    host.live.set(CONFIG, helper_config(&flags));
     host
 }
 
 #[test]
 fn a_chain_in_a_file_of_its_own_is_tried_and_replaced_with_its_pair() {
     let old = for_own_helper(&pair(YEAR), "pki/site-issuer.crt");
-    let mut host = with_own_helper(&old, " --role-session-name node-01");
+    let mut host = with_site_helper(&old, " --role-session-name node-01");
     assert_eq!(host.settle().verdict(), "configured");
     let new_chain = certificates(case("pki/root.crt").as_bytes(), "").unwrap();
     host.answer(move |call| {
@@ -258,12 +251,11 @@ fn roles_anywhere_is_never_configured_behind_the_bootstrap_scripts_link() {
 fn a_pair_that_moves_keeps_its_old_files_until_the_helper_has_left_them() {
     let user_data = with_pair(&pair(YEAR));
     let mut host = joined_with(&user_data);
-    let paths = r#""certificatePath":"/var/iam/pki/server.pem","privateKeyPath":"/var/iam/pki/server.key","nodeName""#;
-    host.set_user_data(
-        &user_data
-            .replace("/etc/iam", "/var/iam")
-            .replace("\"nodeName\"", paths),
-    );
+    host.set_user_data(&with_paths(
+        &user_data,
+        "/var/iam/pki/server.pem",
+        "/var/iam/pki/server.key",
+    ));
     let end = host.second + 8;
     assert_eq!(
         host.seconds_when(end, |passed| passed.commits(CONFIG))
@@ -279,7 +271,7 @@ fn a_pair_that_moves_keeps_its_old_files_until_the_helper_has_left_them() {
 #[test]
 fn going_back_from_ssm_restores_the_operators_name_and_provider_id() {
     let user_data = for_own_helper(&pair(YEAR), "pki/site-issuer.crt");
-    let mut host = with_own_helper(&user_data, "");
+    let mut host = with_site_helper(&user_data, "");
     host.live.set(NODE_NAME, "rack-7");
     host.live.set(PROVIDER_ID, "site://mine");
     for (user_data, name) in [
@@ -298,7 +290,7 @@ fn going_back_from_ssm_restores_the_operators_name_and_provider_id() {
 fn a_change_to_ssm_takes_the_helper_away_first_and_going_back_restores_it() {
     let pair = pair(YEAR);
     let user_data = for_own_helper(&pair, "pki/site-issuer.crt");
-    let mut host = with_own_helper(&user_data, " --role-session-name node-01");
+    let mut host = with_site_helper(&user_data, " --role-session-name node-01");
     assert_eq!(host.settle().verdict(), "configured");
     let config = host.live.decoded(CONFIG);
 

@@ -146,7 +146,7 @@ fn a_ca_that_eks_dropped_before_the_node_was_made_is_not_trusted_for_ever() {
         authority: to_base64(&current),
         ..described("lab")
     };
-    host.answer(move |call| is_lookup(call).then(|| Ok(Response::Cluster(cluster.clone()))));
+    super::discovery::describe(&mut host, cluster);
     assert_eq!(host.settle().verdict(), "configured");
     assert!(*host.live.decoded(CLUSTER_CERTIFICATE).expose() == current + &next);
 }

@@ -104,12 +104,7 @@ fn a_revoked_pair_never_overwrites_a_valid_one() {
 fn a_refused_pair_with_other_paths_does_not_take_the_helper_from_a_valid_one() {
     let elsewhere = || {
         let (mut host, new) = with_refused_pair("node-01");
-        let paths =
-            r#""certificatePath":"/opt/new.crt","privateKeyPath":"/opt/new.key","nodeName""#;
-        let user_data = role_config("node-01", Some(&new), false)
-            .replace(r#""nodeName""#, paths)
-            .replace(CERTIFICATE, "/opt/new.crt")
-            .replace(KEY, "/opt/new.key");
+        let user_data = with_paths(&with_pair(&new), "/opt/new.crt", "/opt/new.key");
         host.set_user_data(&user_data);
         assert_eq!(host.settle().verdict(), "degraded pair-refused");
         host
@@ -120,14 +115,8 @@ fn a_refused_pair_with_other_paths_does_not_take_the_helper_from_a_valid_one() {
 /// A host whose operator wrote the helper's command, which ends in `flags`, and whose user-data has `files`.
 pub fn with_own_helper(flags: &str, files: &[(&str, &str)]) -> FakeHost {
     let mut host = FakeHost::new(&with_files(files));
-    let arn = "arn:aws:rolesanywhere:us-west-2:111122223333";
-    let config = format!(
-        "[default]\ncredential_process = aws_signing_helper credential-process \
-         --trust-anchor-arn {arn}:trust-anchor/a --profile-arn {arn}:profile/a \
-         --role-arn arn:aws:iam::111122223333:role/a --role-session-name node-01 \
-         --certificate {OWN_CERTIFICATE} {flags}\n"
-    );
-    host.live.set(CONFIG, to_base64(config));
+    let flags = format!("--role-session-name node-01 --certificate {OWN_CERTIFICATE} {flags}");
+    host.live.set(CONFIG, helper_config(&flags));
     host.render();
     host
 }

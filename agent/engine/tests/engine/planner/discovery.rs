@@ -9,7 +9,7 @@ fn lacking(keys: &[&str]) -> FakeHost {
     host
 }
 
-fn describe(host: &mut FakeHost, cluster: Described) {
+pub fn describe(host: &mut FakeHost, cluster: Described) {
     host.answer(move |call| is_lookup(call).then(|| Ok(Response::Cluster(cluster.clone()))));
 }
 

@@ -27,7 +27,7 @@ fn it_enrolls_and_renews_with_a_new_key_and_says_nothing_and_restarts_nothing() 
 
     node.until_due();
     node.host.second -= 100;
-    assert!((100..101).contains(&node.settle().sleep.unwrap().as_secs()) && issued(&node) == 1);
+    assert!(node.settle().sleep.unwrap().as_secs() == 100 && issued(&node) == 1);
     let renewal = node.after(100).health.renewal.unwrap();
     assert_ne!(node.working_pair().unwrap().key, first.key);
     assert_eq!(

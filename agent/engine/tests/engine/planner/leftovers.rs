@@ -68,10 +68,11 @@ fn invalid_user_data_takes_nothing_away() {
 #[test]
 fn a_pair_that_user_data_hands_over_stays() {
     let persistent = |pair| {
-        role_config("node-01", pair, false).replace("/etc/iam", "/var/iam").replace(
-        "\"nodeName\"",
-        r#""certificatePath":"/var/iam/pki/server.pem","privateKeyPath":"/var/iam/pki/server.key","nodeName""#,
-    )
+        with_paths(
+            &role_config("node-01", pair, false),
+            "/var/iam/pki/server.pem",
+            "/var/iam/pki/server.key",
+        )
     };
     let pair = pair(YEAR);
     let mut host = joined_with(&persistent(Some(&pair)));
@@ -82,19 +83,18 @@ fn a_pair_that_user_data_hands_over_stays() {
 
 #[test]
 fn a_kill_at_any_step_leaves_no_file_of_user_data_that_was_in_force_for_a_moment() {
+    let mut was_written = false;
     for steps in 0..8 {
         let mut host = FakeHost::new("agent: {}");
         host.settle();
         host.set_user_data("agent: {pod_identity: true}");
         host.kill_after = Some(steps);
         host.pass();
+        was_written |= host.disk.files.contains_key(POD_IDENTITY);
         host.kill_after = None;
         host.set_user_data("agent: {pod_identity: false}");
         host.settle();
-        assert_eq!(
-            host.disk.text("/var/eks-hybrid/.aws/credentials"),
-            "",
-            "{steps}"
-        );
+        assert_eq!(host.disk.text(POD_IDENTITY), "", "{steps}");
     }
+    assert!(was_written);
 }

@@ -90,13 +90,7 @@ fn pair(life: Range<i64>) -> PemPair {
 }
 
 fn role_config(name: &str, pair: Option<&PemPair>, pod_identity: bool) -> String {
-    let arn = "arn:aws:rolesanywhere:us-west-2:111122223333";
-    let role = json!({
-        "nodeName": name,
-        "trustAnchorArn": format!("{arn}:trust-anchor/a"),
-        "profileArn": format!("{arn}:profile/a"),
-        "roleArn": "arn:aws:iam::111122223333:role/a",
-    });
+    let role = role(name);
     let entries = pair
         .into_iter()
         .flat_map(|(certificate, key)| [(CERTIFICATE, certificate), (KEY, key)]);
@@ -147,4 +141,13 @@ fn reported_on(host: &mut FakeHost) -> FakeNode {
     node.register(json!({}));
     host.meet(Ok(&mut node));
     node
+}
+
+/// The user-data of [`role_config`], with its pair at other paths.
+fn with_paths(user_data: &str, certificate: &str, key: &str) -> String {
+    let paths = format!(r#""certificatePath":"{certificate}","privateKeyPath":"{key}","nodeName""#);
+    user_data
+        .replace(CERTIFICATE, certificate)
+        .replace(KEY, key)
+        .replace(r#""nodeName""#, &paths)
 }

@@ -38,13 +38,7 @@ impl Lab {
         let hypervisor = std::sync::Arc::new(Hypervisor::new(plane.machine.clone()));
         let vcenter = Vcenter::start(hypervisor.clone(), others);
         let mut estate = Estate::new(&plane.machine, ssm, certified);
-        estate.put(
-            "kubeconfig",
-            plane
-                .machine
-                .world()
-                .kubeconfig(&format!("{}-token", APPLY_USER)),
-        );
+        estate.put("kubeconfig", plane.kubeconfig(APPLY_USER));
         let vsphere = json!({
             "server": SERVER, "caFile": work("vcenter.pem"), "datacenter": "DC0", "folder": "kubernetes/platform", "resourcePool": "DC0_C0/Resources",
             "datastore": "LocalDS_0", "networks": ["DC0_DVPG0"], "template": OLD,
@@ -139,6 +133,10 @@ impl Lab {
                 .collect()
         );
         drop(world);
+        self.hypervisor
+            .hosts()
+            .iter()
+            .for_each(|host| host.assert_sound());
         self.run("plan --check").expect(0, "No changes");
     }
 }

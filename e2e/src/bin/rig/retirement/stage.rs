@@ -1,10 +1,10 @@
 //! The cluster of one case: the Ready Nodes `db-01` to `db-03`. No controller or kubelet runs, so
 //! a case writes each status itself.
 
+use crate::control_plane::ready_node;
 use crate::control_plane::{ControlPlane, RETIRE_USER, get};
 use crate::programs::{pid, put, start, work};
 use crate::users::hybridctl_command;
-use hybrid_e2e::cloud::ADMIN_TOKEN;
 use hybrid_e2e::estate::Ran;
 use hybrid_e2e::manual::{transcript, unseen};
 use hybrid_e2e::settings_file::{ACTIVATION_CODE, ACTIVATION_ID, SettingsFile};
@@ -59,12 +59,7 @@ impl<'a> Stage<'a> {
     }
 
     fn send(&self, method: &str, path: &str, body: &Value) -> (u16, String) {
-        let content_type = match method {
-            "PATCH" => "application/merge-patch+json",
-            _ => "application/json",
-        };
-        self.client
-            .send(ADMIN_TOKEN, method, path, content_type, body)
+        self.client.administer(method, path, body)
     }
 
     #[track_caller]
@@ -102,14 +97,7 @@ impl<'a> Stage<'a> {
     }
 
     fn node(&self, name: &str, labels: Value) {
-        self.create(
-            NODES,
-            json!({
-                "metadata": {"name": name, "labels": labels},
-                "spec": {"providerID": format!("eks-hybrid:///us-west-2/lab/{name}")},
-                "status": {"conditions": [{"type": "Ready", "status": "True"}]},
-            }),
-        );
+        self.create(NODES, ready_node(name, labels));
     }
 
     /// Adds the pinned SSM node `web-01`, and gives its ID.
@@ -197,12 +185,12 @@ impl<'a> Stage<'a> {
         );
     }
 
-    pub fn hybridctl(&self, arguments: &str) -> Command {
-        hybridctl_command(self.machine, USER, arguments)
-    }
-
     pub fn command(&self, arguments: &str) -> Command {
-        self.hybridctl(&format!("node retire fleet.yaml --yes {arguments}"))
+        hybridctl_command(
+            self.machine,
+            USER,
+            &format!("node retire fleet.yaml --yes {arguments}"),
+        )
     }
 
     pub fn retire(&self, arguments: &str) -> Ran {
@@ -253,6 +241,7 @@ impl Retiring {
 
     pub fn end(mut self) -> Ran {
         let status = hybrid_e2e::poll(|| self.0.try_wait().unwrap()).expect("hybridctl ends");
+        hybrid_e2e::sim::assert_no_secret(&said());
         Ran {
             code: status.code().unwrap_or(-1),
             out: String::new(),

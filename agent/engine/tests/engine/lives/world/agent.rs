@@ -52,6 +52,7 @@ impl World {
     }
 
     pub fn start_agent(&mut self) {
+        self.granted.clear();
         self.events
             .retain(|(_, event)| !matches!(event, Event::Answer(..)));
         if self.unit_has(CONTAINER, MISSING_IMAGE) {

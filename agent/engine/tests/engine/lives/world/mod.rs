@@ -322,10 +322,7 @@ impl World {
                 self.soon(Event::Fetch);
             }
             Event::Fetch => self.fetch(),
-            Event::StartAgent => {
-                self.granted.clear();
-                self.start_agent();
-            }
+            Event::StartAgent => self.start_agent(),
             Event::AgentCrashes => self.restart_agent(),
             Event::Pass => self.pass(),
             Event::GuardPass => self.guard_pass(),
@@ -497,11 +494,7 @@ impl World {
 
     /// The helper and the number of its pair, if the key is there. An error if the certificate is not its own.
     pub fn helpers_pair(&self) -> Option<Result<(Helper, usize), ()>> {
-        let config = Settings::of(CONFIG, to_base64(self.disk.text("/root/.aws/config")));
-        let helper = Helper::configured(&config).unwrap()?;
-        let paths = helper.pair_paths().unwrap();
-        let [certificate, key] =
-            [paths.certificate, paths.key].map(|path| self.disk.text(path.as_str()));
+        let (helper, [certificate, key]) = self.disk.helper()?;
         let matches = || {
             certificate.ends_with("-----END CERTIFICATE-----\n")
                 && PAIRS.iter().any(|(full_chain, known_key)| {

@@ -64,6 +64,14 @@ container_install() {
     apt_install buildah containerd runc busybox-static dnsmasq-base docker-registry iproute2
 }
 
+linters_install() {
+    conda_install linters cargo-deny actionlint opentofu
+}
+
+moto_install() {
+    pip_install moto 'moto[cloudformation,ec2,ssm]==5.2.7' flask flask-cors
+}
+
 vault_install() {
     apt_install iproute2
     conda_install vault vault=2.0.1

@@ -2,8 +2,10 @@
 
 use crate::control_plane::{ControlPlane, node_names};
 use crate::ec2_front::{Front, Parameters, moto};
-use crate::programs::{command, pid, put, work};
+use crate::govc::captured;
+use crate::programs::{command, pid, put, run as sh, work};
 use hybrid_e2e::cloud::OPERATOR;
+use hybrid_e2e::documented;
 use hybrid_e2e::settings_file::{PROFILE, ROLE, TRUST_ANCHOR};
 use hybrid_e2e::sim::{Machine, Unit, World};
 use nix::sys::signal::{Signal, kill};
@@ -11,14 +13,7 @@ use std::{fs, process::Child};
 
 fn created(form: &str, element: &str) -> String {
     let reply = moto(&format!("Version=2016-11-15&{form}")).body;
-    reply
-        .split(&format!("<{element}>"))
-        .nth(1)
-        .expect(&reply)
-        .split('<')
-        .next()
-        .unwrap()
-        .into()
+    captured(&format!("<{element}>(.*?)<"), &reply).expect(&reply)
 }
 
 fn write_config(machine: &Machine) {
@@ -53,9 +48,10 @@ fn write_config(machine: &Machine) {
     put("other-defaults.toml", config.to_string());
     config.remove("defaults");
     put("no-defaults.toml", config.to_string());
+    put("ca.sh", documented("testing.md", "suite-ca.key"));
+    sh("bash -e ca.sh");
     let mut world = machine.world();
-    put("suite-ca.crt", &world.cloud.authority.certificate);
-    put("suite-ca.key", world.cloud.authority.key());
+    world.cloud.add_trust_anchor(&sh("cat suite-ca.crt"));
     world.cloud.activations.clear();
 }
 
@@ -67,6 +63,12 @@ fn leftovers(machine: &Machine) -> usize {
     let nodes = node_names().len();
     let cloud = &machine.world().cloud;
     instances + nodes + cloud.activations.len() + cloud.instances.len()
+}
+
+/// The arguments of one of the suite's commands in the manual.
+fn as_documented(command: &str) -> String {
+    let shown = documented("testing.md", "-p hybrid-ec2");
+    captured(&format!("hybrid-ec2 -- ({command} [^#\n]*)"), &shown).unwrap()
 }
 
 fn passes(mut suite: Child) -> bool {
@@ -98,7 +100,7 @@ pub fn run() {
             "run {config}.toml --out results --jobs 1 --no-pod {flags}"
         ))
     };
-    let sweep = || passes(suite("sweep suite.toml"));
+    let sweep = || passes(suite(&as_documented("sweep")));
     let result = |name: &str| fs::read_to_string(work("results").join(name)).unwrap();
     let sent = |name: &str| {
         let value = |launch: &Parameters| launch.get(name).cloned().unwrap_or_default();
@@ -174,7 +176,7 @@ pub fn run() {
     assert_eq!((front.state().launches.len(), leftovers(machine)), (1, 0));
 
     let signal_once_joined = |signal| {
-        let running = start("suite", "--only ssm-x86_64 --outlast 1h");
+        let running = suite(&(as_documented("run") + " --only ssm-x86_64 --no-pod"));
         machine.until("the node joins", World::kubelet_works);
         machine.wait("its Node exists", || node_names().pop());
         kill(pid(&running), signal).unwrap();

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-const MOTO: &str = "127.0.0.1:5000";
+pub const MOTO: &str = "127.0.0.1:5000";
 
 pub type Parameters = BTreeMap<String, String>;
 
@@ -34,8 +34,7 @@ pub struct State {
 
 impl Front {
     pub fn start(machine: &Arc<Machine>) -> Self {
-        daemon("moto", &mut command("moto_server -H 127.0.0.1 -p 5000"));
-        hybrid_e2e::poll(|| TcpStream::connect(MOTO).ok()).expect("moto starts");
+        start_moto();
         let state = Arc::<Mutex<State>>::default();
         let (weak, seen) = (Arc::downgrade(machine), state.clone());
         let endpoint = Endpoint::listen("127.0.0.1:0", move |stream| {
@@ -53,6 +52,11 @@ impl Front {
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
     }
+}
+
+pub fn start_moto() {
+    daemon("moto", &mut command("moto_server -H 127.0.0.1 -p 5000"));
+    hybrid_e2e::poll(|| TcpStream::connect(MOTO).ok()).expect("moto starts");
 }
 
 pub fn moto(form: &str) -> Response {

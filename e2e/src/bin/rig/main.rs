@@ -2,6 +2,7 @@
 //! `e2e/rigs` install those programs, and run this inside namespaces of their own.
 
 mod channel;
+mod cloud_commands;
 mod cluster;
 mod container;
 mod container_updates;
@@ -19,7 +20,6 @@ mod journald;
 mod kubeconfigs;
 mod kubelet_options;
 mod machines;
-
 mod os_updates;
 mod plan_speed;
 mod programs;
@@ -34,7 +34,6 @@ mod upgrade;
 mod users;
 mod vault;
 mod vcenter;
-
 mod vsphere;
 
 use std::process::ExitCode;
@@ -44,36 +43,37 @@ fn main() -> ExitCode {
     let isolated = interfaces
         .into_iter()
         .all(|interface| interface.interface_name == "lo");
-    let scenario = match std::env::args().nth(1).as_deref() {
+    let scenario: Option<fn()> = match std::env::args().nth(1).as_deref() {
         _ if !isolated || std::os::unix::process::parent_id() != 1 => None,
-        Some("container") => Some(container::run as fn()),
-        Some("container-updates") => Some(container_updates::run as fn()),
-        Some("cluster") => Some(cluster::run as fn()),
-        Some("kubelet-options") => Some(kubelet_options::run as fn()),
-        Some("kubeconfigs") => Some(kubeconfigs::run as fn()),
-        Some("diagnosis") => Some(diagnosis::run as fn()),
-        Some("reports") => Some(reports::run as fn()),
-        Some("retirement") => Some(retirement::run as fn()),
-        Some("three-nodes") => Some(rollouts::over_three_nodes as fn()),
-        Some("first-enrollment") => Some(enrollment::run_first_node as fn()),
-        Some("rollouts") => Some(rollouts::run as fn()),
-        Some("reverts") => Some(reverts::run as fn()),
-        Some("os-updates") => Some(os_updates::run as fn()),
-        Some("machine-updates") => Some(machines::run_updates as fn()),
-        Some("failures") => Some(failures::run as fn()),
-        Some("interruptions") => Some(interruptions::run as fn()),
-        Some("plan-speed") => Some(plan_speed::run as fn()),
-        Some("status-speed") => Some(status_speed::run as fn()),
-        Some("enrollment") => Some(enrollment::run as fn()),
-        Some("drill") => Some(drill::run as fn()),
-        Some("upgrade") => Some(upgrade::run as fn()),
-        Some("journald") => Some(journald::run as fn()),
-        Some("ec2") => Some(ec2::run as fn()),
-        Some("machines") => Some(machines::run as fn()),
-        Some("machine-kills") => Some(machines::run_kills as fn()),
-        Some("machine-guards") => Some(machines::run_guards as fn()),
-        Some("vm-listing") => Some(machines::run_listing as fn()),
-        Some("vsphere") => Some(vsphere::run as fn()),
+        Some("container") => Some(container::run),
+        Some("container-updates") => Some(container_updates::run),
+        Some("cloud-commands") => Some(cloud_commands::run),
+        Some("cluster") => Some(cluster::run),
+        Some("kubelet-options") => Some(kubelet_options::run),
+        Some("kubeconfigs") => Some(kubeconfigs::run),
+        Some("diagnosis") => Some(diagnosis::run),
+        Some("reports") => Some(reports::run),
+        Some("retirement") => Some(retirement::run),
+        Some("three-nodes") => Some(rollouts::over_three_nodes),
+        Some("first-enrollment") => Some(enrollment::run_first_node),
+        Some("rollouts") => Some(rollouts::run),
+        Some("reverts") => Some(reverts::run),
+        Some("os-updates") => Some(os_updates::run),
+        Some("machine-updates") => Some(machines::run_updates),
+        Some("failures") => Some(failures::run),
+        Some("interruptions") => Some(interruptions::run),
+        Some("plan-speed") => Some(plan_speed::run),
+        Some("status-speed") => Some(status_speed::run),
+        Some("enrollment") => Some(enrollment::run),
+        Some("drill") => Some(drill::run),
+        Some("upgrade") => Some(upgrade::run),
+        Some("journald") => Some(journald::run),
+        Some("ec2") => Some(ec2::run),
+        Some("machines") => Some(machines::run),
+        Some("machine-kills") => Some(machines::run_kills),
+        Some("machine-guards") => Some(machines::run_guards),
+        Some("vm-listing") => Some(machines::run_listing),
+        Some("vsphere") => Some(vsphere::run),
         _ => None,
     };
     let Some(scenario) = scenario else {

@@ -1,6 +1,6 @@
 //! An operator's folder: a fleet file that takes updates, its certificates and a kubeconfig.
 
-use crate::cloud::ADMIN_TOKEN;
+use crate::ADMIN_TOKEN;
 use crate::settings_file::{ACTIVATION_CODE, SettingsFile};
 use crate::sim::{Machine, assert_no_secret};
 use serde_json::{Value, json};

@@ -25,6 +25,9 @@ use std::time::{Duration, Instant};
 /// Generous, so that a busy machine fails no test. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// The bearer token of a cluster's administrator.
+pub const ADMIN_TOKEN: &str = "fake-admin-token";
+
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .parent()

@@ -115,6 +115,6 @@ impl Client {
             "PATCH" => "application/merge-patch+json",
             _ => "application/json",
         };
-        self.send(crate::cloud::ADMIN_TOKEN, method, path, content_type, body)
+        self.send(crate::ADMIN_TOKEN, method, path, content_type, body)
     }
 }

@@ -1,13 +1,13 @@
 //! The Kubernetes API, with EKS's authenticator before it.
 
 use super::Cloud;
+use crate::ADMIN_TOKEN;
 use crate::http::{Request, Response};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 use url::{Position, Url};
 
-/// Tokens that stand for the cluster's administrator, and for the node `node-01`.
-pub const ADMIN_TOKEN: &str = "fake-admin-token";
+/// The bearer token of the node `node-01`.
 pub const NODE_TOKEN: &str = "fake-node-token";
 /// The real server too may give fewer than were asked for.
 const PAGE: usize = 2;

@@ -9,7 +9,7 @@ mod roles_anywhere;
 mod signatures;
 pub mod ssm;
 
-pub use cluster::{ADMIN_TOKEN, NODE_TOKEN};
+pub use cluster::NODE_TOKEN;
 pub use node::Node;
 pub use signatures::OPERATOR;
 

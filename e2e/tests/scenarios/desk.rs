@@ -2,7 +2,8 @@
 
 use crate::folder::Folder;
 use crate::support::*;
-use hybrid_e2e::cloud::{ADMIN_TOKEN, Node};
+use hybrid_e2e::ADMIN_TOKEN;
+use hybrid_e2e::cloud::Node;
 use jiff::Timestamp;
 
 /// An operator's folder, and the stand-in cluster that its kubeconfig leads to.

@@ -1,5 +1,5 @@
 use crate::support::*;
-use hybrid_e2e::cloud::ADMIN_TOKEN;
+use hybrid_e2e::ADMIN_TOKEN;
 use hybrid_e2e::pki::Authority;
 use hybrid_e2e::sim::ImageFault;
 

@@ -2,7 +2,8 @@
 
 use crate::desk::Desk;
 use crate::support::*;
-use hybrid_e2e::cloud::{ADMIN_TOKEN, Node};
+use hybrid_e2e::ADMIN_TOKEN;
+use hybrid_e2e::cloud::Node;
 use jiff::Timestamp;
 
 fn in_days(days: i64) -> Timestamp {

@@ -1,7 +1,8 @@
 //! A real etcd, API server and authenticator, and a real kubelet for the simulated host.
 
 use crate::programs::{attempt, command, containerd, daemon, put, run, start, work};
-use hybrid_e2e::cloud::{ADMIN_TOKEN, NODE_TOKEN};
+use hybrid_e2e::ADMIN_TOKEN;
+use hybrid_e2e::cloud::NODE_TOKEN;
 use hybrid_e2e::pki::Authority;
 use hybrid_e2e::pki::Identity;
 use hybrid_e2e::settings_file::{ROLE, SettingsFile};

@@ -3,7 +3,8 @@
 
 use crate::folder::Folder;
 use crate::support::*;
-use hybrid_e2e::cloud::{ADMIN_TOKEN, Node};
+use hybrid_e2e::ADMIN_TOKEN;
+use hybrid_e2e::cloud::Node;
 use hybrid_e2e::{run, sha256, unbase64};
 use serde_json::from_value;
 

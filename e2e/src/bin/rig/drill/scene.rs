@@ -7,7 +7,7 @@ use crate::hypervisor::Hypervisor;
 use crate::programs::{attempt, put, work};
 use crate::vault::{URL, Vault};
 use crate::vcenter::{PASSWORD, SERVER, Vcenter};
-use hybrid_e2e::cloud::ADMIN_TOKEN;
+use hybrid_e2e::ADMIN_TOKEN;
 use hybrid_e2e::pki::Authority;
 use hybrid_e2e::sim::ImageFault;
 use hybrid_e2e::{base64, poll, repository};

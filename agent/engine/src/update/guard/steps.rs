@@ -11,7 +11,7 @@ use hybrid_core::bottlerocket::host::{FileData, Generator, Seen};
 use hybrid_core::bottlerocket::model;
 use hybrid_core::bottlerocket::path::HostPath;
 use hybrid_core::bottlerocket::settings::{CLUSTER_CERTIFICATE, CONFIG, Settings, segments};
-use hybrid_core::identity::helper;
+use hybrid_core::identity::helper::{self, Helper, SESSION_NAME};
 use hybrid_core::protocol::keys;
 use std::collections::BTreeSet;
 
@@ -187,18 +187,22 @@ fn lacking(wanted: &Settings, trial: &Trial, live: &Settings) -> Settings {
     let (mut changes, (_, unlinked)) = (wanted.differing_from(live), goal(trial));
     // A value that only ends an effect must not bring its key back.
     changes.retain(|key| !unlinked.contains(key) || live.get(key).is_some());
-    if trial.is_rolling_back() && has_changed_provider(trial, wanted, live) {
+    if trial.is_rolling_back() && has_changed_identity(trial, wanted, live) {
         changes.retain(|key| key != CONFIG);
     }
     changes
 }
 
-/// Whether the agent has put the signing helper in or taken it out since the snapshot. That is part
-/// of a change of provider, which no update makes and only the agent can undo in the right order.
-fn has_changed_provider(trial: &Trial, before: &Settings, live: &Settings) -> bool {
+/// Whether the signing helper has come, gone or been given another node's name since the snapshot.
+/// That is part of a change of identity, which no update makes and only the agent can undo in the right order.
+fn has_changed_identity(trial: &Trial, before: &Settings, live: &Settings) -> bool {
     let has_helper = |settings| helper::command_in(settings).is_some();
+    let name = |settings| Some(Helper::in_use(settings)?.value(SESSION_NAME)?.to_owned());
+    let is_renamed = name(before)
+        .zip(name(live))
+        .is_some_and(|(old, new)| old != new);
     let after = Settings::from_nested(trial.after.clone());
-    after.get(CONFIG).is_none() && has_helper(before) != has_helper(live)
+    after.get(CONFIG).is_none() && (has_helper(before) != has_helper(live) || is_renamed)
 }
 
 /// The host containers that lose this member of their entry.

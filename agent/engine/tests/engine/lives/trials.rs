@@ -161,6 +161,34 @@ fn a_roll_back_gives_no_helper_to_a_node_that_stays_on_ssm() {
 }
 
 #[test]
+fn a_roll_back_keeps_the_credentials_of_a_node_that_was_renamed_meanwhile() {
+    let mut world = joined(|intent| !intent.by_ssm && intent.has_node_config);
+    world.os.version_id = "1.50.0".into();
+    let first = world.intent;
+    offer(
+        &mut world,
+        Intent {
+            pair: UNTRUSTED,
+            ..first
+        },
+        None,
+        Settings::default(),
+    );
+    await_handover(&mut world);
+    world.run_for(MINUTE);
+    world.change(|intent| (intent.name, intent.pair) = ("node-02", 1 - first.pair));
+    world.run_for(MINUTE);
+    world.change(|intent| intent.is_broken = true);
+    world.faults.refused_pair = Some(first.pair);
+    world.run_for(14 * MINUTE);
+    assert_eq!(world.journal()["last"]["result"], "rolled-back");
+    assert_eq!(world.authenticate().as_deref(), Some("node-02"));
+    world.faults.refused_pair = None;
+    world.run_for(50 * MINUTE);
+    world.assert_converged();
+}
+
+#[test]
 fn a_roll_back_ends_though_the_user_data_is_set_by_hand_in_its_midst() {
     let mut world = joined(|_| true);
     let intent = world.intent;

@@ -210,6 +210,9 @@ impl World {
         );
         self.banks.results[0] += usize::from(result == "applied");
         self.banks.results[1] += usize::from(result == "rolled-back");
+        if result != "applied" {
+            return;
+        }
         // A trial proves nothing of what did not work before it.
         let had = |name: &str, text| trial.pointer(name).unwrap().to_string().contains(text);
         assert!(

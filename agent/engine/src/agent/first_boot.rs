@@ -10,10 +10,13 @@ use hybrid_core::bottlerocket::host::{Observed, Seen};
 use hybrid_core::bottlerocket::kubelet::SERVING_CERTIFICATE;
 use hybrid_core::bottlerocket::path::{AWS_CREDENTIALS, HostPath};
 use hybrid_core::bottlerocket::public::is_secret;
-use hybrid_core::bottlerocket::settings::{CONFIG, CREDENTIALS, NODE_NAME, container_key};
+use hybrid_core::bottlerocket::settings::{
+    CONFIG, CREDENTIALS, LABELS, NODE_NAME, container_key, key,
+};
 use hybrid_core::check::{Target, secrets_in};
 use hybrid_core::finding::{Code, Finding};
 use hybrid_core::identity::claim::Claim;
+use hybrid_core::identity::{OS_LABELS, ssm::Registration};
 use hybrid_core::names::is_instance_id;
 use jiff::{SignedDuration, Timestamp};
 
@@ -37,8 +40,17 @@ fn may_have_joined(store: &Store, seen: &Observed) -> bool {
     // AWS's bootstrap container leaves these two.
     let was_set_up = seen.host.is_link(&HostPath::known(AWS_CREDENTIALS))
         || seen.settings.text(NODE_NAME).is_some_and(is_instance_id);
+    // A move from SSM takes the name and the credentials away, but not the agent's labels.
+    let has_left_ssm = Registration::read(seen.host).is_some()
+        && OS_LABELS
+            .iter()
+            .all(|label| seen.settings.has(&key(LABELS, label)));
     let serving_certificate = seen.host.file(&HostPath::known(SERVING_CERTIFICATE));
-    has_run_before || has_credentials || was_set_up || serving_certificate != Seen::Missing
+    has_run_before
+        || has_credentials
+        || was_set_up
+        || has_left_ssm
+        || serving_certificate != Seen::Missing
 }
 
 fn held_a_secret(store: &Store, seen: &Observed, now: Timestamp) -> bool {

@@ -88,6 +88,17 @@ fn a_node_that_joined_but_could_store_nothing_keeps_its_journal() {
 }
 
 #[test]
+fn so_does_one_that_is_on_its_way_from_ssm_and_has_no_credentials() {
+    let mut host = with_user_data(&ssm_config(""));
+    host.fails = |action| matches!(action, Action::Save(..)).then_some(Code::WriteFailed);
+    host.settle();
+    host.live.set(NODE_NAME, "node-01");
+    host.live.set(CREDENTIALS, "");
+    host.restart();
+    assert!(!scrubs(&mut host));
+}
+
+#[test]
 fn a_kill_before_the_result_is_stored_begins_it_anew() {
     let mut host = with_user_data(&ssm_config(""));
     host.kill_after = Some(0);

@@ -7,6 +7,7 @@ use crate::fake_node::is_about_the_node;
 use crate::lives::intent::{CHAINED, PAIRS, UNTRUSTED};
 use crate::lives::{MINUTE, SECOND};
 use hybrid_core::aws_profile::{Issued, Keys};
+use hybrid_core::bottlerocket::settings::NODE_NAME;
 use hybrid_core::cluster::Described;
 use hybrid_core::finding::Code;
 use hybrid_core::http::CallError;
@@ -68,13 +69,15 @@ impl World {
         if let Call::CreateSession(request) = call {
             let pair = pair_with(request.pair.key.pem().expose());
             let lacks_its_chain = request.pair.chain.is_empty() && pair == CHAINED;
+            let is_for_a_past_name = ![self.live.text(NODE_NAME), self.rightful_name()]
+                .contains(&request.session_name.as_deref());
             match &result {
                 Ok(_) => {
                     self.refused_at.remove(&pair);
                     self.granted.insert(pair);
                 }
-                // That says nothing of the whole pair.
-                Err(CallError::Refused(_)) if lacks_its_chain => {}
+                // Neither says anything of what the helper asks for.
+                Err(CallError::Refused(_)) if lacks_its_chain || is_for_a_past_name => {}
                 Err(CallError::Refused(_)) => drop(self.refused_at.entry(pair).or_insert(self.now)),
                 Err(_) => {}
             }

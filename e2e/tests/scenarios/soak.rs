@@ -37,7 +37,16 @@ fn two_hundred_kills_at_random_moments_of_joining_and_rotating() {
             world.store.pending.is_empty()
         });
         assert_at_rest(&machine);
-        assert_eq!(machine.world().kubelet_restarts, 1);
+        let (restarts, requests) = {
+            let world = machine.world();
+            (world.kubelet_restarts, world.requests.clone())
+        };
+        assert_eq!(
+            restarts,
+            1,
+            "{provider}: {requests:?}\n{}",
+            machine.console()
+        );
     }
 }
 
